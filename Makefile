@@ -1,0 +1,52 @@
+# The first of these that is Python 3.11 or 3.12, unless PYTHON is given.
+PYTHON ?= $(shell for python in python3 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info[:2] not in ((3, 11), (3, 12)))' \
+	2>/dev/null && echo $$python && break; done)
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: run setup test test-rigs lint bench
+
+run: setup
+	@$(BIN)/moetui
+
+# Without the trainer's packages everything else still works, so their failure is not fatal.
+setup: .venv/base.stamp
+	@$(MAKE) --no-print-directory --silent .venv/train.stamp || \
+		echo "torch and megatron-core could not be installed: tiny-moe will not run." >&2
+
+test: setup .venv/dev.stamp
+	$(BIN)/pytest
+
+test-rigs: setup .venv/dev.stamp .rigs/megatron/ready.stamp
+	$(BIN)/pytest -m rig
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: setup
+	$(BIN)/python -m benchmarks
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "moetui needs Python 3.11 or 3.12: set PYTHON." >&2; exit 1; }
+	$(PYTHON) -m venv .venv
+
+.venv/base.stamp: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) .
+	@touch $@
+
+.venv/train.stamp: .venv/base.stamp
+	@echo "Installing torch and megatron-core, which takes a few minutes the first time."
+	$(INSTALL) '.[train]'
+	@touch $@
+
+.venv/dev.stamp: .venv/base.stamp
+	$(INSTALL) '.[dev]'
+	@touch $@
+
+.rigs/megatron/ready.stamp: constraints.txt $(wildcard tests/rigs/megatron/*.sh) | $(BIN)/pip
+	tests/rigs/megatron/setup.sh $(BIN)/python $(@D)
+	@touch $@

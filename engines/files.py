@@ -1,0 +1,39 @@
+"""Writes that leave either the old file or the whole new one, readable by the user alone."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+def make_private_folder(path: Path) -> None:
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Write `path`, keeping the permissions of a file already there."""
+    with _staged(path, content) as staged:
+        if path.exists():
+            shutil.copymode(path, staged)
+        staged.replace(path)
+
+
+def create_file(path: Path, content: bytes) -> None:
+    """Write `path`, or raise FileExistsError. Unlike a rename, a link never overwrites."""
+    with _staged(path, content) as staged:
+        os.link(staged, path)
+
+
+@contextmanager
+def _staged(path: Path, content: bytes) -> Iterator[Path]:
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".moetui-", suffix=".tmp")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(descriptor)  # NFS reports a full disk or quota only now
+        yield Path(name)
+    finally:
+        Path(name).unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Plans, job folders, and the backends that run them."""

@@ -1,0 +1,148 @@
+"""A job on disk. docs/jobs.md describes the files; later releases must keep opening them."""
+
+import json
+import os
+import secrets
+import shutil
+import socket
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from engines.errors import UserError, explained
+from engines.files import create_file, make_private_folder
+from engines.jobs import git, script
+from engines.jobs.plan import JobPlan
+
+FORMAT = 1
+_YEAR_3000 = 32_503_680_000
+
+
+class Record(BaseModel):
+    """What is known of a job when it is launched. Written once."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    format: int
+    name: str
+    kind: str
+    backend: str
+    host: str
+    created: float = Field(ge=0, le=_YEAR_3000)
+    cwd: str
+    log: str = Field(pattern=r"^[^\x00]+$")  # relative to the job folder, or absolute
+    git_commit: str | None = None
+    git_dirty: bool = False
+
+
+@dataclass(frozen=True)
+class Exit:
+    code: int
+    time: float
+
+
+@dataclass(frozen=True)
+class JobFolder:
+    path: Path
+
+    @property
+    def id(self) -> str:
+        return self.path.name
+
+    @property
+    def script(self) -> Path:
+        return self.path / "run.sh"
+
+    @property
+    def snapshot(self) -> Path:
+        return self.path / "profile.toml"
+
+    @property
+    def stop_request(self) -> Path:
+        return self.path / "stop"
+
+    def log(self, record: Record | None) -> Path:
+        return self.path / (record.log if record else "output.log")
+
+    def read_record(self) -> Record:
+        path = self.path / "job.json"
+        with explained(f"read {path}"):
+            content = path.read_bytes()
+        try:
+            fields = json.loads(content)
+            version = fields.get("format") if isinstance(fields, dict) else None
+            if isinstance(version, int) and version > FORMAT:
+                raise UserError(f"{path} has format {version}, from a newer moetui: upgrade")
+            return Record.model_validate(fields)
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = ": ".join([*map(str, first["loc"]), first["msg"]])
+            raise UserError(f"{path} is damaged: {cause}") from error
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"{path} is damaged: {error}") from error
+
+    def read_exit(self) -> Exit | None:
+        """The status that the job wrote for itself. A local job has one attempt, number 0."""
+        path = self.path / "exit.0"
+        with explained(f"read {path}"):
+            # Opening the folder makes NFS forget that the file was missing a moment ago.
+            if path.name not in os.listdir(self.path):  # noqa: PTH208
+                return None
+            try:
+                return Exit(int(path.read_bytes()), path.stat().st_mtime)
+            except ValueError as error:
+                raise UserError(f"{path} is damaged: it holds no exit status") from error
+
+    def request_stop(self) -> None:
+        """Note that the coming exit was asked for, unless the job has exited already."""
+        with suppress(OSError, UserError):  # a full disk must not keep a job running
+            if self.read_exit() is None:
+                self.stop_request.touch(mode=0o600)
+
+    def remove(self, record: Record | None) -> None:
+        with explained(f"delete job {self.id}"):
+            log = self.log(record)
+            if log.name == f"{self.id}.log":  # the only file of ours outside the folder
+                log.unlink(missing_ok=True)
+            hidden = self.path.with_name(f".deleted-{self.id}")
+            self.path.rename(hidden)
+            shutil.rmtree(hidden, ignore_errors=True)  # NFS keeps files that a reader has open
+
+
+def create(root: Path, plan: JobPlan, *, name: str, kind: str, snapshot: str) -> JobFolder:
+    """Write a whole job folder under a hidden name, then reveal it."""
+    job_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
+    commit, dirty = git.describe(plan.code or plan.cwd)
+    record = Record(
+        format=FORMAT,
+        name=name,
+        kind=kind,
+        backend=plan.backend,
+        host=socket.gethostname(),
+        created=time.time(),
+        cwd=str(plan.cwd),
+        log=str(plan.log_dir / f"{job_id}.log") if plan.log_dir else "output.log",
+        git_commit=commit,
+        git_dirty=dirty,
+    )
+    staged = JobFolder(root / f".new-{job_id}")
+    try:
+        with explained(f"create a job in {root}"):
+            make_private_folder(root)
+            make_private_folder(staged.path)
+            create_file(staged.path / "job.json", json.dumps(dict(record), indent=2).encode())
+            create_file(staged.snapshot, snapshot.encode())
+            create_file(staged.script, os.fsencode(script.render(plan)))
+            # Claims the space for the exit status now, in case the job fills the disk.
+            create_file(staged.path / ".exit", b"   \n")
+        log = staged.log(record)
+        with explained(f"create the log in {plan.log_dir or root}"):
+            make_private_folder(log.parent)
+            log.touch(mode=0o600, exist_ok=False)
+        with explained(f"create a job in {root}"):
+            return JobFolder(staged.path.rename(root / job_id))
+    finally:
+        shutil.rmtree(staged.path, ignore_errors=True)

@@ -1,0 +1,96 @@
+"""Runs jobs on this machine, detached from the dashboard and the terminal."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from engines.errors import UserError, explained
+from engines.jobs import processes
+from engines.jobs.backend import Liveness
+from engines.jobs.folder import JobFolder, Record
+
+# A shell of its own, so that nothing in the user's set-up lines can keep the status unwritten.
+# `1<>` overwrites the bytes reserved at launch, which works on a full disk.
+_SUPERVISOR = """
+trap : HUP INT TERM
+cd "$1" || exit
+mask=$(umask); umask 077
+echo $$ > pid
+(umask "$mask"; exec "$BASH" "$1/run.sh")
+code=$?
+printf '%-3d' $code 1<> .exit && command -p mv .exit exit.0
+"""
+_START_WITHIN_S = 10
+
+
+class LocalBackend:
+    def submit(self, folder: JobFolder, record: Record) -> None:
+        bash = shutil.which("bash")
+        if bash is None:
+            raise UserError("cannot start the job: bash is not on PATH")
+        detach = [sys.executable, "-I", "-S", str(Path(__file__).with_name("detach.py"))]
+        with explained("start the job"), folder.log(record).open("ab") as log:
+            done = subprocess.run(
+                [*detach, bash, "--norc", "-c", _SUPERVISOR, "moetui-job", str(folder.path)],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                # Python would hold its output back, as the log is no terminal.
+                env={"PYTHONUNBUFFERED": "1", **os.environ, processes.MARK: folder.id},
+                start_new_session=True,
+                check=False,
+            )
+        if done.returncode:
+            raise UserError(f"cannot start the job: fork failed with status {done.returncode}")
+        deadline = time.monotonic() + 1
+        while _recorded_pid(folder) is None and time.monotonic() < deadline:
+            time.sleep(0.005)
+
+    def poll(self, folder: JobFolder, record: Record) -> Liveness:
+        if not is_here(record):  # login nodes share the home, but not their processes
+            return "gone" if folder.read_exit() else "running"
+        if _supervisor(folder) or processes.search(folder.id):
+            return "running"
+        just_created = time.time() - record.created < _START_WITHIN_S
+        return "queued" if just_created and not (folder.path / "pid").exists() else "gone"
+
+    def stop(self, folder: JobFolder, record: Record, grace_s: float) -> None:
+        if self.poll(folder, record) == "gone":
+            return
+        if not is_here(record):
+            raise UserError(f"job {folder.id} runs on {record.host}: stop it from there")
+        folder.request_stop()
+        supervisor = _supervisor(folder)
+        if left := processes.end(folder.id, supervisor.pid if supervisor else None, grace_s):
+            pids = ", ".join(str(process.pid) for process in left)
+            raise UserError(f"job {folder.id} has processes that SIGKILL did not end: {pids}")
+
+
+def is_here(record: Record) -> bool:
+    return record.backend == "local" and record.host == socket.gethostname()
+
+
+def workers(folder: JobFolder) -> list[psutil.Process]:
+    """The job's processes, without the shell that supervises them."""
+    supervisor = _supervisor(folder)
+    if supervisor is None:
+        return processes.search(folder.id)
+    return processes.with_descendants([supervisor])[1:]
+
+
+def _supervisor(folder: JobFolder) -> psutil.Process | None:
+    pid = _recorded_pid(folder)
+    return None if pid is None else processes.marked(pid, folder.id)
+
+
+def _recorded_pid(folder: JobFolder) -> int | None:
+    try:
+        return int((folder.path / "pid").read_bytes())
+    except (OSError, ValueError):
+        return None

@@ -1,0 +1,75 @@
+"""All of a user's jobs: launch, list, find, stop and delete."""
+
+import os
+import time
+from collections.abc import Iterable
+
+from engines import home
+from engines.errors import UserError, explained
+from engines.jobs import folder, processes
+from engines.jobs.folder import JobFolder
+from engines.jobs.job import Job, backend_of, inspect
+from engines.jobs.plan import JobPlan
+
+GRACE_S = 10.0
+SHORT_ID_LENGTH = 6
+
+
+def launch(plan: JobPlan, *, name: str, kind: str, snapshot: str) -> Job:
+    created = folder.create(home.jobs_folder(), plan, name=name, kind=kind, snapshot=snapshot)
+    record = created.read_record()
+    try:
+        backend_of(record).submit(created, record)
+    except UserError:
+        created.remove(record)
+        raise
+    return inspect(created)
+
+
+def list_jobs(known: Iterable[Job] = ()) -> list[Job]:
+    """Newest first. Jobs in `known` that have ended are not read again."""
+    ended = {job.id: job for job in known if not job.is_live}
+    root = home.jobs_folder()
+    jobs = [ended.get(job_id) or inspect(JobFolder(root / job_id)) for job_id in _ids()]
+    return sorted(jobs, key=lambda job: job.record.created if job.record else 0, reverse=True)
+
+
+def find(reference: str) -> Job | None:
+    """The job with this id, or with this last part of one."""
+    matches = [job_id for job_id in _ids() if reference in (job_id, job_id[-SHORT_ID_LENGTH:])]
+    if len(matches) > 1:
+        raise UserError(f"{reference} fits several jobs: {', '.join(sorted(matches))}")
+    return inspect(JobFolder(home.jobs_folder() / matches[0])) if matches else None
+
+
+def wait(job: Job) -> Job:
+    while job.is_live:
+        time.sleep(0.1)
+        job = inspect(job.folder)
+    return job
+
+
+def stop(job: Job, grace_s: float = GRACE_S) -> Job:
+    """End every process of the job. One that had already ended keeps its state."""
+    job = inspect(job.folder)
+    if job.record is None:
+        processes.end(job.id, None, grace_s)  # the mark on them needs no record
+        return job
+    backend_of(job.record).stop(job.folder, job.record, grace_s)
+    return inspect(job.folder)
+
+
+def delete(job: Job) -> None:
+    job = inspect(job.folder)
+    if job.is_live or (job.record is None and processes.search(job.id)):
+        raise UserError(f"job {job.id} is still running: stop it first")
+    job.folder.remove(job.record)
+
+
+def _ids() -> list[str]:
+    root = home.jobs_folder()
+    with explained(f"list the jobs in {root}"):
+        if not root.exists():
+            return []
+        with os.scandir(root) as entries:
+            return [entry.name for entry in entries if entry.name[0] != "." and entry.is_dir()]

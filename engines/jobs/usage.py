@@ -1,0 +1,55 @@
+"""CPU, memory and GPU use of a local job's processes."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from engines.jobs import gpus, local
+from engines.jobs.folder import JobFolder
+
+
+@dataclass(frozen=True)
+class ProcessUse:
+    pid: int
+    role: str  # "rank 3", or the program's name
+    cpu_percent: float | None  # of one core; None until there are two samples
+    memory_bytes: int
+    gpus: tuple[gpus.GpuUse, ...]
+
+
+class UsageSampler:
+    """CPU use is measured between one call of `sample` and the next."""
+
+    def __init__(self, folder: JobFolder) -> None:
+        self._folder = folder
+        self._seen: dict[psutil.Process, psutil.Process] = {}
+
+    def sample(self) -> list[ProcessUse]:
+        before = self._seen
+        # psutil keeps the last CPU times in the Process object, so reuse the old ones.
+        self._seen = {found: before.get(found, found) for found in local.workers(self._folder)}
+        gpu_use = gpus.use_by_pid()
+        rows = []
+        for process in self._seen.values():
+            with suppress(psutil.Error), process.oneshot():
+                cpu = process.cpu_percent()
+                rows.append(
+                    ProcessUse(
+                        pid=process.pid,
+                        role=_role(process),
+                        cpu_percent=cpu if process in before else None,
+                        memory_bytes=process.memory_info().rss,
+                        gpus=tuple(gpu_use.get(process.pid, ())),
+                    )
+                )
+        return sorted(rows, key=lambda row: (not row.role.startswith("rank "), row.pid))
+
+
+def _role(process: psutil.Process) -> str:
+    if rank := process.environ().get("RANK"):
+        return f"rank {rank}"
+    if any(Path(word).name in ("torchrun", "torch.distributed.run") for word in process.cmdline()):
+        return "torchrun"
+    return process.name()
