@@ -1,0 +1,1 @@
+"""Reading logs of any size without loading them."""

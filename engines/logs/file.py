@@ -1,0 +1,104 @@
+"""Lines of a log by byte offset. Uses plain reads: a mapped file that is truncated kills us."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from engines.errors import UserError, explained
+
+MAX_LINE = 8 << 20  # a longer line is taken in pieces
+_FIRST_LOOK = 4 << 10
+_BLOCK = 1 << 20
+
+
+@dataclass(frozen=True)
+class Line:
+    start: int
+    end: int  # where the next line starts
+    content: bytes
+
+
+class LogFile:
+    """A log as it was when opened. Open it afresh to see more, as NFS requires anyway."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        status = os.fstat(descriptor)
+        self.size, self.inode = status.st_size, status.st_ino
+
+    def read(self, start: int, length: int) -> bytes:
+        try:
+            return os.pread(self._descriptor, max(0, min(length, self.size - start)), start)
+        except OSError as error:  # such as a stale NFS handle
+            raise UserError(f"cannot read the log: {error.strerror}") from error
+
+    def lines_from(self, start: int) -> Iterator[Line]:
+        while data := self._through_newline(start):
+            yield Line(start, start + len(data), data.removesuffix(b"\n"))
+            start += len(data)
+
+    def lines_before(self, end: int) -> Iterator[Line]:
+        """Backwards, from the line that ends at `end`."""
+        while end > 0:
+            start = self.line_start(end - 1)
+            yield Line(start, end, self.read(start, end - start).removesuffix(b"\n"))
+            end = start
+
+    def line_start(self, offset: int) -> int:
+        look = _FIRST_LOOK
+        while True:
+            start = max(0, offset - min(look, MAX_LINE - 1))
+            newline = self.read(start, offset - start).rfind(b"\n")
+            if newline >= 0 or start == 0 or look >= MAX_LINE:
+                return start + newline + 1
+            look *= 8
+
+    def blocks(self, start: int, *, finished: bool) -> Iterator[tuple[int, bytes]]:
+        """Runs of whole lines, with their offsets. An unended last line waits until `finished`."""
+        while block := self.read(start, _BLOCK):
+            whole = block[: block.rfind(b"\n") + 1] or self._through_newline(start)
+            if not (whole.endswith(b"\n") or len(whole) >= MAX_LINE or finished) or not whole:
+                return
+            yield start, whole
+            start += len(whole)
+
+    def _through_newline(self, start: int) -> bytes:
+        look = _FIRST_LOOK
+        while True:
+            data = self.read(start, min(look, MAX_LINE))
+            if (newline := data.find(b"\n")) >= 0:
+                return data[: newline + 1]
+            if len(data) < look:
+                return data
+            look *= 8
+
+
+@contextmanager
+def open_log(path: Path) -> Iterator[LogFile]:
+    with explained(f"read {path}"):
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a pipe would block forever
+    try:
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise UserError(f"cannot read {path}: it is not a regular file")
+        yield LogFile(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def lines_holding(block: bytes, *needles: bytes) -> Iterator[tuple[int, bytes]]:
+    """The lines of a block that hold any needle, in order, with their offsets in it.
+
+    `bytes.find` passes over the other lines many times faster than a regular expression.
+    """
+    spans = set()
+    for needle in needles:
+        at = block.find(needle)
+        while 0 <= at < len(block):
+            end = block.find(b"\n", at)
+            end = len(block) if end < 0 else end
+            spans.add((block.rfind(b"\n", 0, at) + 1, end))
+            at = block.find(needle, end + 1)
+    return ((start, block[start:end]) for start, end in sorted(spans))

@@ -1,0 +1,44 @@
+"""Turns a log's bytes into text that is safe to put on a terminal."""
+
+import re
+
+_ESCAPE = re.compile(
+    r"(?P<colour>\x1b\[[0-9;]{0,64}m)"
+    r"|\x1b\[[0-?]*[ -/]*[@-~]"  # cursor movement and modes
+    r"|\x1b[\]PX^_][^\x07\x1b]*(?:\x07|\x1b\\)"  # titles, the clipboard, device strings
+    r"|\x1b[ -/]*[0-~]"
+)
+# Control characters, and those that reorder or break the text around them.
+_UNPRINTABLE = re.compile(
+    r"(?!\x1b\[[0-9;]{0,64}m)"
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+
+
+def last_drawn(line: bytes) -> bytes:
+    """What remains of a line once a progress bar has redrawn it with carriage returns."""
+    end = len(line)
+    while end > 0:
+        start = line.rfind(b"\r", 0, end) + 1
+        # A bar often ends on a bare erase or cursor movement.
+        if start == 0 or end - start > 64 or plain(decode(line[start:end])).strip():
+            return line[start:end]
+        end = start - 1
+    return b""
+
+
+def decode(raw: bytes) -> str:
+    return raw.decode("utf-8-sig", errors="replace")
+
+
+def coloured(text: str) -> str:
+    """Keep colour codes, and nothing else that a terminal would act on."""
+    return _UNPRINTABLE.sub("", _ESCAPE.sub(lambda match: match["colour"] or "", text))
+
+
+def plain(text: str) -> str:
+    return _UNPRINTABLE.sub("", _ESCAPE.sub("", text))
+
+
+def plain_line(line: bytes) -> str:
+    return plain(decode(last_drawn(line)))

@@ -1,0 +1,1 @@
+"""Megatron: its flags, its log, and a trainer built on Megatron-Core."""

@@ -1,0 +1,74 @@
+"""How a flag is declared: one line gives its type, default, choices and help."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, cast
+
+T = TypeVar("T")
+Default = TypeVar("Default")
+
+
+class Group:
+    """Flags that are shown together, declared as attributes."""
+
+    TITLE: str
+
+
+@dataclass
+class Flag(Generic[T]):
+    """As an attribute it reads as its default, until a parsed value takes its place."""
+
+    value_type: type
+    default: T
+    help: str
+    choices: tuple[str, ...] = ()
+    many: bool = False
+    name: str = ""
+    group: str = ""
+
+    def __set_name__(self, owner: type[Group], attribute: str) -> None:
+        self.name, self.group = attribute.replace("_", "-"), owner.TITLE
+
+    def __get__(self, instance: object, owner: object) -> T:
+        return self.default
+
+    def read(self, words: list[str]) -> T:
+        """The value that argparse makes of the words after the flag, or ValueError."""
+        if self.value_type is bool:
+            if words:
+                raise ValueError(f"takes no value, but has {words[0]!r}")
+            return cast(T, True)
+        if not words or (len(words) > 1 and not self.many):
+            raise ValueError(f"takes {'values' if self.many else 'one value'}, not {len(words)}")
+        values = tuple(map(self._read_word, words))
+        return cast(T, values if self.many else values[0])
+
+    def _read_word(self, word: str) -> Any:
+        if self.choices and word not in self.choices:
+            raise ValueError(f"must be one of {', '.join(self.choices)}, not {word!r}")
+        try:
+            return self.value_type(word)
+        except ValueError:
+            wanted = "a whole number" if self.value_type is int else "a number"
+            raise ValueError(f"must be {wanted}, not {word!r}") from None
+
+
+def switch(help: str) -> Flag[bool]:
+    return Flag(bool, False, help)
+
+
+def integer(default: Default, help: str) -> Flag[int | Default]:
+    return Flag(int, default, help)
+
+
+def real(default: Default, help: str) -> Flag[float | Default]:
+    return Flag(float, default, help)
+
+
+def text(default: Default, help: str, choices: str = "") -> Flag[str | Default]:
+    return Flag(str, default, help, tuple(choices.split()))
+
+
+def several(
+    of: type[T], default: tuple[T, ...], help: str, choices: str = ""
+) -> Flag[tuple[T, ...]]:
+    return Flag(of, default, help, tuple(choices.split()), many=True)

@@ -1,0 +1,76 @@
+"""How the model is trained."""
+
+from engines.megatron.flags.spec import Group, integer, real, several, switch, text
+
+
+class Schedule(Group):
+    TITLE = "Batch and schedule"
+
+    micro_batch_size = integer(None, "Sequences in one forward pass on one model replica.")
+    global_batch_size = integer(None, "Sequences in one step; micro-batch x DP if unset.")
+    train_iters = integer(None, "Optimizer steps in the whole run.")
+    exit_interval = integer(None, "Exit at the next multiple of this many steps.")
+    exit_duration_in_mins = integer(None, "Exit after this many minutes.")
+    exit_signal_handler = switch("On SIGTERM, save a checkpoint before exiting.")
+    eval_interval = integer(None, "Steps between validations.")
+    eval_iters = integer(100, "Batches in each validation.")
+    seed = integer(1234, "Seeds the weights, dropout and data order.")
+
+
+class Optimizer(Group):
+    TITLE = "Optimizer"
+
+    optimizer = text("adam", "Update rule.", "adam sgd muon dist_muon lion soap adaptive_muon")
+    lr = real(None, "Peak learning rate.")
+    min_lr = real(0.0, "Learning rate at the end of the decay.")
+    lr_decay_style = text(
+        "linear", "Shape of the decay.", "constant linear cosine inverse-square-root WSD"
+    )
+    lr_decay_iters = integer(None, "Step at which the decay ends; the last if unset.")
+    lr_warmup_iters = integer(0, "Steps of linear warm-up.")
+    lr_warmup_fraction = real(None, "Warm-up as a share of the decay's length.")
+    lr_wsd_decay_iters = integer(None, "WSD: steps in the final decay.")
+    lr_wsd_decay_style = text(
+        "exponential", "WSD: shape of the final decay.", "exponential linear cosine minus_sqrt"
+    )
+    weight_decay = real(0.01, "Weight decay, for all but biases and norms.")
+    clip_grad = real(1.0, "Largest gradient norm; 0 turns clipping off.")
+    adam_beta1 = real(0.9, "Adam: decay of the mean gradient.")
+    adam_beta2 = real(0.999, "Adam: decay of the mean squared gradient.")
+    adam_eps = real(1e-8, "Adam: added to the denominator.")
+
+
+class Memory(Group):
+    TITLE = "Precision and recompute"
+
+    bf16 = switch("Train in bfloat16, with FP32 master weights.")
+    fp16 = switch("Train in float16, with loss scaling.")
+    fp8_format = text(None, "Run linear layers in this FP8 format.", "e4m3 hybrid")
+    fp8_recipe = text(
+        "delayed", "How FP8 scales are chosen.", "tensorwise delayed mxfp8 blockwise custom"
+    )
+    fp8_param_gather = switch("Keep and gather weights in FP8.")
+    grad_reduce_in_bf16 = switch("Reduce gradients in bfloat16 rather than FP32.")
+    use_precision_aware_optimizer = switch("Allow optimizer state in lower precision.")
+    recompute_granularity = text(None, "Recompute whole layers or chosen parts.", "full selective")
+    recompute_method = text(None, "Full: all layers in chunks, or the first few.", "uniform block")
+    recompute_num_layers = integer(None, "Full: layers in a chunk, or in the block.")
+    recompute_modules = several(str, (), "Selective: parts to recompute; core_attn if unset.")
+    distribute_saved_activations = switch("Split recompute's saved inputs over the TP ranks.")
+
+
+class Kernels(Group):
+    TITLE = "Kernels"
+
+    transformer_impl = text(
+        "transformer_engine",
+        "Whose layers are used.",
+        "local transformer_engine inference_optimized",
+    )
+    use_flash_attn = switch("Use FlashAttention.")
+    cross_entropy_loss_fusion = switch("Fused kernel for the loss.")
+    no_rope_fusion = switch("No fused rotary embedding.")
+    no_bias_dropout_fusion = switch("No fused bias and dropout.")
+    no_masked_softmax_fusion = switch("No fused masked softmax.")
+    no_gradient_accumulation_fusion = switch("No fused gradient accumulation, which needs Apex.")
+    no_persist_layer_norm = switch("No persistent layer-norm kernel.")

@@ -1,0 +1,89 @@
+"""The lines of Megatron's log that carry numbers.
+
+No pattern is anchored: launchers put prefixes on lines, and two ranks can share one.
+"""
+
+import re
+from collections.abc import Iterator
+
+from engines.logs.reading import ExpertLoad
+
+_COUNT = r"\d{1,12}"
+_NUMBER = r"[-+]?(?:\d{1,30}(?:\.\d*)?(?:[eE][-+]?\d+)?|(?i:nan|inf))"
+# The bar that ends a field also shows that another rank did not cut the number short.
+_FIELDS = r"(?P<fields>(?: ?[^|\[\n]{1,200}\|)+)"
+_FIELD = re.compile(rf"\s*([^|:]+?)\s*:\s*({_NUMBER})(?:\s*/[^|]*)?\s*\|")
+_ITERATION = re.compile(rf"iteration +(?P<number>{_COUNT})/ *(?P<total>{_COUNT}) *\|{_FIELDS}")
+_VALIDATION = re.compile(
+    rf"validation\S* loss at iteration (?P<number>{_COUNT})(?P<test> on test set)?"
+    rf"[^|]{{0,80}}\|{_FIELDS}"
+)
+_MEMORY = re.compile(
+    rf"\[Rank (?P<rank>{_COUNT})\] \(after (?P<number>{_COUNT}) iterations\) memory \(MB\)"
+    rf"(?P<fields>(?: \| [a-z ]+: {_NUMBER})+)"
+)
+_EXPERTS = re.compile(rf"tokens per expert at iteration (?P<number>{_COUNT}) \|")
+_LAYER = re.compile(rf" layer ({_COUNT}): \[({_COUNT}(?:, {_COUNT})*)\] \|")
+_SEQ_LENGTH = re.compile(rf" seq_length \.+ ({_COUNT})")
+_COUNTS = ("consumed_samples", "global_batch_size", "skipped_iterations", "nan_iterations")
+_SHORT_NAMES = {
+    "lm loss": "loss",
+    "lm loss value": "loss",
+    "lm loss PPL": "perplexity",
+    "elapsed time per iteration (ms)": "step_ms",
+    "throughput per GPU (TFLOP/s/GPU)": "tflops_per_gpu",
+    "number of skipped iterations": "skipped_iterations",
+    "number of nan iterations": "nan_iterations",
+}
+
+NEEDLES = (b"iteration", b" seq_length .")
+Row = dict[str, float | None]
+
+
+def iterations(line: str) -> Iterator[Row]:
+    # Split first, or one line's fields would run on into those of the next.
+    for piece in re.split(r"(?=iteration +\d+/)", line)[1:]:
+        if (match := _ITERATION.match(piece)) and (fields := _fields(match["fields"])):
+            step_ms = fields.pop("step_ms", None)
+            yield {
+                "iteration": int(match["number"]),
+                "loss": fields.pop("loss", None),
+                "step_s": None if step_ms is None else round(step_ms / 1000, 9),
+                "total_iterations": int(match["total"]),
+                **{k: v for k, v in fields.items() if k not in ("iteration", "total_iterations")},
+            }
+
+
+def validations(line: str) -> Iterator[Row]:
+    for match in _VALIDATION.finditer(line):
+        if not match["test"] and (fields := _fields(match["fields"])):
+            yield {"loss": None, **fields, "iteration": int(match["number"])}
+
+
+def memories(line: str) -> Iterator[Row]:
+    for match in _MEMORY.finditer(line):
+        sizes = {f"{name}_mb": size for name, size in _fields(match["fields"] + " |").items()}
+        yield {"iteration": int(match["number"]), "rank": int(match["rank"]), **sizes}
+
+
+def expert_load(line: str) -> ExpertLoad | None:
+    if not (match := _EXPERTS.search(line)):
+        return None
+    layers = _LAYER.findall(line, match.end())
+    tokens = {int(layer): [int(n) for n in counts.split(",")] for layer, counts in layers}
+    return ExpertLoad(int(match["number"]), tokens) if tokens else None
+
+
+def seq_length(line: str) -> int | None:
+    match = _SEQ_LENGTH.search(line)
+    return int(match[1]) if match else None
+
+
+def _fields(text: str) -> dict[str, float]:
+    fields: dict[str, float] = {}
+    for label, number in _FIELD.findall(text):
+        name = _SHORT_NAMES.get(label) or re.sub(r"\W+", "_", label.lower()).strip("_")
+        fields.setdefault(
+            name, int(number) if name in _COUNTS and number.isdigit() else float(number)
+        )
+    return fields

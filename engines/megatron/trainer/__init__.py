@@ -1,0 +1,1 @@
+"""The built-in trainer. It needs torch and megatron-core, and nothing else of moetui's."""
