@@ -1,0 +1,76 @@
+"""What the dashboard and the command line both do with a profile."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from engines.errors import UserError
+from engines.findings import Finding
+from engines.jobs import script
+from engines.jobs import store as jobs
+from engines.jobs.job import Job
+from engines.jobs.plan import JobPlan
+from profiles import document, fields
+from profiles.kinds import command
+from profiles.profile import InvalidProfile, Profile, resolve
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A launch that only waits for the word."""
+
+    profile: Profile
+    plan: JobPlan
+    findings: list[Finding]
+
+    @property
+    def script(self) -> str:
+        return script.render(self.plan)
+
+    @property
+    def is_blocked(self) -> bool:
+        return any(finding.severity == "error" for finding in self.findings)
+
+
+def check(profile: Profile) -> list[Finding]:
+    """All that can be said without looking at this machine. Never raises."""
+    try:
+        spec = profile.spec()
+        profile.kind.plan(spec)
+    except InvalidProfile as error:
+        return error.findings
+    except UserError as error:
+        return [Finding("error", "profile", str(error))]
+    return _errors_first(profile.kind.check(spec))
+
+
+def prepare(profile: Profile) -> Prepared:
+    """Raises UserError if there is no command to be made of the profile."""
+    kind, spec = profile.kind, profile.spec()
+    plan = kind.plan(spec)
+    return Prepared(profile, plan, _errors_first([*kind.check(spec), *kind.preflight(spec)]))
+
+
+def export(profile: Profile) -> str:
+    return script.render(profile.kind.plan(profile.spec()))
+
+
+def launch(prepared: Prepared) -> Job:
+    profile, plan = prepared.profile, prepared.plan
+    snapshot = profile.snapshot(plan.cwd)
+    return jobs.launch(plan, name=profile.name, kind=profile.kind.name, snapshot=snapshot)
+
+
+def command_profile(words: Sequence[str]) -> Profile:
+    for word in words:
+        fields.require_text(word)
+    return Profile(Path(words[0]).name, {("kind",): command.KIND.name, ("command",): [*words]}, {})
+
+
+def profile_of(job: Job) -> Profile:
+    """The profile as it was when the job was launched."""
+    return replace(resolve(document.read(job.folder.snapshot)), name=job.name)
+
+
+def _errors_first(findings: list[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: finding.severity != "error")

@@ -1,0 +1,124 @@
+"""A profile being edited: its changes, their undoing, and saving them."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from engines.errors import UserError
+from engines.findings import Finding
+from profiles import actions, document, store
+from profiles.document import Document
+from profiles.profile import EXTENDS, Profile, merge, resolve
+from profiles.values import Key, Value, dotted
+
+
+class Draft:
+    """Opening raises UserError only if the file cannot be read; a wrong value is a finding."""
+
+    def __init__(self, path: Path) -> None:
+        self._undo: list[str] = []
+        self._adopt(document.read(path))
+
+    @property
+    def path(self) -> Path:
+        return self._document.path
+
+    @property
+    def is_changed(self) -> bool:
+        return self._document.text != self._saved_text
+
+    def owns(self, key: Key) -> bool:
+        return key in self._document.values
+
+    def resolved(self) -> Profile:
+        """With its parents as they are on disk now. Raises UserError if one cannot be read."""
+        return resolve(self._document)
+
+    def set(self, key: Key, value: Value) -> None:
+        self._edit(self._document.with_value(key, value))
+
+    def unset(self, key: Key) -> None:
+        if not self.owns(key) and key in self.profile.origins:
+            parent = self.profile.origins[key].path.stem
+            raise UserError(
+                f"{dotted(key)} is inherited: override it here, or remove it in {parent}"
+            )
+        self._edit(self._document.without(key))
+
+    def undo(self) -> list[Key]:
+        """Returns the keys that changed back."""
+        if not self._undo:
+            raise UserError("there is nothing to undo")
+        before = self._document.values
+        self._show(replace(self._document, text=self._undo.pop()))
+        after = self._document.values
+        return [key for key in before | after if before.get(key) != after.get(key)]
+
+    def save(self, *, overwrite: bool = False) -> None:
+        self._adopt(store.save(self._document, overwrite=overwrite))
+
+    def save_copy(self, name: str) -> Path:
+        """Write the text as it stands to a new profile, still extending the same parent."""
+        copy = replace(self._document, path=store.path_for(name))
+        parent = _parent(self._document)
+        if parent and parent != _parent(copy):
+            copy = copy.with_value(EXTENDS, str(parent))
+        return store.create(copy.path, copy.text).path
+
+    def rename(self, name: str) -> None:
+        if children := extended_by(self.path):
+            raise UserError(
+                f"{', '.join(children)} would lose it as a parent: change extends there"
+            )
+        self._show(replace(self._document, path=store.rename(self.path, name)))
+
+    def reload(self) -> None:
+        """Take the file as it is now. Undo brings back what was here."""
+        replaced = self._document.text
+        self._adopt(document.read(self.path))
+        if replaced != self._document.text:
+            self._undo.append(replaced)
+
+    def refresh(self) -> None:
+        """Pick up changes made elsewhere, as far as that loses no edit."""
+        if self.is_changed:
+            self._show(self._document)
+        else:
+            self.reload()
+
+    def _edit(self, edited: Document) -> None:
+        previous = self._document.text
+        if edited.text != previous:
+            self._show(edited)
+            self._undo.append(previous)
+
+    def _adopt(self, saved: Document) -> None:
+        self._show(saved)
+        self._saved_text = saved.text
+
+    def _show(self, shown: Document) -> None:
+        alone = merge([shown])  # raises for text that is not a profile, before anything changes
+        self._document = shown
+        try:
+            self.profile = self.resolved()
+            self.findings = actions.check(self.profile)
+        except UserError as error:
+            self.profile = alone
+            self.findings = [Finding("error", "extends", str(error), EXTENDS)]
+
+
+def extended_by(path: Path) -> list[str]:
+    """The names of the saved profiles that extend this one."""
+    children = []
+    for other in store.saved():
+        with suppress(UserError):
+            if _parent(document.read(other)) == path:
+                children.append(other.stem)
+    return children
+
+
+def _parent(child: Document) -> Path | None:
+    reference = child.values.get(EXTENDS)
+    with suppress(UserError):
+        return store.find(reference, beside=child.path) if isinstance(reference, str) else None
+    return None

@@ -1,0 +1,181 @@
+"""A profile's keys as things to show and type in, for the field table and `--set` alike."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal, get_args, get_origin
+
+import tomlkit
+from pydantic import BaseModel
+from tomlkit.exceptions import TOMLKitError
+
+from engines.errors import UserError
+from engines.jobs.words import Expand, is_variable_name
+from engines.megatron.args import FLAGS
+from engines.megatron.flags.spec import Flag
+from profiles.kinds.kind import Kind
+from profiles.schema import Typed
+from profiles.values import Key, Number, Value, Values, from_toml, parse_key, to_toml
+
+Entry = Literal["switch", "integer", "real", "text", "word", "words", "lines", "any"]
+_SWITCHES = dict.fromkeys(["true", "yes", "on", "1"], True)
+_SWITCHES |= dict.fromkeys(["false", "no", "off", "0"], False)
+_OPEN_TABLES: dict[Key, tuple[str, Entry, str]] = {
+    ("env",): ("Environment", "word", 'Literal text, or { expand = "$PATH:/more" }.'),
+    ("megatron",): ("Other flags", "any", "Passed to the script as it is."),
+    ("launch", "torchrun"): ("torchrun options", "any", "Passed to torchrun."),
+    ("launch", "slurm"): ("sbatch options", "any", "An option of sbatch."),
+    ("launch", "srun"): ("srun options", "any", "An option of srun."),
+}
+
+
+@dataclass(frozen=True)
+class Field:
+    key: Key
+    group: str
+    entry: Entry
+    help: str
+    default: str = ""
+    choices: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.key[-1]
+
+    def read(self, text: str) -> Value:
+        """What typed text means for this field. Raises UserError if it cannot be that."""
+        require_text(text)
+        as_toml = _toml_value(text)
+        if isinstance(as_toml, Expand) and self.entry not in ("switch", "text", "lines"):
+            return [as_toml] if self.entry == "words" else as_toml
+        match self.entry:
+            case "switch":
+                if (switch := _SWITCHES.get(text.strip().lower())) is None:
+                    raise UserError(f"must be true or false, not {text!r}")
+                return switch
+            case "integer" | "real":
+                return _number(text.strip(), int if self.entry == "integer" else float)
+            case "words" | "lines" if isinstance(as_toml, list):
+                return as_toml
+            case "words":
+                return [self._choice(word) for word in _shell_words(text)]
+            case "lines":
+                return list(text.splitlines())
+            case "any":
+                return text if as_toml is None else as_toml
+        return self._choice(text)
+
+    def show(self, value: Value) -> str:
+        """The value as text that `read` turns back into it."""
+        if isinstance(value, list) and all(isinstance(word, str) for word in value):
+            words = list(map(str, value))
+            text = "\n".join(words) if self.entry == "lines" else shlex.join(words)
+            if self.entry in ("lines", "words") and not isinstance(_toml_value(text), list):
+                return text
+        elif isinstance(value, str) and (self.entry != "any" or _toml_value(value) is None):
+            return str(value)
+        return str(tomlkit.item(to_toml(value)).as_string())
+
+    def _choice(self, text: str) -> str:
+        return next((c for c in self.choices if c.lower() == text.strip().lower()), text)
+
+
+@cache
+def of_kind(kind: Kind) -> tuple[Field, ...]:
+    """The fields that are known beforehand, in the order that they are shown."""
+    found = sorted(_of_model(kind.spec, ()), key=lambda field: field.group != "Profile")
+    if "megatron" in kind.spec.model_fields:
+        found += map(_of_flag, FLAGS.values())
+    return tuple(found)
+
+
+def of_values(kind: Kind, values: Values) -> list[Field]:
+    """The known fields, then one for each other key that is set."""
+    others = (key for key in values if key not in _by_key(kind) and key != ("format",))
+    return [*of_kind(kind), *(field_for(kind, key) for key in others)]
+
+
+def parse_addition(typed: str) -> tuple[Key, str | None]:
+    """`--flag value`, `NAME=value` or `dotted.key=value` as a key and, if given, its text."""
+    match = re.fullmatch(r"\s*(?:export +)?([^\s=]+)(?:\s*=(.*)|\s+(\S.*?))?\s*", typed, re.DOTALL)
+    if match is None or not match[1].strip("-."):
+        raise UserError("expected a flag, or a name and a value")
+    name, text = match[1], match[3] if match[2] is None else match[2]
+    is_flag = name.startswith("-") or "-" in name.split(".")[0] or name in FLAGS
+    key = parse_key(f"megatron.{name}" if is_flag else name if "." in name else f"env.{name}")
+    if key[0] == "env" and not (len(key) == 2 and is_variable_name(key[1])):
+        raise UserError(f"{name} is not a name that a job's environment can have")
+    return key, text
+
+
+def require_text(text: str) -> None:
+    if "\0" in text or text != text.encode(errors="replace").decode():
+        raise UserError(f"{text!r} is not UTF-8 text, or holds a NUL character")
+
+
+def is_known(kind: Kind, key: Key) -> bool:
+    return key in _by_key(kind) or key in _OPEN_TABLES or key[:-1] in _OPEN_TABLES
+
+
+def field_for(kind: Kind, key: Key) -> Field:
+    if known := _by_key(kind).get(key):
+        return known
+    group, entry, help = _OPEN_TABLES.get(key[:-1], ("Unknown keys", "any", "Not a known key."))
+    return Field(key, group, entry, help)
+
+
+@cache
+def _by_key(kind: Kind) -> dict[Key, Field]:
+    return {field.key: field for field in of_kind(kind)}
+
+
+def _of_model(model: type[BaseModel], above: Key) -> Iterator[Field]:
+    for name, info in model.model_fields.items():
+        annotation = info.annotation
+        if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+            yield from _of_model(annotation, (*above, name))
+        elif info.description:
+            entry: Entry = "integer" if annotation is int else "text"
+            entry = next((mark.entry for mark in info.metadata if isinstance(mark, Typed)), entry)
+            yield Field(
+                key=(*above, name),
+                group=above[-1].title() if above else "Profile",
+                entry=entry,
+                help=info.description,
+                default=str(info.default or ""),
+                choices=get_args(annotation) if get_origin(annotation) is Literal else (),
+            )
+
+
+def _of_flag(flag: Flag[Any]) -> Field:
+    entries: dict[type, Entry] = {bool: "switch", int: "integer", float: "real", str: "word"}
+    entry = "words" if flag.many else entries[flag.value_type]
+    defaults = flag.default if flag.many else [] if flag.default is None else [flag.default]
+    default = "false" if entry == "switch" else " ".join(map(str, defaults))
+    return Field(("megatron", flag.name), flag.group, entry, flag.help, default, flag.choices)
+
+
+def _toml_value(text: str) -> Value | None:
+    try:
+        return from_toml(tomlkit.value(text.strip()))
+    except TOMLKitError:
+        return None
+
+
+def _number(text: str, convert: type[int | float]) -> Value:
+    try:
+        convert(text)
+    except ValueError:
+        wanted = "a whole number" if convert is int else "a number"
+        raise UserError(f"must be {wanted}, not {text!r}") from None
+    # TOML has no `.5` or `007`; as a string it keeps its spelling all the same.
+    return Number(text) if isinstance(_toml_value(text), Number) else text
+
+
+def _shell_words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise UserError(f"cannot be split into words: {str(error).lower()}") from None

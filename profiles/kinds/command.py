@@ -1,0 +1,53 @@
+"""Any command, run as a job."""
+
+from engines.errors import UserError
+from engines.findings import Finding
+from engines.jobs.plan import JobPlan
+from engines.megatron.log_reader import TrainingReader
+from profiles.kinds import launching
+from profiles.kinds.kind import Kind
+from profiles.schema import Spec, Words, about
+
+
+class CommandSpec(Spec):
+    command: Words = about([], "The program and its arguments. No shell reads them.")
+
+
+def plan(spec: CommandSpec) -> JobPlan:
+    if not spec.command:
+        raise UserError("command is empty: name the program to run")
+    return launching.plan(spec, [launching.with_home(spec.command[0]), *spec.command[1:]])
+
+
+def check(spec: CommandSpec) -> list[Finding]:
+    unused = sorted(
+        spec.launch.model_fields_set & {"nodes", "procs_per_node", "launcher", "python"}
+    )
+    return [
+        Finding(
+            "warning",
+            "no-effect",
+            f"launch.{name} has no effect on a plain command",
+            (f"launch.{name}",),
+        )
+        for name in unused
+    ]
+
+
+def preflight(spec: CommandSpec) -> list[Finding]:
+    program = launching.with_home(spec.command[0])
+    return launching.preflight(spec) or launching.missing_program(
+        spec, program, "program", "command"
+    )
+
+
+KIND = Kind(
+    name="command",
+    summary="any command",
+    spec=CommandSpec,
+    template='format = 1\nkind = "command"\ncommand = ["echo", "hello"]\n',
+    plan=plan,
+    check=check,
+    preflight=preflight,
+    reader=TrainingReader,  # the command may well be a training script
+)

@@ -1,0 +1,22 @@
+"""What a kind of profile supplies."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from engines.findings import Finding
+from engines.jobs.plan import JobPlan
+from engines.logs.reading import ReaderFactory
+from profiles.schema import Spec
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    name: str
+    summary: str
+    spec: type[Spec]
+    template: str  # the text of a new profile
+    plan: Callable[[Any], JobPlan]  # these take an instance of `spec`
+    check: Callable[[Any], list[Finding]]  # quick enough for every edit
+    preflight: Callable[[Any], list[Finding]]  # looks at this machine, so only before a launch
+    reader: ReaderFactory

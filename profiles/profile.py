@@ -1,0 +1,154 @@
+"""A profile with all that it inherits, and any overrides."""
+
+import difflib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from engines.errors import UserError
+from engines.findings import Finding
+from engines.masking import Masker
+from profiles import document, fields, kinds, store
+from profiles.document import FORMAT, Document
+from profiles.kinds.kind import Kind
+from profiles.schema import Spec
+from profiles.values import Key, Number, Value, Values, dotted, dumps, nested, parse_key
+
+MAX_EXTENDS = 16
+EXTENDS = ("extends",)
+_DEFAULT_KIND = "train"
+
+
+class InvalidProfile(UserError):
+    def __init__(self, findings: list[Finding]) -> None:
+        super().__init__("\n".join(finding.message for finding in findings))
+        self.findings = findings
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    values: Values
+    origins: dict[Key, Document]  # a value that was given on the command line has none
+    own: Document | None = None  # the file itself, as against those it extends
+
+    @property
+    def kind(self) -> Kind:
+        name = self._kind_name
+        if name not in kinds.KINDS:
+            known = " and ".join(kinds.KINDS)
+            message = f"{self._where(('kind',))}: kind is {name!r}, but this moetui runs {known}"
+            raise InvalidProfile([Finding("error", "profile", message, ("kind",))])
+        return kinds.KINDS[name]
+
+    @property
+    def kind_or_default(self) -> Kind:
+        """For showing a profile whose kind is wrong, so that it can be mended."""
+        return kinds.KINDS.get(self._kind_name, kinds.KINDS[_DEFAULT_KIND])
+
+    @property
+    def _kind_name(self) -> str:
+        return str(self.values.get(("kind",), _DEFAULT_KIND)).strip().lower()
+
+    def spec(self) -> Spec:
+        try:
+            return self.kind.spec.model_validate(nested(self.values))
+        except ValidationError as error:
+            raise InvalidProfile([self._finding(e) for e in error.errors()[:20]]) from None
+
+    def with_value(self, key: Key, value: Value) -> "Profile":
+        origins = {other: origin for other, origin in self.origins.items() if other != key}
+        return replace(self, values=self.values | {key: value}, origins=origins)
+
+    def overridden(self, assignments: Iterable[str], removals: Iterable[str]) -> "Profile":
+        """Apply `--unset KEY`, then `--set KEY=VALUE`."""
+        profile = self
+        for text in removals:
+            key = parse_key(text)
+            kept = {k: value for k, value in profile.values.items() if k[: len(key)] != key}
+            if len(kept) == len(profile.values) and not fields.is_known(profile.kind, key):
+                raise UserError(f"--unset {text}: the profile has no such key")
+            profile = replace(profile, values=kept)
+        for assignment in assignments:
+            name, equals, text = assignment.partition("=")
+            key = parse_key(name)
+            if not equals or not all(key):
+                raise UserError(f"--set {name}: expected KEY=VALUE")
+            if key in (EXTENDS, ("format",)):
+                raise UserError(f"--set {name}: this can be changed only in the file")
+            try:
+                profile = profile.with_value(key, fields.field_for(profile.kind, key).read(text))
+            except UserError as error:
+                raise UserError(f"--set {name}: {error}") from None
+        return profile
+
+    def snapshot(self, cwd: Path) -> str:
+        """One file that gives the same job from anywhere."""
+        head: Values = {("format",): Number(FORMAT), ("kind",): self.kind.name}
+        rest = {key: value for key, value in self.values.items() if key not in (*head, EXTENDS)}
+        return dumps(head | rest | {("launch", "cwd"): str(cwd)})
+
+    def masker(self) -> Masker:
+        """Hides this profile's secrets, and those of the environment that its job inherits."""
+        own = [
+            (key[-1], word)
+            for key, value in self.values.items()
+            for word in (value if isinstance(value, list) else [value])
+            if isinstance(word, str)
+        ]
+        return Masker([*os.environ.items(), *own])
+
+    def _finding(self, error: ErrorDetails) -> Finding:
+        key = tuple(part for part in error["loc"] if isinstance(part, str) and part != "[key]")
+        cause = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
+        if error["type"] == "extra_forbidden":
+            known = [dotted(field.key) for field in fields.of_kind(self.kind)]
+            close = difflib.get_close_matches(dotted(key), [*known, "megatron", "launch", "env"], 1)
+            cause = f"is not a key of a {self.kind.name} profile"
+            cause += f"; did you mean {close[0]}?" if close else ""
+        elif error["type"] in ("model_type", "dict_type"):
+            cause = "must be a table"
+        elif error["type"] == "int_parsing":
+            cause = f"must be a whole number, not {error['input']!r}"
+        message = f"{self._where(key)}: {dotted(key)} {cause}"
+        return Finding("error", "profile", message, (dotted(key),))
+
+    def _where(self, key: Key) -> str:
+        inside = next((full for full in self.values if full[: len(key)] == key), None)
+        if inside is None:
+            return self.name
+        return self.origins[inside].where(inside) if inside in self.origins else "--set"
+
+
+def load(reference: str) -> Profile:
+    return resolve(document.read(store.find(reference)))
+
+
+def resolve(own: Document) -> Profile:
+    """Tables merge key by key, and the nearest profile in the chain wins."""
+    chain = [own]
+    while (reference := chain[-1].values.get(EXTENDS)) is not None:
+        where = chain[-1].where(EXTENDS)
+        if not isinstance(reference, str) or "\0" in reference:
+            raise UserError(f"{where}: extends must be the name or path of one profile")
+        try:
+            path = store.find(reference.strip(), beside=chain[-1].path)
+        except UserError as error:
+            raise UserError(f"{where}: cannot extend: {error}") from None
+        names = " -> ".join([*(link.path.stem for link in chain), path.stem])
+        if any(os.path.realpath(link.path) == os.path.realpath(path) for link in chain):
+            raise UserError(f"{where}: extends goes in a circle: {names}")
+        if len(chain) > MAX_EXTENDS:
+            raise UserError(f"{where}: extends is nested more than {MAX_EXTENDS} deep")
+        chain.append(document.read(path))
+    return merge(chain)
+
+
+def merge(chain: list[Document]) -> Profile:
+    origins = {key: link for link in reversed(chain) for key in link.values}
+    values = {key: link.values[key] for key, link in origins.items()}
+    return Profile(chain[0].path.stem, values, origins, chain[0])
