@@ -1,0 +1,20 @@
+"""`moetui [PROFILE]`."""
+
+import sys
+from argparse import Namespace
+
+from engines.errors import UserError
+from profiles import store
+from tui_app.cli import output
+
+
+def dashboard(args: Namespace) -> int:
+    path = store.find(args.profile) if args.profile is not None else None
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise UserError("the dashboard needs a terminal; `moetui --help` lists the commands")
+
+    from tui_app.app import Dashboard
+
+    app = Dashboard(path)
+    app.run()
+    return app.return_code or output.FINE

@@ -1,0 +1,33 @@
+"""Runs one command, and turns what goes wrong into a message and an exit status."""
+
+import importlib
+import io
+import os
+import signal
+import sys
+
+from engines.errors import UserError
+from tui_app.cli import output, parser
+
+
+def dispatch(argv: list[str]) -> int:
+    args = parser.parse(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    module, function = args.handler.split(".")
+    try:
+        # Imported on demand, so that no command pays for another's libraries.
+        status: int = getattr(importlib.import_module(f"tui_app.cli.{module}"), function)(args)
+        sys.stdout.flush()
+    except UserError as error:
+        output.complain(str(error))
+        return output.UNUSABLE
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try to flush again at exit
+        if isinstance(error, BrokenPipeError):  # as after `| head`
+            return output.FINE
+        output.complain(str(error))
+        return output.UNUSABLE
+    return status

@@ -1,0 +1,54 @@
+"""`moetui doctor`."""
+
+import platform
+import shutil
+import sys
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+
+from engines import home, interpreters
+from engines.jobs import gpus
+from profiles.kinds.train import INSTALL_HINT
+from tui_app import wording
+from tui_app.cli import output
+
+Row = tuple[str, str, str]
+_OK, _ABSENT, _PROBLEM = "ok", "absent", "PROBLEM"
+
+
+def doctor(args: Namespace) -> int:
+    """Only what stops every job is a problem; an absent extra is not."""
+    packages = interpreters.probe(sys.executable, "torch", "megatron-core").packages
+    found_gpus = gpus.names()
+    rows = [
+        (_OK, "python", f"{platform.python_version()} at {sys.executable}"),
+        _folder("profiles", home.profiles_folder()),
+        _folder("jobs", home.jobs_folder()),
+        _program("bash", _PROBLEM, "every job is a bash script: install bash"),
+        _program("git", _ABSENT, "jobs will not record a commit"),
+        *(
+            (_OK, name, version) if version else (_ABSENT, name, f"for tiny-moe: {INSTALL_HINT}")
+            for name, version in packages.items()
+        ),
+        (_OK, "GPUs", f"{len(found_gpus)} x {found_gpus[0]}")
+        if found_gpus
+        else (_ABSENT, "GPUs", "no NVIDIA driver or GPU; the built-in trainer will use the CPU"),
+    ]
+    output.table(rows)
+    return output.FAILED if any(row[0] == _PROBLEM for row in rows) else output.FINE
+
+
+def _folder(name: str, path: Path) -> Row:
+    try:
+        nearest = next(folder for folder in (path, *path.parents) if folder.exists())
+        with tempfile.TemporaryFile(dir=nearest, buffering=0) as probe:
+            probe.write(b"probe")
+    except OSError as error:
+        return _PROBLEM, name, f"cannot write {path}: {error.strerror}; set MOETUI_HOME"
+    return _OK, name, f"{path}, {wording.size(shutil.disk_usage(nearest).free)} free"
+
+
+def _program(name: str, status_without: str, consequence: str) -> Row:
+    path = shutil.which(name)
+    return (_OK, name, path) if path else (status_without, name, consequence)

@@ -1,0 +1,40 @@
+"""Printing, and exit statuses."""
+
+import json
+import math
+import os
+import sys
+from collections.abc import Sequence
+
+from engines.logs.text import plain
+from engines.masking import Masker
+
+FINE, FAILED, UNUSABLE = 0, 1, 2
+
+
+def say(text: str) -> None:
+    print(plain(text))
+
+
+def complain(text: str) -> None:
+    print(f"moetui: {plain(Masker(os.environ.items())(text))}", file=sys.stderr)
+
+
+def table(rows: Sequence[Sequence[str]]) -> None:
+    cells = [[" ".join(plain(cell).split()) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def as_json(value: object) -> None:
+    print(json.dumps(_finite(value), indent=2, allow_nan=False))
+
+
+def _finite(value: object) -> object:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

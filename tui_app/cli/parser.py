@@ -1,0 +1,86 @@
+"""The commands and their flags."""
+
+import argparse
+import math
+from collections.abc import Callable
+
+_JOB = "a job's id or its last six characters"
+_LOG = f"{_JOB}, or the path of any log file"
+_PROFILE = "a TOML file, or the name of a saved or bundled profile"
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    """The result's `handler` names the function to call, as `module.function`."""
+    parser = argparse.ArgumentParser(
+        prog="moetui",
+        usage="moetui [PROFILE]\n       moetui COMMAND ...",
+        description="Plan, launch and watch MoE training. With no command, opens the dashboard.",
+    )
+    commands = parser.add_subparsers(prog="moetui", metavar="COMMAND")
+
+    def add(name: str, handler: str, help: str, *, json: bool = False) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=help, description=help, allow_abbrev=False)
+        command.set_defaults(handler=handler, usage_error=command.error)
+        if json:
+            command.add_argument("--json", action="store_true", help="print one JSON value")
+        return command
+
+    run = add("run", "launch.run", "launch a profile, or any command after --", json=True)
+    run.add_argument("profile", nargs="?", metavar="PROFILE", help=_PROFILE)
+    _add_overrides(run)
+    run.add_argument("--force", action="store_true", help="launch in spite of errors")
+    run.add_argument("--wait", action="store_true", help="return only when the job has ended")
+
+    add("jobs", "jobs.list_jobs", "list jobs, newest first", json=True)
+
+    stop = add("stop", "jobs.stop", "end a job and all its processes", json=True)
+    stop.add_argument("job", metavar="JOB", help=_JOB)
+    stop.add_argument(
+        "--grace", type=_not_negative(float), metavar="SECONDS", help="from SIGTERM to SIGKILL (10)"
+    )
+
+    logs = add("logs", "logs.logs", "print a log as plain text")
+    logs.add_argument("job", metavar="JOB", help=_LOG)
+    logs.add_argument("--tail", type=_not_negative(int), metavar="N", help="the last N lines only")
+    logs.add_argument("--follow", action="store_true", help="keep printing until the job ends")
+    logs.add_argument("--find", metavar="TEXT", help="only the lines that hold TEXT")
+
+    report = add("report", "report.report", "print a log's metrics and why it failed", json=True)
+    report.add_argument("job", metavar="JOB", help=_LOG)
+    report.add_argument("--csv", action="store_true", help="print the iterations as CSV")
+
+    export = add("export", "launch.export", "print a profile as a standalone bash script")
+    export.add_argument("profile", metavar="PROFILE", help=_PROFILE)
+    _add_overrides(export)
+
+    add("doctor", "doctor.doctor", "say what works on this machine, and what to install")
+
+    first = argv[0] if argv else None
+    if first is None or (len(argv) == 1 and first not in commands.choices and first[:1] != "-"):
+        return argparse.Namespace(handler="dashboard.dashboard", profile=first)
+    # argparse cannot tell words after `--` from the optional PROFILE.
+    split = argv.index("--") if first == "run" and "--" in argv else len(argv)
+    args = parser.parse_args(argv[:split], argparse.Namespace(command=argv[split + 1 :]))
+    if not hasattr(args, "handler"):
+        parser.error("name a command")
+    return args
+
+
+def _add_overrides(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="override a key, as in megatron.num-layers=16",
+    )
+    command.add_argument("--unset", action="append", default=[], metavar="KEY", help="remove a key")
+
+
+def _not_negative(convert: Callable[[str], float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not 0 <= (value := convert(text)) < math.inf:
+            raise argparse.ArgumentTypeError(f"must be 0 or more, not {text}")
+        return value
+
+    return number

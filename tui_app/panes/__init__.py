@@ -1,0 +1,1 @@
+"""The panes. Each is a package whose `pane.py` holds one `Pane`."""

@@ -1,0 +1,33 @@
+"""What the dashboard asks of a pane."""
+
+from textual.containers import Vertical
+
+from engines.jobs.job import Job
+from engines.logs.text import plain
+
+
+class Pane(Vertical):
+    DEFAULT_CSS = """
+    Pane .panel {
+        border: round $foreground 30%;
+        border-title-color: $text-muted;
+        border-subtitle-color: $text-muted;
+    }
+    Pane .panel:focus, Pane .panel:focus-within {
+        border: heavy $primary;
+        border-title-color: $foreground;
+        border-title-style: bold;
+    }
+    """
+
+    def enter(self) -> None:
+        """The pane has been brought to the front: take the focus, and catch up."""
+
+    def reveal(self, job: Job) -> None:
+        """Show a job that has just been launched."""
+
+    def unsaved(self) -> list[str]:
+        return []
+
+    def tell(self, message: str) -> None:
+        self.notify(plain(message), markup=False, timeout=3)

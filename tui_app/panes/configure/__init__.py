@@ -1,0 +1,1 @@
+"""The Configure pane: profiles and their fields."""

@@ -1,0 +1,127 @@
+"""Dialogs that save, create, copy, rename, delete and open profiles."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from textual.app import App
+
+from profiles import store
+from profiles.draft import Draft, extended_by
+from profiles.kinds import KINDS
+from profiles.kinds.kind import Kind
+from tui_app.panes.configure.profile_list import ProfileList
+from tui_app.widgets.dialogs import Choice, Choose, Confirm, Prompt
+
+
+@dataclass(frozen=True)
+class Filing:
+    app: App[Any]
+    profiles: ProfileList
+    done: Callable[[str], None]  # told what happened, in words
+
+    async def save(self) -> None:
+        draft = self.profiles.draft
+        if store.is_bundled(draft.path):
+            await self._ask_for_copy(f"{draft.path.stem} is read-only. Name your copy:", move=True)
+            return
+        try:
+            draft.save()
+        except store.ChangedElsewhere as conflict:
+            choices = [
+                Choice(
+                    "Save mine as a copy", partial(self._ask_for_copy, "Name the copy:", move=True)
+                ),
+                Choice(
+                    "Load the file as it is now (u brings mine back)", partial(self._reload, draft)
+                ),
+                Choice("Overwrite the file with mine", partial(self._overwrite, draft)),
+            ]
+            await self.app.push_screen(Choose("Not saved", f"{conflict}.", choices))
+        else:
+            self._saved(draft)
+
+    async def new(self) -> None:
+        choices = [
+            Choice(f"{kind.name}: {kind.summary}", partial(self._ask_for_new, kind))
+            for kind in KINDS.values()
+        ]
+        await self.app.push_screen(Choose("New profile", "What will it run?", choices))
+
+    async def duplicate(self) -> None:
+        await self._ask_for_copy("Name the copy:", move=False)
+
+    async def rename(self) -> None:
+        draft = self.profiles.draft
+        old = draft.path
+        store.refuse_if_bundled(old)
+
+        def accept(name: str) -> None:
+            draft.rename(name)
+            self.profiles.forget(old)
+            self.profiles.open(draft.path, draft)
+            self.done(f"Renamed to {draft.path.stem}")
+
+        await self.app.push_screen(Prompt(f"Rename {old.stem}", "New name:", accept, old.stem))
+
+    async def delete(self) -> None:
+        path = self.profiles.path
+        store.refuse_if_bundled(path)
+
+        def accept() -> None:
+            store.delete(path)
+            self.profiles.forget(path)
+            self.done(f"Deleted {path.stem}")
+
+        children = extended_by(path)
+        warning = f"\nIt is extended by {', '.join(children)}." if children else ""
+        question = f"This deletes {path} for good.{warning}"
+        await self.app.push_screen(Confirm(f"Delete {path.stem}?", question, accept))
+
+    async def open(self) -> None:
+        def accept(typed: str) -> None:
+            path = store.find(typed.strip())
+            Draft(path)  # says what is wrong with it while the path can still be mended
+            self._show(path, f"Opened {path}")
+
+        await self.app.push_screen(Prompt("Open a profile", "Path of a TOML file:", accept))
+
+    async def _ask_for_new(self, kind: Kind) -> None:
+        def accept(name: str) -> None:
+            path = store.create(store.path_for(name), kind.template).path
+            self._show(path, f"Created {path}")
+
+        await self.app.push_screen(
+            Prompt("New profile", "Name:", accept, store.free_name(kind.name))
+        )
+
+    async def _ask_for_copy(self, question: str, *, move: bool) -> None:
+        """With `move`, the edits go to the copy and the original is left as it is on disk."""
+        draft = self.profiles.draft
+
+        def accept(name: str) -> None:
+            path = draft.save_copy(name)
+            if move:
+                self.profiles.forget(draft.path)
+            self._show(path, f"Saved {path}")
+
+        suggestion = store.free_name(f"{draft.path.stem}-copy")
+        await self.app.push_screen(Prompt("Save a copy", question, accept, suggestion))
+
+    def _show(self, path: Path, message: str) -> None:
+        self.profiles.open(path)
+        self.done(message)
+
+    def _reload(self, draft: Draft) -> None:
+        draft.reload()
+        self.done(f"Loaded {draft.path}")
+
+    def _overwrite(self, draft: Draft) -> None:
+        draft.save(overwrite=True)
+        self._saved(draft)
+
+    def _saved(self, draft: Draft) -> None:
+        has_errors = any(finding.severity == "error" for finding in draft.findings)
+        self.done(f"Saved {draft.path}" + (", as a draft with errors" if has_errors else ""))

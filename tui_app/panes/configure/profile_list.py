@@ -1,0 +1,72 @@
+"""The list of profiles, and the drafts that have been opened from it."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from rich.text import Text
+
+from engines.errors import UserError
+from profiles import store
+from profiles.draft import Draft
+from tui_app.widgets.table import Rows, Table
+from tui_app.widgets.text import one_line
+
+
+class ProfileList(Table):
+    def __init__(self, first: Path) -> None:
+        super().__init__(show_header=False, classes="panel")
+        self.border_title = "Profiles"
+        self._first = first
+        self._opened = [first]  # also from outside the profiles folder
+        self._paths: list[Path] = []
+        self._drafts: dict[Path, Draft] = {}
+
+    @property
+    def path(self) -> Path:
+        return Path(self.current) if self.current else self._first
+
+    @property
+    def draft(self) -> Draft:
+        """Raises UserError if the file cannot be opened."""
+        if self.path not in self._drafts:
+            self._drafts[self.path] = Draft(self.path)
+        return self._drafts[self.path]
+
+    def unsaved(self) -> list[Path]:
+        return [path for path, draft in self._drafts.items() if draft.is_changed]
+
+    def open(self, path: Path, draft: Draft | None = None) -> None:
+        self._opened.append(path)
+        if draft:
+            self._drafts[path] = draft
+        self.rescan()
+        self.select(str(path))
+
+    def forget(self, path: Path) -> None:
+        """Drop the draft, with any edits in it."""
+        self._drafts.pop(path, None)
+        self.rescan()
+
+    def rescan(self) -> None:
+        saved = []
+        with suppress(UserError):  # an unreadable home still leaves the bundled ones
+            saved = store.saved()
+        known = dict.fromkeys([*store.bundled(), *saved, *self._opened, *self._drafts])
+        unsaved = self.unsaved()
+        self._paths = [p for p in known if p in saved or p in unsaved or store.exists(p)]
+        self.redraw()
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def redraw(self) -> None:
+        width, unsaved, selected = self.room_for(1), self.unsaved(), self.path
+        rows: Rows = {}
+        for path in self._paths:
+            mark = Text(" *" if path in unsaved else "")
+            name = one_line(
+                path.stem, "italic" if store.is_bundled(path) else "", width=width - len(mark)
+            )
+            rows[str(path)] = (Text.assemble(name, mark),)
+        self.show([("", width)], rows)
+        self.select(str(selected))

@@ -1,0 +1,1 @@
+"""The Jobs pane: the list, and the chosen job's plots and log."""

@@ -1,0 +1,1 @@
+"""Widgets that any pane can use."""

@@ -1,0 +1,125 @@
+"""A profile's fields, grouped and searchable. One table, so that 200 fields cost as one."""
+
+from collections.abc import Iterable
+
+from rich.text import Text
+
+from engines.findings import Finding
+from engines.masking import MASK, Masker, is_secret
+from profiles import fields
+from profiles.fields import Field
+from profiles.profile import Profile
+from profiles.values import dotted
+from tui_app.widgets.table import Rows, Table
+from tui_app.widgets.text import SEVERITY_MARKS, one_line
+
+_GROUPS_FIRST = ("Unknown keys", "Profile", "Launch", "torchrun options", "Environment")
+
+
+class FieldTable(Table):
+    def __init__(self) -> None:
+        super().__init__(show_header=False)
+        self.search = ""
+        self.shows_all = False  # otherwise, of Megatron's flags only those that are set
+        self._profile: Profile | None = None
+        self._findings: list[Finding] = []
+        self._fields: dict[str, Field] = {}
+
+    @property
+    def field(self) -> Field | None:
+        return self._fields.get(self.current or "")
+
+    @property
+    def field_count(self) -> int:
+        return len(self._fields)
+
+    def present(self, profile: Profile | None, findings: Iterable[Finding] = ()) -> None:
+        self._profile, self._findings = profile, list(findings)
+        self.redraw()
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def redraw(self) -> None:
+        listed = self._listed(self._profile) if self._profile else []
+        self._fields = {dotted(field.key): field for field in listed}
+        if not self.size.width:  # laid out later, and drawn then
+            return
+        room = self.room_for(2)
+        name_width = min(max((len(field.name) for field in listed), default=0) + 2, room * 2 // 3)
+        widths = name_width, room - name_width
+        self.show([("Field", widths[0]), ("Value", widths[1])], self._rows(listed, widths))
+        if self.field is None:
+            self.action_cursor_down()
+
+    def select_best_match(self) -> None:
+        wanted = _searchable(self.search).strip()
+        by_fit = sorted(
+            self._fields,
+            key=lambda key: (
+                _searchable(self._fields[key].name) != wanted,
+                wanted not in _searchable(key),
+            ),
+        )
+        self.select(next(iter(by_fit), None))
+
+    def action_cursor_down(self) -> None:
+        super().action_cursor_down()
+        if self.field is None:  # a group's heading, which always has a field below it
+            super().action_cursor_down()
+
+    def action_cursor_up(self) -> None:
+        super().action_cursor_up()
+        if self.field is None:
+            self.move_cursor(row=self.cursor_row - 1 if self.cursor_row else 1)
+        if self.cursor_row == 1:
+            self.scroll_home(animate=False)
+
+    def action_scroll_top(self) -> None:
+        super().action_scroll_top()
+        self.action_cursor_down()
+
+    def _listed(self, profile: Profile) -> list[Field]:
+        flagged = {key for finding in self._findings for key in finding.keys}
+        words = _searchable(self.search).split()
+
+        def is_wanted(field: Field) -> bool:
+            if words:
+                about = _searchable(f"{dotted(field.key)} {field.group} {field.help}")
+                return all(word in about for word in words)
+            is_set = field.key in profile.values or dotted(field.key) in flagged
+            return self.shows_all or is_set or field.key[0] != "megatron"
+
+        every = fields.of_values(profile.kind_or_default, profile.values)
+        groups = list(dict.fromkeys([*_GROUPS_FIRST, *(field.group for field in every)]))
+        return sorted(filter(is_wanted, every), key=lambda field: groups.index(field.group))
+
+    def _rows(self, listed: list[Field], widths: tuple[int, int]) -> Rows:
+        if self._profile is None:
+            return {}
+        mask = self._profile.masker()
+        # Errors come first in the list, so they win over a warning on the same key.
+        marks = {k: SEVERITY_MARKS[f.severity] for f in reversed(self._findings) for k in f.keys}
+        rows: Rows = {}
+        for field in listed:
+            rows.setdefault(f"#{field.group}", (Text(field.group, "bold cyan"), Text()))
+            name = one_line(field.name, width=widths[0] - 2)
+            label = Text.assemble(marks.get(dotted(field.key), " "), " ", name)
+            value = _value(self._profile, field, mask)
+            value.truncate(widths[1], overflow="ellipsis")
+            rows[dotted(field.key)] = label, value
+        return rows
+
+
+def _value(profile: Profile, field: Field, mask: Masker) -> Text:
+    if field.key not in profile.values:
+        return one_line(f"({field.default or 'unset'})", "dim")
+    text = MASK if is_secret(field.name) else mask(field.show(profile.values[field.key]))
+    shown = Text.assemble(one_line(text or '""', "bold"))
+    if (origin := profile.origins[field.key]) is not profile.own:
+        shown.append(one_line(f" from {origin.path.stem}", "dim italic"))
+    return shown
+
+
+def _searchable(text: str) -> str:
+    return text.lower().replace("_", " ").replace("-", " ")

@@ -1,0 +1,74 @@
+"""A log as rows of the screen, read around one position and never as a whole."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from rich.console import Console
+from rich.text import Text
+from textual.strip import Strip
+
+from engines.logs import text
+from engines.logs.file import Line, LogFile
+from engines.masking import Masker
+
+MAX_SHOWN_BYTES = 4096  # of one line
+_MASK_MARGIN = 1024  # read past the cut, so that a secret that straddles it is still recognised
+
+
+class Position(NamedTuple):
+    offset: int  # where the line starts
+    row: int = 0  # within the line, when it wraps
+
+
+Row = tuple[Position, Strip]
+
+
+@dataclass(frozen=True)
+class Layout:
+    console: Console
+    mask: Masker
+    width: int
+    wrap: bool
+    indent: int  # columns scrolled past, when not wrapping
+    needle: str
+    marked: int | None  # the offset of a line to single out
+
+    def rows_from(self, log: LogFile, top: Position, count: int) -> list[Row]:
+        rows = (row for line in log.lines_from(top.offset) for row in self._rows(line))
+        return list(islice((row for row in rows if row[0] >= top), count))
+
+    def rows_before(self, log: LogFile, end: Position, count: int) -> list[Row]:
+        def backwards() -> Iterator[Row]:
+            if end.row:
+                yield from reversed(self.rows_from(log, Position(end.offset), end.row))
+            for line in log.lines_before(end.offset):
+                yield from reversed(self._rows(line))
+
+        return list(islice(backwards(), count))[::-1]
+
+    def _rows(self, line: Line) -> list[Row]:
+        strip = Strip(self._styled(line).render(self.console))
+        starts = range(0, max(1, strip.cell_length), self.width) if self.wrap else [self.indent]
+        return [
+            (Position(line.start, row), strip.crop(start, start + self.width))
+            for row, start in enumerate(starts)
+        ]
+
+    def _styled(self, line: Line) -> Text:
+        drawn = text.last_drawn(line.content)
+        safe = text.coloured(text.decode(drawn[: MAX_SHOWN_BYTES + _MASK_MARGIN]))
+        styled = Text.from_ansi(safe) if "\x1b" in safe else Text(safe)
+        if (masked := self.mask(styled.plain)) != styled.plain:
+            styled = Text(masked)
+        if len(drawn) > MAX_SHOWN_BYTES + _MASK_MARGIN:
+            styled.right_crop(min(_MASK_MARGIN, len(styled)))
+            styled.append(f" … of {len(drawn):,} bytes", "dim")
+        styled.expand_tabs(8)
+        if line.start == self.marked:
+            styled.stylize("bold underline")
+        if self.needle:
+            exact = self.needle != self.needle.lower()
+            styled.highlight_words([self.needle], "reverse", case_sensitive=exact)
+        return styled

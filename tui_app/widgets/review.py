@@ -1,0 +1,91 @@
+"""The last look before a launch: the exact script, and what was found."""
+
+import asyncio
+from collections.abc import Callable
+
+from textual.app import ComposeResult
+from textual.message import Message
+from textual.widgets import Static
+
+from engines.errors import UserError
+from engines.jobs.job import Job
+from profiles import actions
+from profiles.actions import Prepared
+from profiles.profile import Profile
+from tui_app.widgets import clipboard
+from tui_app.widgets.dialogs import Dialog
+from tui_app.widgets.keys import Scroller, key
+from tui_app.widgets.text import findings_text, literal
+
+
+class Launched(Message):
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self.job = job
+
+
+class Review(Dialog):
+    DEFAULT_CLASSES = "tall"
+    DEFAULT_CSS = "Review #findings { display: none; margin-bottom: 1; }"
+    BINDINGS = [
+        key("enter", "launch(False)", "launch"),
+        key("exclamation_mark", "launch(True)", "launch anyway"),
+        key("y", "copy", "copy"),
+    ]
+
+    def __init__(self, name: str, load: Callable[[], Profile]) -> None:
+        super().__init__(f"Run {name}")
+        self._load = load
+        self._prepared: Prepared | None = None
+        self._checked = asyncio.Event()
+        self._is_launching = False
+
+    def body(self) -> ComposeResult:
+        with Scroller():
+            yield Static(id="findings")
+            yield Static("Checking…", id="script")
+
+    def on_mount(self) -> None:
+        self.run_worker(self._prepare())
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if parameters == (True,):
+            return self._prepared is not None and self._prepared.is_blocked
+        return not self._is_launching
+
+    def action_launch(self, force: bool) -> None:
+        self._is_launching = True
+        self.run_worker(self._launch(force))
+
+    def action_copy(self) -> None:
+        if self._prepared:
+            clipboard.copy(self.app, self._prepared.script, "the script")
+
+    async def _prepare(self) -> None:
+        script, findings = self.query_one("#script", Static), self.query_one("#findings", Static)
+        try:
+            prepared = await asyncio.to_thread(lambda: actions.prepare(self._load()))
+        except UserError as error:
+            script.update(literal(f"✗ {error}", "red"))
+        else:
+            self._prepared, mask = prepared, prepared.profile.masker()
+            script.update(literal(mask(prepared.script)))
+            findings.update(findings_text(prepared.findings, mask))
+            findings.display = bool(prepared.findings)
+            self.refresh_bindings()
+        self._checked.set()
+
+    async def _launch(self, force: bool) -> None:
+        await self._checked.wait()  # enter may come before the checks are done
+        try:
+            if self._prepared is None:
+                raise UserError("Not launched: mend the profile first.")
+            if self._prepared.is_blocked and not force:
+                raise UserError("Not launched: mend the errors, or press ! to launch anyway.")
+            job = await asyncio.to_thread(actions.launch, self._prepared)
+        except UserError as error:
+            self._is_launching = False
+            self.complain(str(error))
+        else:
+            self.app.post_message(Launched(job))
+            self.dismiss()

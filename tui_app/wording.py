@@ -1,0 +1,46 @@
+"""How both front ends put numbers and states into words."""
+
+import time
+
+from engines.jobs.job import Job
+from engines.logs.failure import Failure
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    minutes, second = divmod(int(min(seconds, 999 * 86400)), 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    if days:
+        return f"{days}d {hour:02}h"
+    return (
+        f"{hour}h {minute:02}m" if hour else f"{minute}m {second:02}s" if minute else f"{second}s"
+    )
+
+
+def size(count: float) -> str:
+    return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.0f} MiB"
+
+
+def number(value: float) -> str:
+    """About four digits, in at most seven characters for any value that training gives."""
+    for limit, suffix in ((1e12, ""), (1e9, "G"), (1e6, "M"), (1e4, "k")):
+        if abs(value) >= limit:
+            scale = 1e3 if suffix == "k" else limit
+            return f"{value / scale:.4g}{suffix}" if suffix else f"{value:.0e}"
+    return f"{value:.1e}" if 0 < abs(value) < 0.001 else f"{value:.{3 if abs(value) < 1 else 4}g}"
+
+
+def moment(timestamp: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(timestamp))
+
+
+def state(job: Job) -> str:
+    return f"failed ({job.exit_code})" if job.state == "failed" else job.state
+
+
+def whereabouts(failure: Failure) -> str:
+    rank = "" if failure.rank is None else f", rank {failure.rank}"
+    host = f" on {failure.host}" if failure.host else ""
+    return f"{failure.kind.replace('_', ' ')}{rank}{host}, line {failure.line}"
