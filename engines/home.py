@@ -5,6 +5,8 @@ from pathlib import Path
 
 import platformdirs
 
+from engines.errors import explained
+
 
 def profiles_folder() -> Path:
     return _root(platformdirs.user_config_path("moetui")) / "profiles"
@@ -27,4 +29,5 @@ def typed_path(text: str, base: Path | None = None) -> Path:
     """A path as people type it: `~` is the home, and a relative one starts at `base`."""
     # Path.expanduser raises for an unknown user; this leaves the text for "no such file".
     path = Path(os.path.expanduser(text))  # noqa: PTH111
-    return path if path.is_absolute() else (base or Path.cwd()) / path
+    with explained("find the current folder"):  # it may have been deleted
+        return path if path.is_absolute() else (base or Path.cwd()) / path

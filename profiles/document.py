@@ -1,7 +1,8 @@
 """One TOML file. An edit gives a new document, with comments and order kept."""
 
 import re
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -45,16 +46,13 @@ class Document:
         return values
 
     def with_value(self, key: Key, value: Value) -> "Document":
-        root = self._parse()
-        table: MutableMapping[str, Any] = root
-        for depth in range(1, len(key)):
-            name = _as_typed(table, key[:depth])
-            if not isinstance(table.get(name), MutableMapping):
-                inline = isinstance(table, InlineTable)
-                table[name] = tomlkit.inline_table() if inline else tomlkit.table()
-            table = table[name]
-        table[_as_typed(table, key)] = to_toml(value)
-        return replace(self, text=tomlkit.dumps(root))
+        # A `[table]` added among dotted keys would swallow the keys after it; an inline one cannot.
+        for new_table in (tomlkit.table, tomlkit.inline_table):
+            edited = self._assign(key, value, new_table)
+            with suppress(UserError):
+                if _apart_from(edited.values, key) == _apart_from(self.values, key):
+                    return edited
+        raise UserError(f"cannot set {dotted(key)} as {self.path} is laid out: edit the file")
 
     def without(self, key: Key) -> "Document":
         root = self._parse()
@@ -69,11 +67,23 @@ class Document:
 
     def where(self, key: Key) -> str:
         """`file:line` of a key. The parser keeps no positions, so see where a change would show."""
-        pairs = zip(
-            self.text.split("\n"), self.with_value(key, "\0").text.split("\n"), strict=False
-        )
+        changed = self._assign(key, "\0changed", tomlkit.inline_table).text
+        pairs = zip(self.text.split("\n"), changed.split("\n"), strict=False)
         line = next((number for number, (old, new) in enumerate(pairs, 1) if old != new), 1)
         return f"{self.path}:{line}"
+
+    def _assign(self, key: Key, value: Value, new_table: Callable[[], object]) -> "Document":
+        root = self._parse()
+        table: MutableMapping[str, Any] = root
+        for depth in range(1, len(key)):
+            name = _as_typed(table, key[:depth])
+            if not isinstance(table.get(name), MutableMapping):
+                table[name] = (
+                    tomlkit.inline_table() if isinstance(table, InlineTable) else new_table()
+                )
+            table = table[name]
+        table[_as_typed(table, key)] = to_toml(value)
+        return replace(self, text=tomlkit.dumps(root))
 
     def _parse(self) -> tomlkit.TOMLDocument:
         try:
@@ -99,6 +109,11 @@ def read(path: Path) -> Document:
         line = content.count(b"\n", 0, error.start) + 1
         raise UserError(f"{path}:{line}: not UTF-8 text; save the file as UTF-8") from error
     return Document(path, re.sub(r"\r\n?", "\n", text), content)
+
+
+def _apart_from(values: Values, key: Key) -> Values:
+    """Without the key, and without those above and below it."""
+    return {k: v for k, v in values.items() if k[: len(key)] != key[: len(k)]}
 
 
 def _as_typed(table: Mapping[str, Any], key: Key) -> str:

@@ -67,6 +67,7 @@ OptionTable = dict[
     Annotated[str, AfterValidator(_option_name)],
     Annotated[tuple[Word, ...] | None, PlainValidator(_option)],
 ]
+Count = Annotated[int, BeforeValidator(str)]  # as text, or `true` would count as 1
 AnyCase = BeforeValidator(_any_case)
 
 
@@ -84,8 +85,8 @@ class Table(BaseModel):
 
 class Launch(Table):
     backend: Annotated[Literal["local", "slurm"], AnyCase] = about("local", "Where the job runs.")
-    nodes: int = about(1, "Machines in the job.", ge=1, le=1_000_000)
-    procs_per_node: int = about(1, "Ranks on each machine: one for each GPU.", ge=1, le=1024)
+    nodes: Count = about(1, "Machines in the job.", ge=1, le=1_000_000)
+    procs_per_node: Count = about(1, "Ranks on each machine: one for each GPU.", ge=1, le=1024)
     launcher: Annotated[Literal["torchrun", "srun", "none"], AnyCase] = about(
         "torchrun", "What starts the ranks; none runs the script once, by itself."
     )

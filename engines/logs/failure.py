@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 from engines.logs import signatures, text
 from engines.logs.file import lines_holding
 from engines.logs.signatures import Weight
+from engines.logs.tracebacks import Traceback, Tracebacks
 
 _MAX_TEXT = 16 << 10
 _STEPS_TO_SURVIVE = 3  # other ranks may still log a step or two after one has failed
 _REMEMBERED = 4096  # ranks and processes whose host is kept
-_SUMMARY_NEEDLES = (b"  host      : ", b"(local_rank: ")
+_NEEDLES = (*signatures.NEEDLES, b"  host      : ", b"(local_rank: ")
 _SUMMARY = re.compile(
     r"  host +: (?P<host>\S+)|  rank +: (?P<rank>\d+) \(|exitcode +: .*pid: (?P<pid>\d+)"
 )
 _RANK = re.compile(r"\[rank(\d{1,9})\]|\bon rank (\d{1,9})\b|\bRank (\d{1,9}), node")
 _HOST = re.compile(r", node ([\w.-]+),| ON ([\w.-]+) CANCELLED|([\w.-]+):\d+:\d+ \[\d+\]")
 _PID = re.compile(r"[\w.-]+:(\d+):\d+ \[\d+\]")
-_FRAME = re.compile(rb'File "[^\n]*')
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class FailureFinder:
         self._found: dict[Weight, Failure] = {}  # the first of each weight
         self._survived: Failure | None = None  # the last error that training went on after
         self._good_steps: deque[int] = deque(maxlen=_STEPS_TO_SURVIVE)
+        self._tracebacks = Tracebacks()
         self._lines_before = 0
         self._host: str | None = None  # of the entry being read in torchrun's summary
         self._rank: int | None = None
@@ -61,12 +62,13 @@ class FailureFinder:
             if earlier.offset < survived_to:
                 self._survive(self._found.pop(weight))
         counted_to, number = 0, self._lines_before + 1
-        for start, raw in lines_holding(block, *signatures.NEEDLES, *_SUMMARY_NEEDLES):
+        endings = self._tracebacks.endings(offset, block)
+        for start, raw in lines_holding(block, *_NEEDLES, also=endings):
             number += block.count(b"\n", counted_to, start)
             counted_to = start
             line = text.plain(text.decode(raw[-_MAX_TEXT:].rstrip(b"\r")).replace("\r", "\n"))
             self._read_summary(line)
-            verdict = _classify(line, block, start)
+            verdict = _classify(line, endings.get(start))
             if verdict:
                 kind, weight, said = verdict
                 found = Failure(kind, *self._whose(said), number, said, offset + start, weight)
@@ -122,34 +124,18 @@ class FailureFinder:
         )
 
 
-def _classify(line: str, block: bytes, start: int) -> tuple[str, Weight, str] | None:
-    """The kind, weight and text of a failure that the line states."""
+def _classify(line: str, traceback: Traceback | None) -> tuple[str, Weight, str] | None:
+    """The kind, weight and text of a failure that the line states. It may end a traceback."""
     for said in line.split("\n"):  # an error can be glued to the end of a progress bar
         exception = signatures.EXCEPTION.search(said)
         if signatures.HARMLESS.search(said, 0, exception.start() if exception else len(said)):
             continue
-        for signature in signatures.STANDALONE:
+        is_exception = not traceback.is_handled if traceback else bool(exception)
+        for signature in signatures.STANDALONE + signatures.EXCEPTIONS * is_exception:
             if signature.pattern.search(said):
                 return signature.kind, signature.weight, said
-        if exception and not _handled(block, start):
-            for signature in signatures.EXCEPTIONS:
-                if signature.pattern.search(said):
-                    return signature.kind, signature.weight, said
-            return "config" if _refused(said, block, start) else "exception", Weight.CAUSE, said
+        if is_exception:
+            is_check = "AssertionError" in said or "ValueError" in said
+            refused = is_check and traceback and signatures.VALIDATORS.search(traceback.last_frame)
+            return "config" if refused else "exception", Weight.CAUSE, said
     return None
-
-
-def _handled(block: bytes, start: int) -> bool:
-    """Whether the traceback that ends here was introduced as one that the program went on after."""
-    opening = block.rfind(b"Traceback (most recent", max(0, start - _MAX_TEXT), start)
-    above = block[max(0, opening - 512) : max(0, opening)].split(b"\n")[-2:-1]
-    if not above or not signatures.HANDLED.search(text.decode(above[0])):
-        return False
-    between = text.decode(block[opening:start]).splitlines()
-    return not any(map(signatures.EXCEPTION.search, between))
-
-
-def _refused(said: str, block: bytes, start: int) -> bool:
-    frames = _FRAME.findall(block, max(0, start - 1024), start)
-    is_check = "AssertionError" in said or "ValueError" in said
-    return is_check and bool(frames and signatures.VALIDATORS.search(text.decode(frames[-1])))

@@ -25,7 +25,7 @@ def _signature(kind: str, weight: Weight, *patterns: str) -> Signature:
     return Signature(kind, weight, re.compile("|".join(patterns)))
 
 
-# A line is looked at only if it holds one of these. Every pattern below implies one.
+# A line is looked at only if it holds one of these, or ends a traceback.
 NEEDLES = (
     b"rror",
     b"ERROR",
@@ -56,7 +56,6 @@ EXCEPTION = re.compile(
 HARMLESS = re.compile(
     r"\b(?:INFO|DEBUG|WARNING)\b|Warning: |\[W\d{3,4} |\bW\d{4} \d|wandb: |\.{4} "
 )
-HANDLED = re.compile(r"Exception ignored|--- Logging error ---|found but failed to import")
 
 # Said by the system, a library or a shell, with no Python exception around it.
 STANDALONE = (
@@ -139,7 +138,7 @@ EXCEPTIONS = (
     ),
 )
 # An assertion or ValueError raised in one of these files is Megatron refusing the configuration.
-VALIDATORS = re.compile(r"(?:arguments|_config|parallel_state|_calculator)\.py\", line")
+VALIDATORS = re.compile(rb"(?:arguments|_config|parallel_state|_calculator)\.py\", line")
 
 ADVICE = {
     "gpu_oom": "Lower the micro-batch size, turn on recompute, or add TP, PP or EP.",

@@ -36,8 +36,12 @@ def coloured(text: str) -> str:
     return _UNPRINTABLE.sub("", _ESCAPE.sub(lambda match: match["colour"] or "", text))
 
 
+def strip_escapes(text: str) -> str:
+    return _ESCAPE.sub("", text)
+
+
 def plain(text: str) -> str:
-    return _UNPRINTABLE.sub("", _ESCAPE.sub("", text))
+    return _UNPRINTABLE.sub("", strip_escapes(text))
 
 
 def plain_line(line: bytes) -> str:

@@ -40,6 +40,7 @@ def logs(args: Namespace) -> int:
 def _lines(block: bytes, needle: bytes | None) -> Iterator[str]:
     if not needle:
         return map(text.plain_line, block.removesuffix(b"\n").split(b"\n"))
+    block = _without_escapes(block)
     # Of a line that a progress bar redrew, the last drawing that holds the text.
     return (
         text.plain_line(next((p for p in reversed(line.split(b"\r")) if needle in p), line))
@@ -47,8 +48,17 @@ def _lines(block: bytes, needle: bytes | None) -> Iterator[str]:
     )
 
 
+def _without_escapes(raw: bytes) -> bytes:
+    """So that a colour code neither splits a match nor makes one."""
+    return text.strip_escapes(text.decode(raw)).encode() if b"\x1b" in raw else raw
+
+
 def _start_of_last(log: LogFile, count: int, needle: bytes | None) -> int:
-    wanted = (line for line in log.lines_before(log.size) if not needle or needle in line.content)
+    wanted = (
+        line
+        for line in log.lines_before(log.size)
+        if not needle or needle in _without_escapes(line.content)
+    )
     start = log.size
     for line in itertools.islice(wanted, min(count, sys.maxsize)):
         start = line.start

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
+from rich.cells import cell_len, chop_cells
 from rich.console import Console
 from rich.text import Text
 from textual.strip import Strip
@@ -49,11 +50,14 @@ class Layout:
         return list(islice(backwards(), count))[::-1]
 
     def _rows(self, line: Line) -> list[Row]:
-        strip = Strip(self._styled(line).render(self.console))
-        starts = range(0, max(1, strip.cell_length), self.width) if self.wrap else [self.indent]
+        styled = self._styled(line)
+        strip = Strip(styled.render(self.console))
+        cuts = [self.indent, self.indent + self.width]
+        if self.wrap and styled:  # a row is a cell short where a wide character would be split
+            cuts = [0, *accumulate(map(cell_len, chop_cells(styled.plain, self.width)))]
         return [
-            (Position(line.start, row), strip.crop(start, start + self.width))
-            for row, start in enumerate(starts)
+            (Position(line.start, row), strip.crop(start, end))
+            for row, (start, end) in enumerate(pairwise(cuts))
         ]
 
     def _styled(self, line: Line) -> Text:

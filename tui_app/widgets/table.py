@@ -30,7 +30,7 @@ class Table(DataTable[Text], inherit_bindings=False):
 
     @property
     def current(self) -> str | None:
-        return self._keys[self.cursor_row] if self.cursor_row < len(self._keys) else None
+        return self._keys[self.cursor_row] if 0 <= self.cursor_row < len(self._keys) else None
 
     def room_for(self, columns: int) -> int:
         """The width that this many columns can share."""

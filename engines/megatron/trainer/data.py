@@ -9,7 +9,7 @@ import torch
 _SMALL = """
     zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
     sixteen seventeen eighteen
-""".split()  # noqa: SIM905
+""".split()
 _FACTS = [
     fact
     for a, b in itertools.product(range(10), repeat=2)

@@ -16,11 +16,11 @@ CONFIG_FIELDS = """
     moe_router_force_load_balancing moe_expert_capacity_factor moe_pad_expert_input_to_capacity
     moe_token_drop_policy moe_apply_probs_on_input
     bf16 recompute_granularity recompute_method recompute_num_layers
-""".split()  # noqa: SIM905
+""".split()
 # Likewise of its OptimizerConfig.
 OPTIMIZER_FIELDS = """
     lr min_lr weight_decay clip_grad adam_beta1 adam_beta2 adam_eps bf16 use_distributed_optimizer
-""".split()  # noqa: SIM905
+""".split()
 _READ_BY_THE_TRAINER = """
     sequence_parallel distributed_timeout_minutes
     num_virtual_stages_per_pipeline_rank num_layers_per_virtual_pipeline_stage
@@ -34,11 +34,11 @@ _READ_BY_THE_TRAINER = """
     micro_batch_size global_batch_size train_iters exit_interval eval_interval eval_iters seed
     lr_decay_style lr_decay_iters lr_warmup_iters lr_warmup_fraction lr_wsd_decay_iters
     lr_wsd_decay_style log_interval log_memory_interval
-""".split()  # noqa: SIM905
+""".split()
 _ALWAYS_SO = """
     mock_data no_moe_grouped_gemm no_rope_fusion no_bias_dropout_fusion no_masked_softmax_fusion
     no_gradient_accumulation_fusion no_persist_layer_norm
-""".split()  # noqa: SIM905
+""".split()
 _HONOURED = {*CONFIG_FIELDS, *OPTIMIZER_FIELDS, *_READ_BY_THE_TRAINER, *_ALWAYS_SO}
 # Flags of which only some values are honoured. The first stands in for any other.
 _HONOURED_VALUES: dict[str, tuple[object, ...]] = {

@@ -112,8 +112,8 @@ class ConfigurePane(Pane):
         if self.screen.focused is not self.table:
             self._filter()
             self._profile_highlighted()
-            self._search.display = bool(self._search.value)
             self.screen.set_focus(self.table)
+            self._search.display, self._search.can_focus = bool(self._search.value), False
         elif field := self.table.field:
             await self._editor().edit(field)
 
@@ -143,7 +143,7 @@ class ConfigurePane(Pane):
         self._present()
 
     def action_search(self) -> None:
-        self._search.display = True
+        self._search.display = self._search.can_focus = True
         self._search.value = ""
         self.screen.set_focus(self._search)
 

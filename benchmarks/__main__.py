@@ -1,0 +1,25 @@
+"""Runs every benchmark, or those named, and exits with 1 if a target is missed."""
+
+import os
+import sys
+import tempfile
+
+from benchmarks import dashboard
+
+BENCHMARKS = (dashboard.first_frame, dashboard.key_response, dashboard.tiny_moe, dashboard.idle)
+
+
+def main(names: list[str]) -> int:
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed program has its bytecode
+    missed = False
+    with tempfile.TemporaryDirectory() as home:
+        os.environ.update(MOETUI_HOME=home, TERM="xterm-256color")
+        for benchmark in BENCHMARKS:
+            if not names or benchmark.__name__ in names:
+                for result in benchmark():
+                    print(result, flush=True)
+                    missed |= not result.is_met
+    return int(missed)
+
+
+sys.exit(main(sys.argv[1:]))

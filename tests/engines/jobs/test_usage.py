@@ -1,0 +1,45 @@
+import sys
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+
+from engines.jobs import gpus
+from engines.jobs.usage import UsageSampler
+from tests.support import eventually, needs_trainer, start
+
+BUSY = "held = b'x' * (200 << 20)\nprint('ready')\nwhile True: pass"
+
+
+def test_cpu_and_memory_of_each_process():
+    job = start("env", "RANK=3", sys.executable, "-c", BUSY)
+    eventually(job.log.read_text)
+    sampler = UsageSampler(job.folder)
+    first = sampler.sample()[0]
+    assert (first.role, first.cpu_percent) == ("rank 3", None)
+    assert first.memory_bytes > 200 << 20
+    eventually(lambda: sampler.sample()[0].cpu_percent > 0)
+
+
+def test_gpu_use_is_joined_to_processes_even_where_utilisation_is_unknown(monkeypatch):
+    def utilisation(handle):
+        if handle == "under MIG":
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+        return SimpleNamespace(gpu=87)
+
+    running = [SimpleNamespace(pid=42, usedGpuMemory=5 << 30)]
+    monkeypatch.setattr(gpus, "_handles", lambda: ["whole", "under MIG"])
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetUtilizationRates", utilisation)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", lambda _: running)
+    assert gpus.use_by_pid() == {42: [gpus.GpuUse(0, 87, 5 << 30), gpus.GpuUse(1, None, 5 << 30)]}
+
+
+@pytest.mark.gpu
+@needs_trainer
+@pytest.mark.skipif(not gpus.names(), reason="needs an NVIDIA GPU")
+def test_a_real_gpus_memory():
+    hold = "import time, torch; t = torch.ones(1 << 28, device='cuda'); print(1); time.sleep(99)"
+    job = start(sys.executable, "-c", hold)
+    eventually(job.log.read_text)
+    (use,) = [gpu for process in UsageSampler(job.folder).sample() for gpu in process.gpus]
+    assert use.memory_bytes > 1 << 30

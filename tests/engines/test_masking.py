@@ -1,0 +1,43 @@
+import pytest
+
+from engines.masking import MASK, Masker, is_secret
+
+
+@pytest.mark.parametrize(
+    "name",
+    "HF_TOKEN WANDB_API_KEY AWS_SECRET_ACCESS_KEY PGPASSWORD hf_token OPENAI_APIKEY GITHUB_PAT"
+    " DB_PASS wandb-key HUGGING_FACE_HUB_TOKEN SLACK_WEBHOOK_URL".split(),
+)
+def test_secret_names(name):
+    assert is_secret(name)
+
+
+@pytest.mark.parametrize(
+    "name",
+    "TOKENIZERS_PARALLELISM MAX_TOKENS PATH SSH_AUTH_SOCK HF_TOKEN_PATH MONKEY KEYBOARD"
+    " moe-token-dispatcher-type moe-token-drop-policy tokenizer-model calculate-per-token-loss"
+    " GIT_AUTHOR_NAME".split(),
+)
+def test_ordinary_names(name):
+    assert not is_secret(name)
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("the value is s3cr3t-value.", f"the value is {MASK}."),
+        ("export OTHER_TOKEN='a b'", f"export OTHER_TOKEN={MASK}"),
+        ("serve --api-key abc --port 1", f"serve --api-key {MASK} --port 1"),
+        ("http://me:hunter2@proxy:80", f"http://me:{MASK}@proxy:80"),
+        ("got hf_" + "a" * 30, f"got {MASK}"),
+        ("set in a set-up line: from-setup", f"set in a set-up line: {MASK}"),
+        ('export HF_TOKEN="${OTHER}"', 'export HF_TOKEN="${OTHER}"'),
+        (
+            "1 true --moe-token-dispatcher-type alltoall",
+            "1 true --moe-token-dispatcher-type alltoall",
+        ),
+    ],
+)
+def test_masking(text, shown):
+    variables = {"HF_TOKEN": "s3cr3t-value", "USE_AUTH": "1", "setup": "export A_KEY=from-setup"}
+    assert Masker(variables.items())(text) == shown

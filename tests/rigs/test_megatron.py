@@ -1,0 +1,60 @@
+"""Against megatron-core 0.21, whichever version the main environment has."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from engines.megatron.args import FLAGS
+from tests.training import LAYOUTS, assert_trains, train
+
+pytestmark = pytest.mark.rig
+PYTHON = Path(__file__).parents[2] / ".rigs/megatron/python"
+
+
+def test_our_flags_have_megatrons_types_defaults_and_choices():
+    script = Path(__file__).with_name("megatron") / "dump_flags.py"
+    theirs = json.loads(subprocess.check_output([PYTHON, script], stderr=subprocess.DEVNULL))
+    for name, flag in FLAGS.items():
+        real = theirs[name]
+        assert (flag.value_type is bool) == (real["nargs"] == 0), name
+        if flag.value_type is bool:
+            continue
+        assert flag.many == (real["nargs"] in ("+", "*")), name
+        assert set(flag.choices) == set(real["choices"]), name
+        numeric = real["type"] if real["type"] in ("int", "float") else "str"
+        assert flag.value_type.__name__ == numeric, name
+        assert words(flag.default) == words(real["default"]), name
+
+
+def words(default):
+    many = default if isinstance(default, list | tuple) else [default]
+    return [str(value) for value in many if value is not None]
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_layouts(name):
+    assert "megatron-core 0.21.0" in assert_trains(*LAYOUTS[name], PYTHON).log
+
+
+def test_every_kind_of_parallelism_at_once():
+    flags = "tensor-model-parallel-size=2 sequence-parallel=true expert-model-parallel-size=2"
+    flags += " pipeline-model-parallel-size=2 num-virtual-stages-per-pipeline-rank=2"
+    assert_trains(8, flags, [[[1], [3]]] * 4 + [[[2], [4]]] * 4)
+
+
+def test_both_dispatchers_give_the_same_losses_under_expert_tp():
+    """Only all-to-all goes through our stand-ins for gloo's uneven collectives."""
+    flags = "tensor-model-parallel-size=2 sequence-parallel=true expert-model-parallel-size=2"
+    ours = train(4, f"{flags} moe-token-dispatcher-type=alltoall", PYTHON)
+    gloos = train(4, f"{flags} moe-token-dispatcher-type=allgather", PYTHON)
+    for name in ("loss", "grad_norm"):
+        assert ours.column(name) == pytest.approx(gloos.column(name), rel=2e-3)
+
+
+def test_starved_experts_show_in_the_load():
+    """With top-k 1 and group top-k 4 all groups tie, so the same four experts always win."""
+    flags = "num-experts=8 moe-router-topk=1 moe-router-pre-softmax=true"
+    load = train(1, f"{flags} moe-router-num-groups=8 moe-router-group-topk=4", PYTHON).expert_load
+    assert all(tokens.count(0) >= 4 for tokens in load.values())

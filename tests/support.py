@@ -1,0 +1,108 @@
+"""What many tests need: the real command, real jobs, and waiting."""
+
+import importlib.util
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from engines import home
+from engines.jobs import store
+from engines.logs.reading import Reading
+from engines.megatron.log_reader import TrainingReader
+from profiles import actions
+
+DATA = Path(__file__).with_name("data")
+MOETUI = str(Path(sys.executable).with_name("moetui"))
+AWKWARD = [
+    "two words",
+    "it's",
+    'say "hi"',
+    "$(touch pwned)",
+    "`touch pwned`",
+    "${HOME} $HOME",
+    "line one\nline two\n",
+    "back\\slash\\",
+    "; touch pwned #",
+    "* ~ !! {a,b}",
+    "[bold red]markup[/]",
+    "专家 é 🏖",
+    " padded\t",
+    "",
+]
+
+needs_trainer = pytest.mark.skipif(
+    not all(map(importlib.util.find_spec, ["torch", "megatron"])),
+    reason="needs the train extra",
+)
+
+
+def moetui(*words, status=0, **options):
+    done = subprocess.run(
+        [MOETUI, *map(str, words)],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=400,
+        **options,
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def moetui_json(command, *words, **options):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    return json.loads(moetui(command, "--json", *words, **options).stdout, parse_constant=refuse)
+
+
+def start(*words, sets=()):
+    return actions.launch(actions.prepare(actions.command_profile(words).overridden(sets, [])))
+
+
+def shell(script, sets=()):
+    return start("bash", "-c", script, sets=sets)
+
+
+def finished(script, sets=()):
+    return store.wait(shell(script, sets))
+
+
+def save_profile(name, text):
+    path = home.profiles_folder() / f"{name}.toml"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def eventually(condition, timeout=60):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return result
+
+
+def read_log(path):
+    reading = Reading(Path(path), TrainingReader, keep_rows=True)
+    reading.advance(finished=True)
+    return reading
+
+
+def read_text(text):
+    Path("some.log").write_text(text)
+    return read_log("some.log")
+
+
+def iteration_line(number, loss=2.5, total=100, step_ms=500.0):
+    loss_field = "" if loss is None else f" lm loss: {loss:.6E} |"
+    return (
+        f" [2026-01-01 10:00:00] iteration {number:8d}/{total:8d} | consumed samples: {number * 8} |"
+        f" elapsed time per iteration (ms): {step_ms} | global batch size:     8 |{loss_field}"
+        f" grad norm: 1.250 | number of nan iterations: {int(loss is None):3d} |\n"
+    )

@@ -1,0 +1,76 @@
+"""Runs the built-in trainer for real, and reads what it did."""
+
+import ast
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.support import moetui, moetui_json
+
+STEPS = 6
+TOKENS_ROUTED = 16 * 32 * 2  # tiny-moe's global batch x sequence length x top-k
+
+
+@dataclass
+class Run:
+    log: str
+    report: dict
+
+    def column(self, name):
+        return [row[name] for row in self.report["iterations"]]
+
+    @property
+    def layers(self):
+        found = re.findall(r"\[Rank (\d+)\] layers: (\[.*\]) \|", self.log)
+        return [ast.literal_eval(layers) for _, layers in sorted(found)]
+
+    @property
+    def expert_load(self):
+        return {row["layer"]: row["tokens"] for row in self.report["expert_load"]}
+
+
+def train(ranks, flags, python=None):
+    """A few steps of tiny-moe without EP, and with `flags`: name=value, apart by spaces."""
+    flags = f"expert-model-parallel-size=1 train-iters={STEPS} eval-interval=3 {flags}"
+    sets = [f"launch.procs_per_node={ranks}", *(f"megatron.{flag}" for flag in flags.split())]
+    sets += [f"launch.python={python}"] if python else []
+    job = moetui_json("run", "tiny-moe", *(f"--set={assignment}" for assignment in sets))
+    moetui("logs", job["id"], "--follow", "--tail", 0)
+    log = Path(job["log"]).read_text()
+    assert f"iteration {STEPS:8d}/" in log, log
+    return Run(log, moetui_json("report", job["id"]))
+
+
+# Ranks, flags, and the layers that each rank must then hold in each virtual stage.
+LAYOUTS = {
+    "tensor": (2, "tensor-model-parallel-size=2 sequence-parallel=true", [[[1, 2, 3, 4]]] * 2),
+    "uneven stages": (
+        2,
+        "pipeline-model-parallel-size=2 decoder-first-pipeline-num-layers=1"
+        " untie-embeddings-and-output-weights=false bf16=true",
+        [[[1]], [[2, 3, 4]]],
+    ),
+    "virtual stages": (
+        2,
+        "pipeline-model-parallel-size=2 num-layers=6 num-layers-per-virtual-pipeline-stage=2"
+        " account-for-embedding-in-pipeline-split=true account-for-loss-in-pipeline-split=true",
+        [[[1], [4, 5]], [[2, 3], [6]]],
+    ),
+    "layout string with recompute": (
+        2,
+        "pipeline-model-parallel-size=2 pipeline-model-parallel-layout=Et|t|tt|L"
+        " recompute-granularity=full recompute-method=uniform recompute-num-layers=1",
+        [[[1], [3, 4]], [[2], []]],
+    ),
+}
+
+
+def assert_trains(ranks, flags, layers, python=None):
+    run = train(ranks, flags, python)
+    assert run.layers == layers
+    assert run.column("loss")[-1] < 0.85 * run.column("loss")[0]
+    assert len(run.report["validation"]) == 2
+    every_layer = {layer for rank in layers for stage in rank for layer in stage}
+    totals = {layer: sum(tokens) for layer, tokens in run.expert_load.items()}
+    assert totals == dict.fromkeys(every_layer, TOKENS_ROUTED)
+    return run

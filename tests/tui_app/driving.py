@@ -1,0 +1,90 @@
+"""Drives the real dashboard by keys, in process or on a pseudo-terminal."""
+
+import asyncio
+import os
+import subprocess
+import termios
+import time
+from contextlib import asynccontextmanager, suppress
+
+from tests.support import eventually
+from tui_app.app import Dashboard
+
+
+class User:
+    def __init__(self, pilot):
+        self.pilot, self.app = pilot, pilot.app
+
+    async def press(self, *keys):
+        await self.pilot.press(*keys)
+        await self.pilot.pause()
+
+    async def enter(self, text):
+        await self.press(*text, "enter")
+
+    async def edit(self, field, text):
+        await self.enter(f"/{field}")
+        await self.press("enter")
+        await self.enter(text)
+
+    @property
+    def screen(self):
+        return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
+
+    @property
+    def messages(self):
+        return "\n".join(notification.message for notification in self.app._notifications)
+
+    async def until(self, condition, timeout=60):
+        deadline = time.monotonic() + timeout
+        while not (result := condition()):
+            assert time.monotonic() < deadline, f"it never came:\n{self.screen}"
+            await asyncio.sleep(0.05)
+        return result
+
+    async def sees(self, text, timeout=60):
+        await self.until(lambda: text in self.screen, timeout)
+
+
+@asynccontextmanager
+async def dashboard(profile=None, size=(80, 24)):
+    async with Dashboard(profile).run_test(size=size) as pilot:
+        await pilot.pause()
+        yield User(pilot)
+
+
+class Terminal:
+    """A command on a pseudo-terminal of its own, as over SSH."""
+
+    def __init__(self, *command):
+        self.controller, terminal = os.openpty()
+        termios.tcsetwinsize(terminal, (24, 80))
+        self.process = subprocess.Popen(
+            command,
+            preexec_fn=lambda: os.login_tty(terminal),
+            env=os.environ | {"TERM": "xterm-256color"},
+        )
+        os.close(terminal)
+        os.set_blocking(self.controller, False)
+        self.output = b""
+
+    def type(self, text):
+        os.write(self.controller, text.encode())
+
+    def read(self):
+        with suppress(OSError):  # nothing more yet, or the command has ended
+            while chunk := os.read(self.controller, 1 << 16):
+                self.output += chunk
+        return self.output
+
+    def sees(self, text):
+        eventually(lambda: text.encode() in self.read())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        with suppress(OSError):
+            os.close(self.controller)

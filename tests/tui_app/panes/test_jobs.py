@@ -1,0 +1,92 @@
+import shlex
+from pathlib import Path
+
+import pytest
+
+from engines.jobs import store
+from engines.logs.reading import ExpertLoad
+from tests.support import DATA, finished, iteration_line, shell
+from tests.tui_app.driving import dashboard
+from tui_app.panes.jobs import cards
+
+
+def replay(name, status=0):
+    return finished(f"cat {shlex.quote(str(DATA / 'logs' / name))}; exit {status}")
+
+
+async def test_an_empty_pane_says_what_to_do():
+    async with dashboard() as user:
+        await user.press("2", *"xrDe/yzw]")
+        await user.sees("No jobs yet")
+
+
+async def test_progress_and_time_left():
+    shell(f"echo '{iteration_line(40, step_ms=2000)}'; sleep 100")
+    async with dashboard() as user:
+        await user.press("2")
+        await user.sees("40/100         2m 00s")
+
+
+async def test_every_plot_of_a_real_log():
+    replay("cluster/job_410233.log")
+    async with dashboard(size=(160, 48)) as user:
+        await user.press("2")
+        for caption in ("train 10.88", "seconds 5.134", "samples/s 49.86", "TFLOP/s 245.6"):
+            await user.sees(caption)
+        for title in ("Gradient", "max allocated 66.12k", "load balancing"):
+            await user.sees(title)
+
+
+@pytest.mark.parametrize(
+    "losses", [[1], [2, 2], [0, 0], [None], [1, float("inf"), 1e300, -1e300, None]]
+)
+async def test_awkward_curves_are_drawn(losses):
+    finished(f"echo '{''.join(iteration_line(n, loss) for n, loss in enumerate(losses))}'")
+    async with dashboard() as user:
+        await user.press("2")
+        await user.sees("─ train")
+        assert ("NaN or infinite" in user.screen) == (None in losses)
+
+
+async def test_e_jumps_to_the_root_cause():
+    replay("megatron/exception_one_rank.log", status=1)
+    async with dashboard() as user:
+        await user.press("2")
+        await user.sees("exception, rank 1 on node01, line 1176")
+        await user.press("e")
+        await user.until(lambda: user.screen.count("IndexError: sample 4711") == 2)
+
+
+async def test_run_again_repeats_the_job_and_delete_removes_one():
+    first = finished("echo run >> runs; wc -l < runs")
+    async with dashboard() as user:
+        await user.press("2")
+        await user.sees("succeeded")
+        await user.press("r", "enter")
+        await user.until(lambda: Path("runs").read_text() == "run\nrun\n")
+        await user.until(lambda: user.screen.count("succeeded") == 2)
+        await user.press("j", "D", "enter")
+        await user.sees("1 of 1")
+    assert not first.folder.path.exists()
+    assert len(store.list_jobs()) == 1
+
+
+async def test_a_corrupt_job_is_explained_and_its_log_still_shown():
+    (finished("echo still-here").folder.path / "job.json").write_text("{")
+    async with dashboard(size=(200, 24)) as user:
+        await user.press("2")
+        await user.sees("job.json is damaged")
+        await user.sees("still-here")
+
+
+def test_expert_load_shows_starved_experts_at_any_size():
+    few = cards.experts(ExpertLoad(3, {1: [0, 10, 30, 40]}), 60, 8).plain
+    assert few.splitlines() == [
+        "Tokens per expert  iteration 3  · 1 got none",
+        "L1  ·0  ▃10 ▇30 █40  max/mean 2.0",
+    ]
+    tokens = {layer: [5] * 256 for layer in range(1, 59)} | {40: [0] + [5] * 255}
+    many = cards.experts(ExpertLoad(3, tokens), 60, 8).plain.splitlines()
+    assert len(many) == 8
+    assert max(map(len, many)) <= 60
+    assert any(line.startswith("L40 ·█") for line in many)
