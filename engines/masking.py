@@ -13,10 +13,13 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _NAMES_A_PLACE_OR_SETTING = re.compile(
-    r"[_-](file|path|dir|sock|type|policy|loss|size|count|limit|len|length|prefix)$", re.IGNORECASE
+    r"[_-](file|path|dir|sock|type|policy|size|count|limit|len|length|prefix)$"
+    r"|(?<![a-z])(bos|eos|eod|pad|mask|unk|per|moe)[_-]token",
+    re.IGNORECASE,
 )
 _ASSIGNMENT = re.compile(
-    r"""(?<![\w-])(?P<head>(?P<name>[A-Z][A-Z0-9_]*)=|--(?P<flag>[a-z][\w-]*)[= ](?!-))"""
+    r"""(?<![\w-])(?P<head>(?P<name>[A-Z][A-Z0-9_]*|(?<=export )\w+)="""
+    r"""|--(?P<flag>[a-z][\w-]*)[= ](?!-))"""
     r"""(?P<value>'[^'\n]*'|"[^"\n]*"|[^\s'";]+)"""
 )
 _RECOGNISABLE = re.compile(

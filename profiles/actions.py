@@ -11,7 +11,7 @@ from engines.jobs import store as jobs
 from engines.jobs.job import Job
 from engines.jobs.plan import JobPlan
 from profiles import document, fields
-from profiles.kinds import command
+from profiles.kinds import COMMAND
 from profiles.profile import InvalidProfile, Profile, resolve
 
 
@@ -36,23 +36,19 @@ def check(profile: Profile) -> list[Finding]:
     """All that can be said without looking at this machine. Never raises."""
     try:
         spec = profile.spec()
-        profile.kind.plan(spec)
+        profile.kind.runner.plan(spec)
     except InvalidProfile as error:
         return error.findings
     except UserError as error:
         return [Finding("error", "profile", str(error))]
-    return _errors_first(profile.kind.check(spec))
+    return _errors_first(profile.kind.runner.check(spec))
 
 
 def prepare(profile: Profile) -> Prepared:
     """Raises UserError if there is no command to be made of the profile."""
-    kind, spec = profile.kind, profile.spec()
-    plan = kind.plan(spec)
-    return Prepared(profile, plan, _errors_first([*kind.check(spec), *kind.preflight(spec)]))
-
-
-def export(profile: Profile) -> str:
-    return script.render(profile.kind.plan(profile.spec()))
+    runner, spec = profile.kind.runner, profile.spec()
+    plan = runner.plan(spec)
+    return Prepared(profile, plan, _errors_first([*runner.check(spec), *runner.preflight(spec)]))
 
 
 def launch(prepared: Prepared) -> Job:
@@ -64,7 +60,7 @@ def launch(prepared: Prepared) -> Job:
 def command_profile(words: Sequence[str]) -> Profile:
     for word in words:
         fields.require_text(word)
-    return Profile(Path(words[0]).name, {("kind",): command.KIND.name, ("command",): [*words]}, {})
+    return Profile(Path(words[0]).name, {("kind",): COMMAND.name, ("command",): [*words]}, {})
 
 
 def profile_of(job: Job) -> Profile:

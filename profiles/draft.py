@@ -6,7 +6,7 @@ from pathlib import Path
 
 from engines.errors import UserError
 from engines.findings import Finding
-from profiles import actions, document, store
+from profiles import document, store
 from profiles.document import Document
 from profiles.profile import EXTENDS, Profile, merge, resolve
 from profiles.values import Key, Value, dotted
@@ -17,6 +17,7 @@ class Draft:
 
     def __init__(self, path: Path) -> None:
         self._undo: list[str] = []
+        self._findings: list[Finding] | None = None
         self._adopt(document.read(path))
 
     @property
@@ -26,6 +27,14 @@ class Draft:
     @property
     def is_changed(self) -> bool:
         return self._document.text != self._saved_text
+
+    @property
+    def findings(self) -> list[Finding]:
+        from profiles import actions  # pydantic, which the first frame does without
+
+        if self._findings is None:
+            self._findings = actions.check(self.profile)
+        return self._findings
 
     def owns(self, key: Key) -> bool:
         return key in self._document.values
@@ -98,13 +107,12 @@ class Draft:
 
     def _show(self, shown: Document) -> None:
         alone = merge([shown])  # raises for text that is not a profile, before anything changes
-        self._document = shown
+        self._document, self._findings = shown, None
         try:
             self.profile = self.resolved()
-            self.findings = actions.check(self.profile)
         except UserError as error:
             self.profile = alone
-            self.findings = [Finding("error", "extends", str(error), EXTENDS)]
+            self._findings = [Finding("error", "extends", str(error), EXTENDS)]
 
 
 def extended_by(path: Path) -> list[str]:

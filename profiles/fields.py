@@ -2,22 +2,17 @@
 
 import re
 import shlex
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal
 
 import tomlkit
-from pydantic import BaseModel
 from tomlkit.exceptions import TOMLKitError
 
 from engines.errors import UserError
 from engines.jobs.words import Expand, is_variable_name
 from engines.megatron.args import FLAGS
 from engines.megatron.flags.spec import Flag
-from profiles.kinds.kind import Kind
-from profiles.schema import Typed
-from profiles.values import Key, Number, Value, Values, from_toml, parse_key, to_toml
+from profiles.values import Key, Number, Value, from_toml, parse_key, to_toml
 
 Entry = Literal["switch", "integer", "real", "text", "word", "words", "lines", "any"]
 _SWITCHES = dict.fromkeys(["true", "yes", "on", "1"], True)
@@ -82,21 +77,6 @@ class Field:
         return next((c for c in self.choices if c.lower() == text.strip().lower()), text)
 
 
-@cache
-def of_kind(kind: Kind) -> tuple[Field, ...]:
-    """The fields that are known beforehand, in the order that they are shown."""
-    found = sorted(_of_model(kind.spec, ()), key=lambda field: field.group != "Profile")
-    if "megatron" in kind.spec.model_fields:
-        found += map(_of_flag, FLAGS.values())
-    return tuple(found)
-
-
-def of_values(kind: Kind, values: Values) -> list[Field]:
-    """The known fields, then one for each other key that is set."""
-    others = (key for key in values if key not in _by_key(kind) and key != ("format",))
-    return [*of_kind(kind), *(field_for(kind, key) for key in others)]
-
-
 def parse_addition(typed: str) -> tuple[Key, str | None]:
     """`--flag value`, `NAME=value` or `dotted.key=value` as a key and, if given, its text."""
     match = re.fullmatch(r"\s*(?:export +)?([^\s=]+)(?:\s*=(.*)|\s+(\S.*?))?\s*", typed, re.DOTALL)
@@ -115,41 +95,17 @@ def require_text(text: str) -> None:
         raise UserError(f"{text!r} is not UTF-8 text, or holds a NUL character")
 
 
-def is_known(kind: Kind, key: Key) -> bool:
-    return key in _by_key(kind) or key in _OPEN_TABLES or key[:-1] in _OPEN_TABLES
+def is_open(key: Key) -> bool:
+    """Whether this is one of the tables that take any name, or a name in one."""
+    return key in _OPEN_TABLES or key[:-1] in _OPEN_TABLES
 
 
-def field_for(kind: Kind, key: Key) -> Field:
-    if known := _by_key(kind).get(key):
-        return known
+def undeclared(key: Key) -> Field:
     group, entry, help = _OPEN_TABLES.get(key[:-1], ("Unknown keys", "any", "Not a known key."))
     return Field(key, group, entry, help)
 
 
-@cache
-def _by_key(kind: Kind) -> dict[Key, Field]:
-    return {field.key: field for field in of_kind(kind)}
-
-
-def _of_model(model: type[BaseModel], above: Key) -> Iterator[Field]:
-    for name, info in model.model_fields.items():
-        annotation = info.annotation
-        if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-            yield from _of_model(annotation, (*above, name))
-        elif info.description:
-            entry: Entry = "integer" if annotation is int else "text"
-            entry = next((mark.entry for mark in info.metadata if isinstance(mark, Typed)), entry)
-            yield Field(
-                key=(*above, name),
-                group=above[-1].title() if above else "Profile",
-                entry=entry,
-                help=info.description,
-                default=str(info.default or ""),
-                choices=get_args(annotation) if get_origin(annotation) is Literal else (),
-            )
-
-
-def _of_flag(flag: Flag[Any]) -> Field:
+def of_flag(flag: Flag[Any]) -> Field:
     entries: dict[type, Entry] = {bool: "switch", int: "integer", float: "real", str: "word"}
     entry = "words" if flag.many else entries[flag.value_type]
     defaults = flag.default if flag.many else [] if flag.default is None else [flag.default]

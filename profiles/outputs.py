@@ -13,7 +13,7 @@ from engines.logs.failure import Failure
 from engines.logs.reading import Progress, ReaderFactory, Reading, latest_progress
 from engines.masking import Masker
 from profiles import actions
-from profiles.kinds import KINDS, command
+from profiles.kinds import COMMAND, KINDS
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,18 @@ class Output:
 
     def failure(self, reading: Reading) -> Failure | None:
         """What the log says, unless the job's own status shows that it was no failure."""
-        found, state = reading.failures.failure, self.job.state if self.job else None
-        if state == "succeeded" or (state == "stopped" and found and found.follows_a_stop):
+        found, job = reading.failures.failure, self.job
+        if (
+            found
+            and job
+            and (job.state == "succeeded" or (job.stop_requested and found.follows_a_stop))
+        ):
             return None
         return found
 
     def _reader(self) -> ReaderFactory:
         kind = self.job.record.kind if self.job and self.job.record else ""
-        return KINDS.get(kind, command.KIND).reader
+        return KINDS.get(kind, COMMAND).runner.reader
 
 
 def of_job(job: Job) -> Output:

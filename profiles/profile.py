@@ -1,26 +1,25 @@
 """A profile with all that it inherits, and any overrides."""
 
-import difflib
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-from pydantic import ValidationError
-from pydantic_core import ErrorDetails
+from typing import TYPE_CHECKING
 
 from engines.errors import UserError
 from engines.findings import Finding
+from engines.jobs import script
 from engines.masking import Masker
-from profiles import document, fields, kinds, store
+from profiles import document, kinds, store
 from profiles.document import FORMAT, Document
 from profiles.kinds.kind import Kind
-from profiles.schema import Spec
-from profiles.values import Key, Number, Value, Values, dotted, dumps, nested, parse_key
+from profiles.values import Key, Number, Value, Values, dumps, parse_key
+
+if TYPE_CHECKING:
+    from profiles.schema import Spec
 
 MAX_EXTENDS = 16
 EXTENDS = ("extends",)
-_DEFAULT_KIND = "train"
 
 
 class InvalidProfile(UserError):
@@ -41,24 +40,28 @@ class Profile:
         name = self._kind_name
         if name not in kinds.KINDS:
             known = " and ".join(kinds.KINDS)
-            message = f"{self._where(('kind',))}: kind is {name!r}, but this moetui runs {known}"
+            message = f"{self.where(('kind',))}: kind is {name!r}, but this moetui runs {known}"
             raise InvalidProfile([Finding("error", "profile", message, ("kind",))])
         return kinds.KINDS[name]
 
     @property
     def kind_or_default(self) -> Kind:
         """For showing a profile whose kind is wrong, so that it can be mended."""
-        return kinds.KINDS.get(self._kind_name, kinds.KINDS[_DEFAULT_KIND])
+        return kinds.KINDS.get(self._kind_name, kinds.TRAIN)
 
     @property
     def _kind_name(self) -> str:
-        return str(self.values.get(("kind",), _DEFAULT_KIND)).strip().lower()
+        return str(self.values.get(("kind",), kinds.TRAIN.name)).strip().lower()
 
-    def spec(self) -> Spec:
-        try:
-            return self.kind.spec.model_validate(nested(self.values))
-        except ValidationError as error:
-            raise InvalidProfile([self._finding(e) for e in error.errors()[:20]]) from None
+    def spec(self) -> "Spec":
+        """Raises InvalidProfile."""
+        from profiles.validation import validate  # pydantic, which the first frame does without
+
+        return validate(self)
+
+    def script(self) -> str:
+        """The job as a standalone bash script. Raises UserError if it cannot be planned."""
+        return script.render(self.kind.runner.plan(self.spec()))
 
     def with_value(self, key: Key, value: Value) -> "Profile":
         origins = {other: origin for other, origin in self.origins.items() if other != key}
@@ -70,7 +73,7 @@ class Profile:
         for text in removals:
             key = parse_key(text)
             kept = {k: value for k, value in profile.values.items() if k[: len(key)] != key}
-            if len(kept) == len(profile.values) and not fields.is_known(profile.kind, key):
+            if len(kept) == len(profile.values) and not profile.kind.knows(key):
                 raise UserError(f"--unset {text}: the profile has no such key")
             profile = replace(profile, values=kept)
         for assignment in assignments:
@@ -81,7 +84,7 @@ class Profile:
             if key in (EXTENDS, ("format",)):
                 raise UserError(f"--set {name}: this can be changed only in the file")
             try:
-                profile = profile.with_value(key, fields.field_for(profile.kind, key).read(text))
+                profile = profile.with_value(key, profile.kind.field(key).read(text))
             except UserError as error:
                 raise UserError(f"--set {name}: {error}") from None
         return profile
@@ -95,29 +98,13 @@ class Profile:
     def masker(self) -> Masker:
         """Hides this profile's secrets, and those of the environment that its job inherits."""
         own = [
-            (key[-1], word)
+            (key[-1], " ".join(map(str, value)) if isinstance(value, list) else value)
             for key, value in self.values.items()
-            for word in (value if isinstance(value, list) else [value])
-            if isinstance(word, str)
+            if isinstance(value, str | list)
         ]
         return Masker([*os.environ.items(), *own])
 
-    def _finding(self, error: ErrorDetails) -> Finding:
-        key = tuple(part for part in error["loc"] if isinstance(part, str) and part != "[key]")
-        cause = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
-        if error["type"] == "extra_forbidden":
-            known = [dotted(field.key) for field in fields.of_kind(self.kind)]
-            close = difflib.get_close_matches(dotted(key), [*known, "megatron", "launch", "env"], 1)
-            cause = f"is not a key of a {self.kind.name} profile"
-            cause += f"; did you mean {close[0]}?" if close else ""
-        elif error["type"] in ("model_type", "dict_type"):
-            cause = "must be a table"
-        elif error["type"] == "int_parsing":
-            cause = f"must be a whole number, not {error['input']!r}"
-        message = f"{self._where(key)}: {dotted(key)} {cause}"
-        return Finding("error", "profile", message, (dotted(key),))
-
-    def _where(self, key: Key) -> str:
+    def where(self, key: Key) -> str:
         inside = next((full for full in self.values if full[: len(key)] == key), None)
         if inside is None:
             return self.name

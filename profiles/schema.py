@@ -1,7 +1,6 @@
-"""What every kind of profile has. Each field's help is declared with it."""
+"""What every kind of profile has, as pydantic models. `kinds/__init__.py` has each key's help."""
 
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 
@@ -53,26 +52,14 @@ def _one_or_more(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-@dataclass(frozen=True)
-class Typed:
-    """How the field is typed in, where its annotation does not tell."""
-
-    entry: Literal["word", "words", "lines"]
-
-
 Text = Annotated[str, PlainValidator(_text)]
 OneWord = Annotated[Word, PlainValidator(_word)]
-Words = Annotated[list[OneWord], Typed("words")]
 OptionTable = dict[
     Annotated[str, AfterValidator(_option_name)],
     Annotated[tuple[Word, ...] | None, PlainValidator(_option)],
 ]
 Count = Annotated[int, BeforeValidator(str)]  # as text, or `true` would count as 1
 AnyCase = BeforeValidator(_any_case)
-
-
-def about(default: Any, help: str, **limits: Any) -> Any:
-    return Field(default=default, description=help, **limits)
 
 
 def chosen(table: OptionTable) -> Options:
@@ -84,21 +71,15 @@ class Table(BaseModel):
 
 
 class Launch(Table):
-    backend: Annotated[Literal["local", "slurm"], AnyCase] = about("local", "Where the job runs.")
-    nodes: Count = about(1, "Machines in the job.", ge=1, le=1_000_000)
-    procs_per_node: Count = about(1, "Ranks on each machine: one for each GPU.", ge=1, le=1024)
-    launcher: Annotated[Literal["torchrun", "srun", "none"], AnyCase] = about(
-        "torchrun", "What starts the ranks; none runs the script once, by itself."
-    )
-    python: Annotated[OneWord | None, Typed("word")] = about(
-        None, "Interpreter that has torch; if unset, torchrun is looked for on PATH."
-    )
-    cwd: Text | None = about(None, "Folder to run in; if unset, where moetui was started.")
-    setup: Annotated[list[Text], BeforeValidator(_one_or_more), Typed("lines")] = about(
-        [], "Shell lines run first, such as module load cuda."
-    )
-    wrapper: Words = about([], "Command to run under, such as numactl --interleave=all.")
-    log_dir: Text | None = about(None, "Folder for the log, if the home's quota is too small.")
+    backend: Annotated[Literal["local", "slurm"], AnyCase] = "local"
+    nodes: Count = Field(default=1, ge=1, le=1_000_000)
+    procs_per_node: Count = Field(default=1, ge=1, le=1024)
+    launcher: Annotated[Literal["torchrun", "srun", "none"], AnyCase] = "torchrun"
+    python: OneWord | None = None
+    cwd: Text | None = None
+    setup: Annotated[list[Text], BeforeValidator(_one_or_more)] = []
+    wrapper: list[OneWord] = []
+    log_dir: Text | None = None
     torchrun: OptionTable = {}
     slurm: OptionTable = {}
     srun: OptionTable = {}
@@ -106,7 +87,7 @@ class Launch(Table):
 
 class Spec(Table):
     format: int = 1
-    kind: Text = about("train", "What the profile runs: train or command.")
-    extends: Text | None = about(None, "Profile to inherit from, such as your cluster's settings.")
+    kind: Text = "train"
+    extends: Text | None = None
     launch: Launch = Field(default_factory=Launch)
     env: dict[Annotated[str, AfterValidator(_variable)], OneWord] = {}

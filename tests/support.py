@@ -102,7 +102,8 @@ def read_text(text):
 def iteration_line(number, loss=2.5, total=100, step_ms=500.0):
     loss_field = "" if loss is None else f" lm loss: {loss:.6E} |"
     return (
-        f" [2026-01-01 10:00:00] iteration {number:8d}/{total:8d} | consumed samples: {number * 8} |"
+        f" [2026-01-01 10:00:00] iteration {number:8d}/{total:8d} |"
+        f" consumed samples: {number * 8} |"
         f" elapsed time per iteration (ms): {step_ms} | global batch size:     8 |{loss_field}"
         f" grad norm: 1.250 | number of nan iterations: {int(loss is None):3d} |\n"
     )

@@ -1,7 +1,12 @@
 """The dashboard: mounts the panes and routes messages between them."""
 
+import asyncio
+import gc
+import importlib
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -10,15 +15,18 @@ from textual.containers import Horizontal
 from textual.widgets import Static
 
 from profiles import store
-from tui_app.job_feed import JobFeed
 from tui_app.keyboard import KeyboardApp
 from tui_app.panes.base import Pane
 from tui_app.panes.configure.pane import ConfigurePane
 from tui_app.widgets.dialogs import Confirm, Page
 from tui_app.widgets.keys import Hints, key
-from tui_app.widgets.review import Launched
 
-_FIRST_PROFILE = "tiny-moe"
+if TYPE_CHECKING:
+    from tui_app.job_feed import JobFeed
+    from tui_app.widgets.review import Launched
+
+_FIRST_PANE, _FIRST_PROFILE = "Configure", "tiny-moe"
+_SLOW_IMPORTS = ("profiles.kinds.train", "profiles.validation", "tui_app.job_feed")
 
 
 def _palette_actions() -> type:
@@ -50,23 +58,42 @@ class Dashboard(KeyboardApp):
     def __init__(self, profile: Path | None = None) -> None:
         super().__init__()
         self.animation_level = "none"  # every frame crosses an SSH connection
-        self._feed = JobFeed()
         first = profile or store.BUNDLED / f"{_FIRST_PROFILE}.toml"
         self._makers: dict[str, Callable[[], Pane]] = {
             "Configure": lambda: ConfigurePane(first),
             "Jobs": self._make_jobs_pane,
         }
-        self._panes: dict[str, Pane] = {}  # each is made when it is first shown
+        self._panes = {_FIRST_PANE: self._makers[_FIRST_PANE]()}  # the others when first shown
         self._tabs, self._running_count = Static(id="tabs"), Static(id="running")
 
     def compose(self) -> ComposeResult:
         yield Horizontal(self._tabs, self._running_count, id="header")
+        yield self._panes[_FIRST_PANE]
         yield Hints()
 
     async def on_mount(self) -> None:
-        await self.action_show("Configure")
-        self._feed.listeners.append(self._count_running)
-        self.call_after_refresh(self.run_worker, self._feed.run)
+        await self.action_show(_FIRST_PANE)
+
+    def on_ready(self) -> None:
+        self.run_worker(self._warm_up())
+
+    async def _warm_up(self) -> None:
+        """What the first frame does without. Keys work meanwhile."""
+        for module in _SLOW_IMPORTS:
+            await asyncio.to_thread(importlib.import_module, module)
+        for pane in self._panes.values():
+            pane.warmed_up()
+        gc.freeze()  # what start-up made stays for good, so no collection need look at it
+        gc.enable()
+        await self._feed.run()
+
+    @cached_property
+    def _feed(self) -> "JobFeed":
+        from tui_app.job_feed import JobFeed
+
+        feed = JobFeed()
+        feed.listeners.append(self._count_running)
+        return feed
 
     async def action_show(self, name: str) -> None:
         main = self.screen_stack[0]
@@ -82,10 +109,10 @@ class Dashboard(KeyboardApp):
         )
         self._tabs.update(Text.assemble(("moetui ", "bold"), *tabs), layout=False)
 
-    async def on_launched(self, message: Launched) -> None:
+    async def on_launched(self, message: "Launched") -> None:
         self._feed.publish(self._feed.roster.with_job(message.job))
         await self.action_show("Jobs")
-        self._panes["Jobs"].reveal(message.job)
+        self._panes["Jobs"].reveal(message.job.id)
 
     async def action_help(self) -> None:
         from tui_app import help

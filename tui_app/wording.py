@@ -37,6 +37,8 @@ def moment(timestamp: float) -> str:
 
 
 def state(job: Job) -> str:
+    if job.is_live and job.stop_requested:
+        return "stopping"
     return f"failed ({job.exit_code})" if job.state == "failed" else job.state
 
 

@@ -23,6 +23,7 @@ class Job:
     exit_code: int | None = None
     ended: float | None = None
     problem: str | None = None
+    stop_requested: bool = False
 
     @property
     def id(self) -> str:
@@ -64,20 +65,21 @@ def backend_of(record: Record) -> Backend:
 
 def _current(folder: JobFolder, record: Record) -> Job:
     exit_ = folder.read_exit()
+    stopped = folder.stop_request.exists()
     # A stopped job is over only when its whole tree is, which may be after the status is written.
-    if exit_ is None or folder.stop_request.exists():
+    if exit_ is None or stopped:
         liveness = backend_of(record).poll(folder, record)
         if liveness != "gone":
-            return Job(folder, record, liveness)
-        exit_ = folder.read_exit()  # it may have ended between the two looks
-    stopped = folder.stop_request.exists()
+            return Job(folder, record, liveness, stop_requested=stopped)
+        # It may have ended between the two looks.
+        exit_, stopped = folder.read_exit(), folder.stop_request.exists()
     if exit_:
         state: State = "stopped" if stopped else "failed" if exit_.code else "succeeded"
-        return Job(folder, record, state, exit_.code, exit_.time)
+        return Job(folder, record, state, exit_.code, exit_.time, stop_requested=stopped)
     last_output = None
     with suppress(OSError):
         last_output = folder.log(record).stat().st_mtime
     if stopped:
-        return Job(folder, record, "stopped", ended=last_output)
+        return Job(folder, record, "stopped", ended=last_output, stop_requested=True)
     problem = "ended without an exit status: it was killed outright, or the machine restarted"
     return Job(folder, record, "lost", ended=last_output, problem=problem)

@@ -55,9 +55,9 @@ class LocalBackend:
     def poll(self, folder: JobFolder, record: Record) -> Liveness:
         if not is_here(record):  # login nodes share the home, but not their processes
             return "gone" if folder.read_exit() else "running"
-        if _supervisor(folder) or processes.search(folder.id):
-            return "running"
         just_created = time.time() - record.created < _START_WITHIN_S
+        if _supervisor(folder) or processes.search(folder.id, fresh=just_created):
+            return "running"
         return "queued" if just_created and not (folder.path / "pid").exists() else "gone"
 
     def stop(self, folder: JobFolder, record: Record, grace_s: float) -> None:

@@ -15,6 +15,7 @@ class JobPlan:
     cwd: Path
     env: Mapping[str, Word] = field(default_factory=dict)
     setup: tuple[str, ...] = ()  # shell lines: the only text that is run as written
+    fallback_bin: Path | None = None  # goes last on PATH
     backend: str = "local"
     log_dir: Path | None = None
     code: Path | None = None  # the file or folder whose git commit the job records

@@ -9,6 +9,7 @@ import signal
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 
 import psutil
 
@@ -18,17 +19,34 @@ _POLL_S = 0.05
 
 
 def marked(pid: int, job_id: str) -> psutil.Process | None:
+    process, mark = _with_mark(pid)
+    return process if mark == job_id else None
+
+
+def search(job_id: str, *, fresh: bool = True) -> list[psutil.Process]:
+    """Every process of the job, looked for among all on this machine.
+
+    Unless `fresh`, one look serves every job for a second: a login node has thousands of processes.
+    """
+    if fresh:
+        _pids_by_mark.cache_clear()
+    pids = _pids_by_mark(int(time.monotonic())).get(job_id, [])
+    return with_descendants(filter(None, (marked(pid, job_id) for pid in pids)))
+
+
+@lru_cache(maxsize=1)
+def _pids_by_mark(_second: int) -> dict[str | None, list[int]]:
+    found: dict[str | None, list[int]] = {}
+    for pid in psutil.pids():
+        found.setdefault(_with_mark(pid)[1], []).append(pid)
+    return found
+
+
+def _with_mark(pid: int) -> tuple[psutil.Process | None, str | None]:
     with suppress(psutil.Error, OSError, ValueError, OverflowError):
         process = psutil.Process(pid)
-        if process.environ().get(MARK) == job_id:
-            return process
-    return None
-
-
-def search(job_id: str) -> list[psutil.Process]:
-    """Every process of the job, looked for among all on this machine."""
-    roots = filter(None, (marked(pid, job_id) for pid in psutil.pids()))
-    return with_descendants(roots)
+        return process, process.environ().get(MARK)
+    return None, None
 
 
 def with_descendants(roots: Iterable[psutil.Process]) -> list[psutil.Process]:

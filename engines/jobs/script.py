@@ -14,6 +14,8 @@ def render(plan: JobPlan) -> str:
     lines = ["#!/usr/bin/env bash"]
     lines += [f"# {line}" for note in plan.notes for line in note.splitlines()]
     lines.append(f"cd {quote(str(plan.cwd))} || exit")
+    if plan.fallback_bin:
+        lines.append(f'PATH="$PATH":{quote(str(plan.fallback_bin))}')
     if plan.setup:
         lines += [_STOP_IF_SETUP_FAILS, *plan.setup, "trap - ERR"]
     lines += [f"export {name}={quote(value)}" for name, value in plan.env.items()]

@@ -28,7 +28,7 @@ def launch(plan: JobPlan, *, name: str, kind: str, snapshot: str) -> Job:
 
 def list_jobs(known: Iterable[Job] = ()) -> list[Job]:
     """Newest first. Jobs in `known` that have ended are not read again."""
-    ended = {job.id: job for job in known if not job.is_live}
+    ended = {job.id: job for job in known if job.ended is not None}
     root = home.jobs_folder()
     jobs = [ended.get(job_id) or inspect(JobFolder(root / job_id)) for job_id in _ids()]
     return sorted(jobs, key=lambda job: job.record.created if job.record else 0, reverse=True)

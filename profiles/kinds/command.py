@@ -5,12 +5,12 @@ from engines.findings import Finding
 from engines.jobs.plan import JobPlan
 from engines.megatron.log_reader import TrainingReader
 from profiles.kinds import launching
-from profiles.kinds.kind import Kind
-from profiles.schema import Spec, Words, about
+from profiles.kinds.runner import Runner
+from profiles.schema import OneWord, Spec
 
 
 class CommandSpec(Spec):
-    command: Words = about([], "The program and its arguments. No shell reads them.")
+    command: list[OneWord] = []
 
 
 def plan(spec: CommandSpec) -> JobPlan:
@@ -41,13 +41,5 @@ def preflight(spec: CommandSpec) -> list[Finding]:
     )
 
 
-KIND = Kind(
-    name="command",
-    summary="any command",
-    spec=CommandSpec,
-    template='format = 1\nkind = "command"\ncommand = ["echo", "hello"]\n',
-    plan=plan,
-    check=check,
-    preflight=preflight,
-    reader=TrainingReader,  # the command may well be a training script
-)
+# The command may well be a training script, so its log is read as one.
+RUNNER = Runner(CommandSpec, plan, check, preflight, TrainingReader)

@@ -1,22 +1,40 @@
-"""What a kind of profile supplies."""
+"""A kind of profile, as far as it is needed in order to show and edit one."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+import importlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from engines.findings import Finding
-from engines.jobs.plan import JobPlan
-from engines.logs.reading import ReaderFactory
-from profiles.schema import Spec
+from profiles import fields
+from profiles.fields import Field
+from profiles.values import Key, Values
+
+if TYPE_CHECKING:
+    from profiles.kinds.runner import Runner
 
 
-@dataclass(frozen=True, eq=False)
 class Kind:
-    name: str
-    summary: str
-    spec: type[Spec]
-    template: str  # the text of a new profile
-    plan: Callable[[Any], JobPlan]  # these take an instance of `spec`
-    check: Callable[[Any], list[Finding]]  # quick enough for every edit
-    preflight: Callable[[Any], list[Finding]]  # looks at this machine, so only before a launch
-    reader: ReaderFactory
+    def __init__(self, name: str, summary: str, declared: Iterable[Field]) -> None:
+        self.name, self.summary = name, summary
+        self.declared = {field.key: field for field in declared}
+
+    @property
+    def runner(self) -> "Runner":
+        """Loaded on demand: pydantic alone would add half again to the dashboard's start."""
+        runner: Runner = importlib.import_module(f"profiles.kinds.{self.name}").RUNNER
+        return runner
+
+    @property
+    def template(self) -> str:
+        """The text of a new profile."""
+        return (Path(__file__).parents[1] / "templates" / f"{self.name}.toml").read_text("utf-8")
+
+    def knows(self, key: Key) -> bool:
+        return key in self.declared or fields.is_open(key)
+
+    def field(self, key: Key) -> Field:
+        return self.declared.get(key) or fields.undeclared(key)
+
+    def fields_of(self, values: Values) -> list[Field]:
+        """The declared fields, then one for each other key that is set."""
+        return [self.field(key) for key in self.declared | values if key != ("format",)]

@@ -1,12 +1,10 @@
 """Training: the user's script or the built-in trainer, with Megatron's flags."""
 
 import os
-import shlex
 import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
 
 from engines import interpreters, worker
 from engines.errors import UserError
@@ -18,55 +16,16 @@ from engines.megatron.args import MegatronArgs
 from engines.megatron.log_reader import TrainingReader
 from engines.megatron.trainer import sizes, support
 from profiles.kinds import launching
-from profiles.kinds.kind import Kind
-from profiles.schema import OneWord, OptionTable, Spec, Typed, Words, about, chosen
+from profiles.kinds.runner import Runner
+from profiles.schema import OneWord, OptionTable, Spec, chosen
 
 INSTALL_HINT = 'in moetui\'s folder, run pip install ".[train]"'
 _WORKER = Path(worker.__file__).resolve()
-_TEMPLATE = """\
-format = 1
-kind = "train"
-script = "pretrain_gpt.py"
-
-[launch]
-procs_per_node = 8
-
-[env]
-CUDA_DEVICE_MAX_CONNECTIONS = "1"
-
-[megatron]
-num-layers = 8
-hidden-size = 1024
-num-attention-heads = 16
-seq-length = 2048
-max-position-embeddings = 2048
-position-embedding-type = "rope"
-disable-bias-linear = true
-num-experts = 8
-expert-model-parallel-size = 8
-# Stated, since Megatron's defaults for these two differ between versions.
-moe-token-dispatcher-type = "alltoall"
-moe-grouped-gemm = true
-moe-aux-loss-coeff = 0.01
-micro-batch-size = 1
-global-batch-size = 64
-train-iters = 100
-lr = 3e-4
-bf16 = true
-mock-data = true
-tokenizer-type = "NullTokenizer"
-vocab-size = 32000
-eval-interval = 50
-eval-iters = 4
-log-interval = 1
-"""
 
 
 class TrainSpec(Spec):
-    script: Annotated[OneWord, Typed("word")] = about(
-        "", "Training script, from the working folder; builtin is moetui's own trainer."
-    )
-    extra_args: Words = about([], "More words for the script, passed as they are.")
+    script: OneWord = ""
+    extra_args: list[OneWord] = []
     megatron: OptionTable = {}
 
     @property
@@ -102,7 +61,7 @@ def _plan_builtin(spec: TrainSpec) -> JobPlan:
 
 def _plan_script(spec: TrainSpec) -> JobPlan:
     script, python = launching.with_home(spec.script), _python(spec)
-    fallback: tuple[str, ...] = ()
+    fallback = None
     if spec.launch.launcher == "none":
         launcher = [python or "python3"]
     elif python:
@@ -111,10 +70,10 @@ def _plan_script(spec: TrainSpec) -> JobPlan:
         launcher = ["torchrun", *_torchrun_options(spec)]
         if not shutil.which("torchrun") and (own := _own_torchrun()):
             # Last on PATH, so that an environment which the set-up lines activate still wins.
-            fallback = (f'PATH="$PATH":{shlex.quote(str(own.parent))}',)
+            fallback = own.parent
     base = launching.plan(spec, [*launcher, script, *spec.words])
     code = base.cwd / script if isinstance(script, str) else None
-    return replace(base, setup=(*fallback, *base.setup), code=code)
+    return replace(base, fallback_bin=fallback, code=code)
 
 
 def _torchrun_options(spec: TrainSpec, *, loopback: bool = False) -> list[Word]:
@@ -221,13 +180,4 @@ def _missing_python(spec: TrainSpec) -> list[Finding]:
     return [Finding("error", "interpreter", message, (key,))]
 
 
-KIND = Kind(
-    name="train",
-    summary="a training script under torchrun",
-    spec=TrainSpec,
-    template=_TEMPLATE,
-    plan=plan,
-    check=check,
-    preflight=preflight,
-    reader=TrainingReader,
-)
+RUNNER = Runner(TrainSpec, plan, check, preflight, TrainingReader)

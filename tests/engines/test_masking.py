@@ -16,7 +16,7 @@ def test_secret_names(name):
     "name",
     "TOKENIZERS_PARALLELISM MAX_TOKENS PATH SSH_AUTH_SOCK HF_TOKEN_PATH MONKEY KEYBOARD"
     " moe-token-dispatcher-type moe-token-drop-policy tokenizer-model calculate-per-token-loss"
-    " GIT_AUTHOR_NAME".split(),
+    " GIT_AUTHOR_NAME EOS_TOKEN pad-token-id".split(),
 )
 def test_ordinary_names(name):
     assert not is_secret(name)
@@ -27,6 +27,7 @@ def test_ordinary_names(name):
     [
         ("the value is s3cr3t-value.", f"the value is {MASK}."),
         ("export OTHER_TOKEN='a b'", f"export OTHER_TOKEN={MASK}"),
+        ("export hf_token=abc", f"export hf_token={MASK}"),
         ("serve --api-key abc --port 1", f"serve --api-key {MASK} --port 1"),
         ("http://me:hunter2@proxy:80", f"http://me:{MASK}@proxy:80"),
         ("got hf_" + "a" * 30, f"got {MASK}"),

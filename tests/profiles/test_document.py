@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from engines.errors import UserError
 from engines.jobs.words import Expand
-from profiles import actions, document, profile
+from profiles import document, profile
 from profiles.document import Document
 from profiles.values import Number, dumps
 
@@ -90,7 +90,7 @@ def test_any_text_is_stored_as_toml_that_python_reads(text, name):
     ids=range(10),
 )
 def test_a_file_as_people_save_or_type_it_gives_the_same_job(variant):
-    assert actions.export(load(variant)) == actions.export(load(CLEAN))
+    assert load(variant).script() == load(CLEAN).script()
 
 
 @pytest.mark.parametrize(

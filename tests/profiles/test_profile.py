@@ -69,7 +69,7 @@ def test_a_snapshot_needs_no_parent():
     child = profile.load("child")
     Path("snapshot.toml").write_text(child.snapshot(Path.cwd()))
     parent.unlink()
-    assert actions.export(profile.load("snapshot.toml")) == actions.export(child)
+    assert profile.load("snapshot.toml").script() == child.script()
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def test_the_exported_script_and_the_snapshot_give_the_same_job():
     launch = prepared(
         "launch.launcher=none", f"launch.python={sys.executable}", values=awkward_values()
     )
-    subprocess.run(["bash", "-c", actions.export(launch.profile)], cwd="/", check=True)
+    subprocess.run(["bash", "-c", launch.profile.script()], cwd="/", check=True)
     assert_awkward_values_arrived(seen("rank.json"))
     job = actions.launch(launch)
     os.chdir("/")

@@ -21,7 +21,8 @@ from tui_app.widgets.plot import Plot
 
 WAITING = """\
 kind = "command"
-command = ["bash", "-c", "echo first-half; until [ -e go ]; do sleep 0.05; done; echo second-half; exit 3"]
+command = ["bash", "-c", '''
+echo first-half; until [ -e go ]; do sleep 0.05; done; echo second-half; exit 3''']
 """
 
 

@@ -1,5 +1,6 @@
 """`moetui [PROFILE]`."""
 
+import gc
 import sys
 from argparse import Namespace
 
@@ -13,6 +14,7 @@ def dashboard(args: Namespace) -> int:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UserError("the dashboard needs a terminal; `moetui --help` lists the commands")
 
+    gc.disable()  # until the dashboard has started; collections would take a tenth of that time
     from tui_app.app import Dashboard
 
     app = Dashboard(path)

@@ -48,7 +48,7 @@ def run(args: Namespace) -> int:
 
 def export(args: Namespace) -> int:
     chosen = profile.load(args.profile).overridden(args.set, args.unset)
-    script = actions.export(chosen)
+    script = chosen.script()
     if not sys.stdout.isatty():
         sys.stdout.buffer.write(script.encode(errors="surrogateescape"))
         return output.FINE

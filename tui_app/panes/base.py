@@ -2,7 +2,6 @@
 
 from textual.containers import Vertical
 
-from engines.jobs.job import Job
 from engines.logs.text import plain
 
 
@@ -23,7 +22,10 @@ class Pane(Vertical):
     def enter(self) -> None:
         """The pane has been brought to the front: take the focus, and catch up."""
 
-    def reveal(self, job: Job) -> None:
+    def warmed_up(self) -> None:
+        """The slow imports, which the first frame does without, are done."""
+
+    def reveal(self, job_id: str) -> None:
         """Show a job that has just been launched."""
 
     def unsaved(self) -> list[str]:

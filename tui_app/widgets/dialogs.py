@@ -113,11 +113,11 @@ class Choose(Dialog):
         self._current = current
 
     def body(self) -> ComposeResult:
-        yield Table(show_header=False)
+        yield Table()
 
     def on_mount(self) -> None:
         table = self.query_one(Table)
-        table.show([("", 68)], {label: (one_line(label),) for label in self._choices})
+        table.show([("", None)], {label: (one_line(label),) for label in self._choices})
         table.select(self._current)
 
     async def action_accept(self) -> None:

@@ -6,19 +6,19 @@ from rich.text import Text
 
 from engines.findings import Finding
 from engines.masking import MASK, Masker, is_secret
-from profiles import fields
 from profiles.fields import Field
 from profiles.profile import Profile
 from profiles.values import dotted
 from tui_app.widgets.table import Rows, Table
 from tui_app.widgets.text import SEVERITY_MARKS, one_line
 
+_NAME_WIDTH = 20  # at least, for the groups' headings
 _GROUPS_FIRST = ("Unknown keys", "Profile", "Launch", "torchrun options", "Environment")
 
 
 class FieldTable(Table):
     def __init__(self) -> None:
-        super().__init__(show_header=False)
+        super().__init__()
         self.search = ""
         self.shows_all = False  # otherwise, of Megatron's flags only those that are set
         self._profile: Profile | None = None
@@ -37,20 +37,11 @@ class FieldTable(Table):
         self._profile, self._findings = profile, list(findings)
         self.redraw()
 
-    def on_resize(self) -> None:
-        self.redraw()
-
     def redraw(self) -> None:
         listed = self._listed(self._profile) if self._profile else []
         self._fields = {dotted(field.key): field for field in listed}
-        if not self.size.width:  # laid out later, and drawn then
-            return
-        room = self.room_for(2)
-        name_width = min(max((len(field.name) for field in listed), default=0) + 2, room * 2 // 3)
-        widths = name_width, room - name_width
-        self.show([("Field", widths[0]), ("Value", widths[1])], self._rows(listed, widths))
-        if self.field is None:
-            self.action_cursor_down()
+        name_width = max((len(field.name) for field in listed), default=0) + 2
+        self.show([("Field", max(name_width, _NAME_WIDTH)), ("Value", None)], self._cells(listed))
 
     def select_best_match(self) -> None:
         wanted = _searchable(self.search).strip()
@@ -63,22 +54,6 @@ class FieldTable(Table):
         )
         self.select(next(iter(by_fit), None))
 
-    def action_cursor_down(self) -> None:
-        super().action_cursor_down()
-        if self.field is None:  # a group's heading, which always has a field below it
-            super().action_cursor_down()
-
-    def action_cursor_up(self) -> None:
-        super().action_cursor_up()
-        if self.field is None:
-            self.move_cursor(row=self.cursor_row - 1 if self.cursor_row else 1)
-        if self.cursor_row == 1:
-            self.scroll_home(animate=False)
-
-    def action_scroll_top(self) -> None:
-        super().action_scroll_top()
-        self.action_cursor_down()
-
     def _listed(self, profile: Profile) -> list[Field]:
         flagged = {key for finding in self._findings for key in finding.keys}
         words = _searchable(self.search).split()
@@ -90,11 +65,11 @@ class FieldTable(Table):
             is_set = field.key in profile.values or dotted(field.key) in flagged
             return self.shows_all or is_set or field.key[0] != "megatron"
 
-        every = fields.of_values(profile.kind_or_default, profile.values)
+        every = profile.kind_or_default.fields_of(profile.values)
         groups = list(dict.fromkeys([*_GROUPS_FIRST, *(field.group for field in every)]))
         return sorted(filter(is_wanted, every), key=lambda field: groups.index(field.group))
 
-    def _rows(self, listed: list[Field], widths: tuple[int, int]) -> Rows:
+    def _cells(self, listed: list[Field]) -> Rows:
         if self._profile is None:
             return {}
         mask = self._profile.masker()
@@ -103,11 +78,8 @@ class FieldTable(Table):
         rows: Rows = {}
         for field in listed:
             rows.setdefault(f"#{field.group}", (Text(field.group, "bold cyan"), Text()))
-            name = one_line(field.name, width=widths[0] - 2)
-            label = Text.assemble(marks.get(dotted(field.key), " "), " ", name)
-            value = _value(self._profile, field, mask)
-            value.truncate(widths[1], overflow="ellipsis")
-            rows[dotted(field.key)] = label, value
+            label = Text.assemble(marks.get(dotted(field.key), " "), " ", one_line(field.name))
+            rows[dotted(field.key)] = label, _value(self._profile, field, mask)
         return rows
 
 

@@ -1,63 +1,136 @@
-"""A table of rows with a cursor, which redraws only what has changed."""
+"""Rows with a cursor. Textual's DataTable takes several times as long to start and to move."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from rich.segment import Segment
 from rich.text import Text
-from textual.coordinate import Coordinate
-from textual.widgets import DataTable
+from textual import events
+from textual.geometry import Size
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
 
 from tui_app.widgets.keys import moves
 
-Columns = Sequence[tuple[str, int]]  # heading and width
-Rows = dict[str, tuple[Text, ...]]  # by a key that lasts
+Columns = Sequence[tuple[str, int | None]]  # heading and width; None takes what is left
+Rows = dict[str, tuple[Text, ...]]  # by a key that lasts; one that starts with # is a heading
+_GAP = 2
 
 
-class Table(DataTable[Text], inherit_bindings=False):
+class Table(ScrollView, can_focus=True, inherit_bindings=False):
+    COMPONENT_CLASSES = {"table--cursor"}
     DEFAULT_CSS = """
-    Table, Table:focus { overflow-x: hidden; background: $background; background-tint: 0%; }
-    Table { scrollbar-size: 0 1; scrollbar-gutter: stable; max-height: 100%; }
-    Table > .datatable--header { background: $background; color: $text-muted; }
-    Table:focus > .datatable--header { background-tint: 0%; }
+    Table { overflow-x: hidden; scrollbar-size: 0 1; }
+    Table > .table--cursor { background: $block-cursor-blurred-background; }
+    Table:focus > .table--cursor { background: $primary; color: $block-cursor-foreground; }
     """
-    BINDINGS = moves(up="cursor_up", down="cursor_down", top="scroll_top", bottom="scroll_bottom")
+    BINDINGS = moves(up="move(-1)", down="move(1)", top="top", bottom="bottom")
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(cursor_type="row", **options)
-        self._shown_columns: Columns = ()
-        self._shown: Rows = {}
+    def __init__(self, *, header: bool = False, **options: Any) -> None:
+        super().__init__(**options)
+        # Called at once, where a message would reach the screen a frame later.
+        self.on_move: Callable[[], None] = lambda: None
+        self.cursor = 0
+        self._header = int(header)
+        self._columns: Columns = ()
+        self._rows: Rows = {}
         self._keys: list[str] = []
+        self._drawn: dict[tuple[int, int], Strip] = {}  # by row and width
 
     @property
     def current(self) -> str | None:
-        return self._keys[self.cursor_row] if 0 <= self.cursor_row < len(self._keys) else None
-
-    def room_for(self, columns: int) -> int:
-        """The width that this many columns can share."""
-        return max(columns, self.size.width - 1 - 2 * self.cell_padding * columns)
-
-    def select(self, key: str | None) -> None:
-        if key in self._shown:
-            self.move_cursor(row=self._keys.index(key), animate=False)
+        return self._keys[self.cursor] if self._keys else None
 
     def show(self, columns: Columns, rows: Rows) -> None:
         """The cursor stays with its row if that is still there, and else in its place."""
-        if columns == self._shown_columns and list(rows) == self._keys:
-            self._update_cells(rows)
-            return
-        key, row, scroll = self.current, self.cursor_row, self.scroll_y
-        self._shown_columns, self._shown, self._keys = columns, rows, list(rows)
-        self.clear(columns=True)
-        for heading, width in columns:
-            self.add_column(Text(heading), width=max(1, width))
-        for cells in rows.values():
-            self.add_row(*cells)
-        self.scroll_y = self.scroll_target_y = scroll
-        self.move_cursor(row=self._keys.index(key) if key in rows else row, animate=False)
+        key = self.current
+        self._columns, self._rows, self._keys = columns, rows, list(rows)
+        self.cursor = self._nearest(self._keys.index(key) if key in rows else self.cursor, 1)
+        self.virtual_size = Size(0, len(rows) + self._header)
+        self._drawn.clear()
+        self.refresh()
+        if self.current != key:
+            self.on_move()
+        if self.current != key or not self.scroll_y <= self.cursor < self.scroll_y + self._page:
+            self.call_after_refresh(self._scroll_to_cursor)  # once the new height is laid out
 
-    def _update_cells(self, rows: Rows) -> None:
-        for row, (key, cells) in enumerate(rows.items()):
-            for column, (old, new) in enumerate(zip(self._shown[key], cells, strict=True)):
-                if (old, old.style) != (new, new.style):
-                    self.update_cell_at(Coordinate(row, column), new)
-        self._shown = rows
+    def select(self, key: str | None) -> None:
+        if key in self._rows:
+            self._go(self._keys.index(key), 1)
+
+    def action_move(self, rows: int) -> None:
+        self._go(self.cursor + rows, 1 if rows > 0 else -1)
+
+    def action_page_up(self) -> None:
+        self.action_move(-self._page)
+
+    def action_page_down(self) -> None:
+        self.action_move(self._page)
+
+    def action_top(self) -> None:
+        self._go(0, 1)
+
+    def action_bottom(self) -> None:
+        self._go(len(self._keys), 1)
+
+    def on_click(self, event: events.Click) -> None:
+        if at := event.get_content_offset(self):
+            self._go(at.y - self._header + self.scroll_offset.y, 1)
+
+    def on_resize(self) -> None:
+        self._scroll_to_cursor()
+
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        self._drawn.clear()
+
+    def render_line(self, y: int) -> Strip:
+        width = self.scrollable_content_region.width
+        row = -1 if y < self._header else y - self._header + self.scroll_offset.y
+        if row >= len(self._keys):
+            return Strip.blank(width, self.rich_style)
+        if row == self.cursor:
+            over = self.get_component_rich_style("table--cursor")
+            return Strip(Segment.apply_style(self._draw(row, width, ">"), post_style=over), width)
+        if (row, width) not in self._drawn:
+            self._drawn[row, width] = self._draw(row, width, " ")
+        return self._drawn[row, width]
+
+    @property
+    def _page(self) -> int:
+        return max(1, self.size.height - self._header)
+
+    def _draw(self, row: int, width: int, pointer: str) -> Strip:
+        headings = (Text(heading, "bold dim") for heading, _ in self._columns)
+        cells = headings if row < 0 else self._rows[self._keys[row]]
+        room = width - _GAP * len(self._columns)
+        fixed = [size and min(size, room * 2 // 3) for _, size in self._columns]
+        rest = room - sum(size or 0 for size in fixed)
+        line = Text(pointer)
+        for cell, size in zip(cells, fixed, strict=True):
+            fitted = cell.copy()
+            fitted.truncate(max(2, size or rest), overflow="ellipsis", pad=True)
+            line.append_text(fitted).append(" " * _GAP)
+        strip = Strip(line.render(self.app.console)).adjust_cell_length(width)
+        return strip.apply_style(self.rich_style)
+
+    def _nearest(self, row: int, direction: int) -> int:
+        """The nearest row that is no heading. A heading always has such a row below it."""
+        row = max(0, min(row, len(self._keys) - 1))
+        if self._keys and self._keys[row].startswith("#"):
+            return row + (direction if row else 1)
+        return row
+
+    def _go(self, row: int, direction: int) -> None:
+        before, self.cursor = self.cursor, self._nearest(row, direction)
+        if self.cursor != before:
+            for changed in (before, self.cursor):
+                self.refresh_line(changed + self._header)
+            self._scroll_to_cursor()
+            self.on_move()
+
+    def _scroll_to_cursor(self) -> None:
+        has_heading = self.cursor and self._keys[self.cursor - 1].startswith("#")
+        top = min(self.scroll_offset.y, self.cursor - bool(has_heading))
+        if self.size.height:
+            self.scroll_y = self.scroll_target_y = max(top, self.cursor - self._page + 1)

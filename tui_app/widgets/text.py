@@ -17,11 +17,8 @@ def literal(text: str, style: str = "") -> Text:
     return Text(plain(text.translate(_PICTURES)).expandtabs(4), style)
 
 
-def one_line(text: str, style: str = "", width: int | None = None) -> Text:
-    line = literal(text[:1000].replace("\n", "↵"), style)
-    if width is not None:
-        line.truncate(max(1, width), overflow="ellipsis")
-    return line
+def one_line(text: str, style: str = "") -> Text:
+    return literal(text[:1000].replace("\n", "↵"), style)
 
 
 def findings_text(findings: Iterable[Finding], mask: Masker) -> Text:

@@ -65,9 +65,9 @@ class Editor:
     def _add(self, typed: str) -> Awaitable[None] | None:
         kind = self.draft.profile.kind_or_default
         key, text = fields.parse_addition(typed)
-        if not fields.is_known(kind, key):
+        if not kind.knows(key):
             raise UserError(f"{dotted(key)} is not a key of a {kind.name} profile")
-        field = fields.field_for(kind, key)
+        field = kind.field(key)
         if text is not None:
             self._set(key, field.read(text))
         elif field.entry in ("switch", "any"):

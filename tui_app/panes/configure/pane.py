@@ -11,7 +11,7 @@ from textual.containers import Horizontal, Vertical
 from textual.widgets import Input, Static
 
 from engines.errors import UserError
-from profiles import actions, store
+from profiles import store
 from profiles.draft import Draft
 from profiles.values import Key, dotted
 from tui_app.panes.base import Pane
@@ -21,7 +21,6 @@ from tui_app.panes.configure.profile_list import ProfileList
 from tui_app.widgets import clipboard
 from tui_app.widgets.field_table import FieldTable
 from tui_app.widgets.keys import Scroller, key
-from tui_app.widgets.review import Review
 from tui_app.widgets.text import findings_text, literal, one_line
 
 _WIDE = 130  # columns from which the script is shown beside the fields
@@ -68,7 +67,8 @@ class ConfigurePane(Pane):
         self._about, self._findings = Static(id="about"), Static(id="findings")
         self._broken, self._script = Static(id="broken"), Static()
         self._frame = Vertical(self._search, self._broken, self.table, id="fields", classes="panel")
-        self._shown: Path | None = None
+        self._is_checking = False
+        self.table.on_move = self._describe_field
 
     def compose(self) -> ComposeResult:
         script = Scroller(self._script, id="script", classes="panel")
@@ -76,10 +76,19 @@ class ConfigurePane(Pane):
         yield Horizontal(self.profiles, self._frame, script)
         yield self._findings
         yield self._about
+        self.on_resize()
+
+    def on_mount(self) -> None:
+        self.profiles.rescan()
+        self.profiles.on_move = self._catch_up
+
+    def warmed_up(self) -> None:
+        self._is_checking = True
+        self._present()
 
     def on_resize(self) -> None:
-        self.set_class(self.size.width >= _WIDE, "wide")
-        self.set_class(self.size.width < _NARROW, "narrow")
+        self.set_class(self.app.size.width >= _WIDE, "wide")
+        self.set_class(self.app.size.width < _NARROW, "narrow")
 
     def enter(self) -> None:
         self.profiles.rescan()
@@ -89,12 +98,6 @@ class ConfigurePane(Pane):
     def unsaved(self) -> list[str]:
         return [path.stem for path in self.profiles.unsaved()]
 
-    @on(ProfileList.RowHighlighted, "ProfileList")
-    def _profile_highlighted(self) -> None:
-        if self.profiles.path != self._shown:
-            self._catch_up()
-
-    @on(FieldTable.RowHighlighted, "FieldTable")
     def _describe_field(self) -> None:
         field = self.table.field
         text = Text.assemble(one_line(field.name, "bold"), "  ", describe(field)) if field else ""
@@ -111,7 +114,6 @@ class ConfigurePane(Pane):
     async def action_enter(self) -> None:
         if self.screen.focused is not self.table:
             self._filter()
-            self._profile_highlighted()
             self.screen.set_focus(self.table)
             self._search.display, self._search.can_focus = bool(self._search.value), False
         elif field := self.table.field:
@@ -124,6 +126,8 @@ class ConfigurePane(Pane):
         await getattr(Filing(self.app, self.profiles, self._filed), what)()
 
     async def action_run(self) -> None:
+        from tui_app.widgets.review import Review
+
         draft = self.profiles.draft
         self._catch_up()
         await self.app.push_screen(Review(draft.path.stem, draft.resolved))
@@ -154,10 +158,10 @@ class ConfigurePane(Pane):
         self._present()
 
     def action_step(self, direction: int) -> None:
-        (self.table.action_cursor_down if direction > 0 else self.table.action_cursor_up)()
+        self.table.action_move(direction)
 
     def action_copy(self) -> None:
-        clipboard.copy(self.app, actions.export(self.profiles.draft.resolved()), "the script")
+        clipboard.copy(self.app, self.profiles.draft.resolved().script(), "the script")
 
     def _editor(self) -> Editor:
         return Editor(self.app, self.profiles.draft, self._edited)
@@ -176,13 +180,12 @@ class ConfigurePane(Pane):
     def _catch_up(self) -> None:
         """Show the selected profile as it is on disk, unless it has been edited here."""
         try:
-            self.profiles.draft.refresh()
+            self.profiles.refresh_draft()
         except UserError:
             self.profiles.forget(self.profiles.path)
         self._present()
 
     def _present(self) -> None:
-        self._shown = self.profiles.path
         draft: Draft | None = None
         try:
             draft = self.profiles.draft
@@ -191,14 +194,16 @@ class ConfigurePane(Pane):
                 literal(f"✗ {error}\n\nThe file is untouched. Mend it, and select it again.")
             )
         self._broken.display = draft is None
-        self._findings.display = bool(draft and draft.findings)
+        findings = draft.findings if draft and self._is_checking else []
+        self._findings.display = bool(findings)
         self._script.update("")
         if draft:
             mask = draft.profile.masker()
-            self.table.present(draft.profile, draft.findings)
-            self._findings.update(findings_text(draft.findings[:20], mask))
+            self.table.present(draft.profile, findings)
+            self._findings.update(findings_text(findings[:20], mask))
             with suppress(UserError):  # the findings say why there is none
-                self._script.update(literal(mask(actions.export(draft.profile))))
+                script = draft.profile.script() if self._is_checking else ""
+                self._script.update(literal(mask(script)))
         else:
             self.table.present(None)
         self.profiles.redraw()

@@ -3,8 +3,6 @@
 from contextlib import suppress
 from pathlib import Path
 
-from rich.text import Text
-
 from engines.errors import UserError
 from profiles import store
 from profiles.draft import Draft
@@ -14,7 +12,7 @@ from tui_app.widgets.text import one_line
 
 class ProfileList(Table):
     def __init__(self, first: Path) -> None:
-        super().__init__(show_header=False, classes="panel")
+        super().__init__(classes="panel")
         self.border_title = "Profiles"
         self._first = first
         self._opened = [first]  # also from outside the profiles folder
@@ -31,6 +29,10 @@ class ProfileList(Table):
         if self.path not in self._drafts:
             self._drafts[self.path] = Draft(self.path)
         return self._drafts[self.path]
+
+    def refresh_draft(self) -> None:
+        if draft := self._drafts.get(self.path):
+            draft.refresh()
 
     def unsaved(self) -> list[Path]:
         return [path for path, draft in self._drafts.items() if draft.is_changed]
@@ -56,17 +58,13 @@ class ProfileList(Table):
         self._paths = [p for p in known if p in saved or p in unsaved or store.exists(p)]
         self.redraw()
 
-    def on_resize(self) -> None:
-        self.redraw()
-
     def redraw(self) -> None:
-        width, unsaved, selected = self.room_for(1), self.unsaved(), self.path
+        unsaved, selected = self.unsaved(), self.path
         rows: Rows = {}
         for path in self._paths:
-            mark = Text(" *" if path in unsaved else "")
-            name = one_line(
-                path.stem, "italic" if store.is_bundled(path) else "", width=width - len(mark)
-            )
-            rows[str(path)] = (Text.assemble(name, mark),)
-        self.show([("", width)], rows)
-        self.select(str(selected))
+            name = ("*" if path in unsaved else "") + path.stem
+            rows[str(path)] = (one_line(name, "italic" if store.is_bundled(path) else ""),)
+        is_first_drawing = self.current is None
+        self.show([("", None)], rows)
+        if is_first_drawing:
+            self.select(str(selected))

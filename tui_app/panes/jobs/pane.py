@@ -5,7 +5,6 @@ import importlib
 from functools import partial
 
 from rich.text import Text
-from textual import on
 from textual.app import ComposeResult
 from textual.widgets import Static
 
@@ -63,6 +62,7 @@ class JobsPane(Pane):
         super().__init__()
         self._feed = feed
         self.jobs, self.board, self.log_view = JobList(), Board(), LogView()
+        self.jobs.on_move = self._follow_cursor
         self.log_view.add_class("panel")
         self._notice = Static(id="notice")
         self._watched: Job | None = None
@@ -79,9 +79,8 @@ class JobsPane(Pane):
         self._show_roster()
         self._feed.hurry()
 
-    def reveal(self, job: Job) -> None:
-        self.jobs.select(job.id)
-        self._follow_cursor()
+    def reveal(self, job_id: str) -> None:
+        self.jobs.select(job_id)
 
     def _show_roster(self) -> None:
         if not self.display:
@@ -94,10 +93,12 @@ class JobsPane(Pane):
             self._set_notice(one_line(roster.problem or _NO_JOBS))
         self._follow_cursor()
 
-    @on(JobList.RowHighlighted)
     def _follow_cursor(self) -> None:
         job, watched = self.jobs.job, self._watched
-        self._feed.focus = self.jobs.cursor_row
+        self._feed.focus = self.jobs.cursor
+        self.jobs.border_subtitle = (
+            f"{self.jobs.cursor + 1} of {len(self.jobs.jobs)}" if job else ""
+        )
         if job is None:
             self.workers.cancel_group(self, "watch")
         elif watched is None or watched.id != job.id:
@@ -130,7 +131,6 @@ class JobsPane(Pane):
             self._notice.update(text)
 
     def _chosen(self) -> Job:
-        self._follow_cursor()
         if self._watched is None:
             raise UserError(_NO_JOBS)
         return self._watched
