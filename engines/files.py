@@ -1,4 +1,4 @@
-"""Writes that leave either the old file or the whole new one, readable by the user alone."""
+"""Files. A write leaves the old file or the whole new one, readable by the user alone."""
 
 import os
 import shutil
@@ -6,6 +6,17 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+
+def why_missing(path: Path | str) -> str | None:
+    """None if the path is there. Unlike `exists`, it tells a locked folder from a missing file."""
+    try:
+        os.stat(path)  # noqa: PTH116
+    except FileNotFoundError:
+        return "does not exist"
+    except OSError as error:
+        return f"cannot be reached: {error.strerror}"
+    return None
 
 
 def make_private_folder(path: Path) -> None:

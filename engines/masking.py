@@ -1,36 +1,40 @@
 """Keeps tokens and keys off the screen."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 MASK = "••••••"
 # Shorter values, such as "1" or "true", would blank out ordinary text.
 _SHORTEST_SECRET = 6
 
 _SECRET_NAME = re.compile(
-    r"(token|secret|password|passwd|passphrase|credentials?|(api|access|secret|private)key"
-    r"|(?<![a-z])(key|pass|pat|auth|webhook))(?![a-z])",
+    r"(token|secret|password|passwd|passphrase|credentials?|(api|access|secret|private)keys?|_pwd"
+    r"|(?<![a-z])(keys?|pass|pat|auth|webhook))(?![a-z])",
     re.IGNORECASE,
 )
-_NAMES_A_PLACE_OR_SETTING = re.compile(
-    r"[_-](file|path|dir|sock|type|policy|size|count|limit|len|length|prefix)$"
-    r"|(?<![a-z])(bos|eos|eod|pad|mask|unk|per|moe)[_-]token",
+_NAMES_SOMETHING_ELSE = re.compile(
+    r"[_-](file|path|dir|sock|type|policy|size|count|limit|budget|len|length|prefix)$"
+    r"|(?<![a-z])((bos|eos|eod|pad|mask|unk|per|moe|num|max)[_-]token|(sort|json|input)[_-]key)",
     re.IGNORECASE,
 )
+# NAME=value, a.name=value, 'NAME': 'value', --flag value. The value is only looked at, not
+# consumed, because it may hold another assignment, as in `--env NAME=value`.
 _ASSIGNMENT = re.compile(
-    r"""(?<![\w-])(?P<head>(?P<name>[A-Z][A-Z0-9_]*|(?<=export )\w+)="""
-    r"""|--(?P<flag>[a-z][\w-]*)[= ](?!-))"""
-    r"""(?P<value>'[^'\n]*'|"[^"\n]*"|[^\s'";]+)"""
+    r"""(?<![\w-])(?:(?P<name>[A-Z][A-Z0-9_]{0,99}|(?<=export )\w{1,99}|[a-z]+_[a-z_]{1,99})"""
+    r"""(?:=|['"]: )|--(?P<flag>[a-z][\w-]{0,99})[= ](?!-))"""
+    r"""(?=(?P<value>'[^'\n]{0,999}'|"[^"\n]{0,999}"|[^\s'";]{1,999}))"""
 )
 _RECOGNISABLE = re.compile(
     r"(?<![\w-])(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[abp]-)[\w-]{20,}"
-    r"|(?P<user>://[^\s/:@]*:)[^\s/@]+(?=@)"
+    r"|(?P<url>://[^\s/:@]{0,99}:(?=[^\s/]{1,999}@)|://(?=[\w-]{16,999}@))[^\s/]+(?=@)"
+    r"|(?P<words>\bBearer |wandb login (?:--\S{1,99} )?|hooks\.slack\.com/)[\w./+=-]{16,}"
 )
+_DEFAULT = re.compile(r"\$\{\w+:?-([^}]*)")
 
 
 def is_secret(name: str) -> bool:
     """Whether a variable or flag of this name holds a credential."""
-    return bool(_SECRET_NAME.search(name)) and not _NAMES_A_PLACE_OR_SETTING.search(name)
+    return bool(_SECRET_NAME.search(name)) and not _NAMES_SOMETHING_ELSE.search(name)
 
 
 class Masker:
@@ -40,10 +44,9 @@ class Masker:
         values: set[str] = set()
         for name, value in variables:
             if is_secret(name):
-                values.update(value.splitlines())
+                values.update(value.splitlines(), _DEFAULT.findall(value))
             else:  # set-up lines export secrets too
-                found = filter(_assigns_secret, _ASSIGNMENT.finditer(value))
-                values.update(match["value"].strip("'\"") for match in found)
+                values.update(match["value"].strip("'\"") for match in _secret_assignments(value))
         # A shell script spells a quote differently, so hide the pieces between quotes as well.
         values.update([piece for value in values for piece in value.split("'")])
         long_enough = (value for value in values if len(value.strip()) >= _SHORTEST_SECRET)
@@ -52,10 +55,18 @@ class Masker:
     def __call__(self, text: str) -> str:
         for value in self._values:
             text = text.replace(value, MASK)
-        text = _ASSIGNMENT.sub(lambda m: m["head"] + MASK if _assigns_secret(m) else m[0], text)
-        return _RECOGNISABLE.sub(lambda m: (m["user"] or "") + MASK, text)
+        parts, done = [], 0
+        for match in _secret_assignments(text):
+            if match.end() >= done:
+                parts += [text[done : match.end()], MASK]
+                done = match.end("value")
+        text = "".join(parts) + text[done:]
+        return _RECOGNISABLE.sub(lambda m: (m["url"] or m["words"] or "") + MASK, text)
 
 
-def _assigns_secret(match: re.Match[str]) -> bool:
-    is_reference = match["value"].lstrip('"').startswith("$")
-    return is_secret(match["name"] or match["flag"]) and not is_reference
+def _secret_assignments(text: str) -> Iterator[re.Match[str]]:
+    for match in _ASSIGNMENT.finditer(text):
+        value = match["value"].lstrip('"')
+        only_refers = value.startswith("$") and not _DEFAULT.match(value)
+        if is_secret(match["name"] or match["flag"]) and not only_refers:
+            yield match

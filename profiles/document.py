@@ -90,7 +90,10 @@ class Document:
             return tomlkit.parse(self.text)
         except ParseError as error:
             cause = str(error).rpartition(" at line ")[0]
-            raise UserError(f"{self.path}:{error.line}: not valid TOML: {cause}") from error
+            line = _line_of_first_error(self.text) if "already exists" in cause else error.line
+            if cause.startswith("Unexpected character"):
+                cause += " (text needs quotes, true is lower case, and .5 is 0.5)"
+            raise UserError(f"{self.path}:{line}: not valid TOML: {cause}") from error
         except TOMLKitError as error:
             raise UserError(f"{self.path}:{_line_of_first_error(self.text)}: {error}") from error
 

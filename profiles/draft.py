@@ -9,7 +9,7 @@ from engines.findings import Finding
 from profiles import document, store
 from profiles.document import Document
 from profiles.profile import EXTENDS, Profile, merge, resolve
-from profiles.values import Key, Value, dotted
+from profiles.values import Key, Values, dotted
 
 
 class Draft:
@@ -43,8 +43,12 @@ class Draft:
         """With its parents as they are on disk now. Raises UserError if one cannot be read."""
         return resolve(self._document)
 
-    def set(self, key: Key, value: Value) -> None:
-        self._edit(self._document.with_value(key, value))
+    def set(self, values: Values) -> None:
+        """One step for undo, however many values."""
+        edited = self._document
+        for key, value in values.items():
+            edited = edited.with_value(key, value)
+        self._edit(edited)
 
     def unset(self, key: Key) -> None:
         if not self.owns(key) and key in self.profile.origins:
@@ -90,10 +94,12 @@ class Draft:
 
     def refresh(self) -> None:
         """Pick up changes made elsewhere, as far as that loses no edit."""
-        if self.is_changed:
-            self._show(self._document)
+        current = self._document if self.is_changed else document.read(self.path)
+        if current.on_disk != self._document.on_disk:
+            self._adopt(current)
+            self._undo.clear()  # or undo and save would quietly revert someone else's change
         else:
-            self.reload()
+            self._show(self._document)  # a parent may have changed
 
     def _edit(self, edited: Document) -> None:
         previous = self._document.text
@@ -116,9 +122,9 @@ class Draft:
 
 
 def extended_by(path: Path) -> list[str]:
-    """The names of the saved profiles that extend this one."""
+    """The names of the profiles that extend this one, among those saved or beside it."""
     children = []
-    for other in store.saved():
+    for other in sorted({*store.saved(), *store.in_folder(path.parent)}):
         with suppress(UserError):
             if _parent(document.read(other)) == path:
                 children.append(other.stem)

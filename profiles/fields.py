@@ -1,6 +1,5 @@
 """A profile's keys as things to show and type in, for the field table and `--set` alike."""
 
-import re
 import shlex
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,10 +8,9 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from engines.errors import UserError
-from engines.jobs.words import Expand, is_variable_name
-from engines.megatron.args import FLAGS
+from engines.jobs.words import Expand
 from engines.megatron.flags.spec import Flag
-from profiles.values import Key, Number, Value, from_toml, parse_key, to_toml
+from profiles.values import Key, Number, Value, from_toml, to_toml
 
 Entry = Literal["switch", "integer", "real", "text", "word", "words", "lines", "any"]
 _SWITCHES = dict.fromkeys(["true", "yes", "on", "1"], True)
@@ -42,7 +40,7 @@ class Field:
     def read(self, text: str) -> Value:
         """What typed text means for this field. Raises UserError if it cannot be that."""
         require_text(text)
-        as_toml = _toml_value(text)
+        as_toml = toml_value(text)
         if isinstance(as_toml, Expand) and self.entry not in ("switch", "text", "lines"):
             return [as_toml] if self.entry == "words" else as_toml
         match self.entry:
@@ -55,39 +53,35 @@ class Field:
             case "words" | "lines" if isinstance(as_toml, list):
                 return as_toml
             case "words":
-                return [self._choice(word) for word in _shell_words(text)]
+                return self.read_words(shell_words(text))
             case "lines":
                 return list(text.splitlines())
             case "any":
                 return text if as_toml is None else as_toml
         return self._choice(text)
 
+    def read_words(self, words: list[str]) -> Value:
+        """The value that gives these words, which a shell has split already."""
+        if self.entry in ("words", "any"):
+            values: list[Value] = [_number_or_text(self._choice(word)) for word in words]
+            return values[0] if self.entry == "any" and len(values) == 1 else values
+        if len(words) != 1:
+            raise UserError(f"takes one value, not {len(words)}; quote one that has spaces")
+        return self.read(words[0])
+
     def show(self, value: Value) -> str:
         """The value as text that `read` turns back into it."""
         if isinstance(value, list) and all(isinstance(word, str) for word in value):
             words = list(map(str, value))
             text = "\n".join(words) if self.entry == "lines" else shlex.join(words)
-            if self.entry in ("lines", "words") and not isinstance(_toml_value(text), list):
+            if self.entry in ("lines", "words") and not isinstance(toml_value(text), list):
                 return text
-        elif isinstance(value, str) and (self.entry != "any" or _toml_value(value) is None):
+        elif isinstance(value, str) and (self.entry != "any" or toml_value(value) is None):
             return str(value)
         return str(tomlkit.item(to_toml(value)).as_string())
 
     def _choice(self, text: str) -> str:
         return next((c for c in self.choices if c.lower() == text.strip().lower()), text)
-
-
-def parse_addition(typed: str) -> tuple[Key, str | None]:
-    """`--flag value`, `NAME=value` or `dotted.key=value` as a key and, if given, its text."""
-    match = re.fullmatch(r"\s*(?:export +)?([^\s=]+)(?:\s*=(.*)|\s+(\S.*?))?\s*", typed, re.DOTALL)
-    if match is None or not match[1].strip("-."):
-        raise UserError("expected a flag, or a name and a value")
-    name, text = match[1], match[3] if match[2] is None else match[2]
-    is_flag = name.startswith("-") or "-" in name.split(".")[0] or name in FLAGS
-    key = parse_key(f"megatron.{name}" if is_flag else name if "." in name else f"env.{name}")
-    if key[0] == "env" and not (len(key) == 2 and is_variable_name(key[1])):
-        raise UserError(f"{name} is not a name that a job's environment can have")
-    return key, text
 
 
 def require_text(text: str) -> None:
@@ -113,7 +107,7 @@ def of_flag(flag: Flag[Any]) -> Field:
     return Field(("megatron", flag.name), flag.group, entry, flag.help, default, flag.choices)
 
 
-def _toml_value(text: str) -> Value | None:
+def toml_value(text: str) -> Value | None:
     try:
         return from_toml(tomlkit.value(text.strip()))
     except TOMLKitError:
@@ -126,12 +120,16 @@ def _number(text: str, convert: type[int | float]) -> Value:
     except ValueError:
         wanted = "a whole number" if convert is int else "a number"
         raise UserError(f"must be {wanted}, not {text!r}") from None
-    # TOML has no `.5` or `007`; as a string it keeps its spelling all the same.
-    return Number(text) if isinstance(_toml_value(text), Number) else text
+    return _number_or_text(text)
 
 
-def _shell_words(text: str) -> list[str]:
+def _number_or_text(word: str) -> str:
+    """TOML has no `.5` or `007`; as a string it keeps its spelling all the same."""
+    return Number(word) if word == word.strip() and isinstance(toml_value(word), Number) else word
+
+
+def shell_words(text: str) -> list[str]:
     try:
-        return shlex.split(text)
+        return shlex.split(text.replace("\\\n", " "))
     except ValueError as error:
         raise UserError(f"cannot be split into words: {str(error).lower()}") from None

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from engines import home
 from engines.errors import UserError
+from engines.files import why_missing
 from engines.jobs import store as jobs
 from engines.jobs.job import Job, inspect
 from engines.logs.failure import Failure
@@ -35,9 +36,13 @@ class Output:
     def reading(self, *, keep_rows: bool = False) -> Reading:
         return Reading(self.log, self._reader(), keep_rows=keep_rows)
 
-    def progress(self) -> Progress | None:
+    def progress(self, before: Progress | None, *, is_first_look: bool) -> Progress | None:
+        """Only the first look goes far back, past what many failing ranks print."""
         with suppress(UserError):
-            return latest_progress(self.log, self._reader())
+            found = latest_progress(self.log, self._reader(), 64 << 10) or before
+            if found is None and is_first_look:
+                return latest_progress(self.log, self._reader(), 4 << 20)
+            return found
         return None
 
     def failure(self, reading: Reading) -> Failure | None:
@@ -65,7 +70,9 @@ def find(reference: str) -> Output:
     if job := jobs.find(reference):
         return of_job(job)
     path = home.typed_path(reference)
-    if not os.path.exists(path):  # noqa: PTH110
+    if not reference or why_missing(path):
         raise UserError(f"there is no job or log file {reference!r}; `moetui jobs` lists the jobs")
+    if path.suffix.lower() in (".gz", ".zst", ".xz", ".bz2", ".zip"):
+        raise UserError(f"{path} is compressed: unpack it first")
     job = jobs.find(path.parent.name) or jobs.find(path.stem)
     return of_job(job) if job and job.log == path else Output(path)

@@ -13,7 +13,7 @@ from engines.masking import Masker
 from profiles import document, kinds, store
 from profiles.document import FORMAT, Document
 from profiles.kinds.kind import Kind
-from profiles.values import Key, Number, Value, Values, dumps, parse_key
+from profiles.values import Key, Number, Value, Values, as_text, dumps, parse_key
 
 if TYPE_CHECKING:
     from profiles.schema import Spec
@@ -80,7 +80,7 @@ class Profile:
             name, equals, text = assignment.partition("=")
             key = parse_key(name)
             if not equals or not all(key):
-                raise UserError(f"--set {name}: expected KEY=VALUE")
+                raise UserError(f"--set {name}: expected a dotted key, = and a value")
             if key in (EXTENDS, ("format",)):
                 raise UserError(f"--set {name}: this can be changed only in the file")
             try:
@@ -97,15 +97,12 @@ class Profile:
 
     def masker(self) -> Masker:
         """Hides this profile's secrets, and those of the environment that its job inherits."""
-        own = [
-            (key[-1], " ".join(map(str, value)) if isinstance(value, list) else value)
-            for key, value in self.values.items()
-            if isinstance(value, str | list)
-        ]
+        own = [(key[-1], as_text(value)) for key, value in self.values.items()]
         return Masker([*os.environ.items(), *own])
 
     def where(self, key: Key) -> str:
         inside = next((full for full in self.values if full[: len(key)] == key), None)
+        inside = key if key in self.values else inside
         if inside is None:
             return self.name
         return self.origins[inside].where(inside) if inside in self.origins else "--set"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from engines import home
 from engines.errors import UserError, explained
-from engines.files import create_file, make_private_folder, replace_file
+from engines.files import create_file, make_private_folder, replace_file, why_missing
 from profiles.document import Document
 
 BUNDLED = Path(__file__).resolve().with_name("examples")
@@ -26,7 +26,10 @@ def bundled() -> list[Path]:
 
 
 def saved() -> list[Path]:
-    folder = home.profiles_folder()
+    return in_folder(home.profiles_folder())
+
+
+def in_folder(folder: Path) -> list[Path]:
     with explained(f"list the profiles in {folder}"):
         return sorted(path for path in folder.glob("*.toml") if not path.name.startswith("."))
 
@@ -55,7 +58,7 @@ def find(reference: str, *, beside: Path | None = None) -> Path:
         if path != beside and exists(path):
             return Path(os.path.abspath(path))  # noqa: PTH100
     if "/" in reference:
-        raise UserError(f"there is no profile at {typed}")
+        raise UserError(f"there is no profile at {typed}: it {why_missing(typed) or 'is a folder'}")
     names = ", ".join(path.stem for path in [*saved(), *bundled()])
     raise UserError(f"there is no file or profile named {reference!r}; the profiles are {names}")
 
@@ -65,7 +68,7 @@ def path_for(name: str, folder: Path | None = None) -> Path:
     name = name.strip().removesuffix(".toml")
     if not _NAME.fullmatch(name):
         raise UserError("a name has up to 100 letters, digits, spaces and . + - _")
-    if (BUNDLED / f"{name}.toml").exists():
+    if exists(BUNDLED / f"{name}.toml"):
         raise UserError(f"{name} is a bundled profile: choose another name")
     return (folder or home.profiles_folder()) / f"{name}.toml"
 

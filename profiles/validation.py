@@ -6,6 +6,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from engines.findings import Finding
+from profiles.kinds import KINDS
 from profiles.profile import InvalidProfile, Profile
 from profiles.schema import Spec
 from profiles.values import dotted, nested
@@ -28,9 +29,14 @@ def _finding(profile: Profile, error: ErrorDetails) -> Finding:
         known = [*map(dotted, profile.kind.declared), *profile.kind.runner.spec.model_fields]
         close = difflib.get_close_matches(dotted(key), known, 1)
         cause = f"is not a key of a {profile.kind.name} profile"
-        cause += f"; did you mean {close[0]}?" if close else ""
+        if other := next((kind for kind in KINDS.values() if key in kind.declared), None):
+            cause += f'; it needs kind = "{other.name}"'
+        elif close:
+            cause += f"; did you mean {close[0]}?"
     elif error["type"] in ("model_type", "dict_type"):
         cause = "must be a table"
+    elif error["type"] == "list_type":
+        cause = 'must be an array of words, such as ["echo", "two words"]'
     elif error["type"] == "int_parsing":
         cause = f"must be a whole number, not {error['input']!r}"
     message = f"{profile.where(key)}: {dotted(key)} {cause}"

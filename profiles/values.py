@@ -91,6 +91,12 @@ def to_toml(value: Value) -> Any:
     return value
 
 
+def as_text(value: Value) -> str:
+    if isinstance(value, list):
+        return " ".join(map(as_text, value))
+    return value.template if isinstance(value, Expand) else str(value)
+
+
 def nested(values: Mapping[Key, Any]) -> dict[str, Any]:
     tree: dict[str, Any] = {}
     for key, value in values.items():

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from engines.errors import UserError
-from engines.jobs import local, store
+from engines.jobs import store
 from engines.jobs.job import Job, inspect
 from engines.jobs.usage import ProcessUse, UsageSampler
 from engines.logs.failure import Failure
@@ -37,7 +37,7 @@ class Watch:
         job, reading, is_behind = inspect(self._folder), self._reading, False
         with suppress(UserError):  # whoever shows the log says why it cannot be read
             is_behind = reading.advance(finished=not job.is_live, limit=_READ_PER_LOOK)
-        runs_here = job.is_live and job.record is not None and local.is_here(job.record)
+        runs_here = job.is_live and not store.is_elsewhere(job)
         return Sight(
             job=job,
             charts=[chart.copy() for chart in reading.reader.charts],
@@ -73,11 +73,12 @@ class Roster:
         except UserError as error:
             return replace(self, problem=str(error))
         progress = dict(self.progress)
-        for job in self.jobs:
-            if job.is_live:
-                progress.pop(job.id, None)
-        if focus is not None:
-            for job in jobs[max(0, focus - _NEARBY) : focus + _NEARBY]:
-                if job.id not in progress:
-                    progress[job.id] = outputs.of_job(job).progress()
+        stale = {job.id for job in self.jobs if job.is_live}
+        for job in jobs[max(0, focus - _NEARBY) : focus + _NEARBY] if focus is not None else ():
+            if (is_new := job.id not in progress) or job.id in stale:
+                stale.discard(job.id)
+                look = outputs.of_job(job).progress
+                progress[job.id] = look(progress.get(job.id), is_first_look=is_new)
+        for job_id in stale:
+            progress.pop(job_id, None)
         return Roster(jobs, progress)

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import importlib
+import signal
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -44,6 +45,7 @@ class Dashboard(KeyboardApp):
     #header { height: 1; padding: 0 1; background: $panel; }
     #tabs { width: 1fr; }
     #running { width: auto; }
+    ToastRack { dock: top; align: right top; margin: 1 0 0 0; }
     Toast { width: auto; max-width: 70%; padding: 0 1; margin-top: 0; }
     """
     BINDINGS = [
@@ -52,7 +54,7 @@ class Dashboard(KeyboardApp):
         key("colon", "command_palette", "commands", "Command palette", hint=False),
         key("question_mark", "help", "help", "Help for this pane"),
         key("q", "quit", "quit", "Quit; jobs keep running"),
-        key("ctrl+c,ctrl+q", "quit", "quit", hint=False),
+        key("ctrl+c,ctrl+q", "quit", "", hint=False),
     ]
 
     def __init__(self, profile: Path | None = None) -> None:
@@ -75,6 +77,8 @@ class Dashboard(KeyboardApp):
         await self.action_show(_FIRST_PANE)
 
     def on_ready(self) -> None:
+        if not self.is_headless:  # a plain kill would leave the terminal in our modes
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
         self.run_worker(self._warm_up())
 
     async def _warm_up(self) -> None:

@@ -1,5 +1,6 @@
 """Which commit of the training code a job ran."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -8,7 +9,7 @@ _TIMEOUT_S = 3  # a large checkout on NFS must not hold up a launch
 
 def describe(code: Path) -> tuple[str | None, bool]:
     """The commit checked out around `code`, and whether tracked files differ from it."""
-    folder = code if code.is_dir() else code.parent
+    folder = code if os.path.isdir(code) else code.parent  # noqa: PTH112
     commit = _git(folder, "rev-parse", "--verify", "HEAD")
     changes = commit and _git(folder, "status", "--porcelain", "--untracked-files=no")
     return commit, bool(changes)

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from engines.errors import UserError, explained
-from engines.jobs import processes
+from engines.jobs import ending, processes
 from engines.jobs.backend import Liveness
 from engines.jobs.folder import JobFolder, Record
 
@@ -67,9 +67,7 @@ class LocalBackend:
             raise UserError(f"job {folder.id} runs on {record.host}: stop it from there")
         folder.request_stop()
         supervisor = _supervisor(folder)
-        if left := processes.end(folder.id, supervisor.pid if supervisor else None, grace_s):
-            pids = ", ".join(str(process.pid) for process in left)
-            raise UserError(f"job {folder.id} has processes that SIGKILL did not end: {pids}")
+        ending.end(folder.id, supervisor.pid if supervisor else None, grace_s)
 
 
 def is_here(record: Record) -> bool:

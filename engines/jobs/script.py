@@ -1,5 +1,7 @@
 """A plan as a standalone bash script: what is shown, stored, exported and run."""
 
+import re
+
 from engines.jobs.plan import JobPlan, Step
 from engines.jobs.words import quote, quote_program
 
@@ -7,6 +9,12 @@ from engines.jobs.words import quote, quote_program
 _STOP_IF_SETUP_FAILS = (
     "trap 'code=$?; ((${#BASH_SOURCE[@]} > 1)) ||\n"
     '  { echo "set-up failed with status $code: $BASH_COMMAND" >&2; exit $code; }\' ERR'
+)
+
+# `a && b` on a line of its own, unless `a` is a test or the line is part of something longer.
+_CHAIN = re.compile(
+    r"(?!\s*(?:[\[(!#]|(?:test|command|type|which|if|elif|while|until|for|case)\s))"
+    r"(?=.*&&).*(?<![\\&|{(\s])(?<!\bthen)(?<!\bdo)(?<!;;)\s*"
 )
 
 
@@ -17,10 +25,17 @@ def render(plan: JobPlan) -> str:
     if plan.fallback_bin:
         lines.append(f'PATH="$PATH":{quote(str(plan.fallback_bin))}')
     if plan.setup:
-        lines += [_STOP_IF_SETUP_FAILS, *plan.setup, "trap - ERR"]
+        lines += [_STOP_IF_SETUP_FAILS, *map(_setup_line, plan.setup), "trap - ERR"]
     lines += [f"export {name}={quote(value)}" for name, value in plan.env.items()]
+    if not any(re.search(r"\btrap\b.*TERM\b", line) for line in plan.setup):
+        lines.append("trap exit TERM  # only once the command has ended, and with its status")
     lines.append(" &&\n".join(map(_command, plan.steps)))
     return "\n".join(lines) + "\n"
+
+
+def _setup_line(line: str) -> str:
+    """Bash does not count a failure before `&&` as an error, but it counts that of an `eval`."""
+    return f"eval {quote(line)}" if _CHAIN.fullmatch(line) else line
 
 
 def _command(step: Step) -> str:

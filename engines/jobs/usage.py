@@ -2,11 +2,10 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
 
-from engines.jobs import gpus, local
+from engines.jobs import gpus, local, processes
 from engines.jobs.folder import JobFolder
 
 
@@ -50,6 +49,4 @@ class UsageSampler:
 def _role(process: psutil.Process) -> str:
     if rank := process.environ().get("RANK"):
         return f"rank {rank}"
-    if any(Path(word).name in ("torchrun", "torch.distributed.run") for word in process.cmdline()):
-        return "torchrun"
-    return process.name()
+    return "torchrun" if processes.is_torchrun(process) else process.name()

@@ -1,7 +1,7 @@
 """Finds the line that says why a job failed, among the many that only follow from it."""
 
 import re
-from collections import deque
+from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,14 +12,16 @@ from engines.logs.tracebacks import Traceback, Tracebacks
 
 _MAX_TEXT = 16 << 10
 _STEPS_TO_SURVIVE = 3  # other ranks may still log a step or two after one has failed
+_LATE_OUTPUT = 16 << 10  # bytes: about what a buffer holds back
 _REMEMBERED = 4096  # ranks and processes whose host is kept
 _NEEDLES = (*signatures.NEEDLES, b"  host      : ", b"(local_rank: ")
 _SUMMARY = re.compile(
     r"  host +: (?P<host>\S+)|  rank +: (?P<rank>\d+) \(|exitcode +: .*pid: (?P<pid>\d+)"
 )
 _RANK = re.compile(r"\[rank(\d{1,9})\]|\bon rank (\d{1,9})\b|\bRank (\d{1,9}), node")
-_HOST = re.compile(r", node ([\w.-]+),| ON ([\w.-]+) CANCELLED|([\w.-]+):\d+:\d+ \[\d+\]")
-_PID = re.compile(r"[\w.-]+:(\d+):\d+ \[\d+\]")
+_NCCL_PREFIX = r"(?<![\w.-])([\w.-]+):(?P<pid>\d+):\d+ \[\d+\]"
+_HOST = re.compile(rf", node ([\w.-]+),| ON ([\w.-]+) CANCELLED|{_NCCL_PREFIX}")
+_PID = re.compile(_NCCL_PREFIX)
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Failure:
     text: str
     offset: int  # of the line, in bytes
     weight: Weight
+    source: str  # the line of code that raised it, if there is a traceback
 
     @property
     def follows_a_stop(self) -> bool:
@@ -39,14 +42,17 @@ class Failure:
 
     @property
     def advice(self) -> str:
+        if self.source and self.text.rstrip().endswith("AssertionError"):  # with no message
+            return f"This failed: {self.source}"
         return signatures.ADVICE[self.kind]
 
 
 class FailureFinder:
     def __init__(self) -> None:
-        self._found: dict[Weight, Failure] = {}  # the first of each weight
-        self._survived: Failure | None = None  # the last error that training went on after
-        self._good_steps: deque[int] = deque(maxlen=_STEPS_TO_SURVIVE)
+        # The first failure of each weight after each of the last few good steps.
+        self._recent: dict[tuple[int, Weight], Failure] = {}
+        self._survived: Failure | None = None  # the last error that the job went on after
+        self._steps = 0
         self._tracebacks = Tracebacks()
         self._lines_before = 0
         self._host: str | None = None  # of the entry being read in torchrun's summary
@@ -56,49 +62,60 @@ class FailureFinder:
 
     def feed(self, offset: int, block: bytes, good_steps: Sequence[int]) -> None:
         """`good_steps` are the places in the block where the job showed healthy progress."""
-        self._good_steps.extend(offset + at for at in good_steps)
-        survived_to = self._good_steps[0] if len(self._good_steps) == _STEPS_TO_SURVIVE else 0
-        for weight, earlier in list(self._found.items()):
-            if earlier.offset < survived_to:
-                self._survive(self._found.pop(weight))
         counted_to, number = 0, self._lines_before + 1
         endings = self._tracebacks.endings(offset, block)
         for start, raw in lines_holding(block, *_NEEDLES, also=endings):
             number += block.count(b"\n", counted_to, start)
             counted_to = start
             line = text.plain(text.decode(raw[-_MAX_TEXT:].rstrip(b"\r")).replace("\r", "\n"))
+            steps, traceback = self._steps + bisect(good_steps, start), endings.get(start)
             self._read_summary(line)
-            verdict = _classify(line, endings.get(start))
-            if verdict:
+            if "During handling of the above exception" in line:
+                self._yield_to_next(steps, self._whose(line)[0])
+            elif verdict := _classify(line, traceback):
                 kind, weight, said = verdict
-                found = Failure(kind, *self._whose(said), number, said, offset + start, weight)
-                if found.offset < survived_to:
-                    self._survive(found)
-                else:
-                    self._found.setdefault(weight, found)
+                source = text.plain_line(traceback.last_source).strip() if traceback else ""
+                found = Failure(
+                    kind, *self._whose(said), number, said, offset + start, weight, source
+                )
+                self._recent.setdefault((steps, weight), found)
         self._lines_before += block.count(b"\n")
+        self._steps += len(good_steps)
+        for steps, weight in list(self._recent):
+            # An error in start-up is survived as soon as training begins.
+            if self._steps - steps >= (_STEPS_TO_SURVIVE if steps else 1):
+                self._set_aside(steps, weight)
 
     @property
     def failure(self) -> Failure | None:
-        if not self._found:
+        first = {found.weight: found for found in reversed(self._recent.values())}
+        if not first:
             return None
-        best = self._found[max(self._found)]
-        if best.weight == Weight.AFTERMATH and best.kind != "killed" and self._survived:
-            best = self._survived  # then the steps after it were only output that came late
-        timeout, killed = self._found.get(Weight.TIMEOUT), self._found.get(Weight.SIGNAL)
+        best, survived = first[max(first)], self._survived
+        is_unexplained = best.weight == Weight.AFTERMATH and best.kind != "killed"
+        if is_unexplained and survived and best.offset - survived.offset < _LATE_OUTPUT:
+            best = survived  # the steps after it were only output that came late
+        timeout, killed = first.get(Weight.TIMEOUT), first.get(Weight.SIGNAL)
         if timeout and timeout.line < best.line and best.kind in ("killed", "time_limit"):
             best = timeout  # a hung job is killed in the end, but it hung first
         if best.kind == "host_oom" and best.rank is None and killed:
             best = replace(best, rank=killed.rank)
         if best.rank is None and (pid := _PID.search(best.text)):
-            best = replace(best, rank=self._ranks_by_pid.get((best.host, pid[1])))
+            best = replace(best, rank=self._ranks_by_pid.get((best.host, pid["pid"])))
         if best.host is None and best.rank is not None:
             best = replace(best, host=self._hosts.get(best.rank))
         return best
 
-    def _survive(self, failure: Failure) -> None:
-        if failure.weight == Weight.CAUSE:
+    def _set_aside(self, steps: int, weight: Weight) -> None:
+        failure = self._recent.pop((steps, weight))
+        if weight == Weight.CAUSE and failure.line > (self._survived.line if self._survived else 0):
             self._survived = failure
+
+    def _yield_to_next(self, steps: int, rank: int | None) -> None:
+        """The rank was handling its exception. Unless that says much, the next is the cause."""
+        caught = self._recent.get((steps, Weight.CAUSE))
+        if caught and caught.kind == "exception" and caught.rank == rank:
+            self._set_aside(steps, Weight.CAUSE)
 
     def _read_summary(self, line: str) -> None:
         match = _SUMMARY.search(line)
@@ -120,7 +137,7 @@ class FailureFinder:
             rank = None
         return (
             int(rank[rank.lastindex or 0]) if rank else None,
-            host[host.lastindex or 0] if host else None,
+            next(filter(None, host.groups())) if host else None,
         )
 
 

@@ -29,6 +29,10 @@ class LogFile:
         status = os.fstat(descriptor)
         self.size, self.inode = status.st_size, status.st_ino
 
+    def continues(self, inode: int | None, size: int) -> bool:
+        """Whether this is the file seen before, and neither rotated nor truncated since."""
+        return self.inode == inode and self.size >= size
+
     def read(self, start: int, length: int) -> bytes:
         try:
             return os.pread(self._descriptor, max(0, min(length, self.size - start)), start)

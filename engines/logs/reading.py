@@ -8,8 +8,6 @@ from engines.logs.curve import Curve
 from engines.logs.failure import FailureFinder
 from engines.logs.file import open_log
 
-_TAIL = 64 << 10
-
 
 @dataclass(frozen=True)
 class Progress:
@@ -76,7 +74,7 @@ class Reading:
     def advance(self, *, finished: bool, limit: int | None = None) -> bool:
         """Read on, by about `limit` bytes at most. Returns whether there is more to read."""
         with open_log(self.path) as log:
-            if log.inode != self._inode or log.size < self.offset:  # rotated or truncated
+            if not log.continues(self._inode, self.offset):
                 self._start_over(log.inode)
             began = self.offset
             for start, block in log.blocks(began, finished=finished):
@@ -92,9 +90,9 @@ class Reading:
         self.failures = FailureFinder()
 
 
-def latest_progress(path: Path, make_reader: ReaderFactory) -> Progress | None:
-    """From the end of the log alone, so that a list of jobs stays cheap."""
+def latest_progress(path: Path, make_reader: ReaderFactory, reach: int) -> Progress | None:
+    """From the last `reach` bytes alone, so that a list of jobs stays cheap."""
     reader = make_reader(keep_rows=False)
     with open_log(path) as log:
-        reader.feed(log.read(max(0, log.size - _TAIL), _TAIL))
+        reader.feed(log.read(max(0, log.size - reach), reach))
     return reader.progress

@@ -46,6 +46,7 @@ NEEDLES = (
     b"quota exceeded",
     b"Permission denied",
     b"set-up failed",
+    b"unexpected EOF",
 )
 
 EXCEPTION = re.compile(
@@ -69,7 +70,11 @@ STANDALONE = (
     _signature("nan", Weight.CAUSE, r"ERROR.*found (?:NaN|Inf) in"),
     _signature("collective_timeout", Weight.TIMEOUT, r"Watchdog caught collective operation time"),
     _signature(
-        "config", Weight.CAUSE, r"(?:\.py|torchrun): error: ", r"^set-up failed with status"
+        "config",
+        Weight.CAUSE,
+        r"(?:\.py|torchrun): error: ",
+        r"^set-up failed with status",
+        r"sh: (?:eval: )?line \d+: (?:syntax error|unexpected EOF)",
     ),
     _signature(
         "missing_file",
@@ -154,6 +159,6 @@ ADVICE = {
     "missing_file": "Check the path, the interpreter and the set-up lines, where the job ran.",
     "rendezvous": "Check the address, that the port is free, and that every node started.",
     "config": "Mend the setting that the line names, and run again.",
-    "killed": "A signal ended it. SIGKILL often means that the host ran out of memory.",
-    "exception": "Read the traceback above this line.",
+    "killed": "A signal ended it. Only if that is SIGKILL, suspect the host's memory.",
+    "exception": "Read the traceback that ends on this line of the log.",
 }

@@ -17,13 +17,12 @@ _UNPRINTABLE = re.compile(
 
 def last_drawn(line: bytes) -> bytes:
     """What remains of a line once a progress bar has redrawn it with carriage returns."""
-    end = len(line)
-    while end > 0:
-        start = line.rfind(b"\r", 0, end) + 1
-        # A bar often ends on a bare erase or cursor movement.
-        if start == 0 or end - start > 64 or plain(decode(line[start:end])).strip():
-            return line[start:end]
-        end = start - 1
+    if b"\r" not in line:
+        return line
+    # A bar often ends on a bare erase or cursor movement, so look a few drawings back.
+    for drawing in reversed(line.rstrip(b"\r").rsplit(b"\r", 8)[-8:]):
+        if len(drawing) > 64 or plain(decode(drawing)).strip():
+            return drawing
     return b""
 
 

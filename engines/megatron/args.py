@@ -44,6 +44,10 @@ class MegatronArgs(
             if name in FLAGS and not any(isinstance(value, Expand) for value in values):
                 self._read(FLAGS[name], [str(value) for value in values])
 
+    @property
+    def errors(self) -> list[str]:
+        return [finding.message for finding in self.findings if finding.severity == "error"]
+
     def _read(self, flag: Flag[Any], words: list[str]) -> None:
         try:
             setattr(self, flag.name.replace("-", "_"), flag.read(words))

@@ -12,11 +12,11 @@ _COUNT = r"\d{1,12}"
 _NUMBER = r"[-+]?(?:\d{1,30}(?:\.\d*)?(?:[eE][-+]?\d+)?|(?i:nan|inf))"
 # The bar that ends a field also shows that another rank did not cut the number short.
 _FIELDS = r"(?P<fields>(?: ?[^|\[\n]{1,200}\|)+)"
-_FIELD = re.compile(rf"\s*([^|:]+?)\s*:\s*({_NUMBER})(?:\s*/[^|]*)?\s*\|")
+_VALUE = re.compile(rf"({_NUMBER})(?: */.*)?")  # perhaps followed by a total
 _ITERATION = re.compile(rf"iteration +(?P<number>{_COUNT})/ *(?P<total>{_COUNT}) *\|{_FIELDS}")
 _VALIDATION = re.compile(
-    rf"validation\S* loss at iteration (?P<number>{_COUNT})(?P<test> on test set)?"
-    rf"[^|]{{0,80}}\|{_FIELDS}"
+    rf"validation(?:-(?P<set>\d{{1,3}}))? loss at iteration (?P<number>{_COUNT})"
+    rf"(?P<test> on test set)?[^|]{{0,80}}\|{_FIELDS}"
 )
 _MEMORY = re.compile(
     rf"\[Rank (?P<rank>{_COUNT})\] \(after (?P<number>{_COUNT}) iterations\) memory \(MB\)"
@@ -31,6 +31,7 @@ _SHORT_NAMES = {
     "lm loss value": "loss",
     "lm loss PPL": "perplexity",
     "elapsed time per iteration (ms)": "step_ms",
+    "elapsed time per iteration (s)": "step_s",
     "throughput per GPU (TFLOP/s/GPU)": "tflops_per_gpu",
     "number of skipped iterations": "skipped_iterations",
     "number of nan iterations": "nan_iterations",
@@ -48,7 +49,9 @@ def iterations(line: str) -> Iterator[Row]:
             yield {
                 "iteration": int(match["number"]),
                 "loss": fields.pop("loss", None),
-                "step_s": None if step_ms is None else round(step_ms / 1000, 9),
+                "step_s": fields.pop("step_s", None)
+                if step_ms is None
+                else round(step_ms / 1000, 9),
                 "total_iterations": int(match["total"]),
                 **{k: v for k, v in fields.items() if k not in ("iteration", "total_iterations")},
             }
@@ -57,12 +60,13 @@ def iterations(line: str) -> Iterator[Row]:
 def validations(line: str) -> Iterator[Row]:
     for match in _VALIDATION.finditer(line):
         if not match["test"] and (fields := _fields(match["fields"])):
+            fields |= {"set": int(match["set"])} if match["set"] else {}
             yield {"loss": None, **fields, "iteration": int(match["number"])}
 
 
 def memories(line: str) -> Iterator[Row]:
     for match in _MEMORY.finditer(line):
-        sizes = {f"{name}_mb": size for name, size in _fields(match["fields"] + " |").items()}
+        sizes = {f"{name}_mb": size for name, size in _fields(match["fields"]).items()}
         yield {"iteration": int(match["number"]), "rank": int(match["rank"]), **sizes}
 
 
@@ -81,7 +85,11 @@ def seq_length(line: str) -> int | None:
 
 def _fields(text: str) -> dict[str, float]:
     fields: dict[str, float] = {}
-    for label, number in _FIELD.findall(text):
+    for field in text.split("|"):
+        label, _, value = map(str.strip, field.partition(":"))
+        if not (label and (match := _VALUE.fullmatch(value))):
+            continue
+        number = match[1]
         name = _SHORT_NAMES.get(label) or re.sub(r"\W+", "_", label.lower()).strip("_")
         fields.setdefault(
             name, int(number) if name in _COUNTS and number.isdigit() else float(number)

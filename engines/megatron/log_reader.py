@@ -70,7 +70,7 @@ class TrainingReader:
                     good_steps.append(start)
             for row in log_lines.validations(line):
                 self._keep("validation", row)
-                self._plot(LOSS, "validation", row, row["loss"])
+                self._plot(LOSS, f"validation {row.get('set', '')}".strip(), row, row["loss"])
             for row in log_lines.memories(line):
                 self._memory(row)
             self.expert_load = log_lines.expert_load(line) or self.expert_load

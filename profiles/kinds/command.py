@@ -23,7 +23,7 @@ def check(spec: CommandSpec) -> list[Finding]:
     unused = sorted(
         spec.launch.model_fields_set & {"nodes", "procs_per_node", "launcher", "python"}
     )
-    return [
+    return launching.check(spec, {}) + [
         Finding(
             "warning",
             "no-effect",

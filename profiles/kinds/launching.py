@@ -1,20 +1,27 @@
 """The parts of planning and checking that come from `[launch]` and `[env]`."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
 from engines.errors import UserError
+from engines.files import why_missing
 from engines.findings import Finding
 from engines.home import typed_path
 from engines.jobs.job import BACKENDS
 from engines.jobs.plan import JobPlan
-from engines.jobs.words import Word
+from engines.jobs.words import Options, Word
+from profiles.fields import require_text
 from profiles.schema import Spec
+
+_MEANT_TO_EXPAND = re.compile(r"^~/|(?:^|[:/])\$\{?[A-Z_]")
 
 
 def working_folder(spec: Spec) -> Path:
-    return typed_path(spec.launch.cwd or "")
+    folder = typed_path(spec.launch.cwd or "")
+    require_text(str(folder))  # the job's snapshot must be able to hold it
+    return folder
 
 
 def with_home(word: Word) -> Word:
@@ -36,10 +43,28 @@ def plan(spec: Spec, command: list[Word]) -> JobPlan:
     )
 
 
+def check(spec: Spec, flags: Options) -> list[Finding]:
+    """Slips that leave a valid profile which does something else than was meant."""
+    findings = []
+    variables = {name: (value,) for name, value in spec.env.items()}
+    for table, entries in (("env", variables), ("megatron", flags)):
+        for name, words in entries.items():
+            key = f"{table}.{name}"
+            if name in type(spec).model_fields and name not in ("format", "env"):
+                message = (
+                    f"{name} is under [{table}]; as a key of the profile it goes above all tables"
+                )
+                findings.append(Finding("warning", "misplaced-key", message, (key,)))
+            if any(isinstance(word, str) and _MEANT_TO_EXPAND.search(word) for word in words):
+                message = f'{key} is literal, ~ and $ included; {{ expand = "$HOME/..." }} fills in'
+                findings.append(Finding("warning", "literal-text", f"{message} variables", (key,)))
+    return findings
+
+
 def preflight(spec: Spec) -> list[Finding]:
     cwd = working_folder(spec)
-    if not os.path.isdir(cwd):  # noqa: PTH112
-        message = f"the working folder {cwd} does not exist"
+    if cause := why_missing(f"{cwd}/."):
+        message = f"the working folder {cwd} {cause}"
         return [Finding("error", "missing-folder", message, ("launch.cwd",))]
     wrapper = spec.launch.wrapper
     return missing_program(spec, wrapper[0], "wrapper", "launch.wrapper") if wrapper else []
@@ -52,7 +77,7 @@ def missing_program(spec: Spec, program: Word, role: str, key: str) -> list[Find
         path = working_folder(spec) / program
         if shutil.which(path):
             return []
-        cause = "is not executable" if os.path.exists(path) else "does not exist"  # noqa: PTH110
+        cause = why_missing(path) or "is not executable"
         return [missing(spec, f"the {role} {path} {cause}", key)]
     if changes_path(spec) or shutil.which(program):
         return []

@@ -1,6 +1,5 @@
 """Training: the user's script or the built-in trainer, with Megatron's flags."""
 
-import os
 import shutil
 import sys
 from dataclasses import replace
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from engines import interpreters, worker
 from engines.errors import UserError
+from engines.files import why_missing
 from engines.findings import Finding
 from engines.jobs import torchrun
 from engines.jobs.plan import JobPlan
@@ -99,7 +99,7 @@ def _own_torchrun() -> Path | None:
 
 def check(spec: TrainSpec) -> list[Finding]:
     args, launch = MegatronArgs(spec.words), spec.launch
-    findings = list(args.findings)
+    findings = [*args.findings, *launching.check(spec, chosen(spec.megatron))]
     given = chosen(launch.torchrun)
     has_address = {"master-addr", "rdzv-endpoint"} & given.keys() or "MASTER_ADDR" in spec.env
     if launch.nodes > 1 and launch.backend == "local" and not has_address:
@@ -123,7 +123,7 @@ def _check_builtin(spec: TrainSpec, args: MegatronArgs) -> list[Finding]:
         )
         for name, instead in support.not_honoured(args).items()
     ]
-    is_readable = not args.findings and all(isinstance(word, str) for word in spec.words)
+    is_readable = not args.errors and all(isinstance(word, str) for word in spec.words)
     if is_readable and not {"nnodes", "nproc-per-node"} & spec.launch.torchrun.keys():
         try:
             sizes.derive(args, spec.launch.nodes * spec.launch.procs_per_node)
@@ -142,9 +142,9 @@ def _missing_script(spec: TrainSpec) -> list[Finding]:
     if spec.is_builtin or not isinstance(script, str) or not is_file:
         return []
     path = launching.working_folder(spec) / script
-    if os.path.exists(path):  # noqa: PTH110
+    if not (cause := why_missing(path)):
         return []
-    message = f"the script {path} does not exist: mend script, or launch.cwd"
+    message = f"the script {path} {cause}: mend script, or launch.cwd"
     return [launching.missing(spec, message, "script")]
 
 

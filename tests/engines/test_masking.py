@@ -6,7 +6,7 @@ from engines.masking import MASK, Masker, is_secret
 @pytest.mark.parametrize(
     "name",
     "HF_TOKEN WANDB_API_KEY AWS_SECRET_ACCESS_KEY PGPASSWORD hf_token OPENAI_APIKEY GITHUB_PAT"
-    " DB_PASS wandb-key HUGGING_FACE_HUB_TOKEN SLACK_WEBHOOK_URL".split(),
+    " API_KEYS MYSQL_PWD DB_PASS wandb-key HUGGING_FACE_HUB_TOKEN SLACK_WEBHOOK_URL".split(),
 )
 def test_secret_names(name):
     assert is_secret(name)
@@ -16,7 +16,7 @@ def test_secret_names(name):
     "name",
     "TOKENIZERS_PARALLELISM MAX_TOKENS PATH SSH_AUTH_SOCK HF_TOKEN_PATH MONKEY KEYBOARD"
     " moe-token-dispatcher-type moe-token-drop-policy tokenizer-model calculate-per-token-loss"
-    " GIT_AUTHOR_NAME EOS_TOKEN pad-token-id".split(),
+    " GIT_AUTHOR_NAME PWD OLDPWD TOKEN_BUDGET EOS_TOKEN pad-token-id".split(),
 )
 def test_ordinary_names(name):
     assert not is_secret(name)
@@ -28,6 +28,22 @@ def test_ordinary_names(name):
         ("the value is s3cr3t-value.", f"the value is {MASK}."),
         ("export OTHER_TOKEN='a b'", f"export OTHER_TOKEN={MASK}"),
         ("export hf_token=abc", f"export hf_token={MASK}"),
+        (
+            "run --env A_KEY=abc --export=ALL,B_KEY=abc",
+            f"run --env A_KEY={MASK} --export=ALL,B_KEY={MASK}",
+        ),
+        ('export A_KEY="${A_KEY:-abc}"', f"export A_KEY={MASK}"),
+        ("{'A_KEY': 'abc'} wandb.api_key=abc", f"{{'A_KEY': {MASK}}} wandb.api_key={MASK}"),
+        ("wandb login " + "f" * 40, f"wandb login {MASK}"),
+        ("Authorization: Bearer " + "f" * 20, f"Authorization: Bearer {MASK}"),
+        (
+            f"https://{'f' * 20}@host db://u:p@ss@host/a@b",
+            f"https://{MASK}@host db://u:{MASK}@host/a@b",
+        ),
+        (
+            "NUM_TOKEN=4096 --sort-key loss ssh://git@host",
+            "NUM_TOKEN=4096 --sort-key loss ssh://git@host",
+        ),
         ("serve --api-key abc --port 1", f"serve --api-key {MASK} --port 1"),
         ("http://me:hunter2@proxy:80", f"http://me:{MASK}@proxy:80"),
         ("got hf_" + "a" * 30, f"got {MASK}"),

@@ -19,7 +19,7 @@ SEED = ("megatron", "seed")
 @pytest.fixture
 def draft():
     edited = Draft(save_profile("mine", TEXT))
-    edited.set(SEED, Number("2"))
+    edited.set({SEED: Number("2")})
     return edited
 
 
@@ -27,7 +27,7 @@ def test_save_keeps_comments_permissions_and_line_ends():
     path = save_profile("mine", TEXT.replace("\n", "\r\n"))
     path.chmod(0o640)
     draft = Draft(path)
-    draft.set(SEED, Number("2"))
+    draft.set({SEED: Number("2")})
     draft.save()
     assert path.read_bytes() == TEXT.replace("= 1", "= 2").replace("\n", "\r\n").encode()
     assert (path.stat().st_mode & 0o777, draft.is_changed) == (0o640, False)
@@ -37,7 +37,7 @@ def test_save_writes_through_a_link():
     target = save_profile("mine", TEXT)
     Path("link.toml").symlink_to(target)
     draft = Draft(Path("link.toml").absolute())
-    draft.set(SEED, Number("2"))
+    draft.set({SEED: Number("2")})
     draft.save()
     assert Path("link.toml").is_symlink()
     assert "seed = 2" in target.read_text()
@@ -78,7 +78,7 @@ def test_of_many_saves_at_once_exactly_one_wins():
 
     def save(number):
         draft = Draft(path)
-        draft.set(SEED, Number(100 + number))
+        draft.set({SEED: Number(100 + number)})
         barrier.wait()
         try:
             draft.save()
@@ -106,7 +106,7 @@ def test_a_full_disk_loses_neither_the_file_nor_the_edit(draft, monkeypatch):
 
 @pytest.mark.parametrize("key", [("launch", "nodes"), ("extends",), ("kind",), SEED])
 def test_an_invalid_draft_is_saved_and_opens_again(draft, key):
-    draft.set(key, "wrong")
+    draft.set({key: "wrong"})
     draft.save()
     assert [(f.severity, f.keys) for f in Draft(draft.path).findings] == [
         ("error", (".".join(key),))
@@ -151,3 +151,17 @@ def test_an_inherited_value_is_not_unset_silently():
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_new_profile_has_no_findings(kind):
     assert Draft(save_profile("new", KINDS[kind].template)).findings == []
+
+
+def test_undo_does_not_reach_back_past_a_change_picked_up_from_elsewhere(draft):
+    draft.save()
+    draft.path.write_text(TEXT.replace("= 1", "= 9"))
+    draft.refresh()
+    assert draft.profile.values[SEED] == "9"
+    with pytest.raises(UserError, match="nothing to undo"):
+        draft.undo()
+
+
+def test_a_name_too_long_for_the_file_system_is_refused(draft):
+    with pytest.raises(UserError, match="too long"):
+        draft.save_copy("专" * 90)

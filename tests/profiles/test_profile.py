@@ -135,7 +135,7 @@ def test_false_and_unset_leave_a_flag_out():
     [
         ("megatron.num-layers=many", "must be a whole number"),
         ("megatron.bf16=maybe", "must be true or false"),
-        ("megatron.lr", "expected KEY=VALUE"),
+        ("megatron.lr", "expected a dotted key"),
         ("launch.node=2", r"did you mean launch\.nodes"),
         ("launch.backend=cloud", "must be 'local' or 'slurm'"),
         ("launch.nodes.x=1", "launch.nodes"),

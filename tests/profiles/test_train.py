@@ -134,3 +134,25 @@ def test_a_script_that_set_up_lines_may_provide_is_only_a_warning():
 def test_what_cannot_be_planned_is_refused_rather_than_run_here(assignment):
     with pytest.raises(UserError, match=assignment.split("=")[0]):
         prepared(assignment)
+
+
+@pytest.mark.parametrize(
+    ("assignment", "rule"),
+    [
+        ("megatron.save=~/ckpt", "literal-text"),
+        ("env.LD_LIBRARY_PATH=/x:$LD_LIBRARY_PATH", "literal-text"),
+        ("megatron.extends=cluster", "misplaced-key"),
+    ],
+)
+def test_likely_slips_are_warned_of(assignment, rule):
+    assert [(f.severity, f.rule) for f in actions.check(prepared(assignment).profile)] == [
+        ("warning", rule)
+    ]
+
+
+@pytest.mark.parametrize(
+    "assignment", ["extra_args=--global-batch-size 7", "megatron.moe-layer-freq=x"]
+)
+def test_the_built_in_trainers_sizes_are_checked_before_the_launch(assignment):
+    first, *_ = actions.check(profile.load("tiny-moe").overridden([assignment], []))
+    assert (first.severity, first.rule) == ("error", "sizes")

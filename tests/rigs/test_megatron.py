@@ -53,6 +53,16 @@ def test_both_dispatchers_give_the_same_losses_under_expert_tp():
         assert ours.column(name) == pytest.approx(gloos.column(name), rel=2e-3)
 
 
+@pytest.mark.parametrize("python", [None, PYTHON], ids=["installed", "0.21"])
+def test_selective_recompute_with_biases_changes_no_number(python):
+    flags = "disable-bias-linear=false moe-layer-freq=2"
+    plain = train(1, flags, python)
+    flags += ' recompute-granularity=selective recompute-modules=["mlp","moe","core_attn"]'
+    recomputed = train(1, flags, python)
+    assert recomputed.column("loss") == pytest.approx(plain.column("loss"), rel=1e-4)
+    assert recomputed.expert_load == plain.expert_load
+
+
 def test_starved_experts_show_in_the_load():
     """With top-k 1 and group top-k 4 all groups tie, so the same four experts always win."""
     flags = "num-experts=8 moe-router-topk=1 moe-router-pre-softmax=true"

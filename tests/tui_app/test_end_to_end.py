@@ -94,6 +94,14 @@ def test_a_burst_of_keys_is_taken_in_order():
     )
 
 
+def test_a_plain_kill_gives_the_terminal_back():
+    shell("sleep 100")
+    with Terminal(MOETUI) as terminal:
+        terminal.sees("1 running")
+        terminal.process.terminate()
+        terminal.sees("\x1b[?1049l")
+
+
 def test_a_log_cannot_drive_the_terminal():
     finished(
         r"printf '\e]0;TITLE\a\e]52;c;Q0xJUA==\a\e[?1049l\eP+q\e\\\xc2\x9b2J[bold]the-end[/x]\n'"
@@ -125,7 +133,9 @@ async def test_random_keys_never_end_the_dashboard(seed, size):
     shell("sleep 100")
     save_profile("broken", "[")
     path = save_profile("mine", 'kind = "command"\ncommand = ["true"]\n')
-    keys = "1 2 j k g G h l a u v s d m c o e z w n N x D y ? / [ ] tab backspace pagedown".split()
+    keys = (
+        "1 2 j k g G h l a u v s d m c o e z w n N r ! x D y ? / [ ] tab backspace pagedown".split()
+    )
     keys += ["enter", "escape"] * 5
     async with dashboard(path, size) as user:
         for key in random.Random(seed).choices(keys, k=120):

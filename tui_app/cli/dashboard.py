@@ -10,7 +10,10 @@ from tui_app.cli import output
 
 
 def dashboard(args: Namespace) -> int:
-    path = store.find(args.profile) if args.profile is not None else None
+    try:
+        path = store.find(args.profile) if args.profile is not None else None
+    except UserError as error:
+        raise UserError(f"{error}. `moetui --help` lists the commands.") from None
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UserError("the dashboard needs a terminal; `moetui --help` lists the commands")
 

@@ -45,7 +45,11 @@ def _folder(name: str, path: Path) -> Row:
         with tempfile.TemporaryFile(dir=nearest, buffering=0) as probe:
             probe.write(b"probe")
     except OSError as error:
-        return _PROBLEM, name, f"cannot write {path}: {error.strerror}; set MOETUI_HOME"
+        return (
+            _PROBLEM,
+            name,
+            f"cannot write {path}: {error.strerror}; MOETUI_HOME chooses another place",
+        )
     return _OK, name, f"{path}, {wording.size(shutil.disk_usage(nearest).free)} free"
 
 

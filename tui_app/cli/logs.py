@@ -26,7 +26,7 @@ def logs(args: Namespace) -> int:
         source = source.refreshed()
         finished = not args.follow or (source.job is not None and not source.job.is_live)
         with open_log(source.log) as log:
-            if log.inode != inode or log.size < offset:  # rotated or truncated
+            if not log.continues(inode, offset):
                 inode, offset = log.inode, 0
             for start, block in log.blocks(offset, finished=finished):
                 sys.stdout.write(mask("".join(f"{line}\n" for line in _lines(block, needle))))

@@ -1,6 +1,7 @@
 """`moetui report`."""
 
 import csv
+import math
 import sys
 from argparse import Namespace
 from typing import Any
@@ -53,7 +54,7 @@ def _describe(failure: Failure, source: Output) -> dict[str, object]:
         "host": failure.host,
         "line": failure.line,
         "text": source.masker()(failure.text),
-        "advice": failure.advice,
+        "advice": source.masker()(failure.advice),
     }
 
 
@@ -75,14 +76,16 @@ def _print_summary(source: Output, reading: Reading) -> None:
         for label, curve in chart.curves.items():
             first, last = (wording.number(curve.points[end][1]) for end in (0, -1))
             rows.append((f"{chart.title}: {label}", f"{first} -> {last}"))
+            if broken := [x for x, y in curve.points if not math.isfinite(y)]:
+                rows.append(("", f"NaN or infinite, first at iteration {broken[0]:.0f}"))
     output.table(rows)
 
 
 def _print_failure(source: Output, failure: Failure | None) -> None:
     if failure:
-        line = source.masker()(failure.text).strip()
-        output.say(f"\nFailure: {wording.whereabouts(failure)}\n  {line}\n{failure.advice}")
+        lines = f"  {failure.text.strip()}\n{failure.advice}"
+        output.say(f"\nFailure: {wording.whereabouts(failure)}\n{source.masker()(lines)}")
     elif source.job and source.job.state == "failed":
         output.say(f"\nNo line names a cause. See: moetui logs {source.job.id} --tail 20")
     else:
-        output.say("\nNo failure in the log.")
+        output.say("\nNo line of the log names a failure.")

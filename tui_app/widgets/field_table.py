@@ -9,7 +9,7 @@ from engines.masking import MASK, Masker, is_secret
 from profiles.fields import Field
 from profiles.profile import Profile
 from profiles.values import dotted
-from tui_app.widgets.table import Rows, Table
+from tui_app.widgets.table import HEADING, Rows, Table
 from tui_app.widgets.text import SEVERITY_MARKS, one_line
 
 _NAME_WIDTH = 20  # at least, for the groups' headings
@@ -77,7 +77,7 @@ class FieldTable(Table):
         marks = {k: SEVERITY_MARKS[f.severity] for f in reversed(self._findings) for k in f.keys}
         rows: Rows = {}
         for field in listed:
-            rows.setdefault(f"#{field.group}", (Text(field.group, "bold cyan"), Text()))
+            rows.setdefault(HEADING + field.group, (Text(field.group, "bold cyan"), Text()))
             label = Text.assemble(marks.get(dotted(field.key), " "), " ", one_line(field.name))
             rows[dotted(field.key)] = label, _value(self._profile, field, mask)
         return rows

@@ -32,7 +32,7 @@ class LogView(Widget, can_focus=True):
     def __init__(self) -> None:
         super().__init__()
         self.border_title = "Log"
-        self._wrap = False
+        self._wrap = True  # or the loss, far along Megatron's line, would be out of sight
         self._needle = ""
         self.open(None, Masker())
 
@@ -164,7 +164,7 @@ class LogView(Widget, can_focus=True):
 
     def _read(self, log: LogFile, move: Callable[[LogFile, Layout], None] | None) -> None:
         inode, size = self._seen
-        if size and (log.inode != inode or log.size < size):  # rotated or truncated
+        if size and not log.continues(inode, size):
             self._top, self._marked, self._rows = None, None, []
         self._seen = (log.inode, log.size)
         width, height = self.size
@@ -186,4 +186,4 @@ class LogView(Widget, can_focus=True):
             self._rows = layout.rows_from(log, self._top, height)
             where = f"{self._top.offset / max(1, log.size):.0%} · G follows"
         column = f"column {self._indent + 1} · " if self._indent else ""
-        self.border_subtitle = column + ("wrapped · " if self._wrap else "") + where
+        self.border_subtitle = column + ("" if self._wrap else "not wrapped · ") + where

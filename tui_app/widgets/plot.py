@@ -114,7 +114,7 @@ class Plot(Vertical):
                 stride = math.ceil(len(xs) / _MARKERS_ON_A_CURVE)
                 axes.scatter(xs[::-stride], ys[::-stride], marker if index else "•", colour)
         if broken := [x for x, y in every if not abs(y) < _LARGEST]:
-            axes.scatter(broken, [high] * len(broken), "✗", "bold red")
+            axes.scatter(broken, [high - (high - low) / 100] * len(broken), "✗", "bold red")
 
     def _caption(self, title: str) -> Text:
         caption = Text.assemble((title, "bold"))

@@ -49,9 +49,8 @@ class Review(Dialog):
         self.run_worker(self._prepare())
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if parameters == (True,):
-            return self._prepared is not None and self._prepared.is_blocked
-        return not self._is_launching
+        is_blocked = self._prepared is not None and self._prepared.is_blocked
+        return not self._is_launching and (is_blocked or parameters != (True,))
 
     def action_launch(self, force: bool) -> None:
         self._is_launching = True

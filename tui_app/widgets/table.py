@@ -13,7 +13,8 @@ from textual.strip import Strip
 from tui_app.widgets.keys import moves
 
 Columns = Sequence[tuple[str, int | None]]  # heading and width; None takes what is left
-Rows = dict[str, tuple[Text, ...]]  # by a key that lasts; one that starts with # is a heading
+Rows = dict[str, tuple[Text, ...]]  # by a key that lasts; one that starts with HEADING is no choice
+HEADING = "\0"
 _GAP = 2
 
 
@@ -117,8 +118,8 @@ class Table(ScrollView, can_focus=True, inherit_bindings=False):
     def _nearest(self, row: int, direction: int) -> int:
         """The nearest row that is no heading. A heading always has such a row below it."""
         row = max(0, min(row, len(self._keys) - 1))
-        if self._keys and self._keys[row].startswith("#"):
-            return row + (direction if row else 1)
+        if self._keys and self._keys[row].startswith(HEADING):
+            return min(row + (direction if row else 1), len(self._keys) - 1)
         return row
 
     def _go(self, row: int, direction: int) -> None:
@@ -130,7 +131,7 @@ class Table(ScrollView, can_focus=True, inherit_bindings=False):
             self.on_move()
 
     def _scroll_to_cursor(self) -> None:
-        has_heading = self.cursor and self._keys[self.cursor - 1].startswith("#")
+        has_heading = self.cursor and self._keys[self.cursor - 1].startswith(HEADING)
         top = min(self.scroll_offset.y, self.cursor - bool(has_heading))
         if self.size.height:
             self.scroll_y = self.scroll_target_y = max(top, self.cursor - self._page + 1)

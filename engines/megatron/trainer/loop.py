@@ -91,8 +91,8 @@ class _Run:
         if self.prints:
             lr = self.schedule.get_lr({})
             means = {"lm loss": sum(losses) / steps, **auxiliary}
-            output.iteration(number, self.sizes, busy_s / steps, lr, means, norm)
             output.expert_load(number, tokens)
+            output.iteration(number, self.sizes, busy_s / steps, lr, means, norm)
 
     def _log_memory(self, number: int) -> None:
         if parallel_state.get_data_parallel_rank() == 0:

@@ -18,8 +18,8 @@ _NOT_THE_USERS_DOING = (
 
 def main(argv: list[str]) -> None:
     args = MegatronArgs(argv)
-    if errors := [finding.message for finding in args.findings if finding.severity == "error"]:
-        raise ValueError("; ".join(errors))
+    if args.errors:
+        raise ValueError("; ".join(args.errors))
     sizes = derive(args, int(os.environ["WORLD_SIZE"]))
 
     # The same plain layers and optimizer run everywhere, whatever else is installed.

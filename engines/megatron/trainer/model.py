@@ -18,7 +18,7 @@ from megatron.core.transformer.module import Float16Module
 from megatron.core.transformer.moe import moe_utils
 from megatron.core.transformer.torch_norm import WrappedTorchNorm
 
-from engines.megatron import layout, patterns
+from engines.megatron import layout
 from engines.megatron.args import MegatronArgs
 from engines.megatron.trainer import data, support
 from engines.megatron.trainer.sizes import Sizes
@@ -48,7 +48,7 @@ def transformer_config(args: MegatronArgs, sizes: Sizes) -> TransformerConfig:
         num_query_groups=args.num_query_groups if args.group_query_attention else None,
         num_moe_experts=args.num_experts,
         moe_ffn_hidden_size=args.num_experts and (args.moe_ffn_hidden_size or ffn_hidden_size),
-        moe_layer_freq=patterns.moe_layer_freq(args.moe_layer_freq),
+        moe_layer_freq=sizes.moe_layer_freq,
         moe_grouped_gemm=False,
         moe_token_dispatcher_type=support.honoured_value(args, "moe_token_dispatcher_type"),
         moe_router_load_balancing_type=_one_or_list(args.moe_router_load_balancing_type),

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from engines.megatron import layout
+from engines.megatron import layout, patterns
 from engines.megatron.args import MegatronArgs
 
 
 @dataclass(frozen=True)
 class Sizes:
-    layers: int
+    moe_layer_freq: int | list[int]
     hidden: int
     seq_length: int
     iterations: int
@@ -51,7 +51,7 @@ def derive(args: MegatronArgs, world_size: int) -> Sizes:
             f"micro-batch {micro_batch} x DP {replicas}"
         )
     return Sizes(
-        layers=layers,
+        moe_layer_freq=patterns.moe_layer_freq(args.moe_layer_freq),
         hidden=positive("hidden-size"),
         seq_length=positive("seq-length"),
         iterations=positive("train-iters"),

@@ -62,7 +62,9 @@ def honoured_value(args: MegatronArgs, attribute: str) -> object:
 
 
 def recomputed_modules(args: MegatronArgs) -> list[str]:
-    return [name for name in args.recompute_modules if name in ("core_attn", "mlp", "moe")]
+    # A recomputed MLP returns its bias, and the backward pass then never ends.
+    possible = ["core_attn", "moe", *["mlp"] * args.disable_bias_linear]
+    return [name for name in args.recompute_modules if name in possible]
 
 
 def not_honoured(args: MegatronArgs) -> dict[str, str]:
@@ -78,7 +80,7 @@ def not_honoured(args: MegatronArgs) -> dict[str, str]:
         elif name == "recompute-modules" and len(recomputed_modules(args)) < len(
             args.recompute_modules
         ):
-            ignored[name] = "only core_attn, mlp and moe are recomputed"
+            ignored[name] = "only core_attn, moe, and mlp without bias are recomputed"
         elif attribute not in _HONOURED:
             ignored[name] = _REASONS.get(FLAGS[name].group, "left off")
     return ignored

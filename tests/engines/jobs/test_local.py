@@ -12,7 +12,7 @@ import pytest
 from engines.errors import UserError
 from engines.jobs import local, processes, store
 from engines.jobs.job import inspect
-from tests.support import MOETUI, eventually, finished, shell, start
+from tests.support import MOETUI, eventually, finished, needs_trainer, shell, start
 
 
 def is_alive(pid):
@@ -74,6 +74,22 @@ def test_a_failing_set_up_line_ends_the_job_and_is_named():
     assert job.state == "failed"
 
 
+@pytest.mark.parametrize(
+    ("lines", "state"),
+    [
+        (["cd /nowhere && source env.sh"], "failed"),
+        (["true && export A='x && y'  # fine", "[[ $A = 'x && y' ]]"], "succeeded"),
+        (["[ -f optional.sh ] && source optional.sh"], "succeeded"),
+        (["if false && true; then", "false", "fi"], "succeeded"),
+        (["true &&", "true && \\", "true"], "succeeded"),
+    ],
+)
+def test_chains_in_set_up_lines(lines, state):
+    job = finished("true", [f"launch.setup={json.dumps(lines)}"])
+    assert job.state == state
+    assert ("set-up failed with status 1" in job.log.read_text()) == (state == "failed")
+
+
 def test_a_failure_inside_a_sourced_file_does_not():
     Path("activate").write_text("grep nothing /dev/null\nexport FOUND=yes\n")
     job = finished(
@@ -83,10 +99,38 @@ def test_a_failure_inside_a_sourced_file_does_not():
 
 
 def test_stop_is_polite_first():
-    job = shell("trap 'sleep 0.3; echo saved; exit' TERM; touch ready; while :; do sleep 0.1; done")
+    job = shell(
+        "trap 'sleep 0.3; echo saved; exit 0' TERM; touch ready; while :; do sleep 0.1; done",
+        ["launch.setup=trap 'echo cleaned' EXIT"],
+    )
     eventually(Path("ready").exists)
-    assert store.stop(job, grace_s=30).state == "stopped"
-    assert "saved" in job.log.read_text()
+    stopped = store.stop(job, grace_s=30)
+    assert (stopped.state, stopped.exit_code) == ("stopped", 0)
+    assert job.log.read_text().split()[-2:] == ["saved", "cleaned"]
+
+
+@needs_trainer
+def test_ranks_get_one_signal_and_torchrun_waits_for_them():
+    Path("rank.py").write_text(
+        "import signal, time\n"
+        "signal.signal(signal.SIGTERM, lambda *_: print('asked'))\n"
+        "print('ready'); signal.pause(); time.sleep(3); print('saved')"
+    )
+    job = start(sys.executable, "-m", "torch.distributed.run", "--standalone", "rank.py")
+    eventually(lambda: "ready" in job.log.read_text())
+    stopped = store.stop(job, grace_s=60)
+    assert job.log.read_text().split()[-3:] == ["ready", "asked", "saved"]
+    assert (stopped.state, stopped.exit_code) == ("stopped", 0)
+
+
+def test_the_firm_part_comes_even_if_whoever_asked_is_gone():
+    job = shell("trap 'touch asked' TERM; touch ready; while :; do sleep 0.1; done")
+    eventually(Path("ready").exists)
+    asker = subprocess.Popen([MOETUI, "stop", job.id, "--grace", "2"], start_new_session=True)
+    eventually(Path("asked").exists)
+    os.killpg(asker.pid, signal.SIGKILL)
+    asker.wait()
+    eventually(lambda: inspect(job.folder).state == "stopped")
 
 
 def test_stop_ends_children_that_hide_or_refuse():
@@ -109,6 +153,8 @@ def test_stop_spares_other_jobs():
 
 def test_stopping_an_ended_job_ends_its_strays_and_keeps_its_state():
     job = finished("sleep 100 & echo $!")
+    with pytest.raises(UserError, match="left a process"):
+        store.delete(job)
     assert store.stop(job).state == "succeeded"
     assert not is_alive(int(job.log.read_text()))
 
@@ -144,6 +190,8 @@ def test_a_job_of_another_login_node_is_running_there():
     assert inspect(job.folder).state == "running"
     with pytest.raises(UserError, match="runs on another-login-node"):
         store.stop(job)
+    store.delete(job)  # that host may be gone for good
+    assert store.list_jobs() == []
 
 
 @pytest.mark.parametrize(

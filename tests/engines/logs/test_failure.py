@@ -1,6 +1,8 @@
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support import DATA, finished, iteration_line, read_log, read_text
 
@@ -53,7 +55,10 @@ def test_kinds(line, kind):
         "    except ValueError:\n    raise RuntimeError(\n",
         f"Exception ignored in: <function Loader.__del__>\n{TRACEBACK}OSError: closed\n",
         f"{TRACEBACK}ImportError: optional thing\n{STEPS}",
+        f"{TRACEBACK}ImportError: in start-up\n{iteration_line(1)}",
+        f"Exception ignored in: <x>\n[Rank 1] busy\n{TRACEBACK}OSError: closed\n" * 100,
     ],
+    ids=range(8),
 )
 def test_harmless_lines(text):
     assert failure_in(text) is None
@@ -90,7 +95,35 @@ def test_line_numbers_run_on_across_blocks():
         ("kill -KILL $$", [], "killed"),
         ("true", ["launch.setup=module-that-is-missing load"], "missing_file"),
         ("true", ["launch.setup=false"], "config"),
+        ("true", ['launch.setup=echo "unended'], "config"),
     ],
 )
 def test_what_the_jobs_own_shell_says(script, sets, kind):
     assert read_log(finished(script, sets).log).failures.failure.kind == kind
+
+
+def test_an_error_long_ago_does_not_explain_a_lost_peer():
+    steps = "".join(map(iteration_line, range(200)))
+    failure = failure_in(f"ImportError: optional\n{steps}RuntimeError: Connection closed by peer\n")
+    assert (failure.kind, failure.line) == ("network", 202)
+
+
+@pytest.mark.parametrize("errors", [("KeyError: x", "MemoryError"), ("MemoryError", "KeyError: x")])
+def test_of_chained_exceptions_the_telling_one_counts(errors):
+    between = "\n\nDuring handling of the above exception, another exception occurred:\n\n"
+    assert failure_in(between.join(TRACEBACK + error for error in errors)).kind == "host_oom"
+
+
+def test_a_bare_assertion_is_explained_by_its_source():
+    failure = failure_in(f"{TRACEBACK}    assert experts % ep == 0\n    ^^^^\nAssertionError\n")
+    assert failure.advice == "This failed: assert experts % ep == 0"
+
+
+@given(st.lists(st.sampled_from([iteration_line(1), "KeyError: x\n", TIMEOUT, TORCHRUN_FAILED])))
+def test_reading_line_by_line_gives_what_reading_at_once_does(lines):
+    live = read_text("")
+    for line in lines:
+        with live.path.open("a") as log:
+            log.write(line)
+        live.advance(finished=False)
+    assert live.failures.failure == read_log(live.path).failures.failure

@@ -120,3 +120,13 @@ def test_a_truncated_log_is_read_afresh():
     reading.path.write_text(iteration_line(7, 1))
     reading.advance(finished=True)
     assert (losses(reading), reading.failures.failure) == ([(7, 1)], None)
+
+
+def test_several_validation_sets_and_step_times_in_seconds():
+    line = " validation-{0} loss at iteration 5 | lm loss value: {0}.5 | \n"
+    step = " iteration 5/ 9 | elapsed time per iteration (s): 2.50 |\n"
+    assert curves(read_text(line.format(0) + line.format(1) + step)) == {
+        ("Loss", "validation 0"): [(5, 0.5)],
+        ("Loss", "validation 1"): [(5, 1.5)],
+        ("Step", "seconds"): [(5, 2.5)],
+    }

@@ -72,12 +72,14 @@ def test_errors_block_a_run_unless_forced():
         ("logs broken.toml --tail -1", "must be 0 or more"),
         ("stop broken.toml", "not the log of a job"),
         ("report " + "x" * 300, "no job or log file"),
+        ("report broken.toml.gz", "compressed"),
         ("tiny-moe", "needs a terminal"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_unusable_input_exits_2_and_writes_nothing(home, command, cause):
     Path("broken.toml").write_text("format = 1\n[oops\n")
+    Path("broken.toml.gz").touch()
     done = moetui(*command.split(), status=2)
     assert cause in done.stderr
     assert (done.stdout, home.exists()) == ("", False)

@@ -55,7 +55,7 @@ async def test_a_value_of_the_wrong_type_stays_in_the_editor_with_the_reason(min
 
 async def test_flags_and_variables_are_added_and_unset(mine):
     async with dashboard(mine) as user:
-        for addition in ["--my-flag 3", "--my-switch", "export NCCL_DEBUG=[/x] $(id)", "GONE=1"]:
+        for addition in ["--my-flag 3", "--my-switch", "export NCCL_DEBUG='[/x] $(id)'", "GONE=1"]:
             await user.enter(f"a{addition}")
         await user.press("backspace")
         await user.enter("a--lr")
@@ -142,8 +142,28 @@ async def test_a_missing_script_blocks_the_launch_until_it_is_forced(mine):
         await user.sees("Not launched")
         assert "train.py does not" in user.screen
         assert jobs.list_jobs() == []
-        await user.press("!")
-        await user.until(jobs.list_jobs)
+        for _ in range(3):  # as a held key repeats
+            user.app.simulate_key("exclamation_mark")
+        await user.sees("1 of 1")
+        assert len(jobs.list_jobs()) == 1
+
+
+async def test_r_does_not_offer_what_the_file_no_longer_says(mine):
+    async with dashboard(mine) as user:
+        mine.write_text("broken = [")
+        await user.press("r")
+        assert "not valid TOML" in user.messages
+        assert "launch" not in user.screen
+
+
+async def test_set_up_lines_can_be_edited_around_a_secret():
+    path = save_profile("p", '[launch]\nsetup = ["export A_KEY=hunter22", "module load a"]\n')
+    async with dashboard(path) as user:
+        await user.enter("/setup")
+        await user.press("enter", "b", "up", "end", "x", "enter")
+        await user.sees("type the secret again")
+        await user.press("backspace", "enter", "s")
+    assert profile.load("p").spec().launch.setup == ["export A_KEY=hunter22", "module load ab"]
 
 
 async def test_a_full_disk_is_named_and_the_dashboard_stays_up(monkeypatch, home):

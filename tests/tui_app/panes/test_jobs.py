@@ -46,6 +46,25 @@ async def test_awkward_curves_are_drawn(losses):
         await user.press("2")
         await user.sees("─ train")
         assert ("NaN or infinite" in user.screen) == (None in losses)
+        await user.until(lambda: (user.screen.count("✗") > 1) == (None in losses))
+
+
+async def test_progress_is_found_behind_many_ranks_tracebacks():
+    finished(f"echo '{iteration_line(40)}'; yes 'some traceback line' | head -n 20000")
+    async with dashboard() as user:
+        await user.press("2")
+        await user.sees("40/100")
+
+
+async def test_zoom_gives_a_panel_the_screen_and_follows_the_focus():
+    finished(f"echo '{iteration_line(40)}'")
+    async with dashboard() as user:
+        await user.press("2", "tab", "z")
+        await user.sees("─ train")
+        assert "consumed" not in user.screen
+        await user.press("enter")
+        await user.sees("consumed")
+        assert "─ train" not in user.screen
 
 
 async def test_e_jumps_to_the_root_cause():

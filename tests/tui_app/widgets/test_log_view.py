@@ -54,6 +54,7 @@ async def test_it_follows_until_scrolled_and_again_after_G():
 
 async def test_wrapping_scrolls_by_rows_and_otherwise_the_view_moves_sideways():
     async with viewing(b"a" * 20 + b"b" * 20 + b"c" * 20 + b"d\nend\n") as (view, user):
+        view.toggle_wrap()
         await user.press("l")
         assert rows(view) == ["b" * 20, "", ""]
         view.toggle_wrap()
@@ -66,7 +67,6 @@ async def test_wrapping_scrolls_by_rows_and_otherwise_the_view_moves_sideways():
 
 async def test_wrapping_loses_no_wide_character():
     async with viewing(("a" + "专" * 15).encode()) as (view, _):
-        view.toggle_wrap()
         assert "".join(rows(view)).count("专") == 15
 
 

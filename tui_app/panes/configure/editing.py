@@ -9,17 +9,18 @@ from textual.app import App
 
 from engines.errors import UserError
 from engines.logs.text import plain
-from engines.masking import is_secret
-from profiles import fields
+from engines.masking import MASK, is_secret
+from profiles import additions
 from profiles.draft import Draft
 from profiles.fields import Field
 from profiles.values import Key, Value, dotted
 from tui_app.widgets.dialogs import Choice, Choose, Dialog, Prompt
 
 _HOW_TO_ADD = """\
---flag, or --flag value      a flag for the script
-NAME=value                   an environment variable
-launch.torchrun.option=value any key, as for --set"""
+Type or paste any number of these, quoted as for a shell:
+  --flag value                  a flag for the script
+  NAME=value                    an environment variable
+  launch.torchrun.option=value  any other key"""
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Editor:
             await self.app.push_screen(self._dialog(field, current))
 
     async def add(self) -> None:
-        await self.app.push_screen(Prompt("Add", _HOW_TO_ADD, self._add))
+        await self.app.push_screen(_text_prompt("Add", _HOW_TO_ADD, self._add))
 
     def _dialog(self, field: Field, current: Value | None) -> Dialog:
         title, text = dotted(field.key), "" if current is None else field.show(current)
@@ -53,32 +54,42 @@ class Editor:
             elif typed != text or (current is None and field.key[0] == "env"):
                 self._set(field.key, field.read(typed))
 
-        about = describe(field)
-        if is_secret(field.name) or self.draft.profile.masker()(text) != text:
-            return Prompt(
-                title, f"{about}\nHidden, as it holds a secret.", accept, text, secret=True
-            )
-        from tui_app.widgets.text_prompt import TextPrompt  # its editor is slow to import
+        about, mask = describe(field), self.draft.profile.masker()
+        if is_secret(field.name):
+            return Prompt(title, f"{about}\nHidden, as it is secret.", accept, text, secret=True)
+        real_lines = {mask(line): line for line in text.split("\n")}
+        if len(real_lines) < len(set(text.split("\n"))):
+            raise UserError(f"{title} has lines that differ only in a secret: edit it in the file")
 
-        return TextPrompt(title, about, accept, text)
+        def accept_masked(typed: str) -> None:
+            restored = "\n".join(real_lines.get(line, line) for line in typed.split("\n"))
+            if restored.count(MASK) > text.count(MASK):
+                raise UserError("a line with a hidden secret was changed: type the secret again")
+            accept(restored)
+
+        return _text_prompt(title, about, accept_masked, "\n".join(map(mask, text.split("\n"))))
 
     def _add(self, typed: str) -> Awaitable[None] | None:
         kind = self.draft.profile.kind_or_default
-        key, text = fields.parse_addition(typed)
-        if not kind.knows(key):
-            raise UserError(f"{dotted(key)} is not a key of a {kind.name} profile")
-        field = kind.field(key)
-        if text is not None:
-            self._set(key, field.read(text))
-        elif field.entry in ("switch", "any"):
-            self._set(key, True)
-        else:
-            return self.edit(field)
+        entries = additions.parse(typed, kind)
+        values = {key: value for key, value in entries.items() if value is not None}
+        if lacking := [key for key in entries if key not in values]:
+            if len(entries) > 1:
+                raise UserError(f"{lacking[0][-1]} needs a value")
+            return self.edit(kind.field(lacking[0]))
+        self.draft.set(values)
+        self.changed(next(reversed(values)))
         return None
 
     def _set(self, key: Key, value: Value) -> None:
-        self.draft.set(key, value)
+        self.draft.set({key: value})
         self.changed(key)
+
+
+def _text_prompt(title: str, about: str, accept: Callable[[str], object], text: str = "") -> Dialog:
+    from tui_app.widgets.text_prompt import TextPrompt  # its editor is slow to import
+
+    return TextPrompt(title, about, accept, text)
 
 
 def describe(field: Field) -> str:

@@ -39,6 +39,11 @@ class Filing:
                 ),
                 Choice("Overwrite the file with mine", partial(self._overwrite, draft)),
             ]
+            if not store.exists(draft.path):
+                choices = [
+                    Choice("Write it there again", partial(self._overwrite, draft)),
+                    choices[0],
+                ]
             await self.app.push_screen(Choose("Not saved", f"{conflict}.", choices))
         else:
             self._saved(draft)

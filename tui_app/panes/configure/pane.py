@@ -47,9 +47,9 @@ class ConfigurePane(Pane):
         key("slash", "search", "find", "Find a field by its name or help"),
         key("a", "add", "add", "Add a flag or an environment variable"),
         key("u", "undo", "undo", "Undo the last edit"),
+        key("c", "file('new')", "create", "Create a profile"),
         key("v", "toggle_all", "all flags", "Show every flag, or only those that are set"),
         key("backspace,delete", "unset", "unset", "Unset the field"),
-        key("c", "file('new')", "create", "Create a profile"),
         key("o", "file('open')", "open", "Open a profile from any path"),
         key("d", "file('duplicate')", "duplicate", "Duplicate the profile"),
         key("m", "file('rename')", "rename", "Rename the profile"),
@@ -128,8 +128,11 @@ class ConfigurePane(Pane):
     async def action_run(self) -> None:
         from tui_app.widgets.review import Review
 
-        draft = self.profiles.draft
+        path = self.profiles.path
         self._catch_up()
+        if self.profiles.path != path:
+            raise UserError(f"{path} was moved or deleted elsewhere")
+        draft = self.profiles.draft
         await self.app.push_screen(Review(draft.path.stem, draft.resolved))
 
     def action_unset(self) -> None:

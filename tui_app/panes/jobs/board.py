@@ -91,7 +91,8 @@ class Board(Grid, can_focus=True):
             for name, widget in self._widgets.items():
                 widget.show(contents[name])  # type: ignore[arg-type]  # made for this content
             self.border_title = Text(" ").join(
-                Text(name, "reverse" if name in page else "not bold") for name in contents
+                Text(name, "reverse" if name in page and len(pages) > 1 else "not bold")
+                for name in contents
             )
             number = self._page_number(pages) + 1
             self.border_subtitle = Text(f"{number} of {len(pages)} · [ ] turn" * (len(pages) > 1))

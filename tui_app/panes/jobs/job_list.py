@@ -30,6 +30,7 @@ class JobList(Table):
         self.border_title = "Jobs"
         self.jobs: dict[str, Job] = {}
         self._progress: dict[str, Progress | None] = {}
+        self._made: dict[str, tuple[object, tuple[Text, ...]]] = {}  # cells, and what from
 
     @property
     def job(self) -> Job | None:
@@ -47,8 +48,13 @@ class JobList(Table):
         widths = {"Id": SHORT_ID_LENGTH, "Name": None, "State": 14, "Elapsed": 7}
         widths |= {"Progress": _COUNTS + (_BAR + 1) * roomy, "Left": 7}
         widths |= {"Started": 16, "Host": 16} if roomy else {}
-        rows = {job.id: self._cells(job, list(widths)) for job in self.jobs.values()}
-        self.show(list(widths.items()), rows)
+        before, self._made = self._made, {}
+        for job in self.jobs.values():
+            inputs = (job, self._progress.get(job.id), roomy)
+            if job.is_live or job.id not in before or before[job.id][0] != inputs:
+                before[job.id] = inputs, self._cells(job, list(widths))
+            self._made[job.id] = before[job.id]
+        self.show(list(widths.items()), {key: cells for key, (_, cells) in self._made.items()})
 
     def _cells(self, job: Job, headings: list[str]) -> tuple[Text, ...]:
         mark, colour = _LOOKS[job.state]

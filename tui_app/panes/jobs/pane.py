@@ -2,10 +2,12 @@
 
 import asyncio
 import importlib
+import threading
 from functools import partial
 
 from rich.text import Text
 from textual.app import ComposeResult
+from textual.widget import Widget
 from textual.widgets import Static
 
 from engines.errors import UserError
@@ -38,7 +40,8 @@ class JobsPane(Pane):
     JobsPane #notice { height: auto; max-height: 3; padding: 0 1; display: none; }
     JobsPane #notice.lines { text-wrap: nowrap; text-overflow: ellipsis; }
     JobsPane.empty Board, JobsPane.empty LogView { display: none; }
-    JobsPane.zoomed .panel:blur { display: none; }
+    JobsPane.zoomed .panel { display: none; }
+    JobsPane.zoomed .panel.chosen { display: block; }
     JobsPane.zoomed JobList { height: 1fr; max-height: 100%; }
     """
     BINDINGS = [
@@ -144,20 +147,21 @@ class JobsPane(Pane):
             question = f"It has ended already. This ends any process that {job.id} left behind."
 
         def accept() -> None:
-            self.run_worker(self._stop(job))
+            self.tell(f"Stopping {job.name}…")
+            # Quitting need not wait for this: the stop itself goes on without us.
+            threading.Thread(target=self._stop, args=[job], daemon=True).start()
 
         await self.app.push_screen(Confirm(f"Stop {job.name}?", question, accept))
 
-    async def _stop(self, job: Job) -> None:
-        self.tell(f"Stopping {job.name}…")
+    def _stop(self, job: Job) -> None:
         try:
-            await asyncio.to_thread(store.stop, job)
+            store.stop(job)
         except UserError as error:
             self.notify(one_line(str(error)).plain, severity="error", markup=False)
 
     async def action_delete(self) -> None:
         job = self._chosen()
-        if job.is_live:
+        if job.is_live and not store.is_elsewhere(job):
             raise UserError(f"{job.name} is still running: x stops it")
 
         def accept() -> None:
@@ -165,6 +169,8 @@ class JobsPane(Pane):
             self._feed.publish(self._feed.roster.without(job))
 
         question = f"This deletes the record and log of {job.id} for good. Checkpoints stay."
+        if job.is_live and job.record:
+            question += f"\nIt may still run on {job.record.host}, and this does not stop it."
         await self.app.push_screen(Confirm(f"Delete {job.name}?", question, accept))
 
     async def action_run_again(self) -> None:
@@ -198,13 +204,19 @@ class JobsPane(Pane):
 
     def action_zoom(self) -> None:
         self.toggle_class("zoomed")
+        self._go_to(self.screen.focused or self.jobs)
+
+    def _go_to(self, panel: Widget) -> None:
+        for other in (self.jobs, self.board, self.log_view):
+            other.set_class(other is panel, "chosen")
+        self.screen.set_focus(panel)
 
     def action_copy(self) -> None:
         clipboard.copy(self.app, str(self._chosen().log), "the log's path")
 
     def action_focus_log(self) -> None:
         if self._watched:
-            self.screen.set_focus(self.log_view)
+            self._go_to(self.log_view)
 
     def action_back(self) -> None:
         self.remove_class("zoomed")
@@ -216,6 +228,6 @@ def _notice(sight: Sight, mask: Masker) -> Text | None:
         where = one_line(f"✗ {wording.whereabouts(failure)}", "bold red")
         said = one_line(mask(failure.text).strip())
         return Text.assemble(
-            where, ("  e jumps there\n", "dim"), said, "\n", (failure.advice, "dim")
+            where, ("  e jumps there\n", "dim"), said, "\n", one_line(mask(failure.advice), "dim")
         )
     return one_line(f"? {sight.job.problem}", "magenta") if sight.job.problem else None
