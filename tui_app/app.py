@@ -45,7 +45,7 @@ class Dashboard(KeyboardApp):
     #header { height: 1; padding: 0 1; background: $panel; }
     #tabs { width: 1fr; }
     #running { width: auto; }
-    ToastRack { dock: top; align: right top; margin: 1 0 0 0; }
+    ToastRack { dock: top; align: right top; margin: 0; }
     Toast { width: auto; max-width: 70%; padding: 0 1; margin-top: 0; }
     """
     BINDINGS = [

@@ -1,5 +1,7 @@
 import os
 import random
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -141,3 +143,9 @@ async def test_random_keys_never_end_the_dashboard(seed, size):
         for key in random.Random(seed).choices(keys, k=120):
             await user.pilot.press(key)
         assert user.app.is_running
+
+
+def test_the_first_frame_needs_no_slow_library():
+    check = "import sys, tui_app.cli.dashboard, tui_app.app; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", check], text=True).split()
+    assert not {"pydantic", "numpy", "psutil", "pynvml"} & set(loaded)

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate, islice, pairwise
+from itertools import islice
 from typing import NamedTuple
 
-from rich.cells import cell_len, chop_cells
 from rich.console import Console
 from rich.text import Text
 from textual.strip import Strip
@@ -51,13 +50,11 @@ class Layout:
 
     def _rows(self, line: Line) -> list[Row]:
         styled = self._styled(line)
-        strip = Strip(styled.render(self.console))
-        cuts = [self.indent, self.indent + self.width]
-        if self.wrap and styled:  # a row is a cell short where a wide character would be split
-            cuts = [0, *accumulate(map(cell_len, chop_cells(styled.plain, self.width)))]
+        parts = styled.wrap(self.console, self.width, overflow="fold") if self.wrap else [styled]
+        strips = (Strip(part.render(self.console)) for part in parts)
         return [
-            (Position(line.start, row), strip.crop(start, end))
-            for row, (start, end) in enumerate(pairwise(cuts))
+            (Position(line.start, row), strip.crop(self.indent, self.indent + self.width))
+            for row, strip in enumerate(strips)
         ]
 
     def _styled(self, line: Line) -> Text:

@@ -11,6 +11,8 @@ from textual.containers import Horizontal, Vertical
 from textual.widgets import Input, Static
 
 from engines.errors import UserError
+from engines.findings import Finding
+from engines.masking import Masker
 from profiles import store
 from profiles.draft import Draft
 from profiles.values import Key, dotted
@@ -24,6 +26,7 @@ from tui_app.widgets.keys import Scroller, key
 from tui_app.widgets.text import findings_text, literal, one_line
 
 _WIDE = 130  # columns from which the script is shown beside the fields
+_FINDINGS_SHOWN = 2
 _NARROW = 60  # columns below which the list folds away unless it has the focus
 
 
@@ -38,7 +41,7 @@ class ConfigurePane(Pane):
     ConfigurePane #script { width: 40%; padding-left: 1; display: none; }
     ConfigurePane.wide #script { display: block; }
     ConfigurePane #about { height: 2; padding: 0 1; }
-    ConfigurePane #findings { height: auto; max-height: 3; padding: 0 1; display: none; }
+    ConfigurePane #findings { height: auto; max-height: 5; padding: 0 1; display: none; }
     """
     BINDINGS = [
         Binding("enter", "enter", "edit", tooltip="Edit the field", priority=True),
@@ -203,7 +206,7 @@ class ConfigurePane(Pane):
         if draft:
             mask = draft.profile.masker()
             self.table.present(draft.profile, findings)
-            self._findings.update(findings_text(findings[:20], mask))
+            self._findings.update(_summary(findings, mask))
             with suppress(UserError):  # the findings say why there is none
                 script = draft.profile.script() if self._is_checking else ""
                 self._script.update(literal(mask(script)))
@@ -222,3 +225,10 @@ class ConfigurePane(Pane):
             self._frame.border_subtitle = f"{table.field_count} found · esc clears"
         else:
             self._frame.border_subtitle = "all flags" if table.shows_all else "v shows unset flags"
+
+
+def _summary(findings: list[Finding], mask: Masker) -> Text:
+    text = findings_text(findings[:_FINDINGS_SHOWN], mask)
+    if len(findings) > _FINDINGS_SHOWN:
+        text.append(f"\n  and {len(findings) - _FINDINGS_SHOWN} more, which r shows", "dim")
+    return text
