@@ -11,7 +11,7 @@ from engines.logs.failure import Failure
 from engines.logs.reading import Chart, ExpertLoad, Progress
 from profiles import outputs
 
-_READ_PER_LOOK = 8 << 20  # so that the plots of a huge log fill in as it is read
+_READ_PER_LOOK = 2 << 20  # so that the plots of a huge log fill in as it is read
 _NEARBY = 60  # ended jobs on each side of the focus whose progress is read
 
 

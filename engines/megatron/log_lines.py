@@ -5,6 +5,7 @@ No pattern is anchored: launchers put prefixes on lines, and two ranks can share
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from engines.logs.reading import ExpertLoad
 
@@ -90,8 +91,13 @@ def _fields(text: str) -> dict[str, float]:
         if not (label and (match := _VALUE.fullmatch(value))):
             continue
         number = match[1]
-        name = _SHORT_NAMES.get(label) or re.sub(r"\W+", "_", label.lower()).strip("_")
+        name = _name(label)
         fields.setdefault(
             name, int(number) if name in _COUNTS and number.isdigit() else float(number)
         )
     return fields
+
+
+@lru_cache(maxsize=256)
+def _name(label: str) -> str:
+    return _SHORT_NAMES.get(label) or re.sub(r"\W+", "_", label.lower()).strip("_")
