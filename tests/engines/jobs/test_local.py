@@ -40,7 +40,10 @@ def test_both_streams_reach_the_log_and_stdin_is_closed():
 def test_the_job_has_the_users_umask_and_default_signals():
     log = finished("umask; yes | head -1; grep SigIgn /proc/self/status").log.read_text()
     mask = subprocess.check_output(["bash", "-c", "umask"], text=True)
-    assert log == f"{mask}y\nSigIgn:\t0000000000000000\n"
+    printed, ignored = log.split("SigIgn:")
+    assert printed == f"{mask}y\n"
+    # Signals 1 to 31. glibc keeps the next two to itself, and leaves them ignored under make.
+    assert int(ignored, 16) & 0x7FFF_FFFF == 0
 
 
 def test_the_folder_is_private():
