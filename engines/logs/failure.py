@@ -18,6 +18,8 @@ _NEEDLES = (*signatures.NEEDLES, b"  host      : ", b"(local_rank: ")
 _SUMMARY = re.compile(
     r"  host +: (?P<host>\S+)|  rank +: (?P<rank>\d+) \(|exitcode +: .*pid: (?P<pid>\d+)"
 )
+# Megatron appends "when instantiating ..." to whatever a layer raises.
+_BARE_ASSERTION = re.compile(r"AssertionError(?:\s*$|: +when instantiating)")
 _RANK = re.compile(r"\[rank(\d{1,9})\]|\bon rank (\d{1,9})\b|\bRank (\d{1,9}), node")
 _NCCL_PREFIX = r"(?<![\w.-])([\w.-]+):(?P<pid>\d+):\d+ \[\d+\]"
 _HOST = re.compile(rf", node ([\w.-]+),| ON ([\w.-]+) CANCELLED|{_NCCL_PREFIX}")
@@ -42,7 +44,7 @@ class Failure:
 
     @property
     def advice(self) -> str:
-        if self.source and self.text.rstrip().endswith("AssertionError"):  # with no message
+        if self.source and _BARE_ASSERTION.search(self.text):
             return f"This failed: {self.source}"
         return signatures.ADVICE[self.kind]
 

@@ -44,6 +44,13 @@ def test_every_kind_of_parallelism_at_once():
     assert_trains(8, flags, [[[1], [3]]] * 4 + [[[2], [4]]] * 4)
 
 
+def test_uneven_and_virtual_stages_together():
+    flags = "pipeline-model-parallel-size=3 num-virtual-stages-per-pipeline-rank=2 num-layers=8"
+    flags += " decoder-first-pipeline-num-layers=2 decoder-last-pipeline-num-layers=2"
+    layers = [[[1], [5]], [[2, 3], [6, 7]], [[4], [8]]]
+    assert_trains(3, f"{flags} microbatch-group-size-per-virtual-pipeline-stage=4", layers)
+
+
 def test_both_dispatchers_give_the_same_losses_under_expert_tp():
     """Only all-to-all goes through our stand-ins for gloo's uneven collectives."""
     flags = "tensor-model-parallel-size=2 sequence-parallel=true expert-model-parallel-size=2"

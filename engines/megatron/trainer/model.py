@@ -85,6 +85,8 @@ def build_chunks(
         ).to(device)
         for parameter in model.parameters():
             tensor_parallel.set_defaults_if_not_set_tensor_model_parallel_attributes(parameter)
+        if config.add_bias_linear:
+            _let_experts_add_their_bias(model)
         if args.bf16:
             model = Float16Module(config, model)
         chunks.append(DistributedDataParallel(config, ddp_config, model))
@@ -120,6 +122,13 @@ def build_optimizer(
 
 def _one_or_list(values: tuple[Any, ...]) -> Any:
     return values[0] if len(values) == 1 else list(values)
+
+
+def _let_experts_add_their_bias(model: GPTModel) -> None:
+    """Megatron adds it in place, which autograd forbids on the view that this layer returns."""
+    for name, module in model.named_modules():
+        if "local_experts" in name and name.endswith("linear_fc2"):
+            module.register_forward_hook(lambda _, __, output: (output[0].clone(), output[1]))
 
 
 def _work_without_transformer_engine() -> None:

@@ -114,8 +114,11 @@ def test_of_chained_exceptions_the_telling_one_counts(errors):
     assert failure_in(between.join(TRACEBACK + error for error in errors)).kind == "host_oom"
 
 
-def test_a_bare_assertion_is_explained_by_its_source():
-    failure = failure_in(f"{TRACEBACK}    assert experts % ep == 0\n    ^^^^\nAssertionError\n")
+@pytest.mark.parametrize("rest", ["", ":  when instantiating MoELayer"])
+def test_a_bare_assertion_is_explained_by_its_source(rest):
+    failure = failure_in(
+        f"{TRACEBACK}    assert experts % ep == 0\n    ^^^^\nAssertionError{rest}\n"
+    )
     assert failure.advice == "This failed: assert experts % ep == 0"
 
 
