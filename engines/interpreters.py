@@ -9,7 +9,9 @@ from engines.errors import UserError, explained
 
 # Reads package metadata only: importing torch would take seconds.
 _PROBE = """
-import importlib.metadata, importlib.util, json, sys
+import sys
+del sys.path[0]  # the working folder
+import importlib.metadata, importlib.util, json
 def version(module, distribution):
     try:
         return importlib.util.find_spec(module) and importlib.metadata.version(distribution)
@@ -33,7 +35,7 @@ def probe(python: str, *packages: str, cwd: Path | None = None) -> Interpreter:
     with explained(f"run {python}"):
         try:
             done = subprocess.run(
-                [python, "-c", f"import sys; del sys.path[0]\n{_PROBE}", *packages],
+                [python, "-c", _PROBE, *packages],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=_TIMEOUT_S,

@@ -9,7 +9,7 @@ from tomlkit.exceptions import TOMLKitError
 
 from engines.errors import UserError
 from engines.jobs.words import Expand
-from engines.megatron.flags.spec import Flag
+from engines.megatron.flags.spec import Flag, convert
 from profiles.values import Key, Number, Value, from_toml, to_toml
 
 Entry = Literal["switch", "integer", "real", "text", "word", "words", "lines", "any"]
@@ -114,12 +114,11 @@ def toml_value(text: str) -> Value | None:
         return None
 
 
-def _number(text: str, convert: type[int | float]) -> Value:
+def _number(text: str, value_type: type[int | float]) -> Value:
     try:
-        convert(text)
-    except ValueError:
-        wanted = "a whole number" if convert is int else "a number"
-        raise UserError(f"must be {wanted}, not {text!r}") from None
+        convert(text, value_type)
+    except ValueError as error:
+        raise UserError(str(error)) from None
     return _number_or_text(text)
 
 

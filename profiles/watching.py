@@ -37,13 +37,12 @@ class Watch:
         job, reading, is_behind = inspect(self._folder), self._reading, False
         with suppress(UserError):  # whoever shows the log says why it cannot be read
             is_behind = reading.advance(finished=not job.is_live, limit=_READ_PER_LOOK)
-        runs_here = job.is_live and not store.is_elsewhere(job)
         return Sight(
             job=job,
             charts=[chart.copy() for chart in reading.reader.charts],
             expert_load=reading.reader.expert_load,
             failure=None if is_behind else outputs.of_job(job).failure(reading),
-            processes=self._usage.sample() if runs_here else [],
+            processes=self._usage.sample() if job.runs_here else [],
             is_behind=is_behind,
         )
 

@@ -9,7 +9,7 @@ from typing import Literal
 from engines.errors import UserError
 from engines.jobs.backend import Backend
 from engines.jobs.folder import JobFolder, Record
-from engines.jobs.local import LocalBackend
+from engines.jobs.local import LocalBackend, is_here
 
 State = Literal["queued", "running", "succeeded", "failed", "stopped", "lost"]
 BACKENDS: dict[str, Backend] = {"local": LocalBackend()}
@@ -40,6 +40,10 @@ class Job:
     @property
     def is_live(self) -> bool:
         return self.state in ("queued", "running")
+
+    @property
+    def runs_here(self) -> bool:
+        return self.is_live and self.record is not None and is_here(self.record)
 
     @property
     def elapsed_s(self) -> float | None:

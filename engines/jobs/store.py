@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from engines import home
 from engines.errors import UserError, explained
-from engines.jobs import ending, folder, local, processes
+from engines.jobs import ending, folder, processes
 from engines.jobs.folder import JobFolder
 from engines.jobs.job import Job, backend_of, inspect
 from engines.jobs.plan import JobPlan
@@ -62,13 +62,9 @@ def stop(job: Job, grace_s: float = GRACE_S) -> Job:
 def delete(job: Job) -> None:
     """A job of another host may be deleted while it seems to run: that host may be gone."""
     job = inspect(job.folder)
-    if (job.is_live and not is_elsewhere(job)) or processes.search(job.id):
+    if job.runs_here or processes.search(job.id):
         raise UserError(f"job {job.id} is still running, or has left a process: stop it first")
     job.folder.remove(job.record)
-
-
-def is_elsewhere(job: Job) -> bool:
-    return job.record is not None and not local.is_here(job.record)
 
 
 def _ids() -> list[str]:

@@ -48,13 +48,14 @@ def _read(source: Output, *, keep_rows: bool) -> Reading:
 
 
 def _describe(failure: Failure, source: Output) -> dict[str, object]:
+    mask = source.masker()
     return {
         "kind": failure.kind,
         "rank": failure.rank,
         "host": failure.host,
         "line": failure.line,
-        "text": source.masker()(failure.text),
-        "advice": source.masker()(failure.advice),
+        "text": mask(failure.text),
+        "advice": mask(failure.advice),
     }
 
 

@@ -99,8 +99,8 @@ class LogView(Widget, can_focus=True):
         self._wrap, self._indent = not self._wrap, 0
         self.on_resize()
 
-    def jump_to(self, offset: int, *, wrap: bool = False) -> None:
-        self._marked, self._indent, self._wrap = offset, 0, self._wrap or wrap
+    def jump_to(self, offset: int) -> None:
+        self._marked, self._indent, self._wrap = offset, 0, True
 
         def move(log: LogFile, layout: Layout) -> None:
             above = layout.rows_before(
@@ -143,7 +143,7 @@ class LogView(Widget, can_focus=True):
         if found is None:
             self.border_subtitle = one_line(f"no line holds {self._needle!r}")
         else:
-            self.jump_to(found, wrap=True)
+            self.jump_to(found)
 
     def _redraw(
         self,

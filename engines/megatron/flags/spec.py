@@ -45,11 +45,16 @@ class Flag(Generic[T]):
     def _read_word(self, word: str) -> Any:
         if self.choices and word not in self.choices:
             raise ValueError(f"must be one of {', '.join(self.choices)}, not {word!r}")
-        try:
-            return self.value_type(word)
-        except ValueError:
-            wanted = "a whole number" if self.value_type is int else "a number"
-            raise ValueError(f"must be {wanted}, not {word!r}") from None
+        return convert(word, self.value_type)
+
+
+def convert(word: str, value_type: type) -> Any:
+    """The word as an int, float or str, or a ValueError that says what was wanted."""
+    try:
+        return value_type(word)
+    except ValueError:
+        wanted = "a whole number" if value_type is int else "a number"
+        raise ValueError(f"must be {wanted}, not {word!r}") from None
 
 
 def switch(help: str) -> Flag[bool]:

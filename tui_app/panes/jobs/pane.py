@@ -161,7 +161,7 @@ class JobsPane(Pane):
 
     async def action_delete(self) -> None:
         job = self._chosen()
-        if job.is_live and not store.is_elsewhere(job):
+        if job.runs_here:
             raise UserError(f"{job.name} is still running: x stops it")
 
         def accept() -> None:
@@ -181,7 +181,7 @@ class JobsPane(Pane):
         self._chosen()
         if self._sight and self._sight.failure:
             self.action_focus_log()
-            self.log_view.jump_to(self._sight.failure.offset, wrap=True)
+            self.log_view.jump_to(self._sight.failure.offset)
         elif self._sight is None or self._sight.is_behind:
             self.tell("Still reading the log.")
         else:
