@@ -9,7 +9,7 @@ from pathlib import Path
 
 from engines import home, interpreters
 from engines.jobs import gpus
-from profiles.kinds.train import INSTALL_HINT
+from profiles.kinds.train.preflight import INSTALL_HINT
 from tui_app import wording
 from tui_app.cli import output
 

@@ -1,0 +1,77 @@
+"""The command that a training profile stands for."""
+
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from engines import worker
+from engines.errors import UserError
+from engines.jobs import torchrun
+from engines.jobs.plan import JobPlan
+from engines.jobs.words import Word, option_words
+from profiles.kinds import launching
+from profiles.kinds.train.spec import TrainSpec
+from profiles.schema import chosen
+
+_WORKER = Path(worker.__file__).resolve()
+
+
+def plan(spec: TrainSpec) -> JobPlan:
+    if not spec.script:
+        raise UserError('script is not set: name a training script, or "builtin"')
+    if spec.launch.launcher == "srun" and spec.launch.backend == "local":
+        raise UserError("launch.launcher is srun, which needs Slurm")
+    return _plan_builtin(spec) if spec.is_builtin else _plan_script(spec)
+
+
+def _plan_builtin(spec: TrainSpec) -> JobPlan:
+    if spec.launch.launcher == "none":
+        raise UserError("launch.launcher is none, but the built-in trainer needs torchrun")
+    given = chosen(spec.launch.torchrun)
+    loopback = spec.launch.nodes == 1 and not torchrun.names_a_meeting_point(given, spec.env)
+    # -P keeps the working folder off the import path.
+    launcher = [python_of(spec) or sys.executable, "-P", "-m", "torch.distributed.run"]
+    trainer = [str(_WORKER), "engines.megatron.trainer.main"]
+    command = [*launcher, *_torchrun_options(spec, loopback=loopback), *trainer, *spec.words]
+    note = f"The built-in trainer needs moetui's files at {_WORKER.parents[1]}."
+    env = {**(torchrun.LOOPBACK_ENV if loopback else {}), **spec.env}
+    return replace(launching.plan(spec, command), env=env, code=_WORKER, notes=(note,))
+
+
+def _plan_script(spec: TrainSpec) -> JobPlan:
+    script, python = launching.with_home(spec.script), python_of(spec)
+    fallback = None
+    if spec.launch.launcher == "none":
+        launcher = [python or "python3"]
+    elif python:
+        launcher = [python, "-m", "torch.distributed.run", *_torchrun_options(spec)]
+    else:
+        launcher = ["torchrun", *_torchrun_options(spec)]
+        if not shutil.which("torchrun") and (own := own_torchrun()):
+            # Last on PATH, so that an environment which the set-up lines activate still wins.
+            fallback = own.parent
+    base = launching.plan(spec, [*launcher, script, *spec.words])
+    code = base.cwd / script if isinstance(script, str) else None
+    return replace(base, fallback_bin=fallback, code=code)
+
+
+def _torchrun_options(spec: TrainSpec, *, loopback: bool = False) -> list[Word]:
+    launch = spec.launch
+    options = torchrun.options(
+        nodes=launch.nodes,
+        procs_per_node=launch.procs_per_node,
+        given=chosen(launch.torchrun),
+        env=spec.env,
+        loopback=loopback,
+    )
+    return option_words(options)
+
+
+def python_of(spec: TrainSpec) -> Word | None:
+    return launching.with_home(spec.launch.python) if spec.launch.python else None
+
+
+def own_torchrun() -> Path | None:
+    path = Path(sys.executable).with_name("torchrun")
+    return path if path.exists() else None

@@ -1,0 +1,62 @@
+"""What a training job needs of this machine."""
+
+import sys
+
+from engines import interpreters
+from engines.errors import UserError
+from engines.files import why_missing
+from engines.findings import Finding
+from profiles.kinds import launching
+from profiles.kinds.train.planning import own_torchrun, python_of
+from profiles.kinds.train.spec import TrainSpec
+from profiles.schema import chosen
+
+INSTALL_HINT = 'in moetui\'s folder, run pip install ".[train]"'
+
+
+def preflight(spec: TrainSpec) -> list[Finding]:
+    return launching.preflight(spec) or [*_missing_script(spec), *_missing_python(spec)]
+
+
+def _missing_script(spec: TrainSpec) -> list[Finding]:
+    script = launching.with_home(spec.script)
+    is_file = not {"module", "no-python"} & chosen(spec.launch.torchrun).keys()
+    if spec.is_builtin or not isinstance(script, str) or not is_file:
+        return []
+    path = launching.working_folder(spec) / script
+    if not (cause := why_missing(path)):
+        return []
+    message = f"the script {path} {cause}: mend script, or launch.cwd"
+    return [launching.missing(spec, message, "script")]
+
+
+def _missing_python(spec: TrainSpec) -> list[Finding]:
+    key, python = "launch.python", python_of(spec)
+    if python and (missing := launching.missing_program(spec, python, "interpreter", key)):
+        return missing
+    if spec.launch.launcher != "torchrun":
+        return []
+    if not python and not spec.is_builtin:
+        return (
+            [] if own_torchrun() else launching.missing_program(spec, "torchrun", "launcher", key)
+        )
+    python = python or sys.executable
+    changes_imports = (
+        launching.changes_path(spec) or spec.launch.wrapper or "PYTHONPATH" in spec.env
+    )
+    if not spec.is_builtin or not isinstance(python, str) or changes_imports:
+        return []  # the job's own log will say what it lacks
+    try:
+        found = interpreters.probe(
+            python, "torch", "megatron-core", cwd=launching.working_folder(spec)
+        )
+    except UserError as error:
+        return [Finding("error", "interpreter", str(error), (key,))]
+    lacking = [name for name, version in found.packages.items() if version is None]
+    if found.version < (3, 11):
+        message = f"the built-in trainer needs Python 3.11 or later, which {python} is not"
+    elif lacking:
+        message = f"{python} lacks {' and '.join(lacking)}: {INSTALL_HINT}, or set {key}"
+    else:
+        return []
+    return [Finding("error", "interpreter", message, (key,))]
