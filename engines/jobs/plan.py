@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from engines.jobs.words import Word
+from engines.jobs.words import Options, Word
 
 Step = tuple[Word, ...]
 
@@ -17,6 +17,8 @@ class JobPlan:
     setup: tuple[str, ...] = ()  # shell lines: the only text that is run as written
     fallback_bin: Path | None = None  # goes last on PATH
     backend: str = "local"
+    request: Options | None = None  # sbatch's options, for a Slurm job
+    prologue: tuple[str, ...] = ()  # shell lines of our own, before `setup`
     log_dir: Path | None = None
     code: Path | None = None  # the file or folder whose git commit the job records
     notes: tuple[str, ...] = ()  # what the script needs in order to run elsewhere

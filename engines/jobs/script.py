@@ -2,14 +2,19 @@
 
 import re
 
+from engines.jobs import slurm
 from engines.jobs.plan import JobPlan, Step
 from engines.jobs.words import quote, quote_program
 
 # Not `set -e`: activation scripts fail harmlessly inside, and only the user's own lines count.
-_STOP_IF_SETUP_FAILS = (
+SETUP_STARTS = (
     "trap 'code=$?; ((${#BASH_SOURCE[@]} > 1)) ||\n"
     '  { echo "set-up failed with status $code: $BASH_COMMAND" >&2; exit $code; }\' ERR'
 )
+SETUP_ENDS = "trap - ERR"
+END_WITH_THE_COMMAND = "trap exit TERM  # only once the command has ended, and with its status"
+FALLBACK_PATH = 'PATH="$PATH":'
+LOG_NOTE = "# When moetui launches this, the log goes to "
 
 # `a && b` on a line of its own, unless `a` is a test or the line is part of something longer.
 _CHAIN = re.compile(
@@ -19,21 +24,26 @@ _CHAIN = re.compile(
 
 
 def render(plan: JobPlan) -> str:
+    """Raises UserError for an option that sbatch could not read."""
     lines = ["#!/usr/bin/env bash"]
+    lines += [slurm.directive(name, words) for name, words in (plan.request or {}).items()]
     lines += [f"# {line}" for note in plan.notes for line in note.splitlines()]
+    if plan.log_dir and str(plan.log_dir).isprintable():
+        lines.append(f"{LOG_NOTE}{plan.log_dir}")
     lines.append(f"cd {quote(str(plan.cwd))} || exit")
     if plan.fallback_bin:
-        lines.append(f'PATH="$PATH":{quote(str(plan.fallback_bin))}')
+        lines.append(FALLBACK_PATH + quote(str(plan.fallback_bin)))
+    lines += plan.prologue
     if plan.setup:
-        lines += [_STOP_IF_SETUP_FAILS, *map(_setup_line, plan.setup), "trap - ERR"]
+        lines += [SETUP_STARTS, *map(setup_line, plan.setup), SETUP_ENDS]
     lines += [f"export {name}={quote(value)}" for name, value in plan.env.items()]
     if not any(re.search(r"\btrap\b.*TERM\b", line) for line in plan.setup):
-        lines.append("trap exit TERM  # only once the command has ended, and with its status")
+        lines.append(END_WITH_THE_COMMAND)
     lines.append(" &&\n".join(map(_command, plan.steps)))
     return "\n".join(lines) + "\n"
 
 
-def _setup_line(line: str) -> str:
+def setup_line(line: str) -> str:
     """Bash does not count a failure before `&&` as an error, but it counts that of an `eval`."""
     return f"eval {quote(line)}" if _CHAIN.fullmatch(line) else line
 

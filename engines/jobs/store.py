@@ -8,14 +8,23 @@ from engines import home
 from engines.errors import UserError, explained
 from engines.jobs import ending, folder, processes
 from engines.jobs.folder import JobFolder
-from engines.jobs.job import Job, backend_of, inspect
+from engines.jobs.job import BACKENDS, Job, backend_of, inspect
 from engines.jobs.plan import JobPlan
 
 GRACE_S = 10.0
 SHORT_ID_LENGTH = 6
 
 
+def require_backend(plan: JobPlan) -> None:
+    if plan.backend not in BACKENDS:
+        raise UserError(
+            f"launch.backend is {plan.backend}, but this moetui launches only local jobs: "
+            "`moetui export` gives a script to submit with sbatch"
+        )
+
+
 def launch(plan: JobPlan, *, name: str, kind: str, snapshot: str) -> Job:
+    require_backend(plan)
     created = folder.create(home.jobs_folder(), plan, name=name, kind=kind, snapshot=snapshot)
     record = created.read_record()
     try:

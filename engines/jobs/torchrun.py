@@ -1,4 +1,4 @@
-"""torchrun's options for a job on this machine."""
+"""torchrun's options, completed so that its ranks find each other."""
 
 from collections.abc import Mapping
 
@@ -17,14 +17,22 @@ def names_a_meeting_point(given: Options, env: Mapping[str, Word]) -> bool:
 
 
 def options(
-    *, nodes: int, procs_per_node: int, given: Options, env: Mapping[str, Word], loopback: bool
+    *,
+    nodes: int,
+    procs_per_node: int,
+    given: Options,
+    env: Mapping[str, Word],
+    loopback: bool,
+    in_slurm: bool = False,
 ) -> Options:
     """The user's options, completed. Unless they name a port, the system picks a free one."""
     chosen: dict[str, tuple[Word, ...]] = {
         "nnodes": (str(nodes),),
         "nproc-per-node": (str(procs_per_node),),
     }
-    if _OWN_RENDEZVOUS & given.keys():
+    if in_slurm and "standalone" not in given and (nodes > 1 or "rdzv-backend" in given):
+        chosen |= _in_slurm(given)
+    elif _OWN_RENDEZVOUS & given.keys():
         pass
     elif nodes > 1 or "master-port" in given or "MASTER_PORT" in env:
         # torchrun does not read these variables, though people expect it to.
@@ -37,3 +45,19 @@ def options(
     else:
         chosen |= {"standalone": (), "local-addr": given.get("master-addr", (_LOOPBACK,))}
     return chosen | dict(given)
+
+
+def _in_slurm(given: Options) -> Options:
+    """The ranks meet on the first node: by c10d, unless the user's options are the static kind."""
+    address, port = Expand("${MASTER_ADDR}"), Expand("${MASTER_PORT}")
+    is_static = bool({"master-addr", "master-port", "node-rank", "rdzv-endpoint"} & given.keys())
+    if given.get("rdzv-backend", ("static" if is_static else "c10d",)) != ("static",):
+        return {
+            "rdzv-backend": ("c10d",),
+            "rdzv-endpoint": (Expand(f"{address.template}:{port.template}"),),
+            "rdzv-id": (Expand("${SLURM_JOB_ID}"),),
+        }
+    rank = {"node-rank": (Expand("${SLURM_NODEID}"),)}
+    if "rdzv-endpoint" in given:
+        return rank
+    return {"master-addr": (address,), "master-port": (port,), **rank}

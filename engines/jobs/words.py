@@ -34,6 +34,15 @@ def is_variable_name(name: str) -> bool:
     return bool(re.fullmatch(_NAME, name)) and not _BASH_OWN.fullmatch(name)
 
 
+def variables_in(word: Word) -> list[str]:
+    """The names that the job's shell will look up."""
+    names: list[str] = []
+    for match in _REFERENCE.finditer(word.template if isinstance(word, Expand) else ""):
+        names += filter(None, [match["bare"] or match["braced"]])
+        names += variables_in(Expand(match["other"] or ""))
+    return names
+
+
 def option_words(options: Options) -> list[Word]:
     return [word for name, values in options.items() for word in (f"--{name}", *values)]
 

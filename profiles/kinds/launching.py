@@ -3,17 +3,17 @@
 import os
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
-from engines.errors import UserError
 from engines.files import why_missing
 from engines.findings import Finding
 from engines.home import typed_path
-from engines.jobs.job import BACKENDS
+from engines.jobs import slurm
 from engines.jobs.plan import JobPlan
-from engines.jobs.words import Options, Word
+from engines.jobs.words import Options, Word, variables_in
 from profiles.fields import require_text
-from profiles.schema import Spec
+from profiles.schema import Spec, chosen
 
 _MEANT_TO_EXPAND = re.compile(r"^~/|(?:^|[:/])\$\{?[A-Z_]")
 
@@ -29,17 +29,44 @@ def with_home(word: Word) -> Word:
     return os.path.expanduser(word) if isinstance(word, str) else word  # noqa: PTH111
 
 
-def plan(spec: Spec, command: list[Word]) -> JobPlan:
+def plan(spec: Spec, command: list[Word], launcher: str = "none") -> JobPlan:
     launch, cwd = spec.launch, working_folder(spec)
-    if launch.backend not in BACKENDS:
-        raise UserError(f"launch.backend is {launch.backend}, but this moetui runs only local jobs")
-    return JobPlan(
+    local = JobPlan(
         steps=((*launch.wrapper, *command),),
         cwd=cwd,
         env=spec.env,
         setup=tuple(launch.setup),
         backend=launch.backend,
         log_dir=typed_path(launch.log_dir, cwd) if launch.log_dir else None,
+    )
+    return _under_slurm(spec, local, launcher) if launch.backend == "slurm" else local
+
+
+def _under_slurm(spec: Spec, local: JobPlan, launcher: str) -> JobPlan:
+    launch, (command,) = spec.launch, local.steps
+    names_gpus = slurm.GPU_OPTIONS & launch.slurm.keys()  # `false` asks for none
+    request = slurm.request(
+        chosen(launch.slurm),
+        nodes=launch.nodes,
+        tasks_per_node=1 if launcher == "torchrun" else launch.procs_per_node,
+        gpus_per_node=0 if names_gpus else launch.procs_per_node,
+    )
+    if launcher == "none" and not chosen(launch.srun):
+        return replace(local, request=request)
+    own = {name: word for name, word in spec.env.items() if slurm.differs_by_task(word)}
+    of_the_task = {**(slurm.RANK_ENV if launcher == "srun" else {}), **own}
+    used = {name for word in (*command, *own.values()) for name in variables_in(word)}
+    prologue = [
+        f"export {name}={value}"
+        for name, value in slurm.MEETING_POINT.items()
+        if name not in spec.env and (name in used or launcher == "srun")
+    ]
+    return replace(
+        local,
+        steps=(tuple(slurm.step(chosen(launch.srun), command, of_the_task)),),
+        env={name: word for name, word in spec.env.items() if name not in own},
+        request=request,
+        prologue=tuple(prologue),
     )
 
 

@@ -130,7 +130,7 @@ def test_a_script_that_set_up_lines_may_provide_is_only_a_warning():
     assert [finding.severity for finding in launch.findings] == ["warning"]
 
 
-@pytest.mark.parametrize("assignment", ["launch.backend=slurm", "launch.launcher=srun", "script="])
+@pytest.mark.parametrize("assignment", ["launch.launcher=srun", "script="])
 def test_what_cannot_be_planned_is_refused_rather_than_run_here(assignment):
     with pytest.raises(UserError, match=assignment.split("=")[0]):
         prepared(assignment)

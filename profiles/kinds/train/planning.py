@@ -15,6 +15,7 @@ from profiles.kinds.train.spec import TrainSpec
 from profiles.schema import chosen
 
 _WORKER = Path(worker.__file__).resolve()
+TRAINER_MODULE = "engines.megatron.trainer.main"
 
 
 def plan(spec: TrainSpec) -> JobPlan:
@@ -29,20 +30,23 @@ def _plan_builtin(spec: TrainSpec) -> JobPlan:
     if spec.launch.launcher == "none":
         raise UserError("launch.launcher is none, but the built-in trainer needs torchrun")
     given = chosen(spec.launch.torchrun)
-    loopback = spec.launch.nodes == 1 and not torchrun.names_a_meeting_point(given, spec.env)
+    is_alone = spec.launch.nodes == 1 and spec.launch.launcher == "torchrun"
+    loopback = is_alone and not torchrun.names_a_meeting_point(given, spec.env)
     # -P keeps the working folder off the import path.
-    launcher = [python_of(spec) or sys.executable, "-P", "-m", "torch.distributed.run"]
-    trainer = [str(_WORKER), "engines.megatron.trainer.main"]
-    command = [*launcher, *_torchrun_options(spec, loopback=loopback), *trainer, *spec.words]
+    launcher = [python_of(spec) or sys.executable, "-P"]
+    if spec.launch.launcher == "torchrun":
+        launcher += ["-m", "torch.distributed.run", *_torchrun_options(spec, loopback=loopback)]
+    command = [*launcher, str(_WORKER), TRAINER_MODULE, *spec.words]
+    base = launching.plan(spec, command, spec.launch.launcher)
     note = f"The built-in trainer needs moetui's files at {_WORKER.parents[1]}."
-    env = {**(torchrun.LOOPBACK_ENV if loopback else {}), **spec.env}
-    return replace(launching.plan(spec, command), env=env, code=_WORKER, notes=(note,))
+    env = {**(torchrun.LOOPBACK_ENV if loopback else {}), **base.env}
+    return replace(base, env=env, code=_WORKER, notes=(note,))
 
 
 def _plan_script(spec: TrainSpec) -> JobPlan:
     script, python = launching.with_home(spec.script), python_of(spec)
     fallback = None
-    if spec.launch.launcher == "none":
+    if spec.launch.launcher != "torchrun":
         launcher = [python or "python3"]
     elif python:
         launcher = [python, "-m", "torch.distributed.run", *_torchrun_options(spec)]
@@ -51,7 +55,7 @@ def _plan_script(spec: TrainSpec) -> JobPlan:
         if not shutil.which("torchrun") and (own := own_torchrun()):
             # Last on PATH, so that an environment which the set-up lines activate still wins.
             fallback = own.parent
-    base = launching.plan(spec, [*launcher, script, *spec.words])
+    base = launching.plan(spec, [*launcher, script, *spec.words], spec.launch.launcher)
     code = base.cwd / script if isinstance(script, str) else None
     return replace(base, fallback_bin=fallback, code=code)
 
@@ -64,6 +68,7 @@ def _torchrun_options(spec: TrainSpec, *, loopback: bool = False) -> list[Word]:
         given=chosen(launch.torchrun),
         env=spec.env,
         loopback=loopback,
+        in_slurm=launch.backend == "slurm",
     )
     return option_words(options)
 

@@ -1,0 +1,1 @@
+"""What each simple command would do."""

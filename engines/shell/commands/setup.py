@@ -1,0 +1,94 @@
+"""Commands that change the shell itself: `source`, `eval`, and those kept as set-up lines."""
+
+import re
+import shlex
+
+from engines.jobs.words import Expand, quote
+from engines.shell import files, variables
+from engines.shell.commands.builtins import absolute
+from engines.shell.holes import MARK
+from engines.shell.parsing.words import Origin
+from engines.shell.shell import Shell, Status
+
+_SETS_UP = re.compile(
+    r"(?:module|ml) (?!list|avail|show|spider)|(?:conda|mamba|micromamba) (?:de)?activate"
+    r"|spack (?:load|unload|env activate)|pyenv (?:activate|shell)|workon "
+    r"|umask [0-7]|ulimit -\w+ \S"
+)
+# Files that belong to an installation, whose effect depends on the machine.
+_ACTIVATES = re.compile(
+    r"(?:^|/)(?:activate|\.?bashrc|\.bash_profile|\.?profile|conda\.sh|mamba\.sh|setvars\.sh"
+    r"|setup-env\.sh)$|^/(?:etc|usr/share)/|/Ascend/|/init/(?:ba)?sh$"
+)
+# Set-up lines run before `[env]`, but find their programs through these.
+_LOOKED_IN = ("PATH", "MODULEPATH")
+
+
+def keep(shell: Shell, argv: list[str]) -> bool:
+    if not _SETS_UP.match(" ".join(argv[:4])):
+        return False
+    _add(shell, "{}", argv)
+    return True
+
+
+def source(shell: Shell, arguments: list[str]) -> Status:
+    if not arguments:
+        return 2
+    name, *given = arguments
+    is_activation = bool(_ACTIVATES.search(name))
+    text = None if is_activation else files.script_of(shell, name)
+    if text is not None and not shell.holes.whole(text):
+        body = shell.parse(text, Origin(files.label(shell, name)))
+        outer, shell.state.file = shell.state.file, name
+        status = shell.call(body, given or None)
+        shell.state.file = outer
+        return status
+    path = absolute(shell, name) if "/" in name or not is_activation else name
+    if is_activation:
+        _add(shell, "source {}", [path, *given])
+        return 0
+    shell.state.unread = shell.holes.shown(name)
+    shell.note(f"what {name} sets, since it cannot be read here")
+    if text is None:
+        _add(shell, f"[ ! -e {_shell_word(shell, path)} ] || source {{}}", [path, *given])
+    return 0
+
+
+def evaluate(shell: Shell, arguments: list[str]) -> Status:
+    text = " ".join(arguments)
+    hole = shell.holes.whole(text.strip())
+    if hole and hole.command.endswith(" hook"):
+        _add(shell, "eval {}", [text.strip()])
+    elif hole and hole.assumed is None:
+        shell.state.unread = shell.holes.shown(shell.source)
+        shell.note(shell.source)
+    else:
+        with shell.budget.deeper():
+            return shell.run(shell.parse(text))
+    return 0
+
+
+def _add(shell: Shell, form: str, argv: list[str]) -> None:
+    """`form` has `{}` at its end, for the words."""
+    if any(not (hole.variable or hole.command) for hole in shell.holes.within(*argv)):
+        shell.note(shell.source)
+        return
+    state, exported = shell.state, variables.exported(shell)
+    shell.budget.copied(10 * (len(state.setup) + len(state.scopes[0])))
+    for name in _LOOKED_IN:
+        if name in exported and not shell.holes.questions(exported[name]):
+            line = f"export {name}={_shell_word(shell, exported[name])}"
+            state.setup += (line,) * (line not in state.setup)
+    state.setup += (form.removesuffix("{}") + " ".join(_shell_word(shell, w) for w in argv),)
+
+
+def _shell_word(shell: Shell, text: str) -> str:
+    pieces = []
+    for chunk in filter(None, re.split(f"({MARK.pattern})", text)):
+        if not (hole := shell.holes.whole(chunk)):
+            pieces.append(shlex.quote(chunk))
+        elif hole.command:
+            pieces.append(f'"$({hole.command})"')
+        else:
+            pieces.append(quote(Expand(f"${hole.variable}")))
+    return "".join(pieces) or "''"

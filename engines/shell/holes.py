@@ -1,0 +1,86 @@
+"""Values that are partly unknown.
+
+A value is a plain string. What is not known of it is a mark, made of two surrogates, which no
+decoded text can hold. So marks pass through splitting, `eval` and here-documents like any text.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+MARK = re.compile("[\ud800-\udbff][\udc00-\udfff]")
+
+
+class Question(NamedTuple):
+    """What the user must say for a value to be known."""
+
+    name: str  # what `--var` takes
+    where: str
+    source: str
+    is_variable: bool = True  # if not, the variable that it is assigned to gives a better name
+    is_demanded: bool = False  # the script would stop without it
+
+
+UNASKED = Question("", "", "", is_variable=False)  # a program's output, until it is put to use
+
+
+@dataclass(frozen=True)
+class Hole:
+    questions: tuple[Question, ...] = ()
+    variable: str = ""  # of the job's environment, which fills the hole when the job runs
+    modifier: str = ""  # such as `:-default`
+    command: str = ""  # a harmless one that fills it
+    assumed: str | None = None  # what it counts as in a test
+
+
+def is_known(*texts: str) -> bool:
+    return all(text.isascii() or not MARK.search(text) for text in texts)
+
+
+class Holes:
+    def __init__(self) -> None:
+        self._marks: dict[Hole, str] = {}
+        self._holes: dict[str, Hole] = {}
+        self._names: dict[tuple[str, str], str] = {}
+        self._names_on_line: dict[str, int] = {}
+        self.output = self.mark(Hole((UNASKED,)))
+
+    def __getitem__(self, mark: str) -> Hole:
+        return self._holes[mark]
+
+    def mark(self, hole: Hole) -> str:
+        if hole not in self._marks:
+            high, low = divmod(len(self._marks), 0x400)
+            self._marks[hole] = mark = chr(0xD800 + high) + chr(0xDC00 + low)
+            self._holes[mark] = hole
+        return self._marks[hole]
+
+    def whole(self, text: str) -> Hole | None:
+        """The hole, if the text is nothing else."""
+        return self._holes.get(text)
+
+    def within(self, *texts: str) -> list[Hole]:
+        return [self._holes[mark] for text in texts for mark in MARK.findall(text)]
+
+    def questions(self, *texts: str) -> tuple[Question, ...]:
+        return tuple(dict.fromkeys(q for hole in self.within(*texts) for q in hole.questions))
+
+    def derived(self, *texts: str) -> str:
+        """A value that is computed from these."""
+        return self.mark(Hole(self.questions(*texts) or (UNASKED,)))
+
+    def question_at(self, where: str, source: str) -> Question:
+        """One that has no variable to be named after."""
+        if (where, source) not in self._names:
+            line = where.rpartition(":")[2]
+            count = self._names_on_line[line] = self._names_on_line.get(line, 0) + 1
+            self._names[where, source] = f"LINE_{line}" + (f"_{count}" if count > 1 else "")
+        return Question(self._names[where, source], where, source, is_variable=False)
+
+    def shown(self, text: str) -> str:
+        """For a message."""
+        return MARK.sub(lambda mark: self._shown(self._holes[mark[0]]), text)
+
+    def _shown(self, hole: Hole) -> str:
+        name = hole.variable or (hole.questions[0].name if hole.questions else "")
+        return f"${{{name}}}" if name else "$(...)"

@@ -1,0 +1,183 @@
+"""A shell that only pretends: what every command may use, and what it reports."""
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from engines.shell import limits
+from engines.shell.holes import MARK, UNASKED, Hole, Holes, Question, is_known
+from engines.shell.launches import Launch
+from engines.shell.limits import Budget, PastLimit, ScriptError
+from engines.shell.parsing.grammar import parse
+from engines.shell.parsing.words import Origin
+from engines.shell.state import State
+from engines.shell.syntax import Node
+
+Status = int | str  # a mark if it is unknown
+Action = Callable[[], Status]
+_ASSIGNED = re.compile(r"\b(\w+)(?:\+|:|\[[^\]\n]{0,99}\])?=")
+
+
+@dataclass
+class Leave(Exception):
+    kind: Literal["exit", "return", "break", "continue"]
+    status: Status = 0
+    loops: int = 1
+
+
+@dataclass(frozen=True)
+class Premises:
+    answers: Mapping[str, str]
+    # Absolute paths to take as present, and unset names (or `#`) to ask for.
+    supposed: frozenset[str] = frozenset()
+    is_exported: bool = False  # moetui wrote the script, so its variables are the job's to fill in
+
+
+@dataclass
+class Report:
+    launches: list[Launch] = field(default_factory=list)
+    notes: dict[tuple[str, str], None] = field(default_factory=dict)  # each `where` and text, once
+    doubts: list[str] = field(default_factory=list)  # absent paths and unset names, as tested
+    stoppers: set[str] = field(default_factory=set)  # the doubts over which the script gave up
+    empty: dict[str, str] = field(default_factory=dict)  # where each unset name was first used
+    assigned: set[str] = field(default_factory=set)  # names that some line assigns, reached or not
+    unknown_programs: list[Question] = field(default_factory=list)  # any may be a launch
+    exited_at: str = ""
+
+
+class Shell(ABC):
+    def __init__(self, state: State, premises: Premises, budget: Budget) -> None:
+        self.state, self.premises, self.budget = state, premises, budget
+        self.holes, self.report = Holes(), Report()
+        self.source = ""  # of the command being followed
+        self.testing = 0  # how many conditions are being evaluated
+        self.substituting = self.loops = 0
+        self.unsure = 0  # how many branches are being followed that may not be taken
+        self.guards: list[str] = []  # the doubts that led to the current branch
+        self.option_letter = 1  # where `getopts` is in a cluster such as `-ab`
+
+    @abstractmethod
+    def run(self, node: Node) -> Status: ...
+
+    @abstractmethod
+    def call(self, body: Node, arguments: list[str] | None) -> Status:
+        """Run a function or a sourced file, up to its `return`."""
+
+    @property
+    def where(self) -> str:
+        return self.budget.where
+
+    def error(self, cause: str) -> ScriptError:
+        return ScriptError(self.where, self.holes.shown(cause))
+
+    def note(self, text: str, where: str = "") -> None:
+        self.report.notes[where or self.where, self.holes.shown(text)] = None
+
+    def exit(self, status: Status) -> Leave:
+        if not self.unsure:
+            self.report.exited_at = self.where
+            self.report.stoppers.update(self.guards if status else ())
+        return Leave("exit", status)
+
+    def found(self, launch: Launch) -> None:
+        if len(self.report.launches) == limits.LAUNCHES:
+            raise PastLimit(self.where, f"there are more than {limits.LAUNCHES} launches")
+        self.budget.spend(len(launch.command.args) / 10 + len(launch.env))
+        self.report.launches.append(launch)
+
+    def parse(self, text: str, origin: Origin | None = None) -> Node:
+        where = self.where
+        file, _, line = where.rpartition(":")
+        self.budget.spend(len(text) / 100)
+        self.note_assignments(text)
+        node = parse(text, origin or Origin(file, int(line), has_own_lines=False), self.budget)
+        self.budget.where = where
+        return node
+
+    def note_assignments(self, text: str) -> None:
+        self.report.assigned.update(_ASSIGNED.findall(text))
+
+    def write(self, text: str) -> None:
+        if self.state.stdout is not None:
+            self.budget.allow_length(len(self.state.stdout) + len(text))
+            self.state.stdout += text.replace("\0", "")
+
+    def path(self, text: str) -> str | None:
+        """As an absolute path, if that is known."""
+        path = self.assuming(text if self.is_absolute(text) else f"{self.state.cwd}/{text}")
+        return os.path.normpath(path) if is_known(path) else None
+
+    def is_absolute(self, text: str) -> bool:
+        return text.startswith("/") or bool(MARK.match(text))
+
+    def assuming(self, text: str) -> str:
+        """The text as a test sees it."""
+        return text if is_known(text) else MARK.sub(self._assumed, text)
+
+    def _assumed(self, mark: re.Match[str]) -> str:
+        hole = self.holes[mark[0]]
+        if hole.assumed == "":
+            self.report.doubts.append(hole.variable or hole.questions[0].name)
+        return mark[0] if hole.assumed is None else hole.assumed
+
+    def asking(self, text: str, source: str) -> str:
+        """The text, unless a program's output is in it: then the answer, or a question."""
+        if is_known(text) or UNASKED not in self.holes.questions(text):
+            return text
+        question = self.holes.question_at(self.where, self.holes.shown(source))
+        if question.name in self.premises.answers:
+            return self.premises.answers[question.name]
+        return self.holes.mark(replace(self.holes.whole(text) or Hole(), questions=(question,)))
+
+    def copy_of_state(self) -> State:
+        self.budget.copied(sum(map(len, self.state.scopes)))
+        return self.state.copy()
+
+    def forwarded(self, arguments: list[str]) -> int | None:
+        """`State.shifted` for a function or script that gets these arguments."""
+        is_all = tuple(arguments) == self.state.arguments and re.search(r"\$\{?[@*]", self.source)
+        return self.state.shifted if is_all else None
+
+    def apart(self, action: Action, state: State | None = None) -> Status:
+        """As in another process: only its output and its files are left."""
+        outer, self.state = self.state, state or self.copy_of_state()
+        try:
+            with self.budget.deeper():
+                return action()
+        except Leave as leave:
+            return leave.status
+        finally:
+            outer.stdout, outer.files = self.state.stdout, self.state.files
+            self.state = outer
+
+    @contextmanager
+    def capturing(self) -> Iterator[list[str]]:
+        """Afterwards the list holds what was written meanwhile."""
+        outer, self.state.stdout = self.state.stdout, ""
+        output: list[str] = []
+        try:
+            yield output
+        finally:
+            output.append(self.state.stdout or "")
+            self.state.stdout = outer
+
+    @contextmanager
+    def reading(self, stdin: str | None) -> Iterator[None]:
+        outer, self.state.stdin = self.state.stdin, stdin
+        try:
+            yield
+        finally:
+            self.state.stdin = outer
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        depth = len(self.state.scopes)
+        self.state.scopes.append({})
+        try:
+            yield
+        finally:
+            del self.state.scopes[depth:]

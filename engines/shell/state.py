@@ -1,0 +1,87 @@
+"""All that a running shell holds, in a form that is cheap to copy for a subshell or a branch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from engines.shell.syntax import Node
+
+Key = int | str
+Array = Mapping[Key, str]
+Options = Mapping[str, str | None]  # of sbatch or srun, by long name; a switch has None
+
+
+class Variable(NamedTuple):
+    value: str | Array | None = None  # None if it is only declared
+    attributes: str = ""  # the letters of `declare`, and `e` if it came from the environment
+    for_the_job: str | None = None  # the value with its references to unset variables kept
+
+    @property
+    def text(self) -> str | None:
+        if self.value is None or isinstance(self.value, str):
+            return self.value
+        return self.value.get("0" if "A" in self.attributes else 0)
+
+    @property
+    def array(self) -> Array:
+        return {0: self.value} if isinstance(self.value, str) else self.value or {}
+
+    def keys(self) -> list[Key]:
+        """In bash's order, which decides the order of a sweep's launches."""
+        if "A" in self.attributes:
+            return sorted(self.array, key=_bucket, reverse=True)[::-1]  # in a bucket, newest first
+        return sorted(self.array)
+
+
+def _bucket(key: Key) -> int:
+    """Bash keeps 1,024 buckets, and hashes signed characters with FNV-1."""
+    code = 2166136261
+    for byte in str(key).encode(errors="replace"):
+        code = (code * 16777619 ^ (byte - 256 * (byte > 127))) & 0xFFFFFFFF
+    return code % 1024
+
+
+class Placement(NamedTuple):
+    """What a command runs under."""
+
+    sbatch: Options | None = None
+    srun: Options | None = None
+    wrapper: tuple[str, ...] = ()
+
+
+@dataclass
+class State:
+    cwd: str
+    script: str  # $0
+    file: str  # $BASH_SOURCE
+    scopes: list[dict[str, Variable]] = field(default_factory=lambda: [{}])
+    functions: Mapping[str, Node] = field(default_factory=dict)
+    arguments: tuple[str, ...] = ()
+    shifted: int | None = None  # None unless the arguments are the user's, who may have more
+    options: frozenset[str] = frozenset()  # of `set` and `shopt`
+    status: int | str = 0  # a mark if it is unknown
+    stdin: str | None = None  # None for the terminal
+    stdout: str | None = None  # None if nothing reads it
+    files: Mapping[str, str] = field(default_factory=dict)  # those that the script would write
+    folders: tuple[str, ...] = ()  # of `pushd`
+    setup: tuple[str, ...] = ()
+    placement: Placement = field(default_factory=Placement)
+    unread: str = ""  # something that may have set any variable
+
+    def copy(self) -> "State":
+        return replace(self, scopes=[scope.copy() for scope in self.scopes])
+
+    def scope_of(self, name: str) -> dict[str, Variable]:
+        for scope in reversed(self.scopes):
+            if name in scope:
+                return scope
+        return self.scopes[0]
+
+    def variable(self, name: str) -> Variable:
+        return self.scope_of(name).get(name, _UNSET)
+
+    def visible(self) -> dict[str, Variable]:
+        return {name: variable for scope in self.scopes for name, variable in scope.items()}
+
+
+_UNSET = Variable()

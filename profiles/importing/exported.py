@@ -1,0 +1,47 @@
+"""Recognises a script that moetui exported, and takes out what was never shell to the profile."""
+
+import re
+import shlex
+from contextlib import suppress
+from typing import NamedTuple
+
+from engines.jobs import script
+
+_SETUP = re.compile(
+    rf"^{re.escape(script.SETUP_STARTS)}\n(.*?)\n{re.escape(script.SETUP_ENDS)}$",
+    re.MULTILINE | re.DOTALL,
+)
+_FALLBACK = re.compile(rf"(?<= \|\| exit\n){re.escape(script.FALLBACK_PATH)}.*")
+_LOG_NOTE = re.compile(rf"^{re.escape(script.LOG_NOTE)}(.*)", re.MULTILINE)
+
+
+class Exported(NamedTuple):
+    text: str  # with blank lines for what was taken out
+    setup: list[str]
+    log_dir: str | None
+
+
+def recognise(text: str) -> Exported | None:
+    start = text.find(f"\n{script.SETUP_STARTS}\n")
+    block = _SETUP.match(text, start + 1) if start >= 0 else None
+    if not block and f"\n{script.END_WITH_THE_COMMAND}\n" not in text:
+        return None
+    if block:
+        text = text[: block.start()] + "\n" * block[0].count("\n") + text[block.end() :]
+    note = _LOG_NOTE.search(text.partition("\ncd ")[0])
+    setup = _entries(block[1].split("\n")) if block else []
+    return Exported(_FALLBACK.sub("", text, count=1), setup, note[1] if note else None)
+
+
+def _entries(lines: list[str]) -> list[str]:
+    """One for each line, unless a line would be exported differently on its own."""
+    if any(len(line) > 4096 or script.setup_line(_unwrapped(line)) != line for line in lines):
+        return ["\n".join(lines)]
+    return list(map(_unwrapped, lines))
+
+
+def _unwrapped(line: str) -> str:
+    with suppress(ValueError):
+        if line.startswith("eval ") and script.setup_line(inner := shlex.split(line)[-1]) == line:
+            return inner
+    return line

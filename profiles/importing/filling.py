@@ -1,0 +1,86 @@
+"""Turns a script's partly unknown values into a profile's words, and records what that takes."""
+
+import os
+import re
+
+from engines.jobs.words import Expand, Word, is_variable_name
+from engines.shell.holes import MARK, UNASKED, Hole, Question, is_known
+from engines.shell.shell import Shell
+from profiles.importing.found import Unresolved
+
+_WHO = ("HOME", "USER")
+
+
+class Filler:
+    """For one launch."""
+
+    def __init__(self, shell: Shell, where: str) -> None:
+        self.holes, self.where, self._shell = shell.holes, where, shell
+        self.answers = shell.premises.answers
+        self.unresolved: dict[str, Unresolved] = {}
+        self.setup: dict[str, None] = {}  # lines that set the variables which words refer to
+
+    def note(self, text: str) -> None:
+        self._shell.note(text, self.where)
+
+    def ask(self, question: Question) -> None:
+        if question == UNASKED:
+            question = self.holes.question_at(self.where, "a program's output")
+        self.unresolved.setdefault(question.name, Unresolved(*question[:3]))
+
+    def unknown(self, question: Question) -> str:
+        return self.holes.mark(Hole((question,)))
+
+    def needed(self, text: str) -> Word:
+        """There is no verdict without it."""
+        for question in self.holes.questions(text):
+            self.ask(question)
+        return self.word(text)
+
+    def wanted(self, text: str) -> Word:
+        """What is unknown is left for the job to fill in."""
+        for hole in self.holes.within(text):
+            if hole.command:
+                self.setup[f"export {_variable(hole)}=$({hole.command})"] = None
+            for question in () if hole.command else hole.questions:
+                if question.is_demanded:
+                    self.ask(question)
+                self._shell.note(
+                    f"the value of {question.source}: the job takes ${_variable(hole)} from its "
+                    f"environment, unless --var {question.name}=VALUE gives it now",
+                    question.where or self.where,
+                )
+        return self.word(text)
+
+    def optional(self, text: str) -> Word | None:
+        """None if the job could not fill it in."""
+        holes = self.holes.within(text)
+        for question in self.holes.questions(text):
+            if question.is_demanded:
+                self.ask(question)
+        return self.wanted(text) if all(hole.variable or hole.command for hole in holes) else None
+
+    def as_submitted(self, text: str) -> str:
+        """With the variables that sbatch's caller would have filled in."""
+
+        def value(mark: re.Match[str]) -> str:
+            hole = self.holes[mark[0]]
+            return os.environ.get(hole.variable, mark[0]) if hole.variable in _WHO else mark[0]
+
+        return MARK.sub(value, text)
+
+    def word(self, text: str) -> Word:
+        return text if is_known(text) else Expand(self._template(text))
+
+    def _template(self, text: str) -> str:
+        return MARK.sub(lambda mark: self._reference(self.holes[mark[0]]), text.replace("$", "$$"))
+
+    def _reference(self, hole: Hole) -> str:
+        return f"${{{_variable(hole)}{self._template(hole.modifier)}}}"
+
+
+def _variable(hole: Hole) -> str:
+    name = hole.variable or hole.questions[-1].name or "UNKNOWN"
+    if hole.command and not hole.questions[-1].is_variable:
+        return re.split(r"\W", hole.command)[0].upper() + name.removeprefix("LINE")
+    return name if hole.variable or is_variable_name(name) else f"ARG_{name}"

@@ -1,0 +1,38 @@
+"""What an import finds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from engines.jobs.words import Word
+from profiles.values import Values
+
+
+@dataclass(frozen=True)
+class Unresolved:
+    name: str  # what `--var` takes
+    where: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Imported:
+    name: str
+    where: str
+    values: Values  # an unresolved word is `{ expand = "${NAME}" }`
+    script: Word
+    args: tuple[Word, ...]  # exactly as bash would pass them
+    env: Mapping[str, Word]
+    world_size: int | None
+    unresolved: list[Unresolved]  # only those that prevent a verdict
+
+
+@dataclass(frozen=True)
+class Import:
+    launches: list[Imported]
+    left_out: list[str]  # each is "file:line: text"
+
+    @property
+    def unresolved(self) -> list[Unresolved]:
+        """Each name once."""
+        named = [(each.name, each) for launch in self.launches for each in launch.unresolved]
+        return list(dict(named).values())

@@ -1,0 +1,109 @@
+"""One launch of a script as a profile."""
+
+import re
+import sys
+from pathlib import Path
+
+from engines.jobs import slurm, torchrun
+from engines.jobs.words import Expand, Word, is_variable_name, quote
+from engines.shell.holes import is_known
+from engines.shell.launches import Launch, program_name
+from engines.shell.shell import Shell
+from profiles import store
+from profiles.document import FORMAT
+from profiles.importing import flags, options, sizes
+from profiles.importing.exported import Exported
+from profiles.importing.filling import Filler
+from profiles.importing.found import Imported
+from profiles.kinds.train.planning import TRAINER_MODULE
+from profiles.values import Number, Value, Values
+
+# What a profile has if it says nothing.
+_DEFAULTS: dict[str, Value] = {"backend": "local", "launcher": "torchrun", "nodes": "1"}
+
+
+def imported(name: str, launch: Launch, shell: Shell, exported: Exported | None) -> Imported:
+    filler, command, is_exported = Filler(shell, launch.where), launch.command, bool(exported)
+    ranks = sizes.of(launch, filler, is_exported=is_exported)
+    is_builtin = program_name(command.script) == "worker.py" and TRAINER_MODULE in command.args[:1]
+    args = command.args[is_builtin:]
+    # A word that is unknown as a whole may stand for options, and so for another size.
+    leading = [*launch.placement.wrapper, command.python[0], command.script]
+    vague = [
+        t for t in leading if (hole := shell.holes.whole(t)) and hole.questions and not hole.command
+    ]
+    for text in vague:
+        filler.needed(text)
+    script = "builtin" if is_builtin else filler.wanted(command.script)
+    words, env = flags.words_of(args, filler), _environment(launch, filler)
+
+    in_slurm = launch.placement.sbatch is not None
+    given = options.of_torchrun(launch, ranks, filler)
+    loopback = is_builtin and given.get("rdzv-conf") == ("store_type=file",)
+    if is_exported:
+        given = options.without_derived(given, ranks, env, loopback=loopback, in_slurm=in_slurm)
+    automatic = {
+        **(torchrun.LOOPBACK_ENV if loopback else {}),
+        **(slurm.RANK_ENV if ranks.launcher == "srun" else {}),
+    }
+    tables = options.table("torchrun", given)
+    if in_slurm:
+        tables |= options.of_slurm(launch, ranks, filler, is_exported=is_exported)
+    tables |= {("env", key): word for key, word in env.items() if automatic.get(key) != word}
+
+    settings: dict[str, Value | None] = {
+        "backend": "slurm" if in_slurm else "local",
+        "nodes": Number(ranks.nodes),
+        "procs_per_node": Number(ranks.per_node),
+        "launcher": ranks.launcher,
+        "python": _python(launch, filler, is_builtin=is_builtin),
+        "wrapper": [*map(filler.wanted, launch.placement.wrapper)],
+        "cwd": _folder(launch, filler, is_exported=is_exported),
+        "log_dir": exported.log_dir if exported else None,
+    }
+    settings["setup"] = [*(exported.setup if exported else ()), *launch.setup, *filler.setup]
+    values: Values = {("format",): Number(FORMAT), ("kind",): "train", ("script",): script}
+    values |= {("launch", k): v for k, v in settings.items() if v and v != _DEFAULTS.get(k)}
+    values |= tables | flags.values_of(args, filler, keeps_order=is_exported)
+    # TOML wants the keys of a table before the tables in it.
+    values = dict(sorted(values.items(), key=lambda item: len(item[0]) > 1))
+    total, unresolved = None if vague else ranks.total, list(filler.unresolved.values())
+    return Imported(name, launch.where, values, script, words, env, total, unresolved)
+
+
+def _environment(launch: Launch, filler: Filler) -> dict[str, Word]:
+    env = {}
+    for name, text in launch.env.items():
+        word = filler.optional(text) if is_variable_name(name) else None
+        if word is not None:
+            env[name] = word
+        elif name not in slurm.MEETING_POINT or launch.placement.sbatch is None:
+            asked = [q.name for q in filler.holes.questions(text) if q.name != name][:1] or [name]
+            filler.note(f"the variable {name}, unless --var {asked[0]}=VALUE gives it")
+    return env
+
+
+def _python(launch: Launch, filler: Filler, *, is_builtin: bool) -> Word | None:
+    program, *switches = launch.command.python
+    if ignored := [switch for switch in switches if switch != ("-P" if is_builtin else "-u")]:
+        filler.note(f"Python's own options {' '.join(ignored)}")
+    if program_name(program) == "torchrun":
+        program = re.sub("torchrun$", "python", program) if "/" in program else ""
+    default = sys.executable if is_builtin else "python3" * (launch.command.torchrun is None)
+    return None if program == default else filler.wanted(program)
+
+
+def _folder(launch: Launch, filler: Filler, *, is_exported: bool) -> str | None:
+    """A folder that only the job can name is entered by a set-up line."""
+    here, script = Path.cwd(), launch.command.script
+    if is_known(launch.cwd):
+        if is_exported:
+            return None if launch.cwd == str(here) else launch.cwd
+        # Scripts in an `examples` folder are meant to be started from above it.
+        is_here = is_known(script) and store.exists(here / script)
+        return str(here) if is_here and not store.exists(Path(launch.cwd, script)) else launch.cwd
+    word = filler.wanted(launch.cwd)
+    if isinstance(word, Expand) and re.fullmatch(r"\$\{HOME\}(?:/[^$]*)?", word.template):
+        return word.template.replace("${HOME}", "~")
+    filler.setup[f"cd {quote(word)}"] = None
+    return None

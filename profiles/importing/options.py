@@ -1,0 +1,119 @@
+"""A launch's `[launch.torchrun]`, `[launch.slurm]` and `[launch.srun]`."""
+
+import re
+from collections.abc import Mapping
+from itertools import combinations
+
+from engines.jobs import slurm, torchrun
+from engines.jobs.words import Options, Word
+from engines.shell.holes import is_known
+from engines.shell.launches import Launch
+from engines.shell.slurm import SIZES
+from profiles.importing.filling import Filler
+from profiles.importing.flags import typed
+from profiles.importing.sizes import Ranks
+from profiles.values import Values
+
+_RENDEZVOUS = (
+    "master-addr master-port node-rank rdzv-backend rdzv-conf rdzv-endpoint rdzv-id"
+    " local-addr standalone"
+).split()
+# An srun with no sbatch around it makes its own allocation with these.
+_OF_THE_ALLOCATION = slurm.GPU_OPTIONS | set(
+    "account constraint cpus-per-task exclude exclusive job-name mem mem-per-cpu mem-per-gpu"
+    " nodelist partition qos reservation time".split()
+)
+# What `chdir` and `export` do is in `launch.cwd` and `[env]`.
+_OF_THE_SUBMISSION = ("jobid", "parsable", "chdir", "export")
+_OPTION = re.compile(r"[a-z0-9][a-z0-9-]*")
+
+
+def table(name: str, options: Options) -> Values:
+    return {
+        ("launch", name, key): typed(words[0]) if words else True for key, words in options.items()
+    }
+
+
+def of_torchrun(launch: Launch, ranks: Ranks, filler: Filler) -> Options:
+    """Where ranks meet is left to the export if the script needs a program to know it."""
+    options: dict[str, tuple[Word, ...]] = {}
+    is_by_hand = ranks.nodes > 1 and launch.placement.sbatch is None
+    for name, text in _named(launch.command.torchrun or {}, filler).items():
+        is_size = name in ("nnodes", "nproc-per-node")
+        if name == "use-env" or (is_size and (text or "").strip().isdecimal()):
+            continue
+        if name == "nproc-per-node" and ranks.total:
+            continue
+        if text is None:
+            options[name] = ()
+        elif is_size:
+            options[name] = (filler.word(text),)
+        elif is_by_hand or name not in _RENDEZVOUS:
+            options[name] = (filler.wanted(text),)
+        elif word := filler.optional(text):
+            options[name] = (word,)
+        elif name == "rdzv-endpoint" and launch.placement.sbatch is None:
+            options["standalone"] = ()
+    return options
+
+
+def without_derived(seen: Options, ranks: Ranks, env: Mapping[str, Word], **how: bool) -> Options:
+    """The fewest options from which an export would make these again."""
+    candidates = [name for name in seen if name in _RENDEZVOUS]
+    for count in range(len(candidates), 0, -1):
+        for dropped in combinations(candidates, count):
+            given = {name: words for name, words in seen.items() if name not in dropped}
+            made = torchrun.options(
+                nodes=ranks.nodes, procs_per_node=ranks.per_node, given=given, env=env, **how
+            )
+            if {name: made[name] for name in made if name in seen or name in _RENDEZVOUS} == seen:
+                return given
+    return seen
+
+
+def of_slurm(launch: Launch, ranks: Ranks, filler: Filler, *, is_exported: bool) -> Values:
+    job = _named(launch.placement.sbatch or {}, filler)
+    step = _named(launch.placement.srun or {}, filler)
+    if is_exported:  # what the export added starts at `nodes`
+        names = list(job)
+        added = names[names.index("nodes") :] if "nodes" in job else []
+        job = {
+            n: text
+            for n, text in job.items()
+            if n not in added or n not in (*SIZES, "gpus-per-node")
+        }
+    else:
+        if not job:
+            job = {name: step.pop(name) for name in list(step) if name in _OF_THE_ALLOCATION}
+        for options in (job, step):
+            for name in (*SIZES, *_OF_THE_SUBMISSION):
+                options.pop(name, None)
+        if ranks.total and ranks.total != ranks.nodes * ranks.per_node:
+            job["ntasks"] = str(ranks.total)
+    values = table("slurm", _words(job, filler, "sbatch")) | table(
+        "srun", _words(step, filler, "srun")
+    )
+    if not slurm.GPU_OPTIONS & job.keys():  # or the export would ask for some
+        values["launch", "slurm", "gpus-per-node"] = False
+    return values
+
+
+def _named(options: Mapping[str, str | None], filler: Filler) -> dict[str, str | None]:
+    for name in options:
+        if not _OPTION.fullmatch(name):
+            filler.note(f"the option --{name}")
+    return {name: text for name, text in options.items() if _OPTION.fullmatch(name)}
+
+
+def _words(options: Mapping[str, str | None], filler: Filler, program: str) -> Options:
+    chosen: dict[str, tuple[Word, ...]] = {}
+    for name, text in options.items():
+        if text is not None and program == "sbatch":
+            text = filler.as_submitted(text)
+        if text is None:
+            chosen[name] = ()
+        elif program == "srun" or is_known(text):
+            chosen[name] = (filler.wanted(text),)
+        else:
+            filler.note(f"sbatch's --{name}={text}, which is not known before the job")
+    return chosen

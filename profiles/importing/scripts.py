@@ -1,0 +1,94 @@
+"""A bash or sbatch script as one profile for each launch."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from engines.errors import UserError
+from engines.masking import Masker
+from engines.shell import files, reading
+from engines.shell.shell import Shell
+from profiles.fields import require_text
+from profiles.importing import exported, flags, launches
+from profiles.importing.found import Import
+from profiles.importing.writing import names_for
+
+_LONGEST_NOTE = 200
+
+
+def read(path: Path, variables: Mapping[str, str]) -> Import:
+    _check(variables)
+    text = files.read_text(path)
+    ours = exported.recognise(text)  # whose carriage returns, if any, are in values
+    if ours is None:
+        ours = exported.recognise(text := files.with_unix_line_ends(text))
+    shell = reading.follow(
+        path,
+        ours.text if ours else text,
+        variables,
+        is_exported=bool(ours),
+        lacks_values=_lacks_values,
+    )
+    if not (found := shell.report.launches):
+        raise UserError(_why_none(path, shell))
+    names = names_for(path, len(found))
+    profiles = [
+        launches.imported(n, each, shell, ours) for n, each in zip(names, found, strict=True)
+    ]
+    return Import(profiles, _left_out(shell, ours is not None))
+
+
+def _check(variables: Mapping[str, str]) -> None:
+    for name, value in variables.items():
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*|[1-9][0-9]{0,2}", name):
+            raise UserError(f"--var {name}: expected a variable's name, or a number from 1 to 999")
+        require_text(value)
+
+
+def _lacks_values(shell: Shell) -> bool:
+    return any(
+        flags.lacks_a_value(launch.command.args)
+        or "" in (launch.command.torchrun or {}).values()
+        or "" in (launch.placement.srun or {}).values()
+        or "" in (launch.placement.sbatch or {}).values()
+        for launch in shell.report.launches
+    )
+
+
+def _why_none(path: Path, shell: Shell) -> str:
+    report = shell.report
+    for name, where, source, *_ in report.unknown_programs[:1]:
+        return f"{where}: what is run comes from {source}; give it with --var {name}=VALUE"
+    if report.exited_at:
+        return (
+            f"{report.exited_at}: the script exits here, before any launch; --var may change that"
+        )
+    unread = [f"\n{where}: {text}" for where, text in report.notes if "cannot be read" in text]
+    return f"{path}: found no launch by torchrun, or by Python with Megatron's flags" + "".join(
+        unread[:5]
+    )
+
+
+def _left_out(shell: Shell, is_exported: bool) -> list[str]:
+    report = shell.report
+    for name, where in report.empty.items():
+        if name not in report.assigned:
+            shell.note(f"${name}, which is empty unless --var {name}=VALUE sets it", where)
+    values = [pair for launch in report.launches for pair in launch.env.items()]
+    values += [(name, v.text or "") for name, v in shell.state.scopes[0].items()]
+    mask = Masker([*os.environ.items(), *shell.premises.answers.items(), *values])
+    sentences = []
+    for where, text in sorted(report.notes, key=lambda note: _position(note[0])):
+        if not (is_exported and text.startswith(("trap exit TERM", "scontrol show hostnames"))):
+            # Masked first, since a secret that is cut short is no longer recognised.
+            line = " ".join(mask(text[: 20 * _LONGEST_NOTE]).replace("\\\n", " ").split())
+            sentences.append(
+                f"{where}: {line[:_LONGEST_NOTE]}{'...' * (len(line) > _LONGEST_NOTE)}"
+            )
+    return sentences
+
+
+def _position(where: str) -> tuple[str, int]:
+    file, _, line = where.rpartition(":")
+    return file, int(line)
