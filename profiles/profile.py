@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -55,6 +56,10 @@ class Profile:
 
     def spec(self) -> "Spec":
         """Raises InvalidProfile."""
+        return self._spec
+
+    @cached_property
+    def _spec(self) -> "Spec":
         from profiles.validation import validate  # pydantic, which the first frame does without
 
         return validate(self)

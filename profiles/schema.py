@@ -73,7 +73,7 @@ class Table(BaseModel):
 class Launch(Table):
     backend: Annotated[Literal["local", "slurm"], AnyCase] = "local"
     nodes: Count = Field(default=1, ge=1, le=1_000_000)
-    procs_per_node: Count = Field(default=1, ge=1, le=1024)
+    procs_per_node: Count = Field(default=1, ge=1, le=1_000_000)
     launcher: Annotated[Literal["torchrun", "srun", "none"], AnyCase] = "torchrun"
     python: OneWord | None = None
     cwd: Text | None = None

@@ -149,8 +149,9 @@ def test_a_bad_override(assignment, message):
 
 
 @pytest.mark.parametrize("path", store.bundled(), ids=lambda path: path.stem)
-def test_bundled_profiles_have_no_findings(path):
-    assert actions.check(profile.load(path.stem)) == []
+def test_bundled_profiles_have_only_the_findings_that_they_are_there_to_show(path):
+    shown = {"moe-v2-uniform": ["starved-experts"], "moe-v3-uneven": ["even-uneven-split"]}
+    assert [f.rule for f in actions.check(profile.load(path.stem))] == shown.get(path.stem, [])
 
 
 def test_what_format_1_stored_still_opens(home):

@@ -1,12 +1,12 @@
 """What a run reads and writes."""
 
-from engines.megatron.flags.spec import Group, integer, several, switch, text
+from engines.megatron.flags.spec import Group, blend, integer, switch, text
 
 
 class Data(Group):
     TITLE = "Data"
 
-    data_path = several(str, (), "Prefixes of preprocessed data, each optionally after a weight.")
+    data_path = blend("Prefixes of preprocessed data, each optionally after a weight.")
     split = text(None, "Training, validation and test shares, as in 969,30,1.")
     data_cache_path = text(None, "Folder for the data set's index files.")
     mock_data = switch("Train on generated tokens.")
@@ -21,6 +21,11 @@ class Data(Group):
     tokenizer_model = text(None, "The tokenizer's file, folder or hub name.")
     vocab_file = text(None, "Vocabulary of a BPE or WordPiece tokenizer.")
     merge_file = text(None, "Merges of a BPE tokenizer.")
+    train_data_path = blend("Like data-path, for training alone; then no split.")
+    valid_data_path = blend("Like data-path, for validation alone.")
+    test_data_path = blend("Like data-path, for testing alone.")
+    data_args_path = text(None, "File that holds what data-path would, for long blends.")
+    per_split_data_args_path = text(None, "JSON file with a blend for each of the three splits.")
 
 
 class Checkpoints(Group):
@@ -35,6 +40,8 @@ class Checkpoints(Group):
     no_load_optim = switch("Do not load the optimizer state.")
     no_load_rng = switch("Do not load the random-number state.")
     no_save_optim = switch("Do not save the optimizer state.")
+    use_persistent_ckpt_worker = switch("Keep one background writer; async-save needs it in 0.21.")
+    pretrained_checkpoint = text(None, "Weights to start from when load holds no checkpoint.")
 
 
 class Logging(Group):

@@ -1,6 +1,6 @@
 """The shape of the network."""
 
-from engines.megatron.flags.spec import Group, integer, real, switch, text
+from engines.megatron.flags.spec import Group, integer, real, several, switch, text
 
 
 class Model(Group):
@@ -28,6 +28,16 @@ class Model(Group):
     mtp_num_layers = integer(None, "Multi-token prediction layers after the last layer.")
     init_method_std = real(0.02, "Standard deviation of the initial weights.")
     hidden_dropout = real(0.1, "Dropout on each block's output.")
+    padded_vocab_size = integer(None, "Rows of the embedding, in place of the padded vocabulary.")
+    squared_relu = switch("Squared ReLU MLPs in place of GELU.")
+    quick_geglu = switch("Gated MLPs with the sigmoid form of GELU, as in gpt-oss.")
+    use_rotary_position_embeddings = switch("Older way to say position-embedding-type rope.")
+    no_position_embedding = switch("Older flag, allowed only with rope.")
+    rotary_interleaved = switch("Rotate neighbouring channels rather than the two halves.")
+    no_rope_freq = text(None, "Every Nth layer goes without rope, or a pattern of 0 and 1.")
+    mrope_section = several(int, (), "mrope: channels for time, height and width.")
+    mtp_loss_scaling_factor = real(0.1, "Weight of the multi-token prediction loss.")
+    mtp_use_repeated_layer = switch("One set of MTP weights serves every depth.")
 
 
 class Attention(Group):
@@ -45,3 +55,12 @@ class Attention(Group):
     qk_head_dim = integer(128, "MLA: width of a query or key head, without its rotary part.")
     qk_pos_emb_head_dim = integer(64, "MLA: width of a head's rotary part.")
     v_head_dim = integer(128, "MLA: width of a value head.")
+    add_qkv_bias = switch("A bias on queries, keys and values alone, as in Qwen2.")
+    attention_output_gate = switch("Gate each head's output.")
+    softmax_type = text("vanilla", "Adds an attention sink.", "vanilla off-by-one learnable")
+    qk_l2_norm = switch("Scale queries and keys to unit length, without weights.")
+    rope_type = text(None, "MLA: kind of rotary embedding; yarn if unset.", "rope yarn")
+    rotary_scaling_factor = real(1.0, "YaRN: how many times the context is stretched.")
+    mscale = real(1.0, "YaRN: attention scale.")
+    mscale_all_dim = real(0.0, "YaRN: attention scale over all channels.")
+    mla_down_proj_fusion = switch("MLA: one product for both down projections.")

@@ -15,6 +15,13 @@ class Experts(Group):
     moe_latent_size = integer(None, "Project tokens down to this width before the experts.")
     moe_grouped_gemm = switch("Run a rank's experts as one product; always on from 0.21.")
     no_moe_grouped_gemm = switch("Run a rank's experts one by one; new in 0.21.")
+    moe_use_norm_before_up_proj = switch("Normalise latent tokens before they are projected up.")
+    moe_use_upcycling = switch("Turn a dense checkpoint into experts.")
+    moe_upcycling_granularity = integer(1, "Upcycling: experts cut from each dense MLP.")
+    moe_use_grouped_tensor = switch("Transformer Engine's grouped tensors for the experts.")
+    moe_single_grouped_weight = switch("Hold a rank's expert weights as one parameter.")
+    moe_single_grouped_bias = switch("Hold a rank's expert biases as one parameter.")
+    moe_mlp_glu_interleave_size = integer(None, "Interleave gate and up columns in such blocks.")
 
 
 class Router(Group):
@@ -43,6 +50,15 @@ class Router(Group):
     moe_router_force_load_balancing = switch("Route at random: for benchmarks, never for training.")
     moe_enable_routing_replay = switch("Allow routing decisions to be recorded and replayed.")
     moe_router_fusion = switch("Fused kernels for top-k and the auxiliary loss.")
+    moe_router_force_biased = real(None, "Skew routing at random by this much: for benchmarks.")
+    moe_router_padding_for_quantization = switch("Pad token counts to suit FP8 and FP4 products.")
+    moe_router_padding_for_fp8 = switch("Older name of moe-router-padding-for-quantization.")
+    moe_router_quantile_balancing_ema = real(0.0, "Quantile balancing: smoothing of the bias.")
+    moe_router_quantile_balancing_estimation_scope = text(
+        "micro_batch", "Quantile balancing: tokens that it looks at.", "micro_batch global_batch"
+    )
+    moe_router_qb_num_bins = integer(1000, "Quantile balancing: histogram bins for each expert.")
+    moe_router_skip_muon = switch("Under Muon, update the router with the scalar optimizer.")
 
 
 class Dispatch(Group):
@@ -63,3 +79,12 @@ class Dispatch(Group):
     moe_permute_fusion = switch("Fused kernels for sorting tokens by expert.")
     overlap_moe_expert_parallel_comm = switch("Hide EP traffic behind another microbatch's work.")
     delay_wgrad_compute = switch("Put off weight gradients, to overlap more EP traffic.")
+    ep_overlap_early_attn_memory_release = switch("EP overlap: free attention's memory sooner.")
+    overlap_dispatch_backward_with_experts_wgrad = switch("Hide EP traffic behind expert wgrad.")
+    moe_enable_deepep = switch("Older way to choose DeepEP; needs the flex dispatcher.")
+    moe_flex_dispatcher_num_sms = integer(None, "Multiprocessors that the flex dispatcher takes.")
+    moe_deepep_num_sms = integer(None, "Older name of moe-flex-dispatcher-num-sms, for DeepEP.")
+    moe_hybridep_num_sms = integer(None, "Older name of moe-flex-dispatcher-num-sms, for HybridEP.")
+    moe_permute_fusion_into_hybridep = switch("HybridEP: sort tokens while they are sent.")
+    moe_expert_rank_capacity_factor = real(None, "HybridEP and NCCL-EP: token budget of a rank.")
+    moe_paged_stash = switch("Keep the experts' activations in pages; needs a rank capacity.")

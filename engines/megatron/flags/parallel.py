@@ -21,6 +21,17 @@ class Parallelism(Group):
     overlap_param_gather = switch("Gather sharded weights while the forward pass runs.")
     distributed_backend = text("nccl", "Library that carries the collectives.", "nccl gloo")
     distributed_timeout_minutes = integer(10, "Minutes before a stuck collective fails the job.")
+    use_tp_pp_dp_mapping = switch("Number ranks so that PP neighbours are closer than DP ones.")
+    use_megatron_fsdp = switch("Shard weights over DP with Megatron's FSDP.")
+    use_torch_fsdp2 = switch("Shard weights over DP with PyTorch's FSDP2; no PP or EP.")
+    data_parallel_sharding_strategy = text(
+        "optim_grads_params",
+        "Megatron FSDP: what is sharded.",
+        "no_shard optim optim_grads optim_grads_params",
+    )
+    ddp_bucket_size = integer(None, "Parameters in each gradient bucket.")
+    ddp_num_buckets = integer(None, "Gradient buckets, in place of their size.")
+    overlap_param_gather_with_optimizer_step = switch("Gather weights during the optimizer step.")
 
 
 class Pipeline(Group):
@@ -39,3 +50,6 @@ class Pipeline(Group):
     no_overlap_p2p_communication = switch("Wait for pipeline transfers rather than overlap them.")
     overlap_p2p_communication_warmup_flush = switch("Overlap transfers in warm-up and flush too.")
     pipeline_model_parallel_comm_backend = text(None, "Library for pipeline transfers.", "nccl ucc")
+    use_ring_exchange_p2p = switch("Ring exchange for transfers; needs a special build of torch.")
+    defer_embedding_wgrad_compute = switch("Put off the output layer's gradient until the flush.")
+    wgrad_deferral_limit = integer(0, "Microbatches whose gradient is put off; 0 for all.")

@@ -7,10 +7,15 @@ T = TypeVar("T")
 Default = TypeVar("Default")
 
 
+class Undecided(Exception):
+    """A value is missing, unreadable or known only on the node, so nothing follows from it."""
+
+
 class Group:
     """Flags that are shown together, declared as attributes."""
 
     TITLE: str
+    undecided: set[str]  # the names of flags that raise Undecided
 
 
 @dataclass
@@ -22,13 +27,17 @@ class Flag(Generic[T]):
     help: str
     choices: tuple[str, ...] = ()
     many: bool = False
+    may_be_empty: bool = False
     name: str = ""
     group: str = ""
+    attribute: str = ""
 
     def __set_name__(self, owner: type[Group], attribute: str) -> None:
-        self.name, self.group = attribute.replace("_", "-"), owner.TITLE
+        self.name, self.group, self.attribute = attribute.replace("_", "-"), owner.TITLE, attribute
 
-    def __get__(self, instance: object, owner: object) -> T:
+    def __get__(self, instance: Group | None, owner: object) -> T:
+        if instance is not None and self.name in instance.undecided:
+            raise Undecided(self.name)
         return self.default
 
     def read(self, words: list[str]) -> T:
@@ -37,10 +46,11 @@ class Flag(Generic[T]):
             if words:
                 raise ValueError(f"takes no value, but has {words[0]!r}")
             return cast(T, True)
-        if not words or (len(words) > 1 and not self.many):
+        if self.many and (words or self.may_be_empty):
+            return cast(T, tuple(map(self._read_word, words)))
+        if self.many or len(words) != 1:
             raise ValueError(f"takes {'values' if self.many else 'one value'}, not {len(words)}")
-        values = tuple(map(self._read_word, words))
-        return cast(T, values if self.many else values[0])
+        return cast(T, self._read_word(words[0]))
 
     def _read_word(self, word: str) -> Any:
         if self.choices and word not in self.choices:
@@ -77,3 +87,7 @@ def several(
     of: type[T], default: tuple[T, ...], help: str, choices: str = ""
 ) -> Flag[tuple[T, ...]]:
     return Flag(of, default, help, tuple(choices.split()), many=True)
+
+
+def blend(help: str) -> Flag[tuple[str, ...]]:
+    return Flag(str, (), help, many=True, may_be_empty=True)

@@ -15,6 +15,12 @@ class Schedule(Group):
     eval_interval = integer(None, "Steps between validations.")
     eval_iters = integer(100, "Batches in each validation.")
     seed = integer(1234, "Seeds the weights, dropout and data order.")
+    train_samples = integer(None, "Sequences in the whole run, in place of train-iters.")
+    step_batch_size_schedule = text(None, "Global batch by tokens seen, as in 0:768 250B:1536.")
+    decrease_batch_size_if_needed = switch("Round the global batch down to fit the layout.")
+    eval_global_batch_size = integer(None, "Global batch in validation; training's if unset.")
+    eval_micro_batch_size = integer(None, "Micro-batch in validation; training's if unset.")
+    skip_train = switch("Only evaluate.")
 
 
 class Optimizer(Group):
@@ -38,6 +44,10 @@ class Optimizer(Group):
     adam_beta1 = real(0.9, "Adam: decay of the mean gradient.")
     adam_beta2 = real(0.999, "Adam: decay of the mean squared gradient.")
     adam_eps = real(1e-8, "Adam: added to the denominator.")
+    lr_decay_samples = integer(None, "With train-samples: sequence at which the decay ends.")
+    lr_warmup_samples = integer(0, "With train-samples: sequences of warm-up.")
+    lr_wsd_decay_samples = integer(None, "With train-samples: sequences in WSD's final decay.")
+    optimizer_cpu_offload = switch("Keep optimizer state, and update it, on the CPU.")
 
 
 class Memory(Group):
@@ -57,6 +67,25 @@ class Memory(Group):
     recompute_num_layers = integer(None, "Full: layers in a chunk, or in the block.")
     recompute_modules = several(str, (), "Selective: parts to recompute; core_attn if unset.")
     distribute_saved_activations = switch("Split recompute's saved inputs over the TP ranks.")
+    recompute_activations = switch("Older way to say recompute-granularity selective.")
+    moe_layer_recompute = switch("Older way to recompute the moe module selectively.")
+    cpu_offloading_num_layers = integer(0, "Layers whose activations go to the CPU; no PP.")
+    fine_grained_activation_offloading = switch("Send chosen modules' activations to the CPU.")
+    offload_modules = several(str, (), "Modules for fine-grained offloading.")
+    first_last_layers_bf16 = switch("FP8: keep the first and last layers in bfloat16.")
+    num_layers_at_start_in_bf16 = integer(1, "FP8: how many first layers stay in bfloat16.")
+    num_layers_at_end_in_bf16 = integer(1, "FP8: how many last layers stay in bfloat16.")
+    fp4_format = text(None, "Run linear layers in this FP4 format.", "e2m1")
+    fp4_param_gather = switch("Keep and gather weights in FP4.")
+    fp32_residual_connection = switch("Keep the residual stream in FP32.")
+    fp16_lm_cross_entropy = switch("Compute the loss in float16.")
+    accumulate_allreduce_grads_in_fp32 = switch("Sum gradients in FP32, as bf16 does anyway.")
+    main_grads_dtype = text("fp32", "Precision-aware optimizer: gradients.", "fp32 bf16")
+    main_params_dtype = text("fp32", "Precision-aware optimizer: master weights.", "fp32 fp16")
+    exp_avg_dtype = text("fp32", "Precision-aware optimizer: Adam's mean.", "fp32 fp16 bf16 fp8")
+    exp_avg_sq_dtype = text(
+        "fp32", "Precision-aware optimizer: Adam's variance.", "fp32 fp16 bf16 fp8"
+    )
 
 
 class Kernels(Group):
@@ -74,3 +103,16 @@ class Kernels(Group):
     no_masked_softmax_fusion = switch("No fused masked softmax.")
     no_gradient_accumulation_fusion = switch("No fused gradient accumulation, which needs Apex.")
     no_persist_layer_norm = switch("No persistent layer-norm kernel.")
+    no_bias_swiglu_fusion = switch("No fused SwiGLU.")
+    no_bias_gelu_fusion = switch("No fused GELU.")
+    use_transformer_engine_op_fuser = switch("Let Transformer Engine fuse the MLP's operations.")
+    deterministic_mode = switch("Only kernels that give the same bits on every run.")
+    cuda_graph_impl = text(
+        "none", "Who captures CUDA graphs.", "none local transformer_engine full_iteration"
+    )
+    cuda_graph_modules = several(
+        str,
+        (),
+        "Parts of a layer to capture; all of it if unset.",
+        "attn mlp moe moe_router moe_preprocess mamba full full_iteration full_iteration_inference",
+    )

@@ -3,16 +3,14 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import torch
 from megatron.core import __version__ as megatron_version
 from megatron.core import parallel_state, tensor_parallel
 from megatron.core.pipeline_parallel import get_forward_backward_func
-from megatron.core.transformer.pipeline_parallel_layer_layout import PipelineParallelLayerLayout
 
-from engines.megatron.args import MegatronArgs
+from engines.megatron.run import Run
 from engines.megatron.trainer import data, model, output
 from engines.megatron.trainer.routing import RoutingMonitor
 from engines.megatron.trainer.sizes import Sizes
@@ -20,11 +18,7 @@ from engines.megatron.trainer.sizes import Sizes
 Batches = Iterator[torch.Tensor]
 
 
-def train(args: MegatronArgs, sizes: Sizes, device: torch.device) -> None:
-    if layout := args.pipeline_model_parallel_layout:
-        stages = PipelineParallelLayerLayout.get_num_stages_from_str(layout)
-        per_rank = stages // args.pipeline_model_parallel_size
-        sizes = replace(sizes, virtual_stages=per_rank if per_rank > 1 else None)
+def train(args: Run, sizes: Sizes, device: torch.device) -> None:
     if torch.distributed.get_rank() == 0:
         output.opening(args, sizes, device, megatron_version)
     parallel_state.initialize_model_parallel(
@@ -39,11 +33,11 @@ def train(args: MegatronArgs, sizes: Sizes, device: torch.device) -> None:
     seed = args.seed + 100 * parallel_state.get_pipeline_model_parallel_rank()
     torch.manual_seed(seed)
     tensor_parallel.model_parallel_cuda_manual_seed(seed)
-    _Run(args, sizes, device).run()
+    _Training(args, sizes, device).run()
 
 
-class _Run:
-    def __init__(self, args: MegatronArgs, sizes: Sizes, device: torch.device) -> None:
+class _Training:
+    def __init__(self, args: Run, sizes: Sizes, device: torch.device) -> None:
         self.args, self.sizes, self.device = args, sizes, device
         config = model.transformer_config(args, sizes)
         self.chunks = model.build_chunks(args, sizes, config, device)

@@ -8,8 +8,9 @@ from datetime import timedelta
 
 import torch
 
-from engines.megatron.args import MegatronArgs
+from engines.megatron.run import Run
 from engines.megatron.trainer.sizes import derive
+from engines.megatron.trainer.support import as_trained
 
 _NOT_THE_USERS_DOING = (
     "(?s).*(Transformer Engine|transformer.engine|Apex|absl|deprecated|experimental|not a leaf)"
@@ -17,10 +18,8 @@ _NOT_THE_USERS_DOING = (
 
 
 def main(argv: list[str]) -> None:
-    args = MegatronArgs(argv)
-    if args.errors:
-        raise ValueError("; ".join(args.errors))
-    sizes = derive(args, int(os.environ["WORLD_SIZE"]))
+    args = Run(argv, int(os.environ["WORLD_SIZE"]))
+    sizes = derive(as_trained(args))
 
     # The same plain layers and optimizer run everywhere, whatever else is installed.
     sys.modules.update(dict.fromkeys(["transformer_engine", "apex"]))  # type: ignore[arg-type]

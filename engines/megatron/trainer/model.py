@@ -18,16 +18,15 @@ from megatron.core.transformer.module import Float16Module
 from megatron.core.transformer.moe import moe_utils
 from megatron.core.transformer.torch_norm import WrappedTorchNorm
 
-from engines.megatron import layout
-from engines.megatron.args import MegatronArgs
+from engines.megatron.run import Run
 from engines.megatron.trainer import data, support
 from engines.megatron.trainer.sizes import Sizes
 
 
-def transformer_config(args: MegatronArgs, sizes: Sizes) -> TransformerConfig:
+def transformer_config(args: Run, sizes: Sizes) -> TransformerConfig:
     dtype = torch.bfloat16 if args.bf16 else torch.float32
     interleaved = sizes.virtual_stages is not None
-    ffn_hidden_size = layout.ffn_hidden_size(args, sizes.hidden)
+    ffn_hidden_size = args.ffn
     return TransformerConfig(
         **{name: getattr(args, name) for name in support.CONFIG_FIELDS},
         transformer_impl="local",
@@ -59,7 +58,7 @@ def transformer_config(args: MegatronArgs, sizes: Sizes) -> TransformerConfig:
 
 
 def build_chunks(
-    args: MegatronArgs, sizes: Sizes, config: TransformerConfig, device: torch.device
+    args: Run, sizes: Sizes, config: TransformerConfig, device: torch.device
 ) -> list[DistributedDataParallel]:
     """This rank's part of the model: one chunk for each virtual stage."""
     _work_without_transformer_engine()
@@ -73,7 +72,7 @@ def build_chunks(
         model = GPTModel(
             config,
             get_gpt_decoder_block_spec(config, False, args.normalization, vp_stage=stage),
-            layout.padded_vocab_size(args, vocab_size),
+            args.padded_vocab(vocab_size),
             max(args.max_position_embeddings or 0, sizes.seq_length),
             pre_process=parallel_state.is_pipeline_first_stage(**place),
             post_process=parallel_state.is_pipeline_last_stage(**place),
@@ -94,7 +93,7 @@ def build_chunks(
 
 
 def build_optimizer(
-    args: MegatronArgs, sizes: Sizes, config: TransformerConfig, chunks: list[Any]
+    args: Run, sizes: Sizes, config: TransformerConfig, chunks: list[Any]
 ) -> tuple[Any, OptimizerParamScheduler]:
     fields = {name: getattr(args, name) for name in support.OPTIMIZER_FIELDS}
     optimizer = get_megatron_optimizer(

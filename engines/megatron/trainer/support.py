@@ -1,6 +1,11 @@
 """Which flags the built-in trainer honours. Needs no torch, so a launch can warn beforehand."""
 
-from engines.megatron.args import FLAGS, MegatronArgs
+from contextlib import suppress
+
+from engines.findings import Fix
+from engines.megatron.args import FLAGS, MegatronArgs, key_of
+from engines.megatron.flags.spec import Undecided
+from engines.megatron.run import Run
 
 # Fields of Megatron's TransformerConfig that have their flag's name.
 CONFIG_FIELDS = """
@@ -74,6 +79,8 @@ def not_honoured(args: MegatronArgs) -> dict[str, str]:
         attribute = name.replace("-", "_")
         if name not in FLAGS:
             ignored[name] = "unknown to the built-in trainer"
+        elif name in args.undecided:
+            continue
         elif attribute in _HONOURED_VALUES:
             if (used := honoured_value(args, attribute)) != getattr(args, attribute):
                 ignored[name] = f"{used} is used instead"
@@ -84,3 +91,32 @@ def not_honoured(args: MegatronArgs) -> dict[str, str]:
         elif attribute not in _HONOURED:
             ignored[name] = _REASONS.get(FLAGS[name].group, "left off")
     return ignored
+
+
+def as_trained(run: Run) -> Run:
+    """The launch that the trainer makes of this one."""
+    changes: Fix = {}
+    for name in not_honoured(run):
+        attribute, value = name.replace("-", "_"), None
+        if attribute in _HONOURED_VALUES:
+            value = str(honoured_value(run, attribute))
+        elif name == "recompute-modules":
+            value = " ".join(recomputed_modules(run)) or None
+        changes = {**changes, key_of(name): value}
+    if not run.undecided & {"seq-length", "max-position-embeddings"} and run.seq_length:
+        longest = max(run.max_position_embeddings or 0, run.seq_length)
+        changes = {**changes, key_of("max-position-embeddings"): str(longest)}
+    return run.changed(changes)
+
+
+def lacking(args: Run) -> list[str]:
+    """What the trainer needs beyond Megatron's start-up checks."""
+    causes = [f"--{name} is required" for name in ("lr", "train-iters") if name not in args.given]
+    for name in ("train-iters", "log-interval"):
+        value = None if name in args.undecided else getattr(args, name.replace("-", "_"))
+        if value is not None and value < 1:
+            causes.append(f"--{name} must be at least 1, not {value}")
+    with suppress(Undecided):
+        if args.query_groups < args.tp <= args.heads:
+            causes.append(f"--num-query-groups {args.query_groups} must be at least TP {args.tp}")
+    return causes

@@ -1,16 +1,79 @@
 """What can be said of a training profile without looking at this machine."""
 
-from engines.findings import Finding
-from engines.megatron.args import MegatronArgs
-from engines.megatron.trainer import sizes, support
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from engines.findings import Finding, errors_first
+from engines.jobs.words import Word
+from engines.megatron import checker
+from engines.megatron.args import MegatronArgs, key_of
+from engines.megatron.checker import Verdict
+from engines.megatron.rules.sizes import REQUIRED
+from engines.megatron.run import Run
+from engines.megatron.trainer import support
 from profiles.kinds import launching
+from profiles.kinds.train import ranks
 from profiles.kinds.train.spec import TrainSpec
 from profiles.schema import chosen
 
 
 def check(spec: TrainSpec) -> list[Finding]:
-    args, launch = MegatronArgs(spec.words), spec.launch
-    findings = [*args.findings, *launching.check(spec, chosen(spec.megatron))]
+    return [*verdict(spec).findings, *launch_findings(spec)]
+
+
+def run_of(spec: TrainSpec) -> Run:
+    # Set-up lines may export anything, and the built-in trainer asks nothing of the environment.
+    env = None if spec.is_builtin or _mentions_cuda(spec.launch.setup) else spec.env
+    return Run(spec.words, ranks.total(spec), ranks_per_node=ranks.per_node(spec), env=env)
+
+
+def verdict(spec: TrainSpec) -> Verdict:
+    run = run_of(spec)
+    found = _of_builtin(run) if spec.is_builtin else _of_script(run, spec.script)
+    # A flag in extra_args comes last, and so would undo a fix made in [megatron].
+    fixed = {*map(key_of, MegatronArgs(spec.extra_args).given)} if spec.extra_args else set()
+    findings = [replace(f, fix={}) if fixed & f.fix.keys() else f for f in found.findings]
+    return replace(found, findings=errors_first(findings))
+
+
+def _mentions_cuda(setup: list[str]) -> bool:
+    return any("CUDA_DEVICE" in line or "NVTE_" in line for line in setup)
+
+
+def _of_script(run: Run, script: Word) -> Verdict:
+    """Megatron's own scripts set no sizes. Another that is given few may not be Megatron's."""
+    found = checker.check(run)
+    lacking = [finding for finding in found.findings if finding.rule == "required"]
+    is_megatrons = isinstance(script, str) and PurePosixPath(script).name.startswith("pretrain")
+    if is_megatrons or len(lacking) < 2:
+        return found
+    if len(lacking) == len(REQUIRED):
+        findings = [f for f in run.findings if f.rule in ("flag-value", "repeated-flag")]
+        return Verdict(findings, [], None)
+    flags = ", ".join(finding.message.split()[0] for finding in lacking)
+    message = f"the script must set {flags} itself; without them there is no verdict"
+    keys = tuple(finding.keys[0] for finding in lacking)
+    others = [f for f in found.findings if f.rule not in ("required", "incomplete-run", "no-data")]
+    return Verdict([Finding("warning", "required", message, keys), *others], [], None)
+
+
+def _of_builtin(run: Run) -> Verdict:
+    """The trainer is judged on the flags that it honours."""
+    # It lifts the limits of Megatron's local layers, but for those that `lacking` reports.
+    trained = checker.check(support.as_trained(run).changed({key_of("transformer-impl"): None}))
+    met_by_trainer = ("no-data", "incomplete-run", "expert-bias-fusion")
+    findings = [f for f in trained.findings if f.rule not in met_by_trainer]
+    findings += [f for f in run.findings if f not in findings and f.rule != "unknown-flag"]
+    findings += [Finding("error", "sizes", cause) for cause in support.lacking(run)]
+    for name, instead in support.not_honoured(run).items():
+        message = f"the built-in trainer does not honour --{name}: {instead}"
+        findings.append(Finding("warning", "not-honoured", message, (key_of(name),)))
+    return replace(trained, findings=findings)
+
+
+def launch_findings(spec: TrainSpec) -> list[Finding]:
+    launch = spec.launch
+    findings = [*launching.check(spec, chosen(spec.megatron)), *ranks.too_few_gpus(spec)]
     given = chosen(launch.torchrun)
     has_address = {"master-addr", "rdzv-endpoint"} & given.keys() or "MASTER_ADDR" in spec.env
     if launch.nodes > 1 and launch.backend == "local" and not has_address:
@@ -19,25 +82,4 @@ def check(spec: TrainSpec) -> list[Finding]:
             "set launch.torchrun.master-addr and node-rank, so that it finds the others"
         )
         findings.append(Finding("error", "rendezvous", message, ("launch.nodes",)))
-    if spec.is_builtin:
-        findings += _check_builtin(spec, args)
-    return findings
-
-
-def _check_builtin(spec: TrainSpec, args: MegatronArgs) -> list[Finding]:
-    findings = [
-        Finding(
-            "warning",
-            "not-honoured",
-            f"the built-in trainer does not honour --{name}: {instead}",
-            (f"megatron.{name}",),
-        )
-        for name, instead in support.not_honoured(args).items()
-    ]
-    is_readable = not args.errors and all(isinstance(word, str) for word in spec.words)
-    if is_readable and not {"nnodes", "nproc-per-node"} & spec.launch.torchrun.keys():
-        try:
-            sizes.derive(args, spec.launch.nodes * spec.launch.procs_per_node)
-        except ValueError as error:
-            findings.append(Finding("error", "sizes", str(error)))
     return findings

@@ -6,7 +6,10 @@ from engines import interpreters
 from engines.errors import UserError
 from engines.files import why_missing
 from engines.findings import Finding
+from engines.megatron import paths
+from engines.megatron.args import MegatronArgs
 from profiles.kinds import launching
+from profiles.kinds.train import ranks
 from profiles.kinds.train.planning import own_torchrun, python_of
 from profiles.kinds.train.spec import TrainSpec
 from profiles.schema import chosen
@@ -15,13 +18,34 @@ INSTALL_HINT = 'in moetui\'s folder, run pip install ".[train]"'
 
 
 def preflight(spec: TrainSpec) -> list[Finding]:
-    return launching.preflight(spec) or [*_missing_script(spec), *_missing_python(spec)]
+    return launching.preflight(spec) or [*files(spec), *_missing_python(spec), *_gpus_here(spec)]
+
+
+def files(spec: TrainSpec) -> list[Finding]:
+    """The script, and what it reads and writes."""
+    if spec.is_builtin:
+        return []
+    cwd = launching.working_folder(spec)
+    return [*_missing_script(spec), *paths.check(MegatronArgs(spec.words), cwd)]
+
+
+def _gpus_here(spec: TrainSpec) -> list[Finding]:
+    from engines.jobs import gpus  # loads the driver's library
+
+    wanted, args = ranks.per_node(spec), MegatronArgs(spec.words)
+    needs_them = "num-layers" in args.given and args.given.get("distributed-backend") != ["gloo"]
+    if spec.is_builtin or spec.launch.backend != "local" or not needs_them or not wanted:
+        return []
+    if (found := len(gpus.names())) >= wanted:
+        return []
+    message = f"this machine has {found} NVIDIA GPUs, and the job starts {wanted} ranks on it"
+    return [Finding("warning", "too-few-gpus", message, ("launch.procs_per_node",))]
 
 
 def _missing_script(spec: TrainSpec) -> list[Finding]:
     script = launching.with_home(spec.script)
     is_file = not {"module", "no-python"} & chosen(spec.launch.torchrun).keys()
-    if spec.is_builtin or not isinstance(script, str) or not is_file:
+    if not isinstance(script, str) or not is_file:
         return []
     path = launching.working_folder(spec) / script
     if not (cause := why_missing(path)):

@@ -32,14 +32,3 @@ def test_gpu_use_is_joined_to_processes_even_where_utilisation_is_unknown(monkey
     monkeypatch.setattr(pynvml, "nvmlDeviceGetUtilizationRates", utilisation)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", lambda _: running)
     assert gpus.use_by_pid() == {42: [gpus.GpuUse(0, 87, 5 << 30), gpus.GpuUse(1, None, 5 << 30)]}
-
-
-@pytest.mark.gpu
-@needs_trainer
-@pytest.mark.skipif(not gpus.names(), reason="needs an NVIDIA GPU")
-def test_a_real_gpus_memory():
-    hold = "import time, torch; t = torch.ones(1 << 28, device='cuda'); print(1); time.sleep(99)"
-    job = start(sys.executable, "-c", hold)
-    eventually(job.log.read_text)
-    (use,) = [gpu for process in UsageSampler(job.folder).sample() for gpu in process.gpus]
-    assert use.memory_bytes > 1 << 30

@@ -1,8 +1,10 @@
 import pytest
 
 from engines.jobs.words import Expand
-from engines.megatron import layout, patterns
+from engines.megatron import patterns
 from engines.megatron.args import MegatronArgs
+from engines.megatron.flags.spec import Undecided
+from engines.megatron.run import Run
 from engines.megatron.trainer import sizes, support
 
 SMALL = "--num-layers 6 --hidden-size 8 --num-attention-heads 2 --seq-length 4 --lr 1"
@@ -18,7 +20,7 @@ def test_values_are_typed_and_unset_flags_have_their_defaults():
     assert (args.num_layers, args.lr, args.swiglu, args.seed) == (8, 1e-4, True, -1)
     assert args.moe_aux_loss_coeff == (0.1, 0.2)
     assert (args.tensor_model_parallel_size, args.bf16, args.hidden_size) == (1, False, None)
-    assert (args.given["odd"], args.findings) == (["a"], [])
+    assert (args.given["odd"], [f.rule for f in args.findings]) == (["a"], ["unknown-flag"])
 
 
 @pytest.mark.parametrize(
@@ -26,12 +28,17 @@ def test_values_are_typed_and_unset_flags_have_their_defaults():
     [
         ("--num-layers 1.5", "--num-layers must be a whole number, not '1.5'"),
         ("--num-layers", "--num-layers takes one value, not 0"),
+        ("--num-layers x --num-layers=2 y", "--num-layers must be a whole number, not 'x'"),
+        ("stray --swiglu", "'stray' belongs to no flag"),
+        ("--seed=1 2", "'2' belongs to no flag"),
+        ("--lr -1e-3", "--lr takes one value, not 0"),
+        ("--fp8-margin wide", "--fp8-margin must be a whole number, not 'wide'"),
         ("--swiglu true", "--swiglu takes no value, but has 'true'"),
         ("--normalization rms", "--normalization must be one of LayerNorm, RMSNorm, not 'rms'"),
     ],
 )
 def test_unreadable_values(text, message):
-    assert [(f.severity, f.message) for f in parse(text).findings] == [("error", message)]
+    assert parse(text).errors[0] == message
 
 
 def test_the_last_of_a_repeated_flag_counts():
@@ -40,42 +47,73 @@ def test_the_last_of_a_repeated_flag_counts():
 
 
 def test_a_variable_is_not_judged():
-    assert MegatronArgs(["--seed", Expand("$SLURM_JOB_ID")]).findings == []
+    args = MegatronArgs(["--seed", Expand("$SLURM_JOB_ID"), Expand("--lr=$LR")])
+    assert (args.findings, args.undecided) == ([], {"seed", "lr"})
+    with pytest.raises(Undecided):
+        _ = args.seed
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("num-expert", "num-experts"),
+        ("num_layers", "num-layers"),
+        ("Sequence-Parallel", "sequence-parallel"),
+        ("tensor-model-paralel-size", "tensor-model-parallel-size"),
+        ("moe-router-top-k", "moe-router-topk"),
+        ("global-batch", "global-batch-size"),
+        ("use-ascend-mc2", None),
+    ],
+)
+def test_a_likely_typo_gets_a_suggestion(typed, meant):
+    (finding,) = parse(f"--{typed} 2").findings
+    assert (finding.severity, finding.rule) == ("warning", "unknown-flag")
+    assert finding.fix == ({f"megatron.{typed}": None, f"megatron.{meant}": "2"} if meant else {})
+
+
+def test_a_real_flag_that_is_not_modelled_passes_in_silence():
+    assert parse("--log-timers-to-tensorboard --attention-backend flash").findings == []
 
 
 @pytest.mark.parametrize(
     ("text", "value"), [("2", 2), ("([0]*1+[1]*2)*2", [0, 1, 1] * 2), ("2*[1,0]", [1, 0, 1, 0])]
 )
 def test_layer_patterns(text, value):
-    assert patterns.moe_layer_freq(text) == value
+    assert patterns.per_layer(text) == value
 
 
-@pytest.mark.parametrize("text", ["__import__('os')", "[1]*10**9", "[1]*99999999999", "[[1]]", "["])
+@pytest.mark.parametrize(
+    "text", ["__import__('os')", "[1]*10**9", "[1]*99999999999", "[[1]]", "[", "[1]+" * 9000]
+)
 def test_layer_patterns_are_not_programs(text):
     with pytest.raises(ValueError, match="moe-layer-freq"):
-        patterns.moe_layer_freq(text)
+        patterns.per_layer(text)
 
 
-def test_embedding_and_loss_count_towards_virtual_stages():
-    args = parse(
-        "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 1"
-        " --account-for-embedding-in-pipeline-split --account-for-loss-in-pipeline-split"
-    )
-    assert layout.virtual_stages(args, layers=8) == 5
+def test_layout_strings():
+    assert patterns.pipeline_stages("Et*3|(tt|)*2,m|L") == ["Ettt", "tt", "tt", "m", "L"]
+
+
+@pytest.mark.parametrize(
+    "text", ["t*99999999999999", "(t*9999)*9999", "((t)*2)*2", "E t", "(" * 9999]
+)
+def test_layout_strings_have_limits(text):
+    with pytest.raises(ValueError, match="pipeline-model-parallel-layout"):
+        patterns.pipeline_stages(text)
 
 
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         ("--tensor-model-parallel-size 3", "4 ranks are not divisible by TP 3 x PP 1"),
-        ("--global-batch-size 12", "global batch 12 is not divisible by micro-batch 2 x DP 4"),
+        ("--global-batch-size 12", "12 is not divisible by --micro-batch-size 2 x DP 4"),
         ("--pipeline-model-parallel-size 0", "must be at least 1, not 0"),
-        ("--num-layers-per-virtual-pipeline-stage 4", "6 layers are not divisible"),
+        ("--num-layers-per-virtual-pipeline-stage 4", "each rank has 6 layers"),
     ],
 )
 def test_the_trainer_quotes_the_sizes_that_do_not_fit(flags, message):
     with pytest.raises(ValueError, match=message):
-        sizes.derive(parse(f"{SMALL} {flags}"), world_size=4)
+        sizes.derive(support.as_trained(Run(f"{SMALL} {flags}".split(), 4)))
 
 
 def test_flags_that_the_trainer_cannot_honour():

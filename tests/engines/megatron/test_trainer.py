@@ -3,7 +3,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from engines.jobs import gpus, local, store
+from engines.jobs import local, store
 from profiles import actions, profile
 from tests.support import eventually, moetui_json, needs_trainer
 from tests.training import LAYOUTS, assert_trains, train
@@ -59,9 +59,3 @@ def test_what_megatron_refuses_is_reported_as_the_cause():
     job = store.wait(actions.launch(actions.prepare(refused)))
     failure = moetui_json("report", job.id, status=1)["failure"]
     assert (job.state, failure["kind"]) == ("failed", "config")
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not gpus.names(), reason="needs an NVIDIA GPU")
-def test_on_cuda():
-    assert "on CUDA over NCCL" in assert_trains(1, "bf16=true", [[[1, 2, 3, 4]]]).log

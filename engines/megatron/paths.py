@@ -1,0 +1,86 @@
+"""Files that a launch reads or writes. Only warnings: a node may see what this machine cannot."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from engines.files import why_missing
+from engines.findings import Finding
+from engines.megatron.args import MegatronArgs, key_of
+
+_BLENDS = ("data-path", "train-data-path", "valid-data-path", "test-data-path")
+_FILES = (
+    "vocab-file merge-file data-args-path per-split-data-args-path pretrained-checkpoint".split()
+)
+_PREFIXES_LOOKED_AT = 200  # a blend can have thousands, and each is a trip to the file server
+_TRACKER = "latest_checkpointed_iteration.txt"
+
+
+def check(args: MegatronArgs, cwd: Path) -> list[Finding]:
+    def values(flag: str) -> list[str]:
+        words = args.given.get(flag, [])
+        return [word for word in words if isinstance(word, str) and "://" not in word]
+
+    def problems() -> Iterator[tuple[str, str, str]]:
+        for flag in _BLENDS:
+            plain_files = {"sft", "use-varlen-dataset"} & args.given.keys()
+            if cause := _missing_data(values(flag), cwd, [""] if plain_files else [".idx", ".bin"]):
+                yield "missing-data", flag, cause
+        for flag in (*_FILES, "tokenizer-model"):
+            for name in values(flag):
+                if (cause := why_missing(cwd / name)) and not _may_be_on_the_hub(args, flag, name):
+                    yield "missing-file", flag, f"{cwd / name} {cause}"
+        for name in values("load"):
+            if cause := _no_checkpoint(cwd / name, resumes=name in values("save")):
+                yield "missing-checkpoint", "load", f"{cwd / name} {cause}"
+        for name in values("save"):
+            if cause := _unwritable(cwd / name):
+                yield "unwritable-save", "save", f"{cwd / name} cannot be written: {cause}"
+
+    return [
+        Finding("warning", rule, f"--{flag}: {cause}", (key_of(flag),))
+        for rule, flag, cause in problems()
+    ]
+
+
+def _missing_data(words: list[str], cwd: Path, suffixes: list[str]) -> str | None:
+    # Megatron reads pairs of a weight and a prefix only if there is an even number of words.
+    is_weighted = len(words) % 2 == 0 and all(map(_is_number, words[::2]))
+    prefixes = (words[1::2] if is_weighted else words)[:_PREFIXES_LOOKED_AT]
+    causes = []
+    for prefix in prefixes:
+        paths = (f"{cwd / prefix.strip()}{suffix}" for suffix in suffixes)
+        if cause := next((f"{p} {cause}" for p in paths if (cause := why_missing(p))), None):
+            hint = "; name the prefix, without its suffix" * prefix.endswith((".bin", ".idx"))
+            causes.append(cause + hint)
+    more = f", and so for {len(causes) - 1} more" if len(causes) > 1 else ""
+    return causes[0] + more if causes else None
+
+
+def _is_number(word: str) -> bool:
+    try:
+        float(word)
+    except ValueError:
+        return False
+    return True
+
+
+def _may_be_on_the_hub(args: MegatronArgs, flag: str, name: str) -> bool:
+    takes_names = args.given.get("tokenizer-type") in (["HuggingFaceTokenizer"], ["SFTTokenizer"])
+    return (
+        flag == "tokenizer-model" and takes_names and name.count("/") < 2 and name[:1] not in "./"
+    )
+
+
+def _no_checkpoint(folder: Path, *, resumes: bool) -> str | None:
+    """Loading from where the job saves is how a run resumes, and its first start finds nothing."""
+    if resumes or not why_missing(folder / _TRACKER):
+        return None
+    return f"{why_missing(folder) or f'has no {_TRACKER}'}, so training would start from scratch"
+
+
+def _unwritable(folder: Path) -> str | None:
+    nearest = next(path for path in (folder, *folder.parents) if not why_missing(path))
+    if not nearest.is_dir():
+        return f"{nearest} is not a folder"
+    return None if os.access(nearest, os.W_OK | os.X_OK) else f"{nearest} is read-only for you"

@@ -1,0 +1,154 @@
+"""The experts themselves: how many, how wide, and in which layers."""
+
+import re
+
+from engines.megatron import patterns
+from engines.megatron.rules.rule import (
+    EP,
+    ETP,
+    TP,
+    Problem,
+    Problems,
+    divisor,
+    error,
+    split_or_size,
+    without,
+)
+from engines.megatron.run import Run
+
+_FREQ, _WIDTH = "moe-layer-freq", "moe-ffn-hidden-size"
+SHARED = "moe-shared-expert-intermediate-size"
+
+
+@error
+def experts_by_ep(run: Run) -> Problems:
+    if run.ep > 1 and not run.experts:
+        yield Problem(f"EP {run.ep} needs --num-experts", without(EP))
+    elif run.experts % run.ep:
+        yield Problem(
+            f"--num-experts {run.experts} is not divisible by EP {run.ep}",
+            divisor(EP, run.ep, run.experts),
+        )
+
+
+@error
+def needs_experts(run: Run) -> Problems:
+    if run.experts:
+        return
+    if run.moe_latent_size is not None:
+        yield Problem("--moe-latent-size needs --num-experts", without("moe-latent-size"))
+    if run.moe_ffn_hidden_size is not None and not _has_dense_layers(run.moe_layer_freq):
+        yield Problem(f"--{_WIDTH} needs --num-experts", without(_WIDTH))
+
+
+def _has_dense_layers(freq: str) -> bool:
+    try:
+        pattern = patterns.per_layer(freq)
+    except ValueError:
+        return True
+    return pattern > 1 if isinstance(pattern, int) else 0 in pattern
+
+
+@error
+def moe_layer_pattern(run: Run) -> Problems:
+    text = run.moe_layer_freq
+    try:
+        pattern = patterns.per_layer(text)
+    except ValueError as cause:
+        yield Problem(str(cause))
+        return
+    if isinstance(pattern, int):
+        if pattern == 0:
+            yield Problem(f"--{_FREQ} cannot be 0", without(_FREQ))
+    elif odd := re.search(r"[^\d,+*()\[\]]", text):
+        yield Problem(f"--{_FREQ} cannot hold {odd[0]!r}", {_FREQ: "".join(text.split())})
+    elif others := {*pattern} - {0, 1}:
+        yield Problem(f"--{_FREQ} holds {min(others)}, but a layer is 0 (dense) or 1 (MoE)")
+    elif len(pattern) != run.layers:
+        fitted = (pattern + (pattern[-1:] or [1]) * run.layers)[: run.layers]
+        yield Problem(
+            f"--{_FREQ} describes {len(pattern)} layers, but --num-layers is {run.layers}",
+            {_FREQ: patterns.spell(fitted)},
+        )
+
+
+@error
+def expert_width_by_etp(run: Run) -> Problems:
+    if not run.has_moe_layers:
+        return
+    if (width := run.moe_ffn_hidden_size) is not None and width < 1:
+        yield Problem(f"--{_WIDTH} must be at least 1, not {width}", without(_WIDTH))
+    elif run.expert_ffn % run.etp:
+        yield Problem(
+            f"--{_WIDTH} {run.expert_ffn} is not divisible by ETP {run.etp}",
+            split_or_size(ETP if ETP in run.given else TP, run.etp, _WIDTH, run.expert_ffn),
+        )
+
+
+@error
+def shared_expert_width(run: Run) -> Problems:
+    width = run.moe_shared_expert_intermediate_size
+    if width is not None and width < 1:
+        yield Problem(f"--{SHARED} must be at least 1, not {width}", without(SHARED))
+    elif width and run.has_moe_layers and width % run.tp:
+        yield Problem(
+            f"--{SHARED} {width} is not divisible by TP {run.tp}",
+            split_or_size(TP, run.tp, SHARED, width),
+        )
+
+
+@error
+def expert_bias_terms(run: Run) -> Problems:
+    if run.experts and not run.disable_bias_linear:
+        if run.etp > 1:
+            message = f"experts with ETP {run.etp} need --disable-bias-linear"
+            yield Problem(message, {"disable-bias-linear": True})
+        elif run.has_shared_experts:
+            yield Problem(f"--{SHARED} needs --disable-bias-linear", {"disable-bias-linear": True})
+
+
+@error
+def moe_with_tp_needs_sp(run: Run) -> Problems:
+    if run.has_moe_layers and run.tp > 1 and not run.sequence_parallel:
+        yield Problem(
+            f"experts with TP {run.tp} need --sequence-parallel", {"sequence-parallel": True}
+        )
+
+
+@error
+def latent_norm(run: Run) -> Problems:
+    flag = "moe-use-norm-before-up-proj"
+    if flag in run.given and run.moe_latent_size is None:
+        yield Problem(f"--{flag} needs --moe-latent-size", without(flag))
+
+
+@error
+def upcycling_needs_save(run: Run) -> Problems:
+    if run.moe_use_upcycling and "save" not in run.given:
+        yield Problem("--moe-use-upcycling needs --save")
+
+
+@error
+def grouped_weights(run: Run) -> Problems:
+    tensor, weight, bias = (
+        "moe-use-grouped-tensor",
+        "moe-single-grouped-weight",
+        "moe-single-grouped-bias",
+    )
+    has_tensor = run.moe_use_grouped_tensor or run.use_transformer_engine_op_fuser
+    for flag in (tensor, weight, bias):
+        if flag in run.given and not run.grouped_gemm:
+            yield Problem(f"--{flag} excludes --no-moe-grouped-gemm", without(flag))
+        elif flag in run.given and not has_tensor:
+            yield Problem(f"--{flag} needs --{tensor}", {tensor: True})
+    if run.moe_single_grouped_bias and run.disable_bias_linear:
+        yield Problem(f"--{bias} excludes --disable-bias-linear", without(bias))
+    if run.moe_single_grouped_weight and run.fp8_format and run.fp8_recipe != "mxfp8":
+        yield Problem(f"--{weight} needs --fp8-recipe mxfp8, not {run.fp8_recipe}", without(weight))
+
+
+@error
+def interleaved_gate(run: Run) -> Problems:
+    flag = "moe-mlp-glu-interleave-size"
+    if flag in run.given and run.is_gated and not (run.bf16 or run.fp16):
+        yield Problem(f"--{flag} needs --bf16 or --fp16", without(flag))

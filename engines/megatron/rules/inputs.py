@@ -1,0 +1,54 @@
+"""Data sources, checkpoints and logging, as far as the flags alone tell."""
+
+import re
+
+from engines.megatron.rules.rule import Problem, Problems, error, multiple, without
+from engines.megatron.run import Run, known
+
+PER_SPLIT = ("train-data-path", "valid-data-path", "test-data-path")
+
+
+@error
+def one_data_source(run: Run) -> Problems:
+    def has(flag: str) -> bool:
+        return bool(run.given.get(flag))
+
+    sources = ["mock-data"] * run.mock_data + list(filter(has, ("data-path", "data-args-path")))
+    sources += [*filter(has, PER_SPLIT)][:1]
+    sources += filter(has, ["per-split-data-args-path"])
+    if len(sources) > 1:
+        message = f"--{' and --'.join(sources)} exclude each other"
+        yield Problem(message, [without("mock-data")] if run.mock_data else [])
+
+
+@error
+def data_split(run: Run) -> Problems:
+    if run.split is None:
+        if "data-args-path" in run.given:
+            yield Problem("--data-args-path needs --split")
+        return
+    if apart := [flag for flag in (*PER_SPLIT, "per-split-data-args-path") if run.given.get(flag)]:
+        yield Problem(f"--{apart[0]} excludes --split", without("split"))
+    shares = re.findall(r"[.0-9]+", run.split)
+    if len(shares) > 3 or not all(re.fullmatch(r"\d+\.?\d*|\.\d+", share) for share in shares):
+        yield Problem(f"--split {run.split} is not up to three numbers, as in 969,30,1")
+
+
+@error
+def asynchronous_save(run: Run) -> Problems:
+    if run.async_save and run.ckpt_format != "torch" and not run.use_persistent_ckpt_worker:
+        yield Problem(
+            "--async-save needs --use-persistent-ckpt-worker in Megatron 0.21",
+            {"use-persistent-ckpt-worker": True},
+        )
+
+
+@error
+def memory_log_interval(run: Run) -> Problems:
+    interval = run.log_memory_interval
+    if interval is not None and interval % known(run.log_interval):
+        yield Problem(
+            f"--log-memory-interval {interval} is not divisible by "
+            f"--log-interval {run.log_interval}",
+            multiple("log-memory-interval", interval, run.log_interval),
+        )

@@ -1,0 +1,68 @@
+"""--pipeline-model-parallel-layout, which spells out each stage."""
+
+from engines.megatron import patterns
+from engines.megatron.rules.pipeline import LAYOUT
+from engines.megatron.rules.rule import PP, Problem, Problems, divisor, error
+from engines.megatron.run import Run
+
+
+@error
+def layout_syntax(run: Run) -> Problems:
+    if run.pipeline_model_parallel_layout is not None:
+        try:
+            patterns.pipeline_stages(run.pipeline_model_parallel_layout)
+        except ValueError as cause:
+            yield Problem(str(cause))
+
+
+@error
+def layout_stages_by_pp(run: Run) -> Problems:
+    if run.layout_stages and (count := len(run.layout_stages)) % run.pp:
+        yield Problem(
+            f"--{LAYOUT} has {count} stages, not divisible by PP {run.pp}",
+            divisor(PP, run.pp, count),
+        )
+
+
+@error
+def layout_ends(run: Run) -> Problems:
+    if run.layout_stages:
+        whole = "".join(run.layout_stages)
+        for letter, name, end, found in (
+            ("E", "embedding", "start", whole[:1]),
+            ("L", "loss", "end", whole[-1:]),
+        ):
+            if found != letter:
+                yield Problem(f"--{LAYOUT} must {end} with {letter}, the {name}")
+            elif (count := whole.count(letter)) > 1:
+                yield Problem(
+                    f"--{LAYOUT} has {letter}, the {name}, {count} times rather than once"
+                )
+
+
+@error
+def layout_layer_count(run: Run) -> Problems:
+    if run.layout_stages and (count := "".join(run.layout_stages).count("t")) != run.layers:
+        yield Problem(f"--{LAYOUT} has {count} layers (t), but --num-layers is {run.layers}")
+
+
+@error
+def layout_mtp(run: Run) -> Problems:
+    if not (stages := run.layout_stages):
+        return
+    whole, wanted = "".join(stages), run.mtp_num_layers or 0
+    holders = [index for index, stage in enumerate(stages) if "m" in stage]
+    if (count := whole.count("m")) != wanted:
+        yield Problem(
+            f"--{LAYOUT} has {count} MTP layers (m), but --mtp-num-layers is {wanted}",
+            {"mtp-num-layers": count or None},
+        )
+    if "t" in whole.partition("m")[2]:
+        yield Problem(f"--{LAYOUT} has a layer (t) after an MTP layer (m)")
+    elif len(holders) > 1:
+        yield Problem(f"--{LAYOUT} spreads MTP layers (m) over {len(holders)} stages, not one")
+    elif holders and holders[0] < len(stages) - run.pp:
+        yield Problem(
+            f"--{LAYOUT} has MTP layers (m) in stage {holders[0] + 1} of {len(stages)}; "
+            f"they belong in a rank's last virtual stage, one of the last {run.pp}"
+        )

@@ -1,0 +1,172 @@
+"""Attention, MLPs and position embeddings."""
+
+import math
+
+from engines.megatron import patterns
+from engines.megatron.rules.rule import (
+    TP,
+    Problem,
+    Problems,
+    divisor,
+    error,
+    multiple,
+    split_or_size,
+    without,
+)
+from engines.megatron.run import Run
+
+_HEADS, _GROUPS = "num-attention-heads", "num-query-groups"
+
+
+@error
+def hidden_by_heads(run: Run) -> Problems:
+    if run.kv_channels is None and run.hidden % run.heads:
+        yield Problem(
+            f"--hidden-size {run.hidden} is not divisible by --{_HEADS} {run.heads}",
+            divisor(_HEADS, run.heads, run.hidden),
+            multiple("hidden-size", run.hidden, run.heads),
+        )
+
+
+@error
+def heads_by_tp(run: Run) -> Problems:
+    if run.heads % run.tp:
+        yield Problem(
+            f"--{_HEADS} {run.heads} is not divisible by TP {run.tp}",
+            divisor(TP, run.tp, run.heads),
+        )
+
+
+@error
+def heads_by_query_groups(run: Run) -> Problems:
+    groups = run.num_query_groups
+    if run.group_query_attention and (groups < 1 or run.heads % groups):
+        yield Problem(
+            f"--{_HEADS} {run.heads} is not divisible by --{_GROUPS} {groups}",
+            divisor(_GROUPS, groups, run.heads),
+        )
+
+
+@error
+def query_groups_and_tp(run: Run) -> Problems:
+    if run.group_query_attention and (groups := run.query_groups) % run.tp and run.tp % groups:
+        yield Problem(
+            f"--{_GROUPS} {groups} is neither a multiple nor a divisor of TP {run.tp}",
+            divisor(TP, run.tp, groups),
+        )
+
+
+@error
+def projection_by_tp(run: Run) -> Problems:
+    if run.multi_latent_attention or run.heads % run.tp:
+        return
+    if (width := (run.heads + 2 * run.query_groups) * run.head_width) % run.tp:
+        yield Problem(
+            f"queries, keys and values are {width} wide with --{_GROUPS} {run.query_groups}, "
+            f"not divisible by TP {run.tp}",
+            divisor(TP, run.tp, math.gcd(width, run.heads)),
+        )
+
+
+@error
+def mlp_by_tp(run: Run) -> Problems:
+    if all(run.moe_layers):
+        return
+    if (width := run.ffn_hidden_size) is not None and width < 1:
+        yield Problem(
+            f"--ffn-hidden-size must be at least 1, not {width}", without("ffn-hidden-size")
+        )
+    elif run.ffn % run.tp:
+        yield Problem(
+            f"--ffn-hidden-size {run.ffn} is not divisible by TP {run.tp}",
+            split_or_size(TP, run.tp, "ffn-hidden-size", run.ffn),
+        )
+
+
+@error
+def mla_excludes(run: Run) -> Problems:
+    if run.multi_latent_attention:
+        for flag in (
+            "group-query-attention",
+            "rotary-interleaved",
+            "attention-output-gate",
+            "qk-l2-norm",
+        ):
+            if flag in run.given:
+                yield Problem(f"--multi-latent-attention excludes --{flag}", without(flag))
+
+
+@error
+def needs_mla(run: Run) -> Problems:
+    if not run.multi_latent_attention:
+        if run.mla_down_proj_fusion:
+            message = "--mla-down-proj-fusion needs --multi-latent-attention"
+            yield Problem(message, without("mla-down-proj-fusion"))
+        if run.rope_type == "yarn":
+            yield Problem("--rope-type yarn needs --multi-latent-attention", without("rope-type"))
+
+
+@error
+def mla_rope_fusion(run: Run) -> Problems:
+    fused = run.positions == "rope" and not run.no_rope_fusion
+    if run.multi_latent_attention and run.rope_type == "rope" and fused:
+        yield Problem(
+            "--multi-latent-attention with --rope-type rope needs --no-rope-fusion",
+            {"no-rope-fusion": True},
+        )
+
+
+@error
+def one_activation(run: Run) -> Problems:
+    for other in ("squared-relu", "quick-geglu"):
+        if run.swiglu and other in run.given:
+            yield Problem(f"--swiglu excludes --{other}", without(other))
+
+
+@error
+def activation_fusion(run: Run) -> Problems:
+    fused = not (run.disable_bias_linear or run.no_bias_gelu_fusion)
+    if run.squared_relu and not run.swiglu and fused:
+        message = "--squared-relu with biases needs --no-bias-gelu-fusion"
+        yield Problem(message, {"no-bias-gelu-fusion": True})
+
+
+@error
+def learned_positions(run: Run) -> Problems:
+    longest = run.max_position_embeddings
+    if run.positions == "learned_absolute" and longest is not None and longest < run.sequence:
+        yield Problem(
+            f"--max-position-embeddings {longest} is below --seq-length {run.sequence}",
+            {"max-position-embeddings": run.sequence},
+        )
+
+
+@error
+def position_type(run: Run) -> Problems:
+    flag, kind = "position-embedding-type", run.positions
+    if run.mtp_num_layers and run.position_embedding_type not in ("rope", "none"):
+        yield Problem(
+            f"--mtp-num-layers needs --{flag} rope or none, not {run.position_embedding_type}",
+            {flag: "rope"},
+        )
+    if run.no_position_embedding and kind != "rope":
+        yield Problem(f"--no-position-embedding needs --{flag} rope, not {kind}", {flag: "rope"})
+    if kind == "mrope" and not run.mrope_section:
+        yield Problem(f"--{flag} mrope needs --mrope-section")
+    if kind == "relative" and run.transformer_impl != "transformer_engine":
+        yield Problem(f"--{flag} relative needs --transformer-impl transformer_engine")
+
+
+@error
+def layers_without_rope(run: Run) -> Problems:
+    if run.no_rope_freq is None:
+        return
+    try:
+        pattern = patterns.per_layer(run.no_rope_freq, "no-rope-freq")
+    except ValueError as cause:
+        yield Problem(str(cause))
+        return
+    if pattern and (
+        run.layers % pattern if isinstance(pattern, int) else len(pattern) != run.layers
+    ):
+        yield Problem(f"--no-rope-freq {run.no_rope_freq} does not fit --num-layers {run.layers}")

@@ -1,0 +1,122 @@
+"""How the ranks divide into groups."""
+
+import math
+
+from engines.megatron.rules.rule import (
+    CP,
+    EP,
+    ETP,
+    PP,
+    TP,
+    Problem,
+    Problems,
+    divisor,
+    error,
+    multiple,
+    without,
+)
+from engines.megatron.run import Run
+
+
+@error
+def ranks_by_layout(run: Run) -> Problems:
+    sizes = {TP: run.tp, PP: run.pp, CP: run.cp}
+    if run.ranks % (product := math.prod(sizes.values())):
+        yield Problem(
+            f"{run.ranks} ranks are not divisible by "
+            f"TP {run.tp} x PP {run.pp} x CP {run.cp} = {product}",
+            *(divisor(flag, size, run.ranks) for flag, size in _suspects(run, sizes)),
+        )
+
+
+@error
+def ranks_by_expert_layout(run: Run) -> Problems:
+    sizes = {EP: run.ep, ETP: run.etp, PP: run.pp}
+    only_repeats = run.ep == 1 and run.etp == run.tp
+    if run.ranks % (product := math.prod(sizes.values())) and not only_repeats:
+        follows_tp = run.expert_tensor_parallel_size is None and run.tp > 1
+        yield Problem(
+            f"{run.ranks} ranks are not divisible by ETP {run.etp} x EP {run.ep} x PP {run.pp} "
+            f"= {product}{' (unset, ETP is TP)' if follows_tp else ''}",
+            [{ETP: 1}] if follows_tp else [],
+            *(divisor(flag, size, run.ranks) for flag, size in _suspects(run, sizes)),
+        )
+
+
+def _suspects(run: Run, sizes: dict[str, int]) -> list[tuple[str, int]]:
+    """First the sizes that do not divide the ranks even on their own."""
+    above_one = [(flag, size) for flag, size in sizes.items() if size > 1]
+    return sorted(above_one, key=lambda pair: run.ranks % pair[1] == 0)
+
+
+@error
+def rank_order(run: Run) -> Problems:
+    if run.use_tp_pp_dp_mapping and run.pp > 1 and run.expert_dp != run.dp:
+        yield Problem(
+            f"--use-tp-pp-dp-mapping with PP {run.pp} needs equal DP for experts and "
+            f"the rest, not {run.expert_dp} and {run.dp}",
+            without("use-tp-pp-dp-mapping"),
+        )
+
+
+@error
+def sequence_by_cp(run: Run) -> Problems:
+    if run.cp > 1 and run.sequence % (2 * run.cp):
+        yield Problem(
+            f"--seq-length {run.sequence} is not divisible by 2 x CP {run.cp}",
+            divisor(CP, run.cp, run.sequence // 2),
+            multiple("seq-length", run.sequence, 2 * run.cp),
+        )
+
+
+@error
+def sequence_by_tp(run: Run) -> Problems:
+    if run.uses_sequence_parallel and (share := run.sequence // run.cp) % run.tp:
+        yield Problem(
+            f"--sequence-parallel splits {share} tokens (--seq-length {run.sequence} / "
+            f"CP {run.cp}) over TP {run.tp}, which does not divide them",
+            multiple("seq-length", run.sequence, run.tp * run.cp),
+            divisor(TP, run.tp, share),
+        )
+
+
+@error
+def cp_hierarchy(run: Run) -> Problems:
+    flag, levels = "hierarchical-context-parallel-sizes", run.hierarchical_context_parallel_sizes
+    if levels and math.prod(levels) != run.cp:
+        product = " x ".join(map(str, levels))
+        yield Problem(f"--{flag} {product} does not make CP {run.cp}", without(flag))
+    if not levels and "a2a+p2p" in run.cp_comm_type:
+        yield Problem(f"--cp-comm-type a2a+p2p needs --{flag}", without("cp-comm-type"))
+
+
+@error
+def cp_types_per_layer(run: Run) -> Problems:
+    kinds = run.cp_comm_type
+    if run.cp > 1 and len(kinds) not in (1, run.layers):
+        yield Problem(
+            f"--cp-comm-type has {len(kinds)} values: give one, or one for each of "
+            f"{run.layers} layers",
+            {"cp-comm-type": kinds[0]},
+        )
+
+
+@error
+def tp_overlap_needs_sp(run: Run) -> Problems:
+    if run.tp_comm_overlap and not run.uses_sequence_parallel:
+        yield Problem(
+            f"--tp-comm-overlap needs --sequence-parallel and TP above 1; TP is {run.tp}",
+            {"sequence-parallel": True},
+            without("tp-comm-overlap"),
+        )
+
+
+@error
+def optimizer_instances(run: Run) -> Problems:
+    flag, count = "num-distributed-optimizer-instances", run.num_distributed_optimizer_instances
+    if count > 1 and (shared := math.gcd(run.dp * run.cp, run.expert_dp)) % count:
+        yield Problem(
+            f"--{flag} {count} must divide both DP x CP = {run.dp * run.cp} "
+            f"and expert DP {run.expert_dp}",
+            divisor(flag, count, shared),
+        )

@@ -1,0 +1,201 @@
+"""Whether the layers divide among pipeline ranks and virtual stages."""
+
+from collections.abc import Iterator
+
+from engines.megatron import stages
+from engines.megatron.rules.rule import (
+    PP,
+    Change,
+    Problem,
+    Problems,
+    divisor,
+    error,
+    nearest,
+    without,
+)
+from engines.megatron.run import Run, known
+
+FIRST, LAST = "decoder-first-pipeline-num-layers", "decoder-last-pipeline-num-layers"
+PER_RANK = "num-virtual-stages-per-pipeline-rank"
+PER_STAGE = "num-layers-per-virtual-pipeline-stage"
+LAYOUT = "pipeline-model-parallel-layout"
+EMBEDDING, LOSS = "account-for-embedding-in-pipeline-split", "account-for-loss-in-pipeline-split"
+
+
+def _given(run: Run, *flags: str) -> list[str]:
+    return [flag for flag in flags if flag in run.given]
+
+
+def _listed(flags: list[str]) -> str:
+    return " and ".join(f"--{flag}" for flag in flags)
+
+
+def _slots(run: Run) -> str:
+    counted = [f" + 1 for --{flag}" for flag in _given(run, EMBEDDING, LOSS)]
+    return f"--num-layers {run.layers}" + "".join(counted) + f" = {run.slots}" * bool(counted)
+
+
+def _is_plain(run: Run) -> bool:
+    return not run.is_uneven and LAYOUT not in run.given
+
+
+@error
+def one_way_to_interleave(run: Run) -> Problems:
+    if len(ways := _given(run, PER_STAGE, PER_RANK, LAYOUT)) > 1:
+        yield Problem(
+            f"{_listed(ways)} exclude each other", without(*ways[:-1]), without(*ways[1:])
+        )
+
+
+@error
+def one_way_to_split(run: Run) -> Problems:
+    ends, counted = _given(run, FIRST, LAST), _given(run, EMBEDDING, LOSS)
+    if LAYOUT in run.given and (others := ends + counted):
+        yield Problem(f"--{LAYOUT} excludes {_listed(others)}", without(*others))
+    elif ends and counted:
+        message = f"{_listed(ends)} cannot be combined with {_listed(counted)}"
+        yield Problem(message, without(*counted), without(*ends))
+
+
+@error
+def uneven_interleaving(run: Run) -> Problems:
+    if run.is_uneven and PER_STAGE in run.given:
+        yield Problem(
+            f"{_listed(_given(run, FIRST, LAST))} interleave by --{PER_RANK}, not by --{PER_STAGE}",
+            {PER_STAGE: None, PER_RANK: 2},
+            without(PER_STAGE),
+        )
+
+
+@error
+def layers_by_pp(run: Run) -> Problems:
+    if _is_plain(run) and run.slots % run.pp:
+        yield Problem(
+            f"{_slots(run)} is not divisible by PP {run.pp}",
+            _other_accounting(run),
+            _lighter_ends(run),
+            divisor(PP, run.pp, run.slots),
+        )
+
+
+def _other_accounting(run: Run) -> Iterator[Change]:
+    for embedding, loss in ((False, False), (True, True), (False, True)):
+        if (run.layers + embedding + loss) % run.pp == 0:
+            yield {EMBEDDING: embedding or None, LOSS: loss or None}
+
+
+def _lighter_ends(run: Run) -> Iterator[Change]:
+    """The ends also hold the embedding and the loss, so they take the smaller shares."""
+    middle = -(-run.layers // run.pp)
+    ends = run.layers - middle * (run.pp - 2)
+    if ends >= 2 and run.vpp == 1:
+        yield {FIRST: ends - ends // 2, LAST: ends // 2, EMBEDDING: None, LOSS: None}
+
+
+@error
+def layers_by_virtual_stage(run: Run) -> Problems:
+    if not _is_plain(run) or run.slots % run.pp:
+        return
+    each = run.slots // run.pp
+    sizes = {
+        PER_STAGE: run.num_layers_per_virtual_pipeline_stage,
+        PER_RANK: run.num_virtual_stages_per_pipeline_rank,
+    }
+    for flag, size in sizes.items():
+        if size is not None and each % known(size):
+            yield Problem(
+                f"each rank has {each} layers ({_slots(run)}, PP {run.pp}), "
+                f"not divisible by --{flag} {size}",
+                divisor(flag, size, each),
+            )
+
+
+@error
+def uneven_middle(run: Run) -> Problems:
+    if not run.is_uneven or LAYOUT in run.given:
+        return
+    (layers, ranks), ends = stages.middle(run), _given(run, FIRST, LAST)
+    if bool(layers) != bool(ranks):
+        cause = f"{layers} layers for {ranks} other ranks"
+    elif ranks and layers % ranks:
+        cause = f"{layers} layers, which {ranks} other ranks cannot share evenly"
+    elif ranks and layers // ranks % run.vpp:
+        cause = (
+            f"{layers // ranks} layers on each other rank, not divisible by --{PER_RANK} {run.vpp}"
+        )
+    else:
+        return
+    sizes = " and ".join(f"--{flag} {run.given[flag][0]}" for flag in ends)
+    yield Problem(
+        f"on PP {run.pp}, --num-layers {run.layers} less {sizes} leaves {cause}",
+        *(other_end_sizes(run, flag) for flag in reversed(ends)),
+        without(*ends),
+    )
+
+
+def other_end_sizes(run: Run, flag: str) -> Iterator[Change]:
+    """Sizes of one end that leave the other ranks whole, equal and not empty."""
+    size, (layers, ranks) = getattr(run, flag.replace("-", "_")), stages.middle(run)
+    room, unit = layers + size, max(ranks, 1) * run.vpp
+    fitting = range(room - unit, 0, -unit) if ranks else [room]
+    yield from nearest(flag, size, [n for n in fitting if n > 0 and n % run.vpp == 0])
+
+
+@error
+def uneven_ends_by_virtual_stage(run: Run) -> Problems:
+    for flag in _given(run, FIRST, LAST) if LAYOUT not in run.given else []:
+        if (size := getattr(run, flag.replace("-", "_"))) % run.vpp:
+            yield Problem(
+                f"--{flag} {size} is not divisible by --{PER_RANK} {run.vpp}",
+                other_end_sizes(run, flag),
+                divisor(PER_RANK, run.vpp, size),
+            )
+
+
+@error
+def uneven_interleaving_needs_a_middle(run: Run) -> Problems:
+    if run.pp == 2 and len(_given(run, FIRST, LAST)) == 2 and run.vpp > 1:
+        yield Problem(
+            f"with PP 2 and --{PER_RANK} {run.vpp}, --{FIRST} and --{LAST} together make "
+            "Megatron divide by zero; one of them gives the same split",
+            without(LAST),
+        )
+
+
+@error
+def interleaving_needs_ranks(run: Run) -> Problems:
+    if run.vpp > 1 and run.pp == 1:
+        ways = _given(run, PER_STAGE, PER_RANK, LAYOUT)
+        yield Problem(
+            f"{_listed(ways)} gives {run.vpp} virtual stages, which need PP above 1", without(*ways)
+        )
+    elif run.vpp > 1 and run.pp == 2 and run.no_overlap_p2p_communication:
+        yield Problem(
+            f"--no-overlap-p2p-communication with {run.vpp} virtual stages needs PP above 2",
+            without("no-overlap-p2p-communication"),
+        )
+
+
+@error
+def warmup_flush_overlap(run: Run) -> Problems:
+    flag = "overlap-p2p-communication-warmup-flush"
+    if flag in run.given and (run.no_overlap_p2p_communication or run.vpp == 1):
+        cause = (
+            "needs virtual stages" if run.vpp == 1 else "excludes --no-overlap-p2p-communication"
+        )
+        yield Problem(f"--{flag} {cause}", without(flag))
+
+
+@error
+def deferred_embedding_gradient(run: Run) -> Problems:
+    flag = "defer-embedding-wgrad-compute"
+    if flag not in run.given:
+        return
+    if run.pp == 1:
+        yield Problem(f"--{flag} needs PP above 1", without(flag))
+    if run.no_gradient_accumulation_fusion:
+        yield Problem(f"--{flag} excludes --no-gradient-accumulation-fusion", without(flag))
+    if (limit := run.wgrad_deferral_limit) < 0:
+        yield Problem(
+            f"--wgrad-deferral-limit is {limit}, below 0", without("wgrad-deferral-limit")
+        )

@@ -1,0 +1,77 @@
+"""Number formats."""
+
+from engines.megatron.rules.rule import Problem, Problems, error, without
+from engines.megatron.run import Run
+
+
+@error
+def one_format(run: Run) -> Problems:
+    if run.bf16 and run.fp16:
+        yield Problem("--bf16 excludes --fp16", without("fp16"))
+    if run.fp8_format and run.fp4_format:
+        yield Problem("--fp8-format excludes --fp4-format", without("fp4-format"))
+
+
+@error
+def needs_half_precision(run: Run) -> Problems:
+    if run.fp16_lm_cross_entropy and not run.fp16:
+        yield Problem("--fp16-lm-cross-entropy needs --fp16", without("fp16-lm-cross-entropy"))
+    if run.fp32_residual_connection and not (run.bf16 or run.fp16):
+        flag = "fp32-residual-connection"
+        yield Problem(f"--{flag} needs --bf16 or --fp16", without(flag))
+
+
+@error
+def quantized_weights(run: Run) -> Problems:
+    for bits in ("fp8", "fp4"):
+        if (flag := f"{bits}-param-gather") not in run.given:
+            continue
+        if f"{bits}-format" not in run.given and not (run.use_torch_fsdp2 and bits == "fp8"):
+            yield Problem(f"--{flag} needs --{bits}-format", without(flag))
+        elif not (run.use_distributed_optimizer or run.uses_fsdp):
+            message = f"--{flag} needs --use-distributed-optimizer"
+            yield Problem(message, {"use-distributed-optimizer": True})
+
+
+@error
+def custom_fp8_recipe(run: Run) -> Problems:
+    if run.fp8_format and run.fp8_recipe == "custom" and "fp8-quantizer-factory" not in run.given:
+        yield Problem("--fp8-recipe custom needs --fp8-quantizer-factory")
+
+
+@error
+def layers_kept_in_bf16(run: Run) -> Problems:
+    if not (run.fp8_format and run.first_last_layers_bf16):
+        return
+    if run.fp8_recipe == "delayed":
+        message = "--first-last-layers-bf16 excludes --fp8-recipe delayed"
+        yield Problem(message, {"fp8-recipe": "tensorwise"})
+    most = run.layers // run.pp
+    counts = {"start": run.num_layers_at_start_in_bf16, "end": run.num_layers_at_end_in_bf16}
+    for end, count in counts.items():
+        if not 0 <= count <= most:
+            flag = f"num-layers-at-{end}-in-bf16"
+            message = f"--{flag} {count} is not between 0 and the {most} layers of a rank"
+            yield Problem(message, {flag: min(max(count, 0), most)})
+
+
+@error
+def optimizer_state_formats(run: Run) -> Problems:
+    aware = "use-precision-aware-optimizer"
+    for flag in ("main-grads-dtype", "main-params-dtype", "exp-avg-dtype", "exp-avg-sq-dtype"):
+        if aware not in run.given and (kind := getattr(run, flag.replace("-", "_"))) != "fp32":
+            yield Problem(f"--{flag} {kind} needs --{aware}", {aware: True}, without(flag))
+
+
+@error
+def fp32_gradient_sum(run: Run) -> Problems:
+    flag = "accumulate-allreduce-grads-in-fp32"
+    if run.bf16 and flag in run.given and run.main_grads_dtype != "fp32":
+        yield Problem(f"--{flag} excludes --main-grads-dtype {run.main_grads_dtype}", without(flag))
+
+
+@error
+def determinism(run: Run) -> Problems:
+    for flag in ("cross-entropy-loss-fusion", "tp-comm-overlap"):
+        if run.deterministic_mode and flag in run.given:
+            yield Problem(f"--deterministic-mode excludes --{flag}", without(flag))

@@ -1,0 +1,80 @@
+"""How a rule is written: a function, named for what it wants, that yields what is wrong.
+
+A finding is about the flags that its message names, in full or as TP, PP, CP, EP and ETP.
+A rule that reads an Undecided value is passed over from there on.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from engines.megatron.run import Run
+
+TP = "tensor-model-parallel-size"
+PP = "pipeline-model-parallel-size"
+CP = "context-parallel-size"
+EP = "expert-model-parallel-size"
+ETP = "expert-tensor-parallel-size"
+ABBREVIATIONS = {"TP": TP, "PP": PP, "CP": CP, "EP": EP, "ETP": ETP}
+
+Change = Mapping[str, str | float | bool | None]  # by flag; True adds a switch, None removes a flag
+_LARGEST_DIVISOR_TRIED = 4096
+_NEAREST = 4
+_ROUND = 64
+
+
+class Problem:
+    """The changes are candidates, best first. The checker offers the first that helps."""
+
+    def __init__(self, message: str, *changes: Change | Iterable[Change]) -> None:
+        self.message = message
+        self.changes = itertools.chain.from_iterable(
+            [each] if isinstance(each, Mapping) else each for each in changes
+        )
+
+
+Problems = Iterator[Problem]
+Rule = Callable[[Run], Problems]
+ERRORS: dict[str, Rule] = {}
+WARNINGS: dict[str, Rule] = {}
+
+
+def error(rule: Rule) -> Rule:
+    ERRORS[rule.__name__.replace("_", "-")] = rule
+    return rule
+
+
+def warning(rule: Rule) -> Rule:
+    WARNINGS[rule.__name__.replace("_", "-")] = rule
+    return rule
+
+
+def without(*flags: str) -> Change:
+    return dict.fromkeys(flags)
+
+
+def nearest(flag: str, value: int, valid: Iterable[int]) -> Iterator[Change]:
+    ranked = sorted({*valid} - {value}, key=lambda other: (abs(other - value), other))
+    yield from ({flag: other} for other in ranked[:_NEAREST])
+
+
+def multiple(flag: str, value: int, of: int) -> Iterator[Change]:
+    below = value // of
+    yield from nearest(flag, value, [n * of for n in range(max(below - 1, 1), max(below, 0) + 3)])
+
+
+def divisor(flag: str, value: int, of: int) -> Iterator[Change]:
+    yield from nearest(flag, value, divisors(of))
+
+
+def split_or_size(split: str, parts: int, flag: str, size: int) -> Iterator[Change]:
+    """For a size that does not divide: a round one was meant, so then the split is to blame."""
+    if size % _ROUND == 0:
+        yield from divisor(split, parts, size)
+    yield from multiple(flag, size, parts)
+
+
+def divisors(number: int) -> Iterator[int]:
+    for small in range(1, min(math.isqrt(abs(number)), _LARGEST_DIVISOR_TRIED) + 1):
+        if number % small == 0:
+            yield from (small, abs(number) // small)

@@ -1,0 +1,193 @@
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from engines.jobs.words import Expand
+from engines.megatron import checker
+from engines.megatron.args import FLAGS
+from engines.megatron.flags import catalogue
+from engines.megatron.rules.rule import ERRORS, WARNINGS
+from engines.megatron.run import Run
+from tests import launches
+from tests.engines.megatron.rule_cases import BASE, CASES
+
+CORPUS = launches.recorded("corpus")
+ENV = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
+
+
+def run_with(changes, ranks=8, per_node=8, env=ENV):
+    flags = launches.flags_of(BASE) | launches.flags_of(changes)
+    return Run(launches.words_of(flags), ranks, ranks_per_node=per_node, env=env)
+
+
+def rules(run):
+    return [finding.rule for finding in checker.check(run).findings]
+
+
+def test_every_recorded_verdict_split_and_count():
+    known = [case for case in CORPUS if "unrecognized arguments" not in (case["reason"] or "")]
+    assert len(known) == len(CORPUS) - 1
+    for case in known:
+        expected = {key: case[key] for key in ("ok", *launches.SHAPE)}
+        assert launches.outcome(case) == expected, case["id"]
+
+
+@pytest.mark.parametrize("case", launches.recorded("params"), ids=lambda case: case["id"])
+def test_parameter_counts(case):
+    assert checker.check(launches.run_of(case)).shape.params_total == case["params_total"]
+
+
+def test_published_runs_are_accepted():
+    for case in launches.recorded("measured"):
+        assert launches.outcome(case)["ok"], case["id"]
+
+
+def test_a_sound_launch_has_no_findings():
+    assert rules(run_with("")) == []
+
+
+def test_every_rule_has_a_case():
+    assert {rule for rule, _ in CASES} == {*ERRORS, *WARNINGS} - {"rank-count", "tp-across-nodes"}
+
+
+@pytest.mark.parametrize(("rule", "changes"), CASES)
+def test_each_rule_fires_names_real_flags_and_its_fix_mends_it(rule, changes):
+    run = run_with(changes, env=ENV | {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"})
+    verdict = checker.check(run)
+    found = [finding for finding in verdict.findings if finding.rule == rule]
+    assert found, verdict.findings
+    assert verdict.ok == (rule in WARNINGS), verdict.findings
+    flags = [key.removeprefix("megatron.") for key in found[0].keys if key.startswith("megatron.")]
+    assert flags
+    assert all(map(catalogue.flag, flags))
+    if found[0].fix:
+        assert rules(run.changed(found[0].fix)).count(rule) < len(found)
+
+
+def test_all_findings_come_at_once_and_consequences_do_not():
+    changes = "--tensor-model-parallel-size 3 --fp16 --moe-router-topk 1 --num-layers x"
+    found = rules(run_with(changes))
+    assert {"ranks-by-layout", "heads-by-tp", "one-format", "top-one-softmax", "flag-value"} <= {
+        *found
+    }
+    assert not {"batch-by-dp", "required", "layers-by-pp"} & {*found}
+
+
+@pytest.mark.parametrize(
+    ("changes", "message", "fix"),
+    [
+        (
+            "--global-batch-size 70",
+            "--global-batch-size 70 is not divisible by --micro-batch-size 1 x DP 8 = 8",
+            {"megatron.global-batch-size": "72"},
+        ),
+        (
+            "--expert-model-parallel-size 8 --num-experts 12",
+            "--num-experts 12 is not divisible by EP 8",
+            # 6 is nearer, but would not divide the ranks.
+            {"megatron.expert-model-parallel-size": "4"},
+        ),
+        (
+            "--pipeline-model-parallel-size 4 --num-layers 15",
+            "--num-layers 15 is not divisible by PP 4",
+            {"megatron.account-for-loss-in-pipeline-split": True},
+        ),
+        (
+            "--pipeline-model-parallel-size 4 --num-layers 17",
+            "--num-layers 17 is not divisible by PP 4",
+            {
+                "megatron.decoder-first-pipeline-num-layers": "4",
+                "megatron.decoder-last-pipeline-num-layers": "3",
+            },
+        ),
+    ],
+)
+def test_the_numbers_are_quoted_and_the_nearest_valid_value_offered(changes, message, fix):
+    run = run_with(changes)
+    (finding,) = checker.check(run).findings
+    assert (finding.message, finding.fix) == (message, fix)
+    assert checker.check(run.changed(fix)).ok
+
+
+def test_taking_the_fixes_in_turn_mends_most_refused_launches():
+    def is_mended(run):
+        for _ in range(6):
+            errors = [f for f in checker.check(run).findings if f.severity == "error"]
+            run = run.changed(next((error.fix for error in errors if error.fix), {}))
+        return checker.check(run).ok
+
+    refused = [launches.run_of(case) for case in CORPUS if not case["ok"]]
+    assert sum(map(is_mended, refused)) > 0.8 * len(refused)
+
+
+def test_a_changed_run_is_the_same_as_one_read_afresh():
+    for case in CORPUS[:100]:
+        run = launches.run_of(case)
+        for finding in checker.check(run).findings:
+            changed = run.changed(finding.fix)
+            afresh = Run(launches.words_of(changed.given), run.world_size, env=changed.env)
+            assert checker.check(changed) == checker.check(afresh)
+
+
+def test_tp_across_nodes():
+    changes = "--tensor-model-parallel-size 8 --sequence-parallel"
+    assert rules(run_with(changes, ranks=16, per_node=8)) == []
+    (finding,) = checker.check(run_with(changes, ranks=16, per_node=4)).findings
+    assert (finding.rule, [*finding.fix.values()]) == ("tp-across-nodes", ["4"])
+
+
+def test_the_environment_only_warns():
+    run = run_with("--tensor-model-parallel-size 2 --sequence-parallel", env={})
+    verdict = checker.check(run)
+    assert verdict.ok
+    assert [f.fix for f in verdict.findings] == [{"env.CUDA_DEVICE_MAX_CONNECTIONS": "1"}]
+
+
+def test_forced_balance_is_fine_in_a_benchmark():
+    assert rules(run_with("--moe-router-force-load-balancing")) == []
+
+
+@pytest.mark.parametrize(
+    ("extra", "ok", "unresolved"),
+    [
+        (["--save", Expand("$SCRATCH/run"), "--seed", Expand("$SLURM_JOB_ID")], True, []),
+        (["--global-batch-size", Expand("${GBS}")], None, ["GBS"]),
+        (["--moe-layer-freq", Expand("$FREQ")], None, ["FREQ"]),
+        (["--swiglu", Expand("$MORE")], None, ["MORE"]),
+        (["--train-iters", Expand("$N"), "--fp16"], False, ["N"]),
+    ],
+)
+def test_variables_prevent_a_verdict_only_where_it_rests_on_them(extra, ok, unresolved):
+    verdict = checker.check(Run([*BASE.split(), *extra], 8))
+    assert (verdict.ok, verdict.unresolved) == (ok, unresolved)
+
+
+def test_a_model_of_another_kind_gets_no_verdict():
+    verdict = checker.check(run_with("-num-layers --hybrid-layer-pattern M*M*"))
+    assert (verdict.ok, [f.rule for f in verdict.findings]) == (None, ["not-modelled"])
+
+
+def test_without_a_vocabulary_there_is_no_parameter_count():
+    verdict = checker.check(run_with("-vocab-size"))
+    assert (verdict.ok, verdict.shape.params_total) == (True, None)
+
+
+ODD_VALUES = ["0", "1", "2", "-1", "7", "64", "9999", "10" * 9, "nan", "", "x", "[]", "[1]*3", "|"]
+
+
+@settings(max_examples=1500)
+@given(
+    st.dictionaries(st.sampled_from([*FLAGS]), st.sampled_from(ODD_VALUES), max_size=8),
+    st.sampled_from([None, 0, 1, 8, 2048, 10**9]),
+)
+def test_no_values_make_it_raise(values, ranks):
+    words = BASE.split()
+    for name, value in values.items():
+        flag = FLAGS[name]
+        value = flag.choices[len(value) % len(flag.choices)] if flag.choices else value
+        words += [f"--{name}", *[value] * (flag.value_type is not bool)]
+    verdict = checker.check(Run(words, ranks, ranks_per_node=8, env={}))
+    assert (verdict.ok is None) <= (ranks is None or "step-batch-size-schedule" in values)
+    assert all(re.fullmatch(r"[a-z0-9-]+", finding.rule) for finding in verdict.findings)

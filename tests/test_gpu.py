@@ -1,0 +1,59 @@
+"""What only a real NVIDIA GPU can show."""
+
+import re
+import sys
+
+import pytest
+
+from engines.jobs import gpus, store
+from engines.jobs.usage import UsageSampler
+from tests.support import eventually, moetui, moetui_json, needs_trainer, start
+from tests.training import assert_trains
+from tests.tui_app.driving import dashboard
+
+pytestmark = [
+    pytest.mark.gpu,
+    needs_trainer,
+    pytest.mark.skipif(not gpus.names(), reason="needs an NVIDIA GPU"),
+]
+ONE_RANK = ["--set=launch.procs_per_node=1", "--set=megatron.expert-model-parallel-size=1"]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "bf16=true",
+        "use-distributed-optimizer=true recompute-granularity=full recompute-method=uniform"
+        " recompute-num-layers=1",
+    ],
+)
+def test_the_trainer_runs_on_cuda(flags):
+    assert "on CUDA over NCCL" in assert_trains(1, flags, [[[1, 2, 3, 4]]]).log
+
+
+def test_running_out_of_memory_is_diagnosed():
+    sizes = ["seq-length=32768", "micro-batch-size=16"]  # attention scores of 256 GiB
+    sets = [f"--set=megatron.{size}" for size in sizes]
+    job = moetui_json("run", "tiny-moe", *ONE_RANK, *sets, "--wait", status=1)
+    failure = moetui_json("report", job["id"], status=1)["failure"]
+    assert (failure["kind"], failure["rank"]) == ("gpu_oom", 0)
+    assert "CUDA out of memory" in failure["text"]
+
+
+def test_a_processs_gpu_memory():
+    hold = "import time, torch; t = torch.ones(1 << 28, device='cuda'); print(1); time.sleep(99)"
+    job = start(sys.executable, "-uc", hold)
+    eventually(job.log.read_text)
+    (use,) = [gpu for process in UsageSampler(job.folder).sample() for gpu in process.gpus]
+    assert use.memory_bytes > 1 << 30
+
+
+async def test_the_jobs_pane_shows_the_gpu_while_a_job_trains():
+    moetui("run", "tiny-moe", *ONE_RANK, "--set=megatron.train-iters=100000")
+    async with dashboard(size=(160, 48)) as user:
+        await user.press("2")
+        await user.sees("/  100000 | consumed", timeout=200)
+        await user.press("[")
+        await user.until(lambda: re.search(r"#0 [1-9]\d*% [\d.]+ [MG]iB", user.screen))
+        print(user.screen)
+    assert store.list_jobs()[0].is_live
