@@ -27,7 +27,7 @@ lint: .venv/dev.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: setup
+bench: setup .rigs/megatron/ready.stamp
 	$(BIN)/python -m benchmarks
 
 $(BIN)/pip:

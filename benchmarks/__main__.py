@@ -4,9 +4,16 @@ import os
 import sys
 import tempfile
 
-from benchmarks import dashboard
+from benchmarks import checker, dashboard
 
-BENCHMARKS = (dashboard.first_frame, dashboard.key_response, dashboard.tiny_moe, dashboard.idle)
+BENCHMARKS = (
+    dashboard.first_frame,
+    dashboard.key_response,
+    dashboard.tiny_moe,
+    dashboard.idle,
+    checker.check_in_process,
+    checker.check_from_cold,
+)
 
 
 def main(names: list[str]) -> int:

@@ -18,7 +18,7 @@ class Result:
     def __str__(self) -> str:
         measured, target = f"{self.value:.3g} {self.unit}".strip(), f"{self.limit:g} {self.unit}"
         if self.baseline:
-            measured += f" / {self.baseline:.3g} = {self.value / self.baseline:.2f}x"
-            target = f"{self.limit:g}x"
+            measured += f" / {self.baseline:.3g} = {self.value / self.baseline:.3g}x"
+            target = f"{self.limit:.3g}x"
         verdict = "met" if self.is_met else "MISSED"
         return f"{self.name:<34}{measured:<28}at most {target:<15}{verdict}"

@@ -1,17 +1,21 @@
 """What the dashboard and the command line both do with a profile."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from engines.errors import UserError
-from engines.findings import Finding
+from engines.findings import Finding, errors_first
 from engines.jobs import script
 from engines.jobs import store as jobs
 from engines.jobs.job import Job
 from engines.jobs.plan import JobPlan
+from engines.megatron.run import Run
 from profiles import document, fields
 from profiles.kinds import COMMAND
+from profiles.kinds.train import checking
+from profiles.kinds.train.spec import TrainSpec
 from profiles.profile import InvalidProfile, Profile, resolve
 
 
@@ -22,6 +26,7 @@ class Prepared:
     profile: Profile
     plan: JobPlan
     findings: list[Finding]
+    changes: Sequence[str] = ()  # how a rehearsal differs from the profile that it was made of
 
     @property
     def script(self) -> str:
@@ -41,14 +46,34 @@ def check(profile: Profile) -> list[Finding]:
         return error.findings
     except UserError as error:
         return [Finding("error", "profile", str(error))]
-    return _errors_first(profile.kind.runner.check(spec))
+    return errors_first(profile.kind.runner.check(spec))
+
+
+def run_of(profile: Profile) -> Run | None:
+    """The Megatron launch that the profile stands for, if it is one."""
+    with suppress(UserError):
+        if isinstance(spec := profile.spec(), TrainSpec) and (spec.megatron or spec.extra_args):
+            return checking.run_of(spec)
+    return None
 
 
 def prepare(profile: Profile) -> Prepared:
     """Raises UserError if there is no command to be made of the profile."""
     runner, spec = profile.kind.runner, profile.spec()
     plan = runner.plan(spec)
-    return Prepared(profile, plan, _errors_first([*runner.check(spec), *runner.preflight(spec)]))
+    return Prepared(profile, plan, errors_first([*runner.check(spec), *runner.preflight(spec)]))
+
+
+def prepare_rehearsal(profile: Profile) -> Prepared:
+    """Raises rehearsal.Refused if the layout does not fit this machine."""
+    from profiles import rehearsal
+
+    made = rehearsal.of(profile)
+    prepared = prepare(made.profile)
+    errors = [finding for finding in prepared.findings if finding.severity == "error"]
+    broken = {finding.rule for finding in made.findings}
+    findings = [*made.findings, *(error for error in errors if error.rule not in broken)]
+    return replace(prepared, findings=errors_first(findings), changes=made.changes)
 
 
 def launch(prepared: Prepared) -> Job:
@@ -66,7 +91,3 @@ def command_profile(words: Sequence[str]) -> Profile:
 def profile_of(job: Job) -> Profile:
     """The profile as it was when the job was launched."""
     return replace(resolve(document.read(job.folder.snapshot)), name=job.name)
-
-
-def _errors_first(findings: list[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: finding.severity != "error")

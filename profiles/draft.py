@@ -3,13 +3,17 @@
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from engines.errors import UserError
-from engines.findings import Finding
+from engines.findings import Finding, Fix
 from profiles import document, store
 from profiles.document import Document
 from profiles.profile import EXTENDS, Profile, merge, resolve
-from profiles.values import Key, Values, dotted
+from profiles.values import Key, Values, dotted, parse_key
+
+if TYPE_CHECKING:
+    from engines.megatron.run import Run
 
 
 class Draft:
@@ -36,6 +40,12 @@ class Draft:
             self._findings = actions.check(self.profile)
         return self._findings
 
+    @property
+    def run(self) -> "Run | None":
+        from profiles import actions
+
+        return actions.run_of(self.profile)
+
     def owns(self, key: Key) -> bool:
         return key in self._document.values
 
@@ -48,6 +58,22 @@ class Draft:
         edited = self._document
         for key, value in values.items():
             edited = edited.with_value(key, value)
+        self._edit(edited)
+
+    def apply(self, fix: Fix) -> None:
+        """One step for undo."""
+        edited = self._document
+        for name, value in fix.items():
+            key = parse_key(name)
+            if value is not None:
+                field = self.profile.kind.field(key)
+                edited = edited.with_value(key, value if value is True else field.read(value))
+                continue
+            edited = edited.without(key)
+            if key in resolve(edited).values:
+                if key[0] != "megatron":
+                    raise UserError(f"{name} is inherited: remove it in the profile that sets it")
+                edited = edited.with_value(key, False)
         self._edit(edited)
 
     def unset(self, key: Key) -> None:

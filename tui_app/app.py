@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from tui_app.widgets.review import Launched
 
 _FIRST_PANE, _FIRST_PROFILE = "Configure", "tiny-moe"
-_SLOW_IMPORTS = ("profiles.kinds.train", "profiles.validation", "tui_app.job_feed")
+_SLOW_IMPORTS = ("profiles.actions", "profiles.validation", "tui_app.job_feed")
 
 
 def _palette_actions() -> type:
@@ -57,8 +57,9 @@ class Dashboard(KeyboardApp):
         key("ctrl+c,ctrl+q", "quit", "", hint=False),
     ]
 
-    def __init__(self, profile: Path | None = None) -> None:
+    def __init__(self, profile: Path | None = None, *, to_import: Path | None = None) -> None:
         super().__init__()
+        self._to_import = to_import
         self.animation_level = "none"  # every frame crosses an SSH connection
         first = profile or store.BUNDLED / f"{_FIRST_PROFILE}.toml"
         self._makers: dict[str, Callable[[], Pane]] = {
@@ -89,6 +90,8 @@ class Dashboard(KeyboardApp):
             pane.warmed_up()
         gc.freeze()  # what start-up made stays for good, so no collection need look at it
         gc.enable()
+        if self._to_import:
+            await self.run_action(("", "import", (str(self._to_import),)), self._panes[_FIRST_PANE])
         await self._feed.run()
 
     @cached_property

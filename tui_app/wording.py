@@ -1,9 +1,15 @@
 """How both front ends put numbers and states into words."""
 
 import time
+from typing import TYPE_CHECKING
 
-from engines.jobs.job import Job
-from engines.logs.failure import Failure
+from engines.findings import Fix
+
+if TYPE_CHECKING:
+    from engines.jobs.job import Job
+    from engines.logs.failure import Failure
+
+_LARGE = ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "k"), (1, ""))
 
 
 def duration(seconds: float | None) -> str:
@@ -32,17 +38,33 @@ def number(value: float) -> str:
     return f"{value:.1e}" if 0 < abs(value) < 0.001 else f"{value:.{3 if abs(value) < 1 else 4}g}"
 
 
+def parameters(count: int) -> str:
+    limit, suffix = next(pair for pair in _LARGE if count >= pair[0] or pair[0] == 1)
+    return f"{count / limit:.4g}{suffix} params"
+
+
+def fix(changes: Fix) -> str:
+    def one(key: str, value: str | bool | None) -> str:
+        table, _, name = key.partition(".")
+        name = f"--{name}" if table == "megatron" else name
+        if isinstance(value, str):
+            return f"set {name} to {value}"
+        return f"add {name}" if value else f"remove {name}"
+
+    return ", ".join(one(key, value) for key, value in changes.items())
+
+
 def moment(timestamp: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(timestamp))
 
 
-def state(job: Job) -> str:
+def state(job: "Job") -> str:
     if job.is_live and job.stop_requested:
         return "stopping"
     return f"failed ({job.exit_code})" if job.state == "failed" else job.state
 
 
-def whereabouts(failure: Failure) -> str:
+def whereabouts(failure: "Failure") -> str:
     rank = "" if failure.rank is None else f", rank {failure.rank}"
     host = f" on {failure.host}" if failure.host else ""
     return f"{failure.kind.replace('_', ' ')}{rank}{host}, line {failure.line}"

@@ -1,11 +1,11 @@
-"""`moetui [PROFILE]`."""
+"""`moetui [FILE]`."""
 
 import gc
 import sys
 from argparse import Namespace
 
 from engines.errors import UserError
-from profiles import store
+from profiles import sources, store
 from tui_app.cli import output
 
 
@@ -20,6 +20,6 @@ def dashboard(args: Namespace) -> int:
     gc.disable()  # until the dashboard has started; collections would take a tenth of that time
     from tui_app.app import Dashboard
 
-    app = Dashboard(path)
+    app = Dashboard(path) if path is None or sources.is_profile(path) else Dashboard(to_import=path)
     app.run()
     return app.return_code or output.FINE

@@ -7,14 +7,15 @@ from collections.abc import Callable
 _JOB = "a job's id or its last six characters"
 _LOG = f"{_JOB}, or the path of any log file"
 _PROFILE = "a TOML file, or the name of a saved or bundled profile"
+_IMPORTED = "a bash or sbatch script, or a Hugging Face config.json"
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
     """The result's `handler` names the function to call, as `module.function`."""
     parser = argparse.ArgumentParser(
         prog="moetui",
-        usage="moetui [PROFILE]\n       moetui COMMAND ...",
-        description="Plan, launch and watch MoE training. With no command, opens the dashboard.",
+        usage="moetui [FILE]\n       moetui COMMAND ...",
+        description="Check, launch and watch MoE training. With no command, opens the dashboard.",
     )
     commands = parser.add_subparsers(prog="moetui", metavar="COMMAND")
 
@@ -25,9 +26,22 @@ def parse(argv: list[str]) -> argparse.Namespace:
             command.add_argument("--json", action="store_true", help="print one JSON value")
         return command
 
+    check = add("check", "check.check", "give Megatron's verdict on every launch", json=True)
+    check.add_argument("files", nargs="+", metavar="FILE", help=f"{_IMPORTED}; or {_PROFILE}")
+    _add_overrides(check)
+    _add_variables(check)
+
+    read = add("import", "importing.import_file", "write a profile for each launch", json=True)
+    read.add_argument("file", metavar="FILE", help=_IMPORTED)
+    read.add_argument("-o", "--output", required=True, metavar="DIR", help="folder to write to")
+    _add_variables(read)
+
     run = add("run", "launch.run", "launch a profile, or any command after --", json=True)
     run.add_argument("profile", nargs="?", metavar="PROFILE", help=_PROFILE)
     _add_overrides(run)
+    run.add_argument(
+        "--rehearse", action="store_true", help="train a shrunken copy for a few steps, here"
+    )
     run.add_argument("--force", action="store_true", help="launch in spite of errors")
     run.add_argument("--wait", action="store_true", help="return only when the job has ended")
 
@@ -49,7 +63,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     report.add_argument("job", metavar="JOB", help=_LOG)
     report.add_argument("--csv", action="store_true", help="print the iterations as CSV")
 
-    export = add("export", "launch.export", "print a profile as a standalone bash script")
+    export = add("export", "launch.export", "print a profile as a standalone bash or sbatch script")
     export.add_argument("profile", metavar="PROFILE", help=_PROFILE)
     _add_overrides(export)
 
@@ -75,6 +89,16 @@ def _add_overrides(command: argparse.ArgumentParser) -> None:
         help="override a key, as in megatron.num-layers=16",
     )
     command.add_argument("--unset", action="append", default=[], metavar="KEY", help="remove a key")
+
+
+def _add_variables(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--var",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a variable of the script, or an argument of it as in 1=VALUE",
+    )
 
 
 def _not_negative(convert: Callable[[str], float]) -> Callable[[str], float]:

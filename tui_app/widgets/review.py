@@ -33,8 +33,9 @@ class Review(Dialog):
         key("y", "copy", "copy"),
     ]
 
-    def __init__(self, name: str, load: Callable[[], Profile]) -> None:
-        super().__init__(f"Run {name}")
+    def __init__(self, name: str, load: Callable[[], Profile], *, rehearse: bool = False) -> None:
+        super().__init__(f"{'Rehearse' if rehearse else 'Run'} {name}")
+        self._make = actions.prepare_rehearsal if rehearse else actions.prepare
         self._load = load
         self._prepared: Prepared | None = None
         self._checked = asyncio.Event()
@@ -63,12 +64,14 @@ class Review(Dialog):
     async def _prepare(self) -> None:
         script, findings = self.query_one("#script", Static), self.query_one("#findings", Static)
         try:
-            prepared = await asyncio.to_thread(lambda: actions.prepare(self._load()))
+            prepared = await asyncio.to_thread(lambda: self._make(self._load()))
         except UserError as error:
             script.update(literal(f"✗ {error}", "red"))
         else:
             self._prepared, mask = prepared, prepared.profile.masker()
-            script.update(literal(mask(prepared.script)))
+            changes = "".join(f"  {change}\n" for change in prepared.changes)
+            preface = f"Changed for the rehearsal:\n{changes}\n" if changes else ""
+            script.update(literal(mask(preface + prepared.script)))
             findings.update(findings_text(prepared.findings, mask))
             findings.display = bool(prepared.findings)
             self.refresh_bindings()

@@ -1,6 +1,5 @@
 """Lays out the Configure pane and routes its keys."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from rich.text import Text
@@ -12,21 +11,22 @@ from textual.widgets import Input, Static
 
 from engines.errors import UserError
 from engines.findings import Finding
-from engines.masking import Masker
 from profiles import store
 from profiles.draft import Draft
-from profiles.values import Key, dotted
+from profiles.values import Key, dotted, parse_key
+from tui_app import wording
 from tui_app.panes.base import Pane
+from tui_app.panes.configure import summary
 from tui_app.panes.configure.editing import Editor, describe
 from tui_app.panes.configure.filing import Filing
+from tui_app.panes.configure.preview import Preview
 from tui_app.panes.configure.profile_list import ProfileList
 from tui_app.widgets import clipboard
 from tui_app.widgets.field_table import FieldTable
-from tui_app.widgets.keys import Scroller, key
-from tui_app.widgets.text import findings_text, literal, one_line
+from tui_app.widgets.keys import key
+from tui_app.widgets.text import literal, one_line
 
-_WIDE = 130  # columns from which the script is shown beside the fields
-_FINDINGS_SHOWN = 2
+_WIDE = 130  # columns from which the preview is beside the fields
 _NARROW = 60  # columns below which the list folds away unless it has the focus
 
 
@@ -38,18 +38,30 @@ class ConfigurePane(Pane):
     ConfigurePane FieldTable { height: 1fr; }
     ConfigurePane #search, ConfigurePane #broken { display: none; }
     ConfigurePane #broken { padding: 1 2; }
-    ConfigurePane #script { width: 40%; padding-left: 1; display: none; }
-    ConfigurePane.wide #script { display: block; }
+    ConfigurePane #top { height: 1fr; }
+    ConfigurePane Preview { height: 55%; padding: 0 1; display: none; }
+    ConfigurePane.previewing Preview { display: block; }
+    ConfigurePane.wide #body { layout: horizontal; }
+    ConfigurePane.wide Preview { display: block; width: 45%; height: 100%; }
+    ConfigurePane.previewing #about { height: 1; }
+    ConfigurePane.wide #about { height: 2; }
     ConfigurePane #about { height: 2; padding: 0 1; }
+    ConfigurePane #layout { height: 1; padding: 0 1; text-wrap: nowrap; text-overflow: ellipsis; }
     ConfigurePane #findings { height: auto; max-height: 5; padding: 0 1; display: none; }
     """
     BINDINGS = [
         Binding("enter", "enter", "edit", tooltip="Edit the field", priority=True),
         key("s", "file('save')", "save", "Save the profile"),
-        key("r", "run", "run", "Run the profile, after showing its script"),
+        key("r", "run(False)", "run", "Run the profile, after showing its script"),
+        key("i", "import", "import", "Import a script, or a Hugging Face config.json"),
+        key("p", "turn_preview", "pictures", "Show the next picture of the layout, or the script"),
         key("slash", "search", "find", "Find a field by its name or help"),
+        key("f", "fix", "fix", "Apply the fix that the finding offers", hint=False),
+        key("e", "next_finding", "finding", "Go to the next finding", hint=False),
+        key("b", "recolour", "groups", "Mark the ranks by the next kind of group", hint=False),
         key("a", "add", "add", "Add a flag or an environment variable"),
         key("u", "undo", "undo", "Undo the last edit"),
+        key("R", "run(True)", "rehearse", "Rehearse: train a shrunken copy for a few steps, here"),
         key("c", "file('new')", "create", "Create a profile"),
         key("v", "toggle_all", "all flags", "Show every flag, or only those that are set"),
         key("backspace,delete", "unset", "unset", "Unset the field"),
@@ -68,15 +80,18 @@ class ConfigurePane(Pane):
         self.profiles, self.table = ProfileList(first), FieldTable()
         self._search = Input(id="search", placeholder="find a field", compact=True)
         self._about, self._findings = Static(id="about"), Static(id="findings")
-        self._broken, self._script = Static(id="broken"), Static()
+        self._broken, self._preview = Static(id="broken"), Preview()
+        self._found: list[Finding] = []
+        self._finding: Finding | None = None  # the one on show
+        self._layout_line = Static(id="layout")
         self._frame = Vertical(self._search, self._broken, self.table, id="fields", classes="panel")
         self._is_checking = False
-        self.table.on_move = self._describe_field
+        self.table.on_move = self._follow_cursor
 
     def compose(self) -> ComposeResult:
-        script = Scroller(self._script, id="script", classes="panel")
-        script.border_title = "Script"
-        yield Horizontal(self.profiles, self._frame, script)
+        top = Horizontal(self.profiles, self._frame, id="top")
+        yield Vertical(top, self._preview, id="body")
+        yield self._layout_line
         yield self._findings
         yield self._about
         self.on_resize()
@@ -101,10 +116,20 @@ class ConfigurePane(Pane):
     def unsaved(self) -> list[str]:
         return [path.stem for path in self.profiles.unsaved()]
 
-    def _describe_field(self) -> None:
+    def _follow_cursor(self) -> None:
+        about_it = [found for found in self._found if self.table.current in found.keys]
+        if about_it and self._finding not in about_it:
+            self._show_finding(about_it[0])
         field = self.table.field
         text = Text.assemble(one_line(field.name, "bold"), "  ", describe(field)) if field else ""
         self._about.update(text, layout=False)
+
+    def _show_finding(self, finding: Finding | None) -> None:
+        self._finding = finding
+        self._findings.display = finding is not None
+        if finding:
+            mask = self.profiles.draft.profile.masker()
+            self._findings.update(summary.finding(self._found, finding, mask))
 
     @on(Input.Changed)
     def _filter(self) -> None:
@@ -128,7 +153,43 @@ class ConfigurePane(Pane):
     async def action_file(self, what: str) -> None:
         await getattr(Filing(self.app, self.profiles, self._filed), what)()
 
-    async def action_run(self) -> None:
+    async def action_import(self, path: str = "") -> None:
+        from tui_app.panes.configure.importing import Importer
+
+        await Importer(self.app, self._imported).ask(path)
+
+    def action_fix(self) -> None:
+        if not (self._finding and (fix := self._finding.fix)):
+            raise UserError(
+                "this finding offers no fix" if self._finding else "there is nothing to fix"
+            )
+        self.profiles.draft.apply(fix)
+        self._present()
+        self.table.select(next((key for key in fix if fix[key]), self.table.current))
+        self.tell(f"Fixed: {wording.fix(fix)}. u undoes it.")
+
+    def action_next_finding(self) -> None:
+        if self._finding is None:
+            raise UserError("there are no findings")
+        following = self._found[(self._found.index(self._finding) + 1) % len(self._found)]
+        self._show_finding(following)
+        if following.keys:
+            self._edited(parse_key(following.keys[0]), redraw=False)
+
+    def action_turn_preview(self) -> None:
+        self._preview.turn()
+        self._open_preview()
+
+    def action_recolour(self) -> None:
+        self._preview.recolour(is_on_screen=self.has_class("wide") or self._preview.is_chosen)
+        self._open_preview()
+
+    def _open_preview(self) -> None:
+        self.set_class(self._preview.is_chosen, "previewing")
+        if self._preview.has_focus and not (self._preview.is_chosen or self.has_class("wide")):
+            self.screen.set_focus(self.table)
+
+    async def action_run(self, rehearse: bool) -> None:
         from tui_app.widgets.review import Review
 
         path = self.profiles.path
@@ -136,7 +197,7 @@ class ConfigurePane(Pane):
         if self.profiles.path != path:
             raise UserError(f"{path} was moved or deleted elsewhere")
         draft = self.profiles.draft
-        await self.app.push_screen(Review(draft.path.stem, draft.resolved))
+        await self.app.push_screen(Review(draft.path.stem, draft.resolved, rehearse=rehearse))
 
     def action_unset(self) -> None:
         if field := self.table.field:
@@ -172,8 +233,13 @@ class ConfigurePane(Pane):
     def _editor(self) -> Editor:
         return Editor(self.app, self.profiles.draft, self._edited)
 
-    def _edited(self, key: Key) -> None:
+    def _imported(self, path: Path) -> None:
+        self.profiles.open(path)
         self._present()
+
+    def _edited(self, key: Key, *, redraw: bool = True) -> None:
+        if redraw:
+            self._present()
         self.table.select(dotted(key))
         if self.table.search and self.table.current != dotted(key):
             self.action_end_search()
@@ -200,21 +266,16 @@ class ConfigurePane(Pane):
                 literal(f"✗ {error}\n\nThe file is untouched. Mend it, and select it again.")
             )
         self._broken.display = draft is None
-        findings = draft.findings if draft and self._is_checking else []
-        self._findings.display = bool(findings)
-        self._script.update("")
-        if draft:
-            mask = draft.profile.masker()
-            self.table.present(draft.profile, findings)
-            self._findings.update(_summary(findings, mask))
-            with suppress(UserError):  # the findings say why there is none
-                script = draft.profile.script() if self._is_checking else ""
-                self._script.update(literal(mask(script)))
-        else:
-            self.table.present(None)
+        checked = draft if self._is_checking else None
+        self._found = checked.findings if checked else []
+        self._show_finding(next(iter(self._found), None))
+        run = checked.run if checked else None
+        self._layout_line.update(summary.layout(run, self._found) if run else "", layout=False)
+        self._preview.present(checked.profile if checked else None, run)
+        self.table.present(draft.profile if draft else None, self._found)
         self.profiles.redraw()
         self._label()
-        self._describe_field()
+        self._follow_cursor()
 
     def _label(self) -> None:
         path, table = self.profiles.path, self.table
@@ -225,10 +286,3 @@ class ConfigurePane(Pane):
             self._frame.border_subtitle = f"{table.field_count} found · esc clears"
         else:
             self._frame.border_subtitle = "all flags" if table.shows_all else "v shows unset flags"
-
-
-def _summary(findings: list[Finding], mask: Masker) -> Text:
-    text = findings_text(findings[:_FINDINGS_SHOWN], mask)
-    if len(findings) > _FINDINGS_SHOWN:
-        text.append(f"\n  and {len(findings) - _FINDINGS_SHOWN} more, which r shows", "dim")
-    return text

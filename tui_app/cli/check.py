@@ -1,0 +1,90 @@
+"""`moetui check`."""
+
+from argparse import Namespace
+from dataclasses import asdict
+
+from engines.findings import Finding
+from engines.jobs.words import Expand, Word
+from engines.masking import MASK, Masker, is_secret
+from profiles import verdicts
+from profiles.verdicts import Report
+from tui_app import wording
+from tui_app.cli import output
+from tui_app.cli.importing import variables_of
+
+_HEADLINES = {True: "accepted", False: "refused", None: "no verdict"}
+
+
+def check(args: Namespace) -> int:
+    variables = variables_of(args.var)
+    reports = [
+        report
+        for file in args.files
+        for report in verdicts.of_file(file, args.set, args.unset, variables)
+    ]
+    if args.json:
+        output.as_json([_as_json(report) for report in reports])
+    else:
+        output.say("\n\n".join(map(_as_text, reports)))
+    outcomes = {report.ok for report in reports}
+    if False in outcomes:
+        return output.FAILED
+    return output.UNUSABLE if None in outcomes else output.FINE
+
+
+def describe(finding: Finding, mask: Masker) -> dict[str, object]:
+    flags = [key.partition(".") for key in finding.keys]
+    return {
+        "severity": finding.severity,
+        "rule": finding.rule,
+        "message": mask(finding.message),
+        "flags": [f"--{name}" for table, _, name in flags if table == "megatron"],
+        "fix": dict(finding.fix) or None,
+    }
+
+
+def _as_json(report: Report) -> dict[str, object]:
+    mask = report.profile.masker()
+
+    def shown(word: Word, name: str = "") -> str:
+        text = word.template if isinstance(word, Expand) else word
+        return MASK if is_secret(name) else mask(text)
+
+    def env(kind: type) -> dict[str, str]:
+        return {name: shown(v, name) for name, v in report.env.items() if isinstance(v, kind)}
+
+    return {
+        "name": report.profile.name,
+        "where": report.where,
+        "ok": report.ok,
+        "world_size": report.world_size,
+        "script": report.script and shown(report.script),
+        "args": [*map(shown, report.args)],
+        "env": env(str),
+        "env_expanded": env(Expand),
+        "unresolved": report.unresolved,
+        "findings": [describe(finding, mask) for finding in report.findings],
+        **(asdict(report.shape) if report.shape else {}),
+    }
+
+
+def _as_text(report: Report) -> str:
+    lines = [f"{report.where}: {_HEADLINES[report.ok]}"]
+    if report.script is not None and report.ok is not None:
+        lines[0] += " by Megatron 0.21"
+    if shape := report.shape:
+        sizes = f"{report.world_size} ranks, DP {shape.dp}, expert DP {shape.expert_dp}"
+        sizes += f", {shape.microbatches} microbatches"
+        lines.append(
+            f"  {sizes}" + (f", {wording.parameters(n)}" if (n := shape.params_total) else "")
+        )
+        ranks = " | ".join("+".join(map(str, counts)) for counts in shape.layers)
+        lines.append(f"  layers on each pipeline rank: {ranks}")
+    elif report.ok is None and not any(f.rule == "unresolved" for f in report.findings):
+        names = ", ".join(report.unresolved)
+        lines[0] += f": it depends on {names}" if names else ": not all its sizes are known"
+    for finding in report.findings:
+        lines.append(f"  {finding.severity}: {finding.message} [{finding.rule}]")
+        if finding.fix:
+            lines.append(f"    fix: {wording.fix(finding.fix)}")
+    return report.profile.masker()("\n".join(lines))

@@ -1,0 +1,69 @@
+"""Dialogs that turn a script or a model's config.json into profiles."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from textual.app import App
+
+from engines import home
+from engines.errors import UserError
+from engines.masking import is_secret
+from profiles import importing, sources, store
+from profiles.fields import shell_words
+from profiles.profile import Profile
+from tui_app.widgets.dialogs import Page, Prompt
+from tui_app.widgets.text import literal
+
+_WHAT = """\
+Path of a bash or sbatch script, or of a Hugging Face config.json.
+Nothing in it is run. The script's arguments may follow the path."""
+
+
+@dataclass(frozen=True)
+class Importer:
+    app: App[Any]
+    show: Callable[[Path], None]
+
+    async def ask(self, path: str = "") -> None:
+        await self.app.push_screen(Prompt("Import", _WHAT, self._typed, path))
+
+    def _typed(self, text: str) -> Awaitable[None] | None:
+        text = text.strip()
+        words = [text] if store.exists(home.typed_path(text)) else shell_words(text)
+        if not words:
+            raise UserError("type the path of a file")
+        path = home.typed_path(words[0])
+        if sources.is_profile(path):
+            self.show(store.find(str(path)))
+            return None
+        return self._read(path, {str(n): word for n, word in enumerate(words[1:], 1)})
+
+    def _read(self, path: Path, variables: dict[str, str]) -> Awaitable[None]:
+        """Raises UserError while the dialog that led here is still open."""
+        found = importing.read(path, variables)
+        wanted = next(iter(found.unresolved), None)
+        masks = [Profile(launch.name, launch.values, {}).masker() for launch in found.launches]
+        if wanted is None:
+            written = importing.write(found, home.profiles_folder())
+            lines = [f"Saved {profile}" for profile in written]
+            lines += ["", "Left out:", *found.left_out] * bool(found.left_out)
+            text = "\n".join(lines)
+            for mask in masks:
+                text = mask(text)
+            self.show(written[0])
+            return self._push(Page(f"Imported {path.name}", literal(text)))
+        if wanted.name in variables:
+            raise UserError(f"{wanted.where}: that value of {wanted.name} does not settle it")
+
+        def accept(value: str) -> Awaitable[None]:
+            return self._read(path, {**variables, wanted.name: value})
+
+        question = masks[0](
+            f"{wanted.where}\n{wanted.source}\nmoetui runs nothing. What is its value?"
+        )
+        return self._push(Prompt(wanted.name, question, accept, secret=is_secret(wanted.name)))
+
+    async def _push(self, dialog: Page | Prompt) -> None:
+        await self.app.push_screen(dialog)

@@ -1,0 +1,47 @@
+"""The lines under the fields: what the layout comes to, and what is wrong with it."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from rich.text import Text
+
+from engines.findings import Finding
+from engines.masking import Masker
+from engines.megatron.flags.spec import Undecided
+from tui_app import wording
+from tui_app.widgets.text import findings_text, literal
+
+if TYPE_CHECKING:
+    from engines.megatron.run import Run
+
+
+def layout(run: "Run", findings: list[Finding]) -> Text:
+    """As much as follows from the flags."""
+    from engines.megatron import parameters, schedule
+
+    parts = []
+    with suppress(Undecided):
+        sizes = {"TP": run.tp, "CP": run.cp, "PP": run.pp, "DP": run.dp}
+        product = " x ".join(f"{name}{size}" for name, size in sizes.items() if size > 1)
+        parts.append(f"{run.ranks} ranks = {product}" if product else "1 rank")
+        parts += [f"EP{run.ep}" + f" x ETP{run.etp}" * (run.etp > 1)] * bool(run.experts)
+        if run.pp > 1:
+            parts.append(f"bubble {schedule.bubble(run.pp, run.vpp, run.microbatches):.0%}")
+    with suppress(Undecided):
+        parts += [] if run.unmodelled else [wording.parameters(parameters.total(run))]
+    errors = sum(finding.severity == "error" for finding in findings)
+    lead = (f"{errors} error{'s' * (errors > 1)}", "bold red") if errors else ("no errors", "green")
+    return Text.assemble(lead, *(f" · {part}" for part in parts))
+
+
+def finding(findings: list[Finding], shown: Finding, mask: Masker) -> Text:
+    """One finding, and under it the keys that act on it."""
+    keys = []
+    if len(findings) > 1:
+        keys.append(
+            Text.assemble(("e", "bold"), f" next ({findings.index(shown) + 1} of {len(findings)})")
+        )
+    if shown.fix:
+        keys.append(Text.assemble(("f", "bold"), " ", literal(mask(wording.fix(shown.fix)))))
+    text = findings_text([shown], mask)
+    return Text.assemble(text, "\n  ", Text("   ").join(keys)) if keys else text
