@@ -14,6 +14,7 @@ from engines.errors import UserError
 from engines.logs import search
 from engines.logs.file import LogFile, open_log
 from engines.masking import Masker
+from tui_app.widgets.dialogs import Prompt
 from tui_app.widgets.keys import key, moves
 from tui_app.widgets.log_rows import MAX_SHOWN_BYTES, Layout, Position, Row
 from tui_app.widgets.text import one_line
@@ -109,6 +110,16 @@ class LogView(Widget, can_focus=True):
             self._top = above[0][0] if above else Position(offset)
 
         self._redraw(move)
+
+    async def start_search(self) -> None:
+        about = "Letter case counts only if you type a capital."
+        await self.app.push_screen(Prompt("Find in the log", about, self.find))
+
+    async def choose_filter(self) -> None:
+        raise UserError("This log cannot be filtered yet.")
+
+    def toggle_fold(self) -> None:
+        raise UserError("This log cannot be folded yet.")
 
     def find(self, needle: str | None = None, *, backwards: bool = False) -> None:
         """Go to the next line that holds `needle`, or the last one searched for."""
