@@ -14,6 +14,7 @@ SETUP_STARTS = (
 SETUP_ENDS = "trap - ERR"
 END_WITH_THE_COMMAND = "trap exit TERM  # only once the command has ended, and with its status"
 FALLBACK_PATH = 'PATH="$PATH":'
+OWN_RANKS_NOTE = "Nodes x ranks, which the script itself must start: "
 LOG_NOTE = "# When moetui launches this, the log goes to "
 
 # `a && b` on a line of its own, unless `a` is a test or the line is part of something longer.

@@ -11,8 +11,8 @@ GPU_OPTIONS = frozenset(
 )
 # Where the ranks meet, unless the profile says. Jobs that share a node get different ports.
 MEETING_POINT = {
-    "MASTER_ADDR": '$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)',
-    "MASTER_PORT": "$((20000 + SLURM_JOB_ID % 10000))",
+    "MASTER_ADDR": 'export MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)',
+    "MASTER_PORT": "export MASTER_PORT=$((20000 + SLURM_JOB_ID % 10000))",
 }
 RANK_ENV = {
     "RANK": Expand("${SLURM_PROCID}"),

@@ -38,7 +38,7 @@ def options(
         # torchrun does not read these variables, though people expect it to.
         for variable, option in (("MASTER_ADDR", "master-addr"), ("MASTER_PORT", "master-port")):
             if variable in env:
-                chosen[option] = (Expand(f"${variable}"),)
+                chosen[option] = (Expand(f"${{{variable}}}"),)
     elif loopback:
         chosen |= {"rdzv-backend": ("c10d",), "rdzv-conf": ("store_type=file",)}
         chosen["local-addr"] = (_LOOPBACK,)

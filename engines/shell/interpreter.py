@@ -225,16 +225,21 @@ class Interpreter(Shell):
             self._test(loop.step)
             return status
 
-        detours = len(self._branching.detours)
+        detours, doubts = len(self._branching.detours), len(self.report.doubts)
         condition = self._branching.decide(self._test(loop.condition))
+        may_be_waiting = any(doubt.startswith("/") for doubt in self.report.doubts[doubts:])
+        before = self.copy_of_state() if may_be_waiting else None
         status = self._branching.choose(condition, turn, int)
+        if before and (before.scopes, before.files) == (self.state.scopes, self.state.files):
+            raise Leave("break")  # the file that it waits for will appear
         # If it may have ended, one turn has shown what it changes.
         may_have_left = any(d.leave.kind != "continue" for d in self._branching.detours[detours:])
-        if condition or (may_have_left and not self._counts(loop)):
+        if condition or (may_have_left and not _is_counting(loop.condition)):
             raise Leave("break")
         return status
 
-    def _counts(self, loop: syntax.While) -> bool:
-        return isinstance(loop.condition, syntax.Calculation | syntax.Test) or (
-            isinstance(loop.condition, syntax.Simple) and loop.condition.source.startswith("[")
-        )
+
+def _is_counting(condition: Node) -> bool:
+    if isinstance(condition, syntax.Simple):
+        return condition.source.startswith("[")
+    return isinstance(condition, syntax.Calculation | syntax.Test)

@@ -5,7 +5,7 @@ import shlex
 from contextlib import suppress
 from typing import NamedTuple
 
-from engines.jobs import script
+from engines.jobs import script, slurm
 
 _SETUP = re.compile(
     rf"^{re.escape(script.SETUP_STARTS)}\n(.*?)\n{re.escape(script.SETUP_ENDS)}$",
@@ -13,12 +13,14 @@ _SETUP = re.compile(
 )
 _FALLBACK = re.compile(rf"(?<= \|\| exit\n){re.escape(script.FALLBACK_PATH)}.*")
 _LOG_NOTE = re.compile(rf"^{re.escape(script.LOG_NOTE)}(.*)", re.MULTILINE)
+_RANKS_NOTE = re.compile(rf"\n# {re.escape(script.OWN_RANKS_NOTE)}(\d{{1,6}}) x (\d{{1,6}})\n")
 
 
 class Exported(NamedTuple):
     text: str  # with blank lines for what was taken out
     setup: list[str]
     log_dir: str | None
+    own_ranks: tuple[int, int] | None  # nodes, and ranks on each, with no launcher to say so
 
 
 def recognise(text: str) -> Exported | None:
@@ -28,9 +30,13 @@ def recognise(text: str) -> Exported | None:
         return None
     if block:
         text = text[: block.start()] + "\n" * block[0].count("\n") + text[block.end() :]
-    note = _LOG_NOTE.search(text.partition("\ncd ")[0])
+    for line in slurm.MEETING_POINT.values():
+        text = text.replace(f"\n{line}\n", "\n\n", 1)
+    notes = text.partition("\ncd ")[0] + "\n"
+    note, ranks = _LOG_NOTE.search(notes), _RANKS_NOTE.search(notes)
+    own_ranks = (int(ranks[1]), int(ranks[2])) if ranks else None
     setup = _entries(block[1].split("\n")) if block else []
-    return Exported(_FALLBACK.sub("", text, count=1), setup, note[1] if note else None)
+    return Exported(_FALLBACK.sub("", text, count=1), setup, note[1] if note else None, own_ranks)
 
 
 def _entries(lines: list[str]) -> list[str]:

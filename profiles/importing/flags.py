@@ -71,6 +71,23 @@ def lacks_a_value(args: Sequence[str]) -> bool:
     return any(_takes_values(group.name) and not any(group.values) for group in groups_of(args))
 
 
+def without_absent(args: Sequence[str], filler: Filler) -> list[str]:
+    """An argument that the script was not given is needed only as a flag's value."""
+
+    def is_absent(word: str) -> bool:
+        hole = filler.holes.whole(word)
+        return bool(
+            hole and hole.assumed == "" and hole.questions and hole.questions[0].name.isdigit()
+        )
+
+    return [
+        word
+        for group in groups_of(args)
+        for at, word in enumerate(group.words)
+        if at <= group.capacity or not is_absent(word)
+    ]
+
+
 def words_of(args: Sequence[str], filler: Filler) -> tuple[Word, ...]:
     words = []
     for group in groups_of(args):

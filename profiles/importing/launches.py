@@ -24,9 +24,9 @@ _DEFAULTS: dict[str, Value] = {"backend": "local", "launcher": "torchrun", "node
 
 def imported(name: str, launch: Launch, shell: Shell, exported: Exported | None) -> Imported:
     filler, command, is_exported = Filler(shell, launch.where), launch.command, bool(exported)
-    ranks = sizes.of(launch, filler, is_exported=is_exported)
+    ranks = sizes.of(launch, filler, exported)
     is_builtin = program_name(command.script) == "worker.py" and TRAINER_MODULE in command.args[:1]
-    args = command.args[is_builtin:]
+    args = flags.without_absent(command.args[is_builtin:], filler)
     # A word that is unknown as a whole may stand for options, and so for another size.
     leading = [*launch.placement.wrapper, command.python[0], command.script]
     vague = [

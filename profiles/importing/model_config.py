@@ -43,7 +43,9 @@ def read(path: Path) -> Import:
     named = path.absolute().parent.name + ".json" if path.stem.lower() == "config" else path.name
     (name,) = names_for(Path(named), 1)
     launch = Imported(name, str(path), values, _SCRIPT, tuple(args), _ENV, _RANKS, [])
-    return Import([launch], [f"{path}: {note}" for note in (*translation.left_out, _STARTING_POINT)])
+    return Import(
+        [launch], [f"{path}: {note}" for note in (*translation.left_out, _STARTING_POINT)]
+    )
 
 
 def _entries(path: Path) -> dict[str, Any]:

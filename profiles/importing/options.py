@@ -74,6 +74,7 @@ def without_derived(seen: Options, ranks: Ranks, env: Mapping[str, Word], **how:
 def of_slurm(launch: Launch, ranks: Ranks, filler: Filler, *, is_exported: bool) -> Values:
     job = _named(launch.placement.sbatch or {}, filler)
     step = _named(launch.placement.srun or {}, filler)
+    asks_for_gpus = bool(slurm.GPU_OPTIONS & (job or step).keys())
     if is_exported:  # what the export added starts at `nodes`
         names = list(job)
         added = names[names.index("nodes") :] if "nodes" in job else []
@@ -93,7 +94,7 @@ def of_slurm(launch: Launch, ranks: Ranks, filler: Filler, *, is_exported: bool)
     values = table("slurm", _words(job, filler, "sbatch")) | table(
         "srun", _words(step, filler, "srun")
     )
-    if not slurm.GPU_OPTIONS & job.keys():  # or the export would ask for some
+    if not asks_for_gpus:  # or the export would ask for some
         values["launch", "slurm", "gpus-per-node"] = False
     return values
 

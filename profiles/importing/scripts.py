@@ -80,7 +80,7 @@ def _left_out(shell: Shell, is_exported: bool) -> list[str]:
     mask = Masker([*os.environ.items(), *shell.premises.answers.items(), *values])
     sentences = []
     for where, text in sorted(report.notes, key=lambda note: _position(note[0])):
-        if not (is_exported and text.startswith(("trap exit TERM", "scontrol show hostnames"))):
+        if not (is_exported and text == "trap exit TERM"):
             # Masked first, since a secret that is cut short is no longer recognised.
             line = " ".join(mask(text[: 20 * _LONGEST_NOTE]).replace("\\\n", " ").split())
             sentences.append(

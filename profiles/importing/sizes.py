@@ -1,13 +1,14 @@
 """How many nodes a launch has, and how many ranks on each."""
 
 from itertools import pairwise
-from math import ceil
+from math import ceil, prod
 from typing import NamedTuple
 
 from engines.errors import UserError
 from engines.shell import slurm
 from engines.shell.holes import Question, is_known
 from engines.shell.launches import Launch, program_name
+from profiles.importing.exported import Exported
 from profiles.importing.filling import Filler
 
 _MOST = 1_000_000
@@ -24,7 +25,7 @@ class Ranks(NamedTuple):
     total: int | None
 
 
-def of(launch: Launch, filler: Filler, *, is_exported: bool) -> Ranks:
+def of(launch: Launch, filler: Filler, exported: Exported | None) -> Ranks:
     options, placement = launch.command.torchrun, launch.placement
     if options is not None:
         written = options.get("nproc-per-node", "1")
@@ -34,9 +35,11 @@ def of(launch: Launch, filler: Filler, *, is_exported: bool) -> Ranks:
         each = _count(filler, "--nproc-per-node", slurm.count(written))
         return Ranks("torchrun", nodes or 1, each or 1, nodes and each and nodes * each)
     launcher, size = "none", slurm.Size(1, 1)
-    if placement.srun is not None or (is_exported and placement.sbatch):
+    if placement.srun is not None or (exported and placement.sbatch):
         size = slurm.size(placement.sbatch or {}, placement.srun)
-        launcher = "none" if is_exported and "RANK" not in launch.env else "srun"
+        launcher = "none" if exported and "RANK" not in launch.env else "srun"
+    elif exported and exported.own_ranks:
+        size = slurm.Size(exported.own_ranks[0], prod(exported.own_ranks))
     elif tasks := _mpi_tasks(launch):
         size = slurm.Size(1, slurm.count(tasks) or 0)
     nodes, total = _count(filler, "--nodes", size.nodes), _count(filler, "--ntasks", size.tasks)

@@ -57,8 +57,8 @@ def _under_slurm(spec: Spec, local: JobPlan, launcher: str) -> JobPlan:
     of_the_task = {**(slurm.RANK_ENV if launcher == "srun" else {}), **own}
     used = {name for word in (*command, *own.values()) for name in variables_in(word)}
     prologue = [
-        f"export {name}={value}"
-        for name, value in slurm.MEETING_POINT.items()
+        line
+        for name, line in slurm.MEETING_POINT.items()
         if name not in spec.env and (name in used or launcher == "srun")
     ]
     return replace(

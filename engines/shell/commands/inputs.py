@@ -45,6 +45,8 @@ def read(shell: Shell, arguments: list[str]) -> Status:
         variables.store(shell, options["-a"], dict(enumerate(items if items[-1] else items[:-1])))
     else:
         items = between.split(line, len(names) - 1)[::2] if names[1:] else [line]
+        if (last := between.split(items[-1])[::2])[1:] == [""]:
+            items[-1] = last[0]  # a separator after the last field only ends it
         for name, item in zip(names, items + [""] * len(names), strict=False):
             assign_text(shell, name, item)
     return int(not ending)

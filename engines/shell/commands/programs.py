@@ -21,6 +21,7 @@ _ONLY_MENTIONS = frozenset(
     " whereis which xargs".split()
 )
 _SUCCEEDS = frozenset("chmod cp ln mkdir mv rm tee touch trap".split())
+_LONGEST_WRAPPER = 200
 # The only substitutions that may be carried into a profile.
 _HARMLESS = re.compile(
     r"date(?: -u)?(?: \+[\w%:.,=/ +-]+| '\+[\w%:.,=/ +-]+')?|hostname(?: -[sf])?|whoami"
@@ -39,25 +40,34 @@ def _run(shell: Shell, argv: list[str]) -> Status:
         return children.sbatch(shell, arguments)
     if name == "srun":
         return children.srun(shell, arguments, run)
-    if name in children.SHELLS and not shell.premises.is_exported:
-        return children.bash(shell, arguments)
-    if shell.premises.is_exported and name in children.SHELLS and "exec" in "".join(argv[2:3]):
+    if shell.premises.is_exported:
+        return _run_as_exported(shell, argv)
+    if name in children.SHELLS:
         return children.bash(shell, arguments)
     if command := _launch(shell, argv):
         return _found(shell, command)
-    if not shell.premises.is_exported:
-        if name == "env":
-            return shell.apart(partial(_env, shell, arguments))
-        if name in _PREFIXES and (rest := _after_options(name, arguments)):
-            return run(shell, rest)
-        if not _wrapped_at(shell, argv) and (status := children.script(shell, argv)) is not None:
-            return status
-        if (status := tools.run(shell, name, arguments)) is not None:
-            return status
+    if name == "env":
+        return shell.apart(partial(_env, shell, arguments))
+    if name in _PREFIXES and (rest := _after_options(name, arguments)):
+        return run(shell, rest)
     if name not in _ONLY_MENTIONS and (start := _wrapped_at(shell, argv)):
         return shell.apart(partial(_wrap, shell, argv[:start], argv[start:]))
-    if shell.premises.is_exported and "".join(argv[1:2]).endswith(".py"):
-        return _found(shell, Command((argv[0],), None, argv[1], tuple(argv[2:])))
+    if (status := children.script(shell, argv)) is None:
+        status = tools.run(shell, name, arguments)
+    return _leave_out(shell, argv) if status is None else status
+
+
+def _run_as_exported(shell: Shell, argv: list[str]) -> Status:
+    """All that is before the launcher was `launch.wrapper`, and Python may have any name."""
+    if argv[:2] == ["bash", "-c"] and argv[3:4] == ["task"]:
+        return children.bash(shell, argv[1:])
+    for at in range(min(len(argv), _LONGEST_WRAPPER) * (argv[0] not in _ONLY_MENTIONS)):
+        command = launches.under_torchrun(argv[at:])
+        if command is None and (plain := launches.under_python(argv[at:])):
+            is_script = plain.script.endswith(".py") or launches.is_python(argv[at])
+            command = plain if is_script else None
+        if command:
+            return _found(shell, command, tuple(argv[:at]))
     return _leave_out(shell, argv)
 
 
@@ -74,15 +84,17 @@ def _launch(shell: Shell, argv: list[str]) -> Command | None:
         return command
     is_unknown = shell.holes.whole(argv[0]) and "".join(argv[1:2]).endswith(".py")
     if (is_unknown or launches.is_python(argv[0])) and (command := launches.under_python(argv)):
-        is_training = launches.is_training(command) and not shell.substituting
-        return command if is_training or shell.premises.is_exported else None
+        is_for_its_output = shell.substituting and shell.state.placement.srun is None
+        is_training = launches.is_training(command) and not is_for_its_output
+        return command if is_training else None
     return None
 
 
-def _found(shell: Shell, command: Command) -> Status:
+def _found(shell: Shell, command: Command, wrapper: tuple[str, ...] = ()) -> Status:
     state = shell.state
     env = variables.exported(shell)
-    shell.found(Launch(command, shell.where, env, state.cwd, state.setup, state.placement))
+    placement = state.placement._replace(wrapper=state.placement.wrapper + wrapper)
+    shell.found(Launch(command, shell.where, env, state.cwd, state.setup, placement))
     shell.write(shell.holes.output)
     return 0
 
@@ -113,13 +125,12 @@ def _env(shell: Shell, arguments: list[str]) -> Status:
 
 def _wrapped_at(shell: Shell, argv: list[str]) -> int:
     """Where the command starts that this one would run, or 0."""
-    if launches.is_python(argv[0]) and not shell.premises.is_exported:
+    if launches.is_python(argv[0]):
         return 0
-    for at in range(1, min(len(argv) - 1, 200)):
+    for at in range(1, min(len(argv) - 1, _LONGEST_WRAPPER)):
         name = program_name(argv[at])
-        starts_a_shell = name in (*children.SHELLS, "srun") and not shell.premises.is_exported
         is_candidate = name == "torchrun" or launches.is_python(name) or "-m" in argv[at : at + 3]
-        if starts_a_shell or (is_candidate and _launch(shell, argv[at:])):
+        if name in (*children.SHELLS, "srun") or (is_candidate and _launch(shell, argv[at:])):
             return at
     return 0
 

@@ -17,6 +17,7 @@ from engines.shell.syntax import (
     Calculation,
     Chain,
     For,
+    Function,
     If,
     Literal,
     Node,
@@ -168,7 +169,11 @@ def _pipeline(members: list[Node]) -> Node:
         if isinstance(member, Not):
             negated = not negated
         elif isinstance(member, Redirected) and stages:
-            stages[-1] = member._replace(body=stages[-1])
+            last = stages.pop()
+            if isinstance(last, Function):  # its redirections apply to each call
+                stages.append(last._replace(body=member._replace(body=last.body)))
+            else:
+                stages.append(member._replace(body=last))
         else:
             stages.append(member)
     whole = stages[0] if len(stages) == 1 else Pipeline(stages)

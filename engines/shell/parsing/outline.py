@@ -49,6 +49,7 @@ class Outline:
     _arms: list[str] = field(default_factory=list)  # the latest of each open `case`
     _parentheses: int = 0
     _start: int = 0
+    _is_after_command: bool = False
 
     def scan(self, opened_at: int | None) -> None:
         scanner = self.scanner
@@ -66,8 +67,7 @@ class Outline:
     def _next(self) -> None:
         scanner, start = self.scanner, self._start
         if scanner.newline():
-            if self.tokens and self.tokens[-1] != "\n":
-                self._add("\n")
+            self._end_command()
             return
         scanner.budget.spend()
         if (expression := scanner.arithmetic()) is not None:
@@ -84,9 +84,15 @@ class Outline:
         else:
             self._hold(scanner.simple())
 
-    def _add(self, *tokens: str) -> None:
-        self.tokens += tokens
-        self.starts += [self._start] * len(tokens)
+    def _add(self, token: str) -> None:
+        self.tokens.append(token)
+        self.starts.append(self._start)
+        self._is_after_command = token in _CLOSERS or token in self.meanings
+
+    def _end_command(self) -> None:
+        """Never with a newline, which tree-sitter may overlook after a pipeline."""
+        if self._is_after_command:
+            self._add(";")
 
     def _hold(self, meaning: object) -> str:
         placeholder = f"x{len(self.meanings)}"
@@ -120,11 +126,8 @@ class Outline:
         elif keyword == "case":
             self._case()
         elif not keyword.startswith("time"):
-            follows_command = self.tokens and (
-                self.tokens[-1] in _CLOSERS or self.tokens[-1] in self.meanings
-            )
-            if follows_command and keyword not in ("if", "while", "until", "{"):
-                self._add("\n")  # bash needs no `;` in `fi done` or `]] then`
+            if keyword not in ("if", "while", "until", "{"):
+                self._end_command()  # bash needs no `;` in `fi done` or `]] then`
             self._add(keyword)
             if keyword == "esac" and self._arms:
                 self._arms.pop()
@@ -161,7 +164,7 @@ class Outline:
         scanner.blanks()
         scanner.skip(";")
         scanner.blanks(newlines=True)
-        self._add("\n")
+        self._end_command()
 
     def _words(self) -> list[Word]:
         words = []
@@ -178,7 +181,7 @@ class Outline:
         scanner.blanks(newlines=True)
         if not scanner.take(_IN):
             raise scanner.error("case has no `in`", self._start)
-        self._add("in", "\n")
+        self._add("in")
         self._arms.append("")
         self._patterns()
 
@@ -197,6 +200,7 @@ class Outline:
                 raise scanner.error("expected a pattern and ), or esac")
             self._arms[-1] = self._hold(Arm(patterns, NOTHING, ";;"))
             self._add(")")
+            self._is_after_command = False
 
 
 def _clauses(header: Word) -> list[Word]:

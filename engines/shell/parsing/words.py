@@ -22,7 +22,7 @@ NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 WORD_ENDS = " \t\n;&|<>()"
 _PLAIN = re.compile(r"""[^\\'"$`\s;&|<>(){}\[\]/:]+|.""", re.DOTALL)
 _BARE_PARAMETER = re.compile(rf"{NAME}|[0-9@*#?$!-]")
-_BRACED_PARAMETER = re.compile(rf"([#!](?=[\w@*]))?({NAME}|[0-9]+|[@*#?$!-])", re.ASCII)
+_BRACED_PARAMETER = re.compile(rf"([#!](?=[\w@*])|!(?=#))?({NAME}|[0-9]+|[@*#?$!-])", re.ASCII)
 _OPERATOR = re.compile(r":?[-=+?]|##?|%%?|/[/#%]?|\^\^?|,,?|[:@*]|")
 _SINGLE_QUOTED = re.compile(r"'([^']*)'")
 _ANSI_QUOTED = re.compile(r"'((?:[^'\\]|\\.)*+)'", re.DOTALL)

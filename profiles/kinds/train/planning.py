@@ -9,6 +9,7 @@ from engines import worker
 from engines.errors import UserError
 from engines.jobs import torchrun
 from engines.jobs.plan import JobPlan
+from engines.jobs.script import OWN_RANKS_NOTE
 from engines.jobs.words import Word, option_words
 from profiles.kinds import launching
 from profiles.kinds.train.spec import TrainSpec
@@ -57,6 +58,9 @@ def _plan_script(spec: TrainSpec) -> JobPlan:
             fallback = own.parent
     base = launching.plan(spec, [*launcher, script, *spec.words], spec.launch.launcher)
     code = base.cwd / script if isinstance(script, str) else None
+    launch = spec.launch
+    if launch.launcher == "none" and not base.request and launch.nodes * launch.procs_per_node > 1:
+        base = replace(base, notes=(f"{OWN_RANKS_NOTE}{launch.nodes} x {launch.procs_per_node}",))
     return replace(base, fallback_bin=fallback, code=code)
 
 
