@@ -2,28 +2,29 @@
 
 import re
 from bisect import bisect
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
-from engines.logs import signatures, text
-from engines.logs.file import lines_holding
+from engines.logs import blame, clues, placement, signatures
+from engines.logs.advice import advice
+from engines.logs.blame import NEARBY, SLURMS_VERDICTS
+from engines.logs.clues import MAX_TEXT, Clue
+from engines.logs.needles import Needles, line_at
+from engines.logs.placement import Placement
 from engines.logs.signatures import Weight
 from engines.logs.tracebacks import Traceback, Tracebacks
 
-_MAX_TEXT = 16 << 10
-_STEPS_TO_SURVIVE = 3  # other ranks may still log a step or two after one has failed
-_LATE_OUTPUT = 16 << 10  # bytes: about what a buffer holds back
-_REMEMBERED = 4096  # ranks and processes whose host is kept
-_NEEDLES = (*signatures.NEEDLES, b"  host      : ", b"(local_rank: ")
-_SUMMARY = re.compile(
-    r"  host +: (?P<host>\S+)|  rank +: (?P<rank>\d+) \(|exitcode +: .*pid: (?P<pid>\d+)"
+_STEPS_TO_SURVIVE = 2  # another rank may still log a step after one has failed
+_STEPS_TO_OUTLIVE = 3  # a verdict of Slurm's, which allows some grace
+_MOST_ALIKE = 64  # when more ranks than this fail at once, they say the same
+_LAUNCHED, _STARTED = b"Setting OMP_NUM_THREADS", b"- arguments -"
+_TRAINING, _DONE = b"[before the start of training step]", b"[after training is done]"
+_MILESTONE = re.compile(b"|".join(map(re.escape, (_LAUNCHED, _STARTED, _TRAINING, _DONE))))
+_PLACES = Needles(*placement.NEEDLES, _STARTED)
+_EVERYTHING = Needles(
+    *signatures.NEEDLES, *placement.NEEDLES, _LAUNCHED, _STARTED, _TRAINING, _DONE
 )
-# Megatron appends "when instantiating ..." to whatever a layer raises.
-_BARE_ASSERTION = re.compile(r"AssertionError(?:\s*$|: +when instantiating)")
-_RANK = re.compile(r"\[rank(\d{1,9})\]|\bon rank (\d{1,9})\b|\bRank (\d{1,9}), node")
-_NCCL_PREFIX = r"(?<![\w.-])([\w.-]+):(?P<pid>\d+):\d+ \[\d+\]"
-_HOST = re.compile(rf", node ([\w.-]+),| ON ([\w.-]+) CANCELLED|{_NCCL_PREFIX}")
-_PID = re.compile(_NCCL_PREFIX)
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Failure:
     text: str
     offset: int  # of the line, in bytes
     weight: Weight
-    source: str  # the line of code that raised it, if there is a traceback
+    advice: str
 
     @property
     def follows_a_stop(self) -> bool:
@@ -43,118 +44,178 @@ class Failure:
         return self.kind == "killed" or self.weight == Weight.AFTERMATH
 
     @property
-    def advice(self) -> str:
-        if self.source and _BARE_ASSERTION.search(self.text):
-            return f"This failed: {self.source}"
-        return signatures.ADVICE[self.kind]
+    def suspect_host(self) -> str | None:
+        """The host, if running without it may help. One that only lost its peer is innocent."""
+        is_hardware = self.kind in ("gpu_fault", "network", "node_failure", "nan", "killed")
+        is_accused = self.weight == (Weight.SIGNAL if self.kind == "killed" else Weight.CAUSE)
+        return self.host if is_hardware and is_accused else None
 
 
+@dataclass(frozen=True)
+class Steps:
+    """Where in a block the lines that report a step start."""
+
+    good: Sequence[int] = ()
+    first_broken: int | None = None  # of the NaN steps that no good one follows
+
+
+@dataclass
 class FailureFinder:
-    def __init__(self) -> None:
-        # The first failure of each weight after each of the last few good steps.
-        self._recent: dict[tuple[int, Weight], Failure] = {}
-        self._survived: Failure | None = None  # the last error that the job went on after
-        self._steps = 0
-        self._tracebacks = Tracebacks()
-        self._lines_before = 0
-        self._host: str | None = None  # of the entry being read in torchrun's summary
-        self._rank: int | None = None
-        self._hosts: dict[int, str | None] = {}
-        self._ranks_by_pid: dict[tuple[str | None, str], int | None] = {}
+    recent: list[Clue] = field(default_factory=list)  # that the job has not yet got over
+    survived: Clue | None = None  # the last error that the job went on after
+    earlier: Clue | None = None  # what ended the last attempt, until this one takes a step
+    broken: Clue | None = None  # the step from which on the loss is NaN
+    places: Placement = field(default_factory=Placement)
+    steps: int = 0
+    lines: int = 0
 
-    def feed(self, offset: int, block: bytes, good_steps: Sequence[int]) -> None:
-        """`good_steps` are the places in the block where the job showed healthy progress."""
-        counted_to, number = 0, self._lines_before + 1
-        endings = self._tracebacks.endings(offset, block)
-        for start, raw in lines_holding(block, *_NEEDLES, also=endings):
-            number += block.count(b"\n", counted_to, start)
-            counted_to = start
-            line = text.plain(text.decode(raw[-_MAX_TEXT:].rstrip(b"\r")).replace("\r", "\n"))
-            steps, traceback = self._steps + bisect(good_steps, start), endings.get(start)
-            self._read_summary(line)
-            if "During handling of the above exception" in line:
-                self._yield_to_next(steps, self._whose(line)[0])
-            elif verdict := _classify(line, traceback):
-                kind, weight, said = verdict
-                source = text.plain_line(traceback.last_source).strip() if traceback else ""
-                found = Failure(
-                    kind, *self._whose(said), number, said, offset + start, weight, source
-                )
-                self._recent.setdefault((steps, weight), found)
-        self._lines_before += block.count(b"\n")
-        self._steps += len(good_steps)
-        for steps, weight in list(self._recent):
-            # An error in start-up is survived as soon as training begins.
-            if self._steps - steps >= (_STEPS_TO_SURVIVE if steps else 1):
-                self._set_aside(steps, weight)
+    def __post_init__(self) -> None:
+        self.tracebacks = Tracebacks()
+        self._alike: Counter[tuple[int, bytes]] = Counter()
+
+    def feed(self, offset: int, block: bytes, steps: Steps) -> None:
+        before, settled = self.steps, _settled(block, steps.good)
+        endings = self.tracebacks.endings(offset, block, settled)
+        for start in _PLACES.lines(block, 0, settled):
+            self._learn_places(line_at(block, start, MAX_TEXT))
+        counted_to, number = 0, self.lines + 1
+        for start in sorted({*_EVERYTHING.lines(block, settled), *endings}):
+            self._go_on_to(before + bisect(steps.good, start))
+            if clue := self._read(line_at(block, start, MAX_TEXT), endings.get(start)):
+                number += _newlines(block[counted_to:start])
+                counted_to = start
+                clue.line, clue.offset, clue.steps = number, offset + start, self.steps
+                self.recent.append(clue)
+        self._go_on_to(before + len(steps.good))
+        self._note_broken(offset, block, steps)
+        self.lines += _newlines(block)
 
     @property
     def failure(self) -> Failure | None:
-        first = {found.weight: found for found in reversed(self._recent.values())}
-        if not first:
+        best = blame.cause(self.recent, self.places)
+        if best is None or best.weight == Weight.AFTERMATH:
+            best = self._explanation(best) or best
+        # A NaN that the run never got over matters more than how the run was ended.
+        if self.broken and (
+            best is None or best.weight < Weight.SIGNAL or best.kind in ("killed", "time_limit")
+        ):
+            best = self.broken
+        if best is None:
             return None
-        best, survived = first[max(first)], self._survived
-        is_unexplained = best.weight == Weight.AFTERMATH and best.kind != "killed"
-        if is_unexplained and survived and best.offset - survived.offset < _LATE_OUTPUT:
-            best = survived  # the steps after it were only output that came late
-        timeout, killed = first.get(Weight.TIMEOUT), first.get(Weight.SIGNAL)
-        if timeout and timeout.line < best.line and best.kind in ("killed", "time_limit"):
-            best = timeout  # a hung job is killed in the end, but it hung first
-        if best.kind == "host_oom" and best.rank is None and killed:
-            best = replace(best, rank=killed.rank)
-        if best.rank is None and (pid := _PID.search(best.text)):
-            best = replace(best, rank=self._ranks_by_pid.get((best.host, pid["pid"])))
-        if best.host is None and best.rank is not None:
-            best = replace(best, host=self._hosts.get(best.rank))
-        return best
-
-    def _set_aside(self, steps: int, weight: Weight) -> None:
-        failure = self._recent.pop((steps, weight))
-        if weight == Weight.CAUSE and failure.line > (self._survived.line if self._survived else 0):
-            self._survived = failure
-
-    def _yield_to_next(self, steps: int, rank: int | None) -> None:
-        """The rank was handling its exception. Unless that says much, the next is the cause."""
-        caught = self._recent.get((steps, Weight.CAUSE))
-        if caught and caught.kind == "exception" and caught.rank == rank:
-            self._set_aside(steps, Weight.CAUSE)
-
-    def _read_summary(self, line: str) -> None:
-        match = _SUMMARY.search(line)
-        if match is None or len(self._ranks_by_pid) > _REMEMBERED:
-            return
-        if match["host"]:
-            self._host = match["host"]
-        elif match["rank"]:
-            self._rank = int(match["rank"][:9])
-            self._hosts[self._rank] = self._host
-        else:
-            self._ranks_by_pid[self._host, match["pid"]] = self._rank
-
-    def _whose(self, line: str) -> tuple[int | None, str | None]:
-        if _SUMMARY.search(line):
-            return self._rank, self._host
-        rank, host = _RANK.search(line), _HOST.search(line)
-        if "Watchdog caught" in line:  # every waiting rank says so; the silent one is at fault
-            rank = None
-        return (
-            int(rank[rank.lastindex or 0]) if rank else None,
-            next(filter(None, host.groups())) if host else None,
+        hint = f"This failed: {best.assertion}" if best.assertion else advice(best.kind, best.text)
+        return Failure(
+            best.kind, best.rank, best.host, best.line, best.text, best.offset, best.weight, hint
         )
 
+    def restore_texts(self, line_at_offset: Callable[[int], bytes]) -> None:
+        for clue in filter(None, [*self.recent, self.survived, self.earlier, self.broken]):
+            clue.text = clues.drawings(line_at_offset(clue.offset)[-MAX_TEXT:])[clue.drawing]
 
-def _classify(line: str, traceback: Traceback | None) -> tuple[str, Weight, str] | None:
-    """The kind, weight and text of a failure that the line states. It may end a traceback."""
-    for said in line.split("\n"):  # an error can be glued to the end of a progress bar
-        exception = signatures.EXCEPTION.search(said)
-        if signatures.HARMLESS.search(said, 0, exception.start() if exception else len(said)):
-            continue
-        is_exception = not traceback.is_handled if traceback else bool(exception)
-        for signature in signatures.STANDALONE + signatures.EXCEPTIONS * is_exception:
-            if signature.pattern.search(said):
-                return signature.kind, signature.weight, said
-        if is_exception:
-            is_check = "AssertionError" in said or "ValueError" in said
-            refused = is_check and traceback and signatures.VALIDATORS.search(traceback.last_frame)
-            return "config" if refused else "exception", Weight.CAUSE, said
-    return None
+    def _explanation(self, aftermath: Clue | None) -> Clue | None:
+        survived = self.survived
+        if aftermath and survived and aftermath.offset - survived.offset < NEARBY:
+            is_signal = aftermath.kind == "killed"
+            if not is_signal or survived.kind in SLURMS_VERDICTS:
+                # The steps after it were only output that came late.
+                return blame.cause([survived, *self.recent], self.places)
+        return self.earlier
+
+    def _read(self, raw: bytes, traceback: Traceback | None) -> Clue | None:
+        if milestone := _MILESTONE.search(raw):
+            self._pass(milestone[0])
+        wording = (self.steps, raw[-400:].translate(None, b"0123456789 "))
+        if len(self._alike) > 4096:
+            self._alike.clear()
+        self._alike[wording] += 1
+        is_repeat = self._alike[wording] > _MOST_ALIKE
+        if is_repeat and not _tells_a_place(raw):
+            return None
+        parts = clues.drawings(raw)
+        self.places.learn(parts[-1])
+        if b"During handling of the above exception" in raw:
+            self._yield_to_next(parts[-1])
+        elif not is_repeat and (clue := clues.classify(parts, traceback)):
+            alike = (c.kind == clue.kind and c.weight == clue.weight for c in self.recent)
+            if sum(alike) < _MOST_ALIKE:
+                self.places.sign(clue)
+                return clue
+        return None
+
+    def _learn_places(self, raw: bytes) -> None:
+        if _STARTED in raw:
+            self._pass(_STARTED)
+        else:
+            self.places.learn(clues.drawings(raw)[-1])
+
+    def _pass(self, milestone: bytes) -> None:
+        """Whatever went wrong before one is over: it was survived, or in an earlier attempt."""
+        if milestone == _LAUNCHED and not any(c.kind in SLURMS_VERDICTS for c in self.recent):
+            return  # this may be only a slow node of the same attempt
+        ended = blame.cause(self.recent, self.places)
+        has_ended = any(
+            c.weight == Weight.AFTERMATH or c.kind in SLURMS_VERDICTS for c in self.recent
+        )
+        if milestone == _DONE:
+            self.earlier = None
+        elif has_ended:
+            self.earlier = ended
+        if milestone in (_LAUNCHED, _STARTED):  # it may be on other hosts now
+            self.places = Placement()
+        self.recent, self.survived = [], None
+        self._alike.clear()
+
+    def _go_on_to(self, steps: int) -> None:
+        if steps == self.steps:
+            return
+        self.steps, self.earlier = steps, None
+        over = [clue for clue in self.recent if steps - clue.steps >= _steps_to_survive(clue)]
+        if causes := [clue for clue in over if clue.weight == Weight.CAUSE and clue.is_fatal]:
+            self.survived = next(clue for clue in causes if clue.steps == causes[-1].steps)
+        if any(clue.weight == Weight.AFTERMATH for clue in over):
+            self.survived = None  # it did end the job, which then started again
+        self.recent = [c for c in self.recent if steps - c.steps < _steps_to_survive(c)]
+
+    def _note_broken(self, offset: int, block: bytes, steps: Steps) -> None:
+        if steps.good:
+            self.broken = None
+        if self.broken is None and (start := steps.first_broken) is not None:
+            parts = clues.drawings(line_at(block, start, MAX_TEXT))
+            drawing = max(range(len(parts)), key=lambda at: "iteration" in parts[at])
+            self.broken = Clue(
+                "nan",
+                Weight.CAUSE,
+                line=self.lines + 1 + _newlines(block[:start]),
+                offset=offset + start,
+                drawing=drawing,
+                text=parts[drawing],
+            )
+
+    def _yield_to_next(self, said: str) -> None:
+        """The rank was handling its exception. Unless that says much, the next is the cause."""
+        handler = Clue("exception", Weight.CAUSE, text=said)
+        self.places.sign(handler)
+        own = [c for c in self.recent if (c.rank, c.task) == (handler.rank, handler.task)]
+        if own and own[-1].kind == "exception" and own[-1].weight == Weight.CAUSE:
+            self.survived = own[-1]
+            self.recent.remove(own[-1])
+
+
+def _settled(block: bytes, good_steps: Sequence[int]) -> int:
+    """The job got over whatever the block holds before this line, so that needs no search."""
+    if len(good_steps) < _STEPS_TO_OUTLIVE:
+        return 0
+    return block.rfind(b"\n", 0, max(0, good_steps[-_STEPS_TO_OUTLIVE] - 2 * NEARBY)) + 1
+
+
+def _steps_to_survive(clue: Clue) -> int:
+    if clue.steps == 0:
+        return 1  # an error in start-up is survived as soon as training begins
+    return _STEPS_TO_OUTLIVE if clue.kind in SLURMS_VERDICTS else _STEPS_TO_SURVIVE
+
+
+def _tells_a_place(raw: bytes) -> bool:
+    return any(needle in raw for needle in (*placement.NEEDLES, b"exitcode", b"srun: "))
+
+
+def _newlines(block: bytes) -> int:
+    return len(block) - len(block.replace(b"\n", b""))  # three times as fast as `count`

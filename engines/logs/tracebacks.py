@@ -2,14 +2,16 @@
 
 import re
 from dataclasses import dataclass
+from itertools import islice
 
-from engines.logs.file import lines_holding
+from engines.logs.needles import Needles, line_end
 
 _OPENING = b"Traceback (most recent call last):"
+_OPENINGS = Needles(_OPENING)
 _REACH = 64 << 10  # bytes from its opening within which a traceback must end
-_MAX_OPEN = 1024  # in one block; when more ranks fail at once, they say the same
+_MAX_OPEN = 256  # in one block; when more ranks fail at once, they say the same
 _INTRODUCTION = 512  # bytes above an opening, as other ranks' lines may come between
-_EXCEPTION = re.compile(rb"(?:\w+\.[\w.]*\w|[A-Z]\w*[a-z]\w*)(?::|\r?$)")
+_EXCEPTION = re.compile(rb"(?:\w+\.[\w.]*\w|[A-Z][A-Z\d_]*[a-z]\w*)(?::|\r?$| ranks:)")
 # What introduces a traceback that the program goes on after.
 _HANDLED = re.compile(rb"Exception ignored|--- Logging error ---|found but failed to import")
 
@@ -20,6 +22,7 @@ class Traceback:
     read_to: int
     deadline: int
     is_handled: bool
+    is_in_thread: bool
     last_frame: bytes = b""
     last_source: bytes = b""
 
@@ -29,15 +32,22 @@ class Tracebacks:
         self._open: list[Traceback] = []
         self._tail = b""
 
-    def endings(self, offset: int, block: bytes) -> dict[int, Traceback]:
-        """The tracebacks that end in this block, by where in it their last line starts."""
+    @property
+    def is_within_one(self) -> bool:
+        return bool(self._open)
+
+    def endings(self, offset: int, block: bytes, since: int) -> dict[int, Traceback]:
+        """The tracebacks that end in `block[since:]`, by where their last line starts."""
         ended: dict[int, Traceback] = {}
-        self._open = [each for each in self._open if _follow(each, offset, block, ended)]
-        for start, line in lines_holding(block, _OPENING)[:_MAX_OPEN]:
+        carried = [] if since else self._open
+        self._open = [each for each in carried if _follow(each, offset, block, ended)]
+        for start in islice(_OPENINGS.lines(block, since), _MAX_OPEN):
+            line = block[start : line_end(block, start)]
             above = self._before(block, start).rpartition(_OPENING)[2]
             after = offset + start + len(line) + 1
             prefix = line[: line.index(_OPENING)].rpartition(b"\r")[2]
-            opened = Traceback(prefix, after, after + _REACH, bool(_HANDLED.search(above)))
+            is_handled, is_in_thread = bool(_HANDLED.search(above)), b"Exception in thread" in above
+            opened = Traceback(prefix, after, after + _REACH, is_handled, is_in_thread)
             if _follow(opened, offset, block, ended):
                 self._open.append(opened)
         self._tail = self._before(block, len(block))
@@ -51,8 +61,7 @@ def _follow(traceback: Traceback, offset: int, block: bytes, ended: dict[int, Tr
     """Returns whether the traceback goes on past the block."""
     at, limit = traceback.read_to - offset, min(len(block), traceback.deadline - offset)
     while at < limit:
-        end = block.find(b"\n", at)
-        end = len(block) if end < 0 else end
+        end = line_end(block, at)
         if block.startswith(traceback.prefix, at):
             rest = block[at + len(traceback.prefix) : end]
             if rest.startswith(b'  File "'):

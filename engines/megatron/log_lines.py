@@ -13,8 +13,8 @@ _COUNT = r"\d{1,12}"
 _NUMBER = r"[-+]?(?:\d{1,30}(?:\.\d*)?(?:[eE][-+]?\d+)?|(?i:nan|inf))"
 # The bar that ends a field also shows that another rank did not cut the number short.
 _FIELDS = r"(?P<fields>(?: ?[^|\[\n]{1,200}\|)+)"
-_VALUE = re.compile(rf"({_NUMBER})(?: */.*)?")  # perhaps followed by a total
 _ITERATION = re.compile(rf"iteration +(?P<number>{_COUNT})/ *(?P<total>{_COUNT}) *\|{_FIELDS}")
+_ANOTHER = re.compile(r"iteration +\d|seq_length")
 _VALIDATION = re.compile(
     rf"validation(?:-(?P<set>\d{{1,3}}))? loss at iteration (?P<number>{_COUNT})"
     rf"(?P<test> on test set)?[^|]{{0,80}}\|{_FIELDS}"
@@ -26,7 +26,16 @@ _MEMORY = re.compile(
 _EXPERTS = re.compile(rf"tokens per expert at iteration (?P<number>{_COUNT}) \|")
 _LAYER = re.compile(rf" layer ({_COUNT}): \[({_COUNT}(?:, {_COUNT})*)\] \|")
 _SEQ_LENGTH = re.compile(rf" seq_length \.+ ({_COUNT})")
-_COUNTS = ("consumed_samples", "global_batch_size", "skipped_iterations", "nan_iterations")
+# A number may be followed by a total. A field that is no number is passed over.
+_FIELD = re.compile(rf"([^|:]*):\s*({_NUMBER})(?: */[^|]*)?\s*(?:\||$)|[^|]*\|")
+COUNTS = (
+    "iteration",
+    "total_iterations",
+    "consumed_samples",
+    "global_batch_size",
+    "skipped_iterations",
+    "nan_iterations",
+)
 _SHORT_NAMES = {
     "lm loss": "loss",
     "lm loss value": "loss",
@@ -58,6 +67,17 @@ def iterations(line: str) -> Iterator[Row]:
             }
 
 
+def sole_iteration(line: str) -> dict[str, tuple[int, int]] | None:
+    """Where each number is, if the line reports one step and nothing else that is read here."""
+    match = _ITERATION.search(line)
+    if not match or "iteration" in line[: match.start()] or line[match.end() :].strip():
+        return None
+    spans = _spans(line, *match.span("fields"))
+    head = {"iteration": match.span("number"), "total_iterations": match.span("total")}
+    is_shared = _ANOTHER.search(match["fields"]) or head.keys() & spans.keys()
+    return head | spans if spans and not is_shared and match[0].isprintable() else None
+
+
 def validations(line: str) -> Iterator[Row]:
     for match in _VALIDATION.finditer(line):
         if not match["test"] and (fields := _fields(match["fields"])):
@@ -85,17 +105,20 @@ def seq_length(line: str) -> int | None:
 
 
 def _fields(text: str) -> dict[str, float]:
-    fields: dict[str, float] = {}
-    for field in text.split("|"):
-        label, _, value = map(str.strip, field.partition(":"))
-        if not (label and (match := _VALUE.fullmatch(value))):
-            continue
-        number = match[1]
-        name = _name(label)
-        fields.setdefault(
-            name, int(number) if name in _COUNTS and number.isdigit() else float(number)
-        )
-    return fields
+    numbers = {name: text[start:stop] for name, (start, stop) in _spans(text, 0, len(text)).items()}
+    return {
+        name: int(number) if name in COUNTS and number.isdigit() else float(number)
+        for name, number in numbers.items()
+    }
+
+
+def _spans(line: str, start: int, stop: int) -> dict[str, tuple[int, int]]:
+    spans: dict[str, tuple[int, int]] = {}
+    while start < stop and (match := _FIELD.match(line, start, stop)):
+        if label := (match[1] or "").strip():
+            spans.setdefault(_name(label), match.span(2))
+        start = match.end()
+    return spans
 
 
 @lru_cache(maxsize=256)

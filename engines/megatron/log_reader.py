@@ -1,19 +1,35 @@
 """Builds a training run's curves and progress from its log."""
 
-import math
-import statistics
-from collections import deque
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from engines.logs import text
+from engines.logs.alerts import KEPT, Losses
 from engines.logs.curve import Curve
-from engines.logs.file import lines_holding
+from engines.logs.failure import Steps
+from engines.logs.needles import Needles, line_at
+from engines.logs.pace import RECENT, Pace
 from engines.logs.reading import Chart, ExpertLoad, Progress
-from engines.megatron import log_lines
+from engines.megatron import log_lines, log_pace
 from engines.megatron.log_lines import Row
 
-_PACE_STEPS = 20
+if TYPE_CHECKING:
+    from engines.megatron.log_steps import Flags, Floats, StepTable
+
+_NEEDLES = Needles(*log_lines.NEEDLES, *log_pace.NEEDLES)
+_LONGEST_LINE = 256 << 10
 _MAX_CURVES = 8  # on one chart
+_STRETCHES = 512  # of a long run, each of which keeps its extremes
+_PLOTTED = {
+    "iteration",
+    "total_iterations",
+    "loss",
+    "step_s",
+    "grad_norm",
+    "tflops_per_gpu",
+    "global_batch_size",
+    "nan_iterations",
+}
 _TITLES = {
     "Loss": "Loss",
     "Step": "Step time",
@@ -26,28 +42,29 @@ _TITLES = {
 LOSS, STEP, THROUGHPUT, TFLOPS, GRADIENT, MEMORY, AUXILIARY = _TITLES
 
 
+@dataclass(kw_only=True)
 class TrainingReader:
-    def __init__(self, *, keep_rows: bool) -> None:
-        self.expert_load: ExpertLoad | None = None
-        self._keep_rows = keep_rows
+    keep_rows: bool
+    all_charts: dict[str, Chart] = field(
+        default_factory=lambda: {name: Chart(name, title) for name, title in _TITLES.items()}
+    )
+    expert_load: ExpertLoad | None = None
+    pace: Pace = field(default_factory=Pace)
+    losses: Losses = field(default_factory=Losses)
+    seq_length: int | None = None
+    steps_seen: int = 0
+
+    def __post_init__(self) -> None:
         self._rows: dict[str, list[dict[str, Any]]] = {"iterations": []}
-        self._charts = {name: Chart(name, title) for name, title in _TITLES.items()}
-        self._latest: Row | None = None
-        self._pace: deque[float] = deque(maxlen=_PACE_STEPS)
-        self._seq_length: int | None = None
 
     @property
     def charts(self) -> list[Chart]:
-        return [chart for chart in self._charts.values() if chart.curves]
+        return [chart for chart in self.all_charts.values() if chart.curves]
 
     @property
     def progress(self) -> Progress | None:
-        if self._latest is None:
-            return None
-        # The median, since first steps and checkpoints are far slower than the rest.
-        pace = statistics.median(self._pace) if self._pace else None
-        done, total = self._latest["iteration"], self._latest["total_iterations"]
-        return Progress(int(done or 0), int(total or 0), pace)
+        pace = self.pace
+        return Progress(pace.done, pace.total, pace.step_s) if self.steps_seen else None
 
     def tables(self) -> dict[str, list[dict[str, Any]]]:
         if self.expert_load is None:
@@ -59,43 +76,76 @@ class TrainingReader:
         ]
         return {**self._rows, "expert_load": rows}
 
-    def feed(self, block: bytes) -> list[int]:
-        good_steps = []
-        for start, raw in lines_holding(block, *log_lines.NEEDLES):
-            line = text.decode(raw)
-            line = text.plain(line) if "\x1b" in line else line
-            for row in log_lines.iterations(line):
-                self._iteration(row)
-                if row["loss"] is not None and math.isfinite(row["loss"]):
-                    good_steps.append(start)
-            for row in log_lines.validations(line):
-                self._keep("validation", row)
-                self._plot(LOSS, f"validation {row.get('set', '')}".strip(), row, row["loss"])
-            for row in log_lines.memories(line):
-                self._memory(row)
-            self.expert_load = log_lines.expert_load(line) or self.expert_load
-            self._seq_length = log_lines.seq_length(line) or self._seq_length
-        return good_steps
+    def feed(self, offset: int, block: bytes) -> Steps:
+        from engines.megatron import log_shapes, log_steps  # numpy would delay the first frame
 
-    def _iteration(self, row: Row) -> None:
-        self._latest = row
-        self._keep("iterations", row)
-        loss, step_s = row["loss"], row["step_s"]
-        # Megatron leaves the loss out of a step that gave NaN.
-        self._plot(
-            LOSS, "train", row, math.nan if loss is None and row.get("nan_iterations") else loss
-        )
-        self._plot(GRADIENT, "norm", row, row.get("grad_norm"))
-        self._plot(TFLOPS, "TFLOP/s", row, row.get("tflops_per_gpu") or None)
-        for name, value in row.items():
+        alike, gaps = log_shapes.read(block, self._is_wanted)
+        singles: list[tuple[int, Row]] = []
+        others: list[tuple[int, str]] = []
+        for start in (at for gap in gaps for at in _NEEDLES.lines(block, gap.start, gap.stop)):
+            line = text.decode(line_at(block, start, _LONGEST_LINE))
+            line = text.plain(line) if "\x1b" in line else line
+            singles += [(start, row) for row in log_lines.iterations(line)]
+            others.append((start, line))
+            self.seq_length = log_lines.seq_length(line) or self.seq_length
+        steps, starts = Steps(), []
+        if alike or singles:
+            table = log_steps.StepTable(alike, singles)
+            self._take_pace(table)
+            self._plot_steps(table)
+            steps, starts = self._take_losses(offset, table), table.starts.tolist()
+            self._rows["iterations"] += table.rows() if self.keep_rows else []
+        for _, line in others:
+            self._read_other(line)
+        log_pace.follow(self.pace, offset, block, starts, others)
+        return steps
+
+    def _is_wanted(self, name: str) -> bool:
+        return self.keep_rows or name in _PLOTTED or name.endswith("_loss")
+
+    def _read_other(self, line: str) -> None:
+        for row in log_lines.validations(line):
+            self._keep("validation", row)
+            self._plot(LOSS, f"validation {row.get('set', '')}".strip(), row, row["loss"])
+        for row in log_lines.memories(line):
+            self._memory(row)
+        self.expert_load = log_lines.expert_load(line) or self.expert_load
+
+    def _take_pace(self, table: "StepTable") -> None:
+        pace = self.pace
+        before = [pace.done] if self.steps_seen else []
+        *before, pace.done = *before, *map(int, table.iterations[-2:])
+        if before and before[-1] < pace.done:
+            pace.stride = pace.done - before[-1]
+        pace.total = int(table.column("total_iterations")[0][-1])
+        times, is_timed = table.step_times()
+        pace.step_times = [*pace.step_times, *times[is_timed][-RECENT:].tolist()][-RECENT:]
+        self.steps_seen += len(times)
+
+    def _take_losses(self, offset: int, table: "StepTable") -> Steps:
+        losses, is_there = table.losses()
+        columns = (table.iterations.astype(int), losses, table.starts + offset)
+        self.losses.extend(*(column[is_there][-KEPT:].tolist() for column in columns))
+        return table.health(losses, is_there)
+
+    def _plot_steps(self, table: "StepTable") -> None:
+        def plot(chart: str, label: str, values: "Floats", is_there: "Flags") -> None:
+            if is_there.any() and (curve := self._curve(chart, label)):
+                for x, y in table.outline(values, is_there, self.steps_seen // _STRETCHES):
+                    curve.add(x, y)
+
+        plot(LOSS, "train", *table.losses())
+        plot(GRADIENT, "norm", *table.column("grad_norm"))
+        tflops, _ = table.column("tflops_per_gpu")
+        plot(TFLOPS, "TFLOP/s", tflops, tflops != 0)
+        for name in table.names:
             if name.endswith("_loss"):
-                self._plot(AUXILIARY, name.removesuffix("_loss").replace("_", " "), row, value)
-        if step_s and 0 < step_s < math.inf:
-            self._pace.append(step_s)
-            self._plot(STEP, "seconds", row, step_s)
-            if batch := row.get("global_batch_size"):
-                unit = "tokens/s" if self._seq_length else "samples/s"
-                self._plot(THROUGHPUT, unit, row, batch * (self._seq_length or 1) / step_s)
+                plot(AUXILIARY, name.removesuffix("_loss").replace("_", " "), *table.column(name))
+        times, is_timed = table.step_times()
+        plot(STEP, "seconds", times, is_timed)
+        batch, _ = table.column("global_batch_size")
+        unit = "tokens/s" if self.seq_length else "samples/s"
+        plot(THROUGHPUT, unit, batch * (self.seq_length or 1) / times, is_timed & (batch != 0))
 
     def _memory(self, row: Row) -> None:
         """Plots the fullest rank."""
@@ -103,16 +153,20 @@ class TrainingReader:
         for name in ("max_allocated_mb", "max_reserved_mb", "max_resident_mb"):
             if (size := row.get(name)) is not None:
                 label = name.removesuffix("_mb").replace("_", " ")
-                curve = self._charts[MEMORY].curves.get(label)
+                curve = self.all_charts[MEMORY].curves.get(label)
                 if curve and curve.points[-1][0] == row["iteration"]:
                     size = max(size, curve.points[-1][1])
                 self._plot(MEMORY, label, row, size)
 
     def _plot(self, chart: str, label: str, row: Row, value: float | None) -> None:
-        curves = self._charts[chart].curves
-        if value is not None and (label in curves or len(curves) < _MAX_CURVES):
-            curves.setdefault(label, Curve()).add(row["iteration"] or 0, value)
+        if value is not None and (curve := self._curve(chart, label)):
+            curve.add(row["iteration"] or 0, value)
+
+    def _curve(self, chart: str, label: str) -> Curve | None:
+        curves = self.all_charts[chart].curves
+        has_room = label in curves or len(curves) < _MAX_CURVES
+        return curves.setdefault(label, Curve()) if has_room else None
 
     def _keep(self, table: str, row: Row) -> None:
-        if self._keep_rows:
+        if self.keep_rows:
             self._rows.setdefault(table, []).append(row)

@@ -1,11 +1,13 @@
 """`moetui report`."""
 
 import csv
+import json
 import math
 import sys
+import time
 from argparse import Namespace
-from typing import Any
 
+from engines.errors import explained
 from engines.logs.failure import Failure
 from engines.logs.reading import Reading
 from profiles import outputs
@@ -13,38 +15,84 @@ from profiles.outputs import Output
 from tui_app import wording
 from tui_app.cli import jobs, output
 
+_BATCH = 4 << 20  # bytes of log whose rows are held as objects at one time
+_RECENT_S = 30 * 60  # a log without a job that was written to since may still be live
+
 
 def report(args: Namespace) -> int:
     if args.json and args.csv:
         args.usage_error("give --json or --csv, not both")
     source = outputs.find(args.job)
-    reading = _read(source, keep_rows=args.json or args.csv)
+    reading, iterations = _read_rows(source) if args.json or args.csv else (_read(source), [])
     failure = source.failure(reading)
+    alerts = reading.alerts(time.time(), is_live=_seems_live(source, failure))
     if args.json:
-        output.as_json(
+        _print_json(
             {
                 "failure": failure and _describe(failure, source),
+                "alerts": [{"kind": alert.kind, "message": alert.message} for alert in alerts],
                 **reading.reader.tables(),
                 "job": source.job and jobs.describe(source.job),
-            }
+            },
+            iterations,
         )
     elif args.csv:
-        _print_csv(reading.reader.tables()["iterations"])
+        _print_csv(iterations)
     else:
         _print_summary(source, reading)
+        for alert in alerts:
+            output.say(f"\nAlert: {alert.message}")
         _print_failure(source, failure)
     failed = failure or (source.job and source.job.state in ("failed", "lost"))
     return output.FAILED if failed else output.FINE
 
 
 def explain(source: Output) -> None:
-    _print_failure(source, source.failure(_read(source, keep_rows=False)))
+    _print_failure(source, source.failure(_read(source)))
 
 
-def _read(source: Output, *, keep_rows: bool) -> Reading:
-    reading = source.reading(keep_rows=keep_rows)
-    reading.advance(finished=not (source.job and source.job.is_live))
+def _read(source: Output) -> Reading:
+    reading = source.reading(keep_rows=False)
+    reading.advance(finished=_is_finished(source))
     return reading
+
+
+def _read_rows(source: Output) -> tuple[Reading, list[str]]:
+    """The iterations come as JSON lists, since text takes far less memory than objects do."""
+    reading, batches, has_more = source.reading(keep_rows=True), list[str](), True
+    while has_more:
+        reader = reading.reader
+        has_more = reading.advance(finished=_is_finished(source), limit=_BATCH)
+        if reading.reader is not reader:  # the log was replaced
+            batches.clear()
+        if rows := reading.reader.tables()["iterations"]:
+            batches.append(json.dumps(rows))
+            rows.clear()
+    return reading, batches
+
+
+def _is_finished(source: Output) -> bool:
+    return not (source.job and source.job.is_live)
+
+
+def _seems_live(source: Output, failure: Failure | None) -> bool:
+    if source.job:
+        return source.job.state == "running"
+    with explained(f"read {source.log}"):
+        return failure is None and time.time() - source.log.stat().st_mtime < _RECENT_S
+
+
+def _print_json(report: dict[str, object], iterations: list[str]) -> None:
+    """With one line for each iteration."""
+    # JSON has no NaN or infinity.
+    finite = json.loads(json.dumps(report), parse_constant=lambda _: None)
+    before, _, after = json.dumps(finite, indent=2).partition('\n  "iterations": []')
+    print(before, '  "iterations": [', sep="\n", end="")
+    for number, batch in enumerate(iterations):
+        if "NaN" in batch or "Infinity" in batch:
+            batch = json.dumps(json.loads(batch, parse_constant=lambda _: None))
+        print("," * (number > 0), batch[1:-1].replace("}, {", "},\n    {"), sep="\n    ", end="")
+    print("\n  ]" if iterations else "]", after, sep="")
 
 
 def _describe(failure: Failure, source: Output) -> dict[str, object]:
@@ -59,12 +107,15 @@ def _describe(failure: Failure, source: Output) -> dict[str, object]:
     }
 
 
-def _print_csv(rows: list[dict[str, Any]]) -> None:
+def _print_csv(iterations: list[str]) -> None:
     """Every cell is a number and every heading a plain name, so none can be read as a formula."""
-    columns = dict.fromkeys(["iteration", "loss", "step_s", *(key for row in rows for key in row)])
+    columns = dict.fromkeys(["iteration", "loss", "step_s"])
+    for batch in iterations:
+        columns |= dict.fromkeys(key for row in json.loads(batch) for key in row)
     writer = csv.DictWriter(sys.stdout, list(columns), lineterminator="\n")
     writer.writeheader()
-    writer.writerows(rows)
+    for batch in iterations:
+        writer.writerows(json.loads(batch))
 
 
 def _print_summary(source: Output, reading: Reading) -> None:

@@ -1,0 +1,149 @@
+"""Reads thousands of iteration lines at once.
+
+Megatron pads its numbers, so most lines differ from the one before only in their digits. One line
+of such a shape is parsed, and the others are read as the rows of a matrix.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from engines.megatron import log_lines
+
+Integers = NDArray[np.int64]
+Numbers = NDArray[np.float64] | Integers
+Bytes = NDArray[np.uint8]
+
+_FEWEST_LINES = 4  # of one length; fewer are quicker to parse singly
+_MOST_TRIES = 12  # shapes of one length
+_LENGTHS = range(30, 4000)
+_EXACT_DIGITS = 15  # a float holds these exactly, as it does the powers of ten below
+_POWERS = np.array([float(10**n) for n in range(23)])
+_LABEL_OR_DIGITS = re.compile(rb"(\|[^:|]*:)|\d+")
+_PLAIN_NUMBER = re.compile(r"(\d+)(?:\.(\d*))?(?:[eE]([-+]?)(\d{1,3}))?")
+
+
+@dataclass(frozen=True)
+class Alike:
+    """Iteration lines that have the same fields."""
+
+    starts: Integers
+    columns: dict[str, Numbers | None]  # as in a row of `log_lines.iterations`
+
+
+@dataclass(frozen=True)
+class _Number:
+    """Where in a line a number's digits are."""
+
+    digits: list[int]
+    decimals: int
+    exponent: list[int]
+    exponent_sign: int
+    is_count: bool
+
+    def read(self, lines: Bytes) -> Numbers:
+        whole = _integers(lines, self.digits)
+        if self.is_count:
+            return whole
+        if not self.exponent:
+            return whole / float(10**self.decimals)
+        power: Integers = self.exponent_sign * _integers(lines, self.exponent) - self.decimals
+        if np.abs(power).max() >= len(_POWERS):
+            return np.array([float(f"{w}e{p}") for w, p in zip(whole, power, strict=True)])
+        scale = _POWERS[np.abs(power)]
+        values: Numbers = np.where(power < 0, whole / scale, whole * scale)
+        return values
+
+
+@dataclass(frozen=True)
+class _Shape:
+    lowest: Bytes  # that each byte can be
+    leeway: Bytes
+    numbers: dict[str, _Number | None] | None  # None if such lines have to be parsed singly
+
+
+def read(block: bytes, is_wanted: Callable[[str], bool]) -> tuple[list[Alike], list[range]]:
+    """The lines that could be read so, and the stretches of the block that are left."""
+    data = np.frombuffer(block, np.uint8)
+    ends = np.flatnonzero(data == ord("\n"))
+    starts = np.concatenate([[0], ends[:-1] + 1])[: len(ends)]
+    lengths = ends - starts
+    last, before_last = data[ends - 1], data[np.maximum(ends - 2, 0)]
+    candidates = np.flatnonzero((last == ord("|")) | (before_last == ord("|")))
+    found, is_left = [], np.ones(len(ends), np.bool_)
+    for length, count in zip(*np.unique(lengths[candidates], return_counts=True), strict=True):
+        if count >= _FEWEST_LINES and int(length) in _LENGTHS:
+            chosen = candidates[lengths[candidates] == length]
+            lines = sliding_window_view(data, int(length))[starts[chosen]]
+            for numbers, which, alike in _by_shape(chosen, lines):
+                wanted = {name: number for name, number in numbers.items() if is_wanted(name)}
+                columns = {
+                    name: number.read(alike) if number else None for name, number in wanted.items()
+                }
+                found.append(Alike(starts[which], columns))
+                is_left[which] = False
+    after, before = [0, *(ends[~is_left] + 1).tolist()], [*starts[~is_left].tolist(), len(block)]
+    gaps = np.flatnonzero(np.not_equal(after, before)).tolist()
+    return found, [range(after[gap], before[gap]) for gap in gaps]
+
+
+def _by_shape(
+    which: Integers, lines: Bytes
+) -> Iterator[tuple[dict[str, _Number | None], Integers, Bytes]]:
+    for _ in range(_MOST_TRIES):
+        shape = _shape(_with_digits(lines[0].tobytes(), b"0"))
+        misfits = lines - shape.lowest > shape.leeway  # a byte below the lowest wraps around
+        if not misfits.any():
+            if shape.numbers:
+                yield shape.numbers, which, lines
+            return
+        differs = misfits.any(axis=1)
+        if shape.numbers:
+            yield shape.numbers, which[~differs], lines[~differs]
+        which, lines = which[differs], lines[differs]
+
+
+def _with_digits(line: bytes, digit: bytes) -> bytes:
+    """Those of a label, such as `mtp_1 loss`, are part of the shape."""
+    return _LABEL_OR_DIGITS.sub(lambda match: match[1] or digit * len(match[0]), line)
+
+
+@lru_cache(maxsize=512)
+def _shape(line: bytes) -> _Shape:
+    lowest = np.frombuffer(line, np.uint8)
+    leeway = np.frombuffer(_with_digits(line, b"9"), np.uint8) - lowest
+    return _Shape(lowest, leeway, _numbers(line.decode("latin-1")))
+
+
+def _numbers(line: str) -> dict[str, _Number | None] | None:
+    spans = log_lines.sole_iteration(line)
+    if spans is None:
+        return None
+    numbers: dict[str, _Number | None] = {"iteration": None, "loss": None, "step_s": None}
+    for name, span in spans.items():
+        if not (match := _PLAIN_NUMBER.fullmatch(line, *span)):
+            return None  # such as NaN
+        digits = [*range(*match.span(1)), *range(*match.span(2))]
+        if len(digits) > _EXACT_DIGITS:
+            return None
+        numbers["step_s" if name == "step_ms" else name] = _Number(
+            digits,
+            decimals=len(match[2] or "") + (3 if name == "step_ms" else 0),
+            exponent=[*range(*match.span(4))],
+            exponent_sign=-1 if match[3] == "-" else 1,
+            is_count=name in log_lines.COUNTS and match[0].isdigit(),
+        )
+    return numbers
+
+
+def _integers(lines: Bytes, places: list[int]) -> Integers:
+    total = lines[:, places[0]].astype(np.int64)
+    for place in places[1:]:
+        total *= 10
+        total += lines[:, place]
+    return total - ord("0") * int("1" * len(places))
