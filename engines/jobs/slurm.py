@@ -9,9 +9,10 @@ from engines.jobs.words import Expand, Options, Word, quote, quote_program, vari
 GPU_OPTIONS = frozenset(
     "gpus gpus-per-node gpus-per-socket gpus-per-task gres tres-per-task".split()
 )
-# Where the ranks meet, unless the profile says. Jobs that share a node get different ports.
+# Where the ranks meet, unless the profile says. The script runs on the first node, whose name in
+# Slurm need not be one that resolves. Jobs that share a node get different ports.
 MEETING_POINT = {
-    "MASTER_ADDR": 'export MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)',
+    "MASTER_ADDR": "export MASTER_ADDR=$(hostname)",
     "MASTER_PORT": "export MASTER_PORT=$((20000 + SLURM_JOB_ID % 10000))",
 }
 RANK_ENV = {

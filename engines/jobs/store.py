@@ -15,16 +15,16 @@ GRACE_S = 10.0
 SHORT_ID_LENGTH = 6
 
 
-def require_backend(plan: JobPlan) -> None:
-    if plan.backend not in BACKENDS:
+def require_backend(backend: str) -> None:
+    if backend not in BACKENDS:
         raise UserError(
-            f"launch.backend is {plan.backend}, but this moetui launches only local jobs: "
+            f"launch.backend is {backend}, but this moetui launches only local jobs: "
             "`moetui export` gives a script to submit with sbatch"
         )
 
 
 def launch(plan: JobPlan, *, name: str, kind: str, snapshot: str) -> Job:
-    require_backend(plan)
+    require_backend(plan.backend)
     created = folder.create(home.jobs_folder(), plan, name=name, kind=kind, snapshot=snapshot)
     record = created.read_record()
     try:

@@ -46,6 +46,7 @@ class _Condition:
         self.shell, self.is_extended = shell, is_extended
         self.left = written[::-1]
         self.is_live = True
+        shell.budget.spend(1 + len(written) / 3)
 
     def status(self) -> Status:
         try:

@@ -99,9 +99,10 @@ def _is(path: str, test: str) -> bool:
 
 def names_in(shell: Shell, folder: str) -> list[str]:
     names = []
+    shell.budget.spend(2)
     with suppress(OSError, ValueError), os.scandir(shell.path(folder or ".") or "") as entries:
         for entry in entries:
-            shell.budget.spend(0.2)
+            shell.budget.spend(0.5)
             names.append(entry.name)
     return sorted(name for name in names if name.isprintable())
 

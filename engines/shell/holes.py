@@ -8,6 +8,8 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from engines.shell.limits import Budget
+
 MARK = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 
 
@@ -38,7 +40,8 @@ def is_known(*texts: str) -> bool:
 
 
 class Holes:
-    def __init__(self) -> None:
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
         self._marks: dict[Hole, str] = {}
         self._holes: dict[str, Hole] = {}
         self._names: dict[tuple[str, str], str] = {}
@@ -60,7 +63,10 @@ class Holes:
         return self._holes.get(text)
 
     def within(self, *texts: str) -> list[Hole]:
-        return [self._holes[mark] for text in texts for mark in MARK.findall(text)]
+        marks = [mark for text in texts if not text.isascii() for mark in MARK.findall(text)]
+        holes = [self._holes[mark] for mark in marks]
+        self._budget.spend(sum(1 + len(hole.questions) for hole in holes) / 50)
+        return holes
 
     def questions(self, *texts: str) -> tuple[Question, ...]:
         return tuple(dict.fromkeys(q for hole in self.within(*texts) for q in hole.questions))

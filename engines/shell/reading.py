@@ -15,7 +15,7 @@ from engines.shell.shell import Leave, Premises, Shell
 from engines.shell.state import State, Variable
 from engines.shell.syntax import Node
 
-_MAX_READINGS = 32
+_STEPS_TO_START = 200  # so that the number of readings has a limit too
 
 
 def follow(
@@ -33,8 +33,9 @@ def follow(
     """
     premises, budget = Premises(answers, is_exported=is_exported), Budget()
     tree = None
-    for _ in range(_MAX_READINGS):
+    while True:
         budget.where = f"{path}:1"
+        budget.spend(_STEPS_TO_START + len(text) / 200)
         shell = Interpreter(_start(path), premises, budget)
         failure = None
         try:
@@ -51,9 +52,8 @@ def follow(
         if not more and failure:
             raise failure
         if not more:
-            break
+            return shell
         premises = replace(premises, supposed=premises.supposed | more)
-    return shell
 
 
 def _to_suppose(shell: Shell, is_broken: bool) -> set[str]:

@@ -52,7 +52,7 @@ class Report:
 class Shell(ABC):
     def __init__(self, state: State, premises: Premises, budget: Budget) -> None:
         self.state, self.premises, self.budget = state, premises, budget
-        self.holes, self.report = Holes(), Report()
+        self.holes, self.report = Holes(budget), Report()
         self.source = ""  # of the command being followed
         self.testing = 0  # how many conditions are being evaluated
         self.substituting = self.loops = 0
@@ -86,7 +86,7 @@ class Shell(ABC):
     def found(self, launch: Launch) -> None:
         if len(self.report.launches) == limits.LAUNCHES:
             raise PastLimit(self.where, f"there are more than {limits.LAUNCHES} launches")
-        self.budget.spend(len(launch.command.args) / 10 + len(launch.env))
+        self.budget.spend((len(launch.command.args) + len(launch.env)) / 2)
         self.report.launches.append(launch)
 
     def parse(self, text: str, origin: Origin | None = None) -> Node:

@@ -52,7 +52,7 @@ def split_options(program: str, words: list[str]) -> tuple[dict[str, str | None]
         else:
             name, value = _SHORT.get(word[1], word[1]), word[2:] or None
         is_switch = _SWITCHES.fullmatch(name) or (program, name) == ("sbatch", "wait")
-        if is_switch and word[1] != "-" and value and not value.isdecimal():
+        if is_switch and word[1] != "-" and value and re.match(r"[a-zA-Z].{0,999}$", value):
             left.append(f"-{value}")  # as in `-lu`
             value = None
         if value is None and not is_switch and left and not left[-1].startswith("--"):

@@ -2,6 +2,7 @@
 
 import os
 import re
+from math import inf
 
 from engines.jobs.words import Expand, Word, is_variable_name
 from engines.shell.holes import MARK, UNASKED, Hole, Question, is_known
@@ -27,6 +28,11 @@ class Filler:
         if question == UNASKED:
             question = self.holes.question_at(self.where, "a program's output")
         self.unresolved.setdefault(question.name, Unresolved(*question[:3]))
+
+    def in_order(self) -> list[Unresolved]:
+        """The script's arguments first, as they would be typed."""
+        names = sorted(self.unresolved, key=lambda name: int(name) if name.isdecimal() else inf)
+        return [self.unresolved[name] for name in names]
 
     def unknown(self, question: Question) -> str:
         return self.holes.mark(Hole((question,)))

@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 from engines.jobs.words import Word
@@ -80,12 +82,11 @@ def without_absent(args: Sequence[str], filler: Filler) -> list[str]:
             hole and hole.assumed == "" and hole.questions and hole.questions[0].name.isdigit()
         )
 
-    return [
-        word
-        for group in groups_of(args)
-        for at, word in enumerate(group.words)
-        if at <= group.capacity or not is_absent(word)
-    ]
+    kept = []
+    for group in groups_of(args):
+        own = 1 + group.capacity
+        kept += [*group.words[:own], *filterfalse(is_absent, group.words[own:])]
+    return kept
 
 
 def words_of(args: Sequence[str], filler: Filler) -> tuple[Word, ...]:
@@ -137,7 +138,8 @@ def _value(flag: Flag[Any] | None, words: list[Word]) -> Value:
     return values if len(values) > 1 or (flag and flag.many) else values[0]
 
 
-def typed(word: Word) -> Value:
+@lru_cache(maxsize=1024)
+def typed(word: Word) -> Word:
     """A number, if TOML can spell it the same way."""
     if isinstance(word, str) and re.fullmatch(r"[-+]?[0-9][\w.+-]{0,30}", word, re.ASCII):
         return Number(word) if isinstance(toml_value(word), Number) else word

@@ -4,6 +4,7 @@ import re
 import sys
 from pathlib import Path
 
+from engines.errors import UserError
 from engines.jobs import slurm, torchrun
 from engines.jobs.words import Expand, Word, is_variable_name, quote
 from engines.shell.holes import is_known
@@ -19,11 +20,13 @@ from profiles.kinds.train.planning import TRAINER_MODULE
 from profiles.values import Number, Value, Values
 
 # What a profile has if it says nothing.
-_DEFAULTS: dict[str, Value] = {"backend": "local", "launcher": "torchrun", "nodes": "1"}
+_DEFAULTS: dict[str, Value] = {"backend": "local", "launcher": "torchrun"}
 
 
 def imported(name: str, launch: Launch, shell: Shell, exported: Exported | None) -> Imported:
     filler, command, is_exported = Filler(shell, launch.where), launch.command, bool(exported)
+    if not command.script:
+        raise UserError(f"{launch.where}: the name of the training script is empty")
     ranks = sizes.of(launch, filler, exported)
     is_builtin = program_name(command.script) == "worker.py" and TRAINER_MODULE in command.args[:1]
     args = flags.without_absent(command.args[is_builtin:], filler)
@@ -53,7 +56,7 @@ def imported(name: str, launch: Launch, shell: Shell, exported: Exported | None)
 
     settings: dict[str, Value | None] = {
         "backend": "slurm" if in_slurm else "local",
-        "nodes": Number(ranks.nodes),
+        "nodes": None if is_exported and ranks.nodes == 1 else Number(ranks.nodes),
         "procs_per_node": Number(ranks.per_node),
         "launcher": ranks.launcher,
         "python": _python(launch, filler, is_builtin=is_builtin),
@@ -67,7 +70,7 @@ def imported(name: str, launch: Launch, shell: Shell, exported: Exported | None)
     values |= tables | flags.values_of(args, filler, keeps_order=is_exported)
     # TOML wants the keys of a table before the tables in it.
     values = dict(sorted(values.items(), key=lambda item: len(item[0]) > 1))
-    total, unresolved = None if vague else ranks.total, list(filler.unresolved.values())
+    total, unresolved = None if vague else ranks.total, filler.in_order()
     return Imported(name, launch.where, values, script, words, env, total, unresolved)
 
 

@@ -15,6 +15,7 @@ from profiles.importing.found import Import
 from profiles.importing.writing import names_for
 
 _LONGEST_NOTE = 200
+_MOST_NOTES = 200
 
 
 def read(path: Path, variables: Mapping[str, str]) -> Import:
@@ -49,6 +50,7 @@ def _check(variables: Mapping[str, str]) -> None:
 def _lacks_values(shell: Shell) -> bool:
     return any(
         flags.lacks_a_value(launch.command.args)
+        or not launch.command.script
         or "" in (launch.command.torchrun or {}).values()
         or "" in (launch.placement.srun or {}).values()
         or "" in (launch.placement.sbatch or {}).values()
@@ -78,15 +80,17 @@ def _left_out(shell: Shell, is_exported: bool) -> list[str]:
     values = [pair for launch in report.launches for pair in launch.env.items()]
     values += [(name, v.text or "") for name, v in shell.state.scopes[0].items()]
     mask = Masker([*os.environ.items(), *shell.premises.answers.items(), *values])
-    sentences = []
-    for where, text in sorted(report.notes, key=lambda note: _position(note[0])):
-        if not (is_exported and text == "trap exit TERM"):
-            # Masked first, since a secret that is cut short is no longer recognised.
-            line = " ".join(mask(text[: 20 * _LONGEST_NOTE]).replace("\\\n", " ").split())
-            sentences.append(
-                f"{where}: {line[:_LONGEST_NOTE]}{'...' * (len(line) > _LONGEST_NOTE)}"
-            )
-    return sentences
+    notes = [note for note in report.notes if not (is_exported and note[1] == "trap exit TERM")]
+    notes.sort(key=lambda note: _position(note[0]))
+    if more := notes[_MOST_NOTES:]:
+        notes[_MOST_NOTES:] = [(more[0][0], f"this, and {len(more) - 1:,} more")]
+    # Masked first, since a secret that is cut short is no longer recognised.
+    return [f"{where}: {_one_line(mask(text[: 20 * _LONGEST_NOTE]))}" for where, text in notes]
+
+
+def _one_line(text: str) -> str:
+    line = " ".join(text.replace("\\\n", " ").split())
+    return line[:_LONGEST_NOTE] + "..." * (len(line) > _LONGEST_NOTE)
 
 
 def _position(where: str) -> tuple[str, int]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from engines.files import why_missing
 from engines.findings import Finding
 from engines.home import typed_path
-from engines.jobs import slurm
+from engines.jobs import slurm, store
 from engines.jobs.plan import JobPlan
 from engines.jobs.words import Options, Word, variables_in
 from profiles.fields import require_text
@@ -61,9 +61,13 @@ def _under_slurm(spec: Spec, local: JobPlan, launcher: str) -> JobPlan:
         for name, line in slurm.MEETING_POINT.items()
         if name not in spec.env and (name in used or launcher == "srun")
     ]
+    step = slurm.step(chosen(launch.srun), command, of_the_task)
+    unseen = used - {name for word in step for name in variables_in(word)} - spec.env.keys()
+    if launch.setup:  # which may assign a variable that only a task's shell looks up
+        prologue += [f"export {n}" for n in sorted(unseen) if not n.startswith(("SLURM", "MASTER"))]
     return replace(
         local,
-        steps=(tuple(slurm.step(chosen(launch.srun), command, of_the_task)),),
+        steps=(tuple(step),),
         env={name: word for name, word in spec.env.items() if name not in own},
         request=request,
         prologue=tuple(prologue),
@@ -89,6 +93,8 @@ def check(spec: Spec, flags: Options) -> list[Finding]:
 
 
 def preflight(spec: Spec) -> list[Finding]:
+    """Raises UserError if the job cannot be launched from here at all."""
+    store.require_backend(spec.launch.backend)
     cwd = working_folder(spec)
     if cause := why_missing(f"{cwd}/."):
         message = f"the working folder {cwd} {cause}"

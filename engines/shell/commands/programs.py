@@ -149,7 +149,7 @@ def _leave_out(shell: Shell, argv: list[str]) -> Status:
             return 0
         return shell.holes.output if name in ("which", "command") else 0
     shell.note(shell.source)
-    shell.report.unknown_programs += shell.holes.questions(argv[0])
+    shell.report.unknown_programs += (q for q in shell.holes.questions(argv[0]) if q.name)
     stdin = shell.holes.output if shell.state.stdin is None else shell.state.stdin
     for path in paths if name in ("mkdir", "touch", "tee") else ():
         kept = files.text_of(shell, path) if name == "touch" or "-a" in argv else ""

@@ -27,7 +27,8 @@ _LOOKED_IN = ("PATH", "MODULEPATH")
 def keep(shell: Shell, argv: list[str]) -> bool:
     if not _SETS_UP.match(" ".join(argv[:4])):
         return False
-    _add(shell, "{}", argv)
+    may_fail = argv[0] == "ulimit" and shell.testing  # as in `ulimit -n 65535 || true`
+    _add(shell, argv, after=" || true" if may_fail else "")
     return True
 
 
@@ -45,12 +46,12 @@ def source(shell: Shell, arguments: list[str]) -> Status:
         return status
     path = absolute(shell, name) if "/" in name or not is_activation else name
     if is_activation:
-        _add(shell, "source {}", [path, *given])
+        _add(shell, ["source", path, *given])
         return 0
     shell.state.unread = shell.holes.shown(name)
     shell.note(f"what {name} sets, since it cannot be read here")
     if text is None:
-        _add(shell, f"[ ! -e {_shell_word(shell, path)} ] || source {{}}", [path, *given])
+        _add(shell, ["source", path, *given], before=f"[ ! -e {_shell_word(shell, path)} ] || ")
     return 0
 
 
@@ -58,7 +59,7 @@ def evaluate(shell: Shell, arguments: list[str]) -> Status:
     text = " ".join(arguments)
     hole = shell.holes.whole(text.strip())
     if hole and hole.command.endswith(" hook"):
-        _add(shell, "eval {}", [text.strip()])
+        _add(shell, ["eval", text.strip()])
     elif hole and hole.assumed is None:
         shell.state.unread = shell.holes.shown(shell.source)
         shell.note(shell.source)
@@ -68,8 +69,7 @@ def evaluate(shell: Shell, arguments: list[str]) -> Status:
     return 0
 
 
-def _add(shell: Shell, form: str, argv: list[str]) -> None:
-    """`form` has `{}` at its end, for the words."""
+def _add(shell: Shell, argv: list[str], *, before: str = "", after: str = "") -> None:
     if any(not (hole.variable or hole.command) for hole in shell.holes.within(*argv)):
         shell.note(shell.source)
         return
@@ -79,7 +79,7 @@ def _add(shell: Shell, form: str, argv: list[str]) -> None:
         if name in exported and not shell.holes.questions(exported[name]):
             line = f"export {name}={_shell_word(shell, exported[name])}"
             state.setup += (line,) * (line not in state.setup)
-    state.setup += (form.removesuffix("{}") + " ".join(_shell_word(shell, w) for w in argv),)
+    state.setup += (before + " ".join(_shell_word(shell, word) for word in argv) + after,)
 
 
 def _shell_word(shell: Shell, text: str) -> str:

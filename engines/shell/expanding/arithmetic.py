@@ -67,7 +67,7 @@ class _Evaluator:
         self.shell, self.text = shell, text
         self.tokens = _TOKEN.findall(text)[::-1]
         self.is_live = True  # false in an operand that `&&`, `||` or `?:` passes over
-        shell.budget.spend(len(self.tokens) / 5)
+        shell.budget.spend(1 + len(self.tokens) / 4)
 
     def whole(self) -> Number:
         value = self._sequence() if self.tokens else 0

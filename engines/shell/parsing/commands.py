@@ -129,6 +129,9 @@ class CommandScanner(WordScanner):
                 self.at -= len(line) - len(last_line)
                 break
             lines.append(line)
+        else:
+            if any(line.strip() == last_line for line in lines):  # bash would only warn
+                raise self.error(f"the {last_line} that ends this text has spaces beside it", start)
         if last_line != delimiter:
             return (Literal("".join(lines), quoted=True),)
         return (Quoted(self.inner("".join(lines), start).parts("", escapes="$`\\")),)

@@ -163,12 +163,13 @@ class _Tree:
 
 
 def _pipeline(members: list[Node]) -> Node:
+    """In the outline, `!` and trailing redirections are members with no body."""
     stages: list[Node] = []
     negated = False
     for member in members:
-        if isinstance(member, Not):
+        if isinstance(member, Not) and member.body is NOTHING:
             negated = not negated
-        elif isinstance(member, Redirected) and stages:
+        elif isinstance(member, Redirected) and member.body is NOTHING and stages:
             last = stages.pop()
             if isinstance(last, Function):  # its redirections apply to each call
                 stages.append(last._replace(body=member._replace(body=last.body)))

@@ -67,6 +67,7 @@ class Outline:
     def _next(self) -> None:
         scanner, start = self.scanner, self._start
         if scanner.newline():
+            scanner.blanks(newlines=True)
             self._end_command()
             return
         scanner.budget.spend()

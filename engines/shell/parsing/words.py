@@ -92,6 +92,7 @@ class WordScanner(ABC):
         plain: list[str] = []
         depth, quoted = 0, escapes is not None
         while self.at < len(self.text):
+            self.budget.spend(0.15)
             character = self.text[self.at]
             if character in ends and not depth:
                 break

@@ -137,7 +137,8 @@ def test_other_files_are_followed(launch):
 
 def test_what_is_left_out_is_said(read):
     found = read(
-        "export HF_TOKEN=abcdefgh12345; N=1\nrm -rf out\nwget --header $HF_TOKEN \\\n  abcdefgh12345\n"
+        "export HF_TOKEN=abcdefgh12345; N=1\nrm -rf out\n"
+        "wget --header $HF_TOKEN \\\n  abcdefgh12345\n"
         "RUN $MORE | tee log",
         {"N": "2"},
     )
