@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from engines.logs.patterns import Pattern
+
 MASK = "••••••"
 # Shorter values, such as "1" or "true", would blank out ordinary text.
 _SHORTEST_SECRET = 6
@@ -29,7 +31,15 @@ _RECOGNISABLE = re.compile(
     r"|(?P<url>://[^\s/:@]{0,99}:(?=[^\s/]{1,999}@)|://(?=[\w-]{16,999}@))[^\s/]+(?=@)"
     r"|(?P<words>\bBearer |wandb login (?:--\S{1,99} )?|hooks\.slack\.com/)[\w./+=-]{16,}"
 )
-_DEFAULT = re.compile(r"\$\{\w+:?-([^}]*)")
+_DEFAULT = re.compile(r"\$\{\w+:?-([^}\n]*)")
+# Every line that the expressions above would change, and few others. They are a hundred times
+# slower than this one.
+_SECRET_WORD = rb"(?i:token|secret|pass|credential|key|_pwd|pat|auth|webhook)[\w\x80-\xff-]*"
+_SUSPECT = Pattern(
+    rb"""%s(?:=|['"]: )|--[\w\x80-\xff-]*%s """ % (_SECRET_WORD, _SECRET_WORD)
+    + rb"|hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[abp]-|://[^ /]*@"
+    + rb"|Bearer |wandb login |hooks\.slack\.com/"
+)
 
 
 def is_secret(name: str) -> bool:
@@ -55,13 +65,24 @@ class Masker:
     def __call__(self, text: str) -> str:
         for value in self._values:
             text = text.replace(value, MASK)
-        parts, done = [], 0
-        for match in _secret_assignments(text):
-            if match.end() >= done:
-                parts += [text[done : match.end()], MASK]
-                done = match.end("value")
-        text = "".join(parts) + text[done:]
-        return _RECOGNISABLE.sub(lambda m: (m["url"] or m["words"] or "") + MASK, text)
+        masked = _SUSPECT.rewrite(
+            text.encode(errors="surrogatepass"),
+            lambda line: hide_credentials(line.decode(errors="surrogatepass")).encode(
+                errors="surrogatepass"
+            ),
+        )
+        return masked.decode(errors="surrogatepass")
+
+
+def hide_credentials(text: str) -> str:
+    """Those that show by their own shape, or by the name they are given."""
+    parts, done = [], 0
+    for match in _secret_assignments(text):
+        if match.end() >= done:
+            parts += [text[done : match.end()], MASK]
+            done = match.end("value")
+    text = "".join(parts) + text[done:]
+    return _RECOGNISABLE.sub(lambda m: (m["url"] or m["words"] or "") + MASK, text)
 
 
 def _secret_assignments(text: str) -> Iterator[re.Match[str]]:

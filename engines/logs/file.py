@@ -12,13 +12,27 @@ from engines.errors import UserError, explained
 MAX_LINE = 8 << 20  # a longer line is taken in pieces
 _FIRST_LOOK = 4 << 10
 _BLOCK = 1 << 20
+_SAMPLE = 256
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Line:
     start: int
     end: int  # where the next line starts
     content: bytes
+
+
+@dataclass(frozen=True)
+class Bookmark:
+    """A place in a log, with enough of its text to tell whether the log was since rewritten."""
+
+    inode: int
+    offset: int
+    sample: bytes
+
+
+class LogMissing(UserError):
+    """The file is not there, though it may yet come."""
 
 
 class LogFile:
@@ -32,6 +46,20 @@ class LogFile:
     def continues(self, inode: int | None, size: int) -> bool:
         """Whether this is the file seen before, and neither rotated nor truncated since."""
         return self.inode == inode and self.size >= size
+
+    def bookmark(self, offset: int) -> Bookmark:
+        length = min(offset, _SAMPLE)
+        sample = self.read(0, length) + self.read(offset - length, length)
+        return Bookmark(self.inode, offset, sample)
+
+    def still_has(self, bookmark: Bookmark) -> bool:
+        """Unlike `continues`, notices a log that was emptied and has outgrown its old size."""
+        return self.bookmark(bookmark.offset) == bookmark
+
+    def grown(self) -> "LogFile":
+        """The same file as it is now, even if it has been renamed or deleted."""
+        with explained("read the log"):
+            return LogFile(self._descriptor)
 
     def read(self, start: int, length: int) -> bytes:
         try:
@@ -69,6 +97,23 @@ class LogFile:
             yield start, whole
             start += len(whole)
 
+    def blocks_before(self, end: int) -> Iterator[tuple[int, bytes]]:
+        """Backwards, from the block that ends at `end`."""
+        while end > 0:
+            start = self.line_start(max(0, end - _BLOCK))
+            yield start, self.read(start, end - start)
+            end = start
+
+    def lines_starting_in(self, start: int, end: int) -> tuple[int, bytes]:
+        """As one block with its offset. Of an endless line, only the first piece."""
+        block = self.read(start, end - start)
+        if start and self.read(start - 1, 1) != b"\n":
+            begun_earlier = block.find(b"\n") + 1 or len(block)
+            start, block = start + begun_earlier, block[begun_earlier:]
+        if block and not block.endswith(b"\n"):
+            block += self._through_newline(start + len(block))
+        return start, block
+
     def _through_newline(self, start: int) -> bytes:
         look = _FIRST_LOOK
         while True:
@@ -83,7 +128,10 @@ class LogFile:
 @contextmanager
 def open_log(path: Path) -> Iterator[LogFile]:
     with explained(f"read {path}"):
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a pipe would block forever
+        try:
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a pipe would block forever
+        except FileNotFoundError as error:
+            raise LogMissing(f"cannot read {path}: {error.strerror}") from error
     try:
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             raise UserError(f"cannot read {path}: it is not a regular file")

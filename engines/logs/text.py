@@ -2,6 +2,8 @@
 
 import re
 
+from engines.logs.patterns import Pattern
+
 _ESCAPE = re.compile(
     r"(?P<colour>\x1b\[[0-9;]{0,64}m)"
     r"|\x1b\[[0-?]*[ -/]*[@-~]"  # cursor movement and modes
@@ -13,6 +15,10 @@ _UNPRINTABLE = re.compile(
     r"(?!\x1b\[[0-9;]{0,64}m)"
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
+_ESCAPE_IN_A_LINE = re.compile(
+    rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])"
+)
+_NOT_PLAIN_ASCII = Pattern(rb"[^\t -~]")
 
 
 def last_drawn(line: bytes) -> bytes:
@@ -39,9 +45,19 @@ def strip_escapes(text: str) -> str:
     return _ESCAPE.sub("", text)
 
 
+def without_escapes(block: bytes) -> bytes:
+    """The same lines, in which a colour code can neither split a match nor make one."""
+    return _ESCAPE_IN_A_LINE.sub(b"", block) if b"\x1b" in block else block
+
+
 def plain(text: str) -> str:
     return _UNPRINTABLE.sub("", strip_escapes(text))
 
 
 def plain_line(line: bytes) -> str:
     return plain(decode(last_drawn(line)))
+
+
+def plain_lines(block: bytes) -> str:
+    """`plain_line` of each line, at a fraction of the cost."""
+    return _NOT_PLAIN_ASCII.rewrite(block, lambda line: plain_line(line).encode()).decode()

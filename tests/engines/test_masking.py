@@ -1,6 +1,8 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from engines.masking import MASK, Masker, is_secret
+from engines.masking import MASK, Masker, hide_credentials, is_secret
 
 
 @pytest.mark.parametrize(
@@ -58,3 +60,25 @@ def test_ordinary_names(name):
 def test_masking(text, shown):
     variables = {"HF_TOKEN": "s3cr3t-value", "USE_AUTH": "1", "setup": "export A_KEY=from-setup"}
     assert Masker(variables.items())(text) == shown
+
+
+WORDS = "TOKEN secret PASSWD passphrase CREDENTIALS apikey DB_PWD KEY PAT auth WEBHOOK loss".split()
+PHRASES = st.one_of(
+    st.tuples(
+        st.sampled_from(["", "export ", "--", "--é-", "'", "A_", "a_"]),
+        st.sampled_from(WORDS),
+        st.sampled_from(["", "_2", "-é"]),
+        st.sampled_from(["=", " ", "': ", '": ']),
+    ).map("".join),
+    st.sampled_from(
+        "hf_|sk-|ghp_|github_pat_|glpat-|xoxb-|://|://me:|Bearer |wandb login |hooks.slack.com/"
+        "|\udcff".split("|")
+    ),
+)
+
+
+@settings(max_examples=300)
+@given(st.lists(st.tuples(PHRASES, st.sampled_from(["\n", " ", "@host "])), max_size=4))
+def test_no_line_with_a_credential_is_passed_over(phrases):
+    text = "".join(f"{phrase}{'v' * 20}{ending}" for phrase, ending in phrases)
+    assert Masker()(text) == hide_credentials(text)

@@ -1,23 +1,27 @@
 """A live log. It holds only the rows on screen, so the file's size makes no difference."""
 
 import asyncio
-import os
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from rich.segment import Segment
+from rich.text import Text
 from textual.strip import Strip
 from textual.widget import Widget
-from textual.worker import get_current_worker
 
-from engines.errors import UserError
-from engines.logs import search
-from engines.logs.file import LogFile, open_log
+from engines.logs.searching.query import Query
+from engines.logs.searching.scan import Search
+from engines.logs.selecting.pages import Pages
+from engines.logs.selecting.selection import Selection
 from engines.masking import Masker
-from tui_app.widgets.dialogs import Prompt
 from tui_app.widgets.keys import key, moves
-from tui_app.widgets.log_rows import MAX_SHOWN_BYTES, Layout, Position, Row
-from tui_app.widgets.text import one_line
+from tui_app.widgets.log import captions
+from tui_app.widgets.log.filtering import filter_dialog
+from tui_app.widgets.log.finder import Finder
+from tui_app.widgets.log.frame import Aim, Frame, draw, is_current
+from tui_app.widgets.log.rows import MAX_SHOWN_BYTES, Layout, Position
+from tui_app.widgets.log.search_line import SearchLine
 
 _SIDEWAYS = 20
 _CONTEXT_ROWS = 2  # shown above a line that is jumped to
@@ -28,38 +32,46 @@ class LogView(Widget, can_focus=True):
         *moves(up="move(-1)", down="move(1)", top="top", bottom="follow"),
         key("h,left", f"sideways(-{_SIDEWAYS})", "left", hint=False),
         key("l,right", f"sideways({_SIDEWAYS})", "right", hint=False),
+        key("escape", "end_search", "end search", hint=False),
     ]
 
     def __init__(self) -> None:
         super().__init__()
-        self.border_title = "Log"
         self._wrap = True  # or the loss, far along Megatron's line, would be out of sight
-        self._needle = ""
+        self._pages = Pages(Selection())
+        self._finder = Finder(self, self._show_found)
+        self._is_stale = self._is_filtering = False
         self.open(None, Masker())
 
     @property
     def is_following(self) -> bool:
-        return self._top is None
+        return self._aim.anchor is None
 
     def open(self, path: Path | None, mask: Masker) -> None:
+        """The filter and the text searched for carry over from the log before."""
+        if self.is_mounted:
+            self._finder.stop()
         self._path, self._mask = path, mask
-        self._top: Position | None = None
+        self._aim, self._frame, self._indent = Aim(), Frame(), 0
         self._marked: int | None = None
-        self._indent = 0
-        self._seen = (0, 0)  # inode and size
-        self._rows: list[Row] = []
-        self._redraw()
+        self._strips: list[Strip] = []
+        self.refresh()
+        self.select(self._pages.selection)
 
     def poll(self) -> None:
-        self._redraw(only_if_changed=True)
+        if self._path and not is_current(self._path, self._frame):
+            self._redraw()
 
     def render_line(self, y: int) -> Strip:
-        strip = self._rows[y][1] if y < len(self._rows) else Strip([])
+        strip = self._strips[y] if y < len(self._strips) else Strip([])
         return strip.extend_cell_length(self.size.width).apply_style(self.rich_style)
 
+    def on_unmount(self) -> None:
+        self._finder.searcher.close()
+
     def on_resize(self) -> None:
-        self._top = self._top and Position(self._top.offset)
-        self._redraw()
+        anchor = self._aim.anchor
+        self._go(replace(self._aim, anchor=anchor and Position(anchor.offset)))
 
     def on_mouse_scroll_up(self) -> None:
         self.action_move(-3)
@@ -68,15 +80,10 @@ class LogView(Widget, can_focus=True):
         self.action_move(3)
 
     def action_move(self, rows: int) -> None:
-        def move(log: LogFile, layout: Layout) -> None:
-            top = self._rows[0][0] if self._rows else Position(0)
-            if rows < 0 and (above := layout.rows_before(log, top, -rows)):
-                self._top = above[0][0]
-            elif rows > 0 and not self.is_following:
-                below = layout.rows_from(log, top, rows + self.size.height + 1)
-                self._top = below[rows][0] if len(below) > rows + self.size.height else None
-
-        self._redraw(move)
+        if not self.is_following:
+            self._go(replace(self._aim, shift=self._aim.shift + rows))
+        elif rows < 0 and len(self._frame.rows) >= self.size.height > 0:
+            self._go(Aim(self._frame.rows[0][0], rows))
 
     def action_page_up(self) -> None:
         self.action_move(-max(1, self.size.height - 1))
@@ -85,12 +92,11 @@ class LogView(Widget, can_focus=True):
         self.action_move(max(1, self.size.height - 1))
 
     def action_top(self) -> None:
-        self._top = Position(0)
-        self._redraw()
+        self._go(Aim(Position(0)))
 
     def action_follow(self) -> None:
-        self._top = None
-        self._redraw()
+        self._marked = None
+        self._go(Aim())
 
     def action_sideways(self, columns: int) -> None:
         self._indent = 0 if self._wrap else min(max(0, self._indent + columns), MAX_SHOWN_BYTES)
@@ -101,100 +107,138 @@ class LogView(Widget, can_focus=True):
         self.on_resize()
 
     def jump_to(self, offset: int) -> None:
+        """Single out the line that starts there, even if the filter would hide it."""
         self._marked, self._indent, self._wrap = offset, 0, True
+        self._go(Aim(Position(offset), -min(_CONTEXT_ROWS, self.size.height // 3), to_match=True))
 
-        def move(log: LogFile, layout: Layout) -> None:
-            above = layout.rows_before(
-                log, Position(offset), min(_CONTEXT_ROWS, self.size.height // 3)
-            )
-            self._top = above[0][0] if above else Position(offset)
-
-        self._redraw(move)
-
-    async def start_search(self) -> None:
-        about = "Letter case counts only if you type a capital."
-        await self.app.push_screen(Prompt("Find in the log", about, self.find))
+    def select(self, selection: Selection) -> None:
+        self._pages = Pages(selection)
+        self.border_title = Text(" · ".join(["Log", *selection.labels]))
+        self.on_resize()
 
     async def choose_filter(self) -> None:
-        raise UserError("This log cannot be filtered yet.")
+        await self.app.push_screen(filter_dialog(self.app, self._pages.selection, self.select))
 
     def toggle_fold(self) -> None:
-        raise UserError("This log cannot be folded yet.")
+        self.select(replace(self._pages.selection, fold=not self._pages.selection.fold))
 
-    def find(self, needle: str | None = None, *, backwards: bool = False) -> None:
-        """Go to the next line that holds `needle`, or the last one searched for."""
-        if needle is not None:
-            self._needle, self._marked = needle, None
-            self._redraw()
-        if self._needle and self._path:
-            self.border_subtitle = "searching…"
-            self.run_worker(self._search(self._path, backwards), group="search", exclusive=True)
+    async def start_search(self) -> None:
+        aim, start = self._aim, self._top_offset()
 
-    async def _search(self, path: Path, backwards: bool) -> None:
-        worker, needle = get_current_worker(), os.fsencode(self._needle)
-        marked, top = self._marked, self._rows[0][0].offset if self._rows else 0
+        def changed(query: Query) -> None:
+            self._finder.query, self._marked = query, None
+            if query.text:
+                self._search(start)
+            else:
+                self._finder.clear()
+                self._go(aim)
 
-        def look() -> int | None:
-            with open_log(path) as log:
-                start = top if marked is None else marked
-                if marked is not None and not backwards:
-                    start = next((line.end for line in log.lines_from(marked)), marked)
-                for origin in (start, log.size if backwards else 0):  # then round from the far end
-                    found = search.find(log, needle, origin, backwards, lambda: worker.is_cancelled)
-                    if found is not None:
-                        return found
-            return None
+        def cancelled() -> None:
+            self._aim = aim
+            self._clear_search()
 
-        try:
-            found = await asyncio.to_thread(look)
-        except UserError:
-            found = None
-        if path != self._path:
-            return
-        if found is None:
-            self.border_subtitle = one_line(f"no line holds {self._needle!r}")
+        self.screen.set_focus(self)
+        self._finder.searcher.warm_up()
+        line = SearchLine(
+            self._finder.query.is_regex,
+            changed=changed,
+            step=lambda backwards: self.find(backwards=backwards),
+            cancelled=cancelled,
+        )
+        await self.app.push_screen(line)
+
+    def find(self, *, backwards: bool = False) -> None:
+        """Go to the next match: from the marked line if it is in sight, else from the top row."""
+        in_sight = {position.offset for position, _ in self._frame.rows}
+        if self._marked is not None and (self._marked in in_sight or self._aim.to_match):
+            self._search(self._marked, backwards=backwards, skips_start=True)
         else:
-            self.jump_to(found)
+            self._search(self._top_offset(), backwards=backwards)
 
-    def _redraw(
-        self,
-        move: Callable[[LogFile, Layout], None] | None = None,
-        *,
-        only_if_changed: bool = False,
-    ) -> None:
-        if self._path and self.is_mounted and self.size.area:
-            try:
-                with open_log(self._path) as log:
-                    if only_if_changed and self._seen == (log.inode, log.size):
-                        return
-                    self._read(log, move)
-            except UserError as error:
-                self._seen = (0, 0)
-                self._rows = [(Position(0), Strip([Segment(one_line(str(error)).plain)]))]
-        self.refresh()
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "end_search" or bool(self._finder.query.text)
 
-    def _read(self, log: LogFile, move: Callable[[LogFile, Layout], None] | None) -> None:
-        inode, size = self._seen
-        if size and not log.continues(inode, size):
-            self._top, self._marked, self._rows = None, None, []
-        self._seen = (log.inode, log.size)
-        width, height = self.size
+    def action_end_search(self) -> None:
+        if self._finder.is_running:
+            self._finder.stop()
+            self._caption()
+        else:
+            self._clear_search()
+
+    def _clear_search(self) -> None:
+        self._finder.clear()
+        self._finder.searcher.close()
+        self._marked = None
+        self._redraw()
+
+    def _search(self, start: int, *, backwards: bool = False, skips_start: bool = False) -> None:
+        query, selection = self._finder.query, self._pages.selection
+        if self._path and query.text:
+            self._finder.start(
+                Search(self._path, query, self._mask, selection, start, backwards, skips_start)
+            )
+
+    def _show_found(self, offset: int | None) -> None:
+        if offset is not None:
+            self.jump_to(offset)
+        elif self._finder.is_running:
+            self._caption()
+        else:
+            self._redraw()
+
+    def _top_offset(self) -> int:
+        return self._frame.rows[0][0].offset if self._frame.rows else 0
+
+    def _go(self, aim: Aim) -> None:
+        self._aim = aim
+        self._redraw()
+
+    def _redraw(self) -> None:
+        self._is_stale = True
+        if not self._pages.selection:
+            self._show(self._drawing()())
+        elif self.is_mounted and not self._is_filtering:
+            self._is_filtering = True
+            self.run_worker(self._filter(), group="filter")
+
+    async def _filter(self) -> None:
+        """Off the event loop, and in short turns: the next line to show may be gigabytes away."""
+        while self._is_stale:
+            pages, aim = self._pages, self._aim
+            frame = await asyncio.to_thread(self._drawing())
+            if pages is self._pages:
+                has_moved_on = aim is not self._aim and not frame.is_new_log
+                self._show(replace(frame, aim=self._aim) if has_moved_on else frame)
+                self._is_stale |= frame.stopped_at is not None
+        self._is_filtering = False
+
+    def _drawing(self) -> Callable[[], Frame]:
+        self._is_stale = False
+        if not (self._path and self.is_mounted and self.size.area):
+            return partial(Frame, aim=self._aim)
         layout = Layout(
             self.app.console,
             self._mask,
-            width,
+            *self.size,
             self._wrap,
             self._indent,
-            self._needle,
+            self._finder.matcher,
             self._marked,
         )
-        if move:
-            move(log, layout)
-        if self._top is None:
-            self._rows = layout.rows_before(log, Position(log.size), height)
-            where = "following" if log.size else "no output yet"
-        else:
-            self._rows = layout.rows_from(log, self._top, height)
-            where = f"{self._top.offset / max(1, log.size):.0%} · G follows"
-        column = f"column {self._indent + 1} · " if self._indent else ""
-        self.border_subtitle = column + ("" if self._wrap else "not wrapped · ") + where
+        return partial(draw, self._path, self._pages, layout, self._aim, self._frame)
+
+    def _show(self, frame: Frame) -> None:
+        self._frame, self._aim = frame, frame.aim
+        if frame.is_new_log:
+            self._marked = None
+            self._finder.stop()
+        self._caption()
+        strips = [strip for _, strip in frame.rows] or captions.in_place_of_rows(frame, self)
+        if strips != self._strips:
+            self._strips = strips
+            self.refresh()
+
+    def _caption(self) -> None:
+        self.border_subtitle = captions.subtitle(
+            self._frame, self._finder, self._mask, self._indent if not self._wrap else None
+        )

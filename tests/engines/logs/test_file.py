@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engines.errors import UserError
-from engines.logs import file, search
+from engines.logs import file
 from engines.logs.file import open_log
 
 LINES = st.lists(st.sampled_from([b"", b"a", b"\r", b"\xff", b"x" * 5000]), max_size=8)
@@ -46,11 +46,21 @@ def test_a_pipe_is_refused_rather_than_waited_on():
         pass
 
 
-@pytest.mark.parametrize("backwards", [False, True])
-def test_search_finds_a_match_across_two_reads(backwards):
-    head = b"a" * ((1 << 20) - 5) + b"\n"
-    with written(head + b"a Needle\n" + b"b" * 99) as log:
-        start = log.size if backwards else 0
-        assert search.find(log, b"needle", start, backwards, lambda: False) == len(head)
-        assert search.find(log, b"NEEDLE", start, backwards, lambda: False) is None
-        assert search.find(log, b"needle", start, backwards, lambda: True) is None
+@given(LINES, st.booleans(), st.integers(1, 6000))
+def test_each_line_starts_in_one_page(lines, ends_its_line, page):
+    content = b"\n".join(lines) + b"\n" * ends_its_line
+    with written(content) as log:
+        pages = [log.lines_starting_in(at, at + page) for at in range(0, log.size, page)]
+        assert b"".join(block for _, block in pages) == content
+        assert all(content.startswith(block, start) for start, block in pages)
+        assert b"".join(block for _, block in [*log.blocks_before(log.size)][::-1]) == content
+
+
+@pytest.mark.parametrize(
+    ("now", "is_same"), [(b"one\ntwo\n", True), (b"on", False), (b"uno\ndos\n", False)]
+)
+def test_a_bookmark_holds_only_while_the_log_grows(now, is_same):
+    with written(b"one\n") as log:
+        bookmark = log.bookmark(log.size)
+    with written(now) as log:
+        assert log.still_has(bookmark) == is_same

@@ -28,3 +28,11 @@ def test_plain_line(raw, shown):
 def test_only_colour_codes_survive(raw):
     assert text.plain(raw).isprintable()
     assert re.sub(r"\x1b\[[0-9;]*m", "", text.coloured(raw)).isprintable()
+
+
+@given(
+    st.lists(st.sampled_from([b"\n", b"\r", b"a", b"\t", b"\x1b[1m", b"\xff", b"\0", b"\xc3\xa9"]))
+)
+def test_a_block_is_made_plain_as_its_lines_are(pieces):
+    block = b"".join(pieces)
+    assert text.plain_lines(block).split("\n") == [*map(text.plain_line, block.split(b"\n"))]

@@ -1,40 +1,6 @@
 import os
-from contextlib import asynccontextmanager
-from pathlib import Path
 
-from textual.app import App
-
-from engines.masking import Masker
-from tests.tui_app.driving import User
-from tui_app.widgets.log_view import LogView
-
-LOG = Path("some.log")
-NUMBERED = "".join(f"line {number}\n" for number in range(100)).encode()
-
-
-@asynccontextmanager
-async def viewing(content=None):
-    if content is not None:
-        LOG.write_bytes(content)
-    view = LogView()
-
-    class Viewer(App):
-        def compose(self):
-            yield view
-
-    async with Viewer().run_test(size=(20, 3)) as pilot:
-        view.open(LOG, Masker())
-        yield view, User(pilot)
-
-
-def rows(view):
-    return [view.render_line(y).text.rstrip() for y in range(3)]
-
-
-def append(view, content):
-    with LOG.open("ab") as log:
-        log.write(content)
-    view.poll()
+from tests.tui_app.widgets.log.viewing import LOG, NUMBERED, append, rows, viewing
 
 
 async def test_it_follows_until_scrolled_and_again_after_G():
@@ -91,7 +57,7 @@ async def test_a_huge_log_is_never_read_whole(monkeypatch):
 
 async def test_a_log_may_come_late_and_be_truncated():
     async with viewing() as (view, user):
-        assert rows(view)[0].startswith("cannot read")
+        assert " ".join(rows(view)).startswith("Waiting for some.log to appear")
         append(view, NUMBERED)
         await user.press("k")
         LOG.write_text("fresh\n")
@@ -99,14 +65,27 @@ async def test_a_log_may_come_late_and_be_truncated():
         assert rows(view) == ["fresh", "", ""]
 
 
-async def test_search_steps_through_matches_and_goes_round():
+async def test_a_log_that_was_emptied_and_has_outgrown_itself_is_followed_afresh():
     async with viewing(NUMBERED) as (view, user):
-        for needle, backwards, line in [
-            ("line 7", False, 7),
-            (None, False, 70),
-            (None, True, 7),
-            (None, True, 79),
-        ]:
-            view.find(needle, backwards=backwards)
-            await user.app.workers.wait_for_complete()
-            assert rows(view)[1] == f"line {line}"
+        await user.press("g")
+        LOG.write_bytes(NUMBERED.replace(b"line", b"second"))
+        view.poll()
+        assert rows(view)[-1] == "second 99"
+
+
+async def test_a_rotated_log_gives_way_to_the_new_one():
+    async with viewing(NUMBERED) as (view, user):
+        await user.press("g")
+        LOG.rename("some.log.1")
+        view.poll()
+        assert rows(view)[0].startswith("Waiting")
+        append(view, NUMBERED + b"bad \xff byte\n")
+        assert rows(view)[-1] == "bad \ufffd byte"
+
+
+async def test_an_endless_line_is_cut_and_can_be_scrolled_past():
+    async with viewing(b"first\n" + b"x" * (20 << 20) + b"\nlast\n", size=(40, 3)) as (view, user):
+        assert "bytes" in rows(view)[1]
+        view.toggle_wrap()
+        await user.press("pageup", "pageup")
+        assert rows(view)[0] == "first"

@@ -11,6 +11,9 @@ from textual.strip import Strip
 
 from engines.logs import text
 from engines.logs.file import Line, LogFile
+from engines.logs.searching.query import Matcher
+from engines.logs.selecting.folding import BADGE
+from engines.logs.selecting.pages import SelectedLines
 from engines.masking import Masker
 
 MAX_SHOWN_BYTES = 4096  # of one line
@@ -23,6 +26,7 @@ class Position(NamedTuple):
 
 
 Row = tuple[Position, Strip]
+Lines = LogFile | SelectedLines
 
 
 @dataclass(frozen=True)
@@ -30,32 +34,46 @@ class Layout:
     console: Console
     mask: Masker
     width: int
+    height: int
     wrap: bool
     indent: int  # columns scrolled past, when not wrapping
-    needle: str
+    matcher: Matcher | None
     marked: int | None  # the offset of a line to single out
 
-    def rows_from(self, log: LogFile, top: Position, count: int) -> list[Row]:
+    def rows_from(self, log: Lines, top: Position, count: int) -> list[Row]:
         rows = (row for line in log.lines_from(top.offset) for row in self._rows(line))
         return list(islice((row for row in rows if row[0] >= top), count))
 
-    def rows_before(self, log: LogFile, end: Position, count: int) -> list[Row]:
+    def rows_before(self, log: Lines, end: Position, count: int) -> list[Row]:
         def backwards() -> Iterator[Row]:
             if end.row:
-                yield from reversed(self.rows_from(log, Position(end.offset), end.row))
+                above = self.rows_from(log, Position(end.offset), end.row)
+                yield from (row for row in reversed(above) if row[0] < end)
             for line in log.lines_before(end.offset):
                 yield from reversed(self._rows(line))
 
         return list(islice(backwards(), count))[::-1]
 
+    def row_of_match(self, log: Lines, offset: int) -> int:
+        """Which of a line's rows the first match is on."""
+        for line in islice(log.lines_from(offset), 1):
+            for row, part in enumerate(self._parts(line)):
+                if any(span.style == "reverse" for span in part.spans):
+                    return row
+        return 0
+
     def _rows(self, line: Line) -> list[Row]:
-        styled = self._styled(line)
-        parts = styled.wrap(self.console, self.width, overflow="fold") if self.wrap else [styled]
-        strips = (Strip(part.render(self.console)) for part in parts)
+        strips = (Strip(part.render(self.console)) for part in self._parts(line))
         return [
             (Position(line.start, row), strip.crop(self.indent, self.indent + self.width))
             for row, strip in enumerate(strips)
         ]
+
+    def _parts(self, line: Line) -> list[Text]:
+        styled = self._styled(line)
+        if self.wrap and styled.cell_len > self.width:
+            return list(styled.wrap(self.console, self.width, overflow="fold"))
+        return [styled]
 
     def _styled(self, line: Line) -> Text:
         drawn = text.last_drawn(line.content)
@@ -65,11 +83,11 @@ class Layout:
             styled = Text(masked)
         if len(drawn) > MAX_SHOWN_BYTES + _MASK_MARGIN:
             styled.right_crop(min(_MASK_MARGIN, len(styled)))
-            styled.append(f" … of {len(drawn):,} bytes", "dim")
-        styled.expand_tabs(8)
+            styled.append(f" … cut from {line.end - line.start:,} bytes", "dim")
+        styled.highlight_regex(BADGE, "bold cyan")
         if line.start == self.marked:
             styled.stylize("bold underline")
-        if self.needle:
-            exact = self.needle != self.needle.lower()
-            styled.highlight_words([self.needle], "reverse", case_sensitive=exact)
+        for start, end in self.matcher.spans(styled.plain) if self.matcher else ():
+            styled.stylize("reverse", start, end)
+        styled.expand_tabs(8)
         return styled
