@@ -14,6 +14,10 @@ _FIRST_LOOK = 4 << 10
 _BLOCK = 1 << 20
 _SAMPLE = 256
 
+# Until it has once freed a buffer this large, glibc hands each block's memory back to the kernel
+# and has it zeroed anew for the next, which triples the cost of reading.
+bytes(8 * _BLOCK)
+
 
 @dataclass(frozen=True, slots=True)
 class Line:
@@ -90,12 +94,20 @@ class LogFile:
 
     def blocks(self, start: int, *, finished: bool) -> Iterator[tuple[int, bytes]]:
         """Runs of whole lines, with their offsets. An unended last line waits until `finished`."""
-        while block := self.read(start, _BLOCK):
-            whole = block[: block.rfind(b"\n") + 1] or self._through_newline(start)
+        while start < self.size:
+            whole = self.whole_lines(start, _BLOCK) or self._through_newline(start)
             if not (whole.endswith(b"\n") or len(whole) >= MAX_LINE or finished) or not whole:
                 return
             yield start, whole
             start += len(whole)
+
+    def whole_lines(self, start: int, most: int) -> bytes:
+        """As many as end within `most` bytes."""
+        # Looking for the end first spares a copy, which would cost more than the read itself.
+        near_end = max(start, min(start + most, self.size) - _FIRST_LOOK)
+        newline = self.read(near_end, start + most - near_end).rfind(b"\n")
+        block = self.read(start, most if newline < 0 else near_end + newline + 1 - start)
+        return block[: block.rfind(b"\n") + 1]
 
     def blocks_before(self, end: int) -> Iterator[tuple[int, bytes]]:
         """Backwards, from the block that ends at `end`."""

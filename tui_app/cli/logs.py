@@ -1,11 +1,14 @@
 """`moetui logs`."""
 
+import os
 import sys
 import time
 from argparse import Namespace
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 
+from engines import home
 from engines.logs.excerpt import Excerpt
 from engines.logs.file import Bookmark, open_log
 from engines.logs.following import Follower
@@ -14,34 +17,59 @@ from engines.logs.selecting.ranks import Ranks
 from engines.logs.selecting.selection import Selection
 from engines.logs.selecting.severity import Severity
 from engines.masking import Masker
-from profiles import outputs
 from tui_app.cli import output
 
 _POLL_S = 0.2
+_LOG_SUFFIXES = (".log", ".out", ".err", ".txt")
 
 
 def logs(args: Namespace) -> int:
-    source = outputs.of_job(outputs.find_job(args.job, may_be_late=args.follow))
-    excerpt, bookmark = _excerpt(args, source.masker()), None
-    if _goes_on(source, args) and not source.log.exists():
-        output.complain(f"waiting for {source.log} to appear")
+    path, mask, goes_on = _source(args)
+    excerpt, bookmark = _excerpt(args, mask), None
+    if goes_on() and not path.exists():
+        output.complain(f"waiting for {path} to appear")
     elif args.tail is not None:
-        bookmark = _print_tail(source.log, excerpt, args.tail, finished=not _goes_on(source, args))
-    with closing(Follower(source.log, bookmark)) as follower:
+        bookmark = _print_tail(path, excerpt, args.tail, finished=not goes_on())
+    with closing(Follower(path, bookmark)) as follower:
         while True:
             # The state first: a job that has ended can add nothing after the read below.
-            finished = not _goes_on(source, args)
+            finished = not goes_on()
             for log, start, block in follower.news(finished=finished):
                 sys.stdout.write(excerpt.of(log, start, block))
             sys.stdout.flush()
             if finished:
                 return output.FINE
             time.sleep(_POLL_S)
-            source = source.refreshed()
 
 
-def _goes_on(source: outputs.Output, args: Namespace) -> bool:
-    return bool(args.follow) and (source.job is None or source.job.is_live)
+def _source(args: Namespace) -> tuple[Path, Masker, Callable[[], bool]]:
+    """The log, its mask, and a way to ask whether more of it is to be waited for."""
+    path = home.typed_path(args.job)
+    if _is_no_jobs_log(path):
+        return path, Masker(os.environ.items()), lambda: bool(args.follow)
+
+    from profiles import outputs  # takes longer to load than a gigabyte takes to search
+
+    source = outputs.of_job(outputs.find_job(args.job, may_be_late=args.follow))
+
+    def goes_on() -> bool:
+        nonlocal source
+        if not args.follow:
+            return False
+        source = source.refreshed()
+        return source.job is None or source.job.is_live
+
+    return source.log, source.masker(), goes_on
+
+
+def _is_no_jobs_log(path: Path) -> bool:
+    """For certain: a job's log has the job's id in its name, or in its folder's."""
+    with suppress(OSError):
+        folder = home.jobs_folder()
+        ids = [entry.name for entry in folder.iterdir()] if folder.exists() else []
+        is_named = any(job_id.endswith((path.stem, path.parent.name)) for job_id in ids)
+        return path.suffix in _LOG_SUFFIXES and path.is_file() and not is_named
+    return False
 
 
 def _excerpt(args: Namespace, mask: Masker) -> Excerpt:

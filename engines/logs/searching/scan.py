@@ -63,8 +63,7 @@ def _in_everything(
 ) -> Iterator[tuple[int, list[int]]]:
     strides = _backwards if search.backwards else _forwards
     for start, block in strides(log, first, last):
-        offsets = matcher.offsets(block, search.mask)
-        yield len(block), [start + offset for offset in offsets]
+        yield len(block), [start + offset for offset in matcher.offsets(block, search.mask)]
 
 
 def _in_selection(
@@ -80,21 +79,19 @@ def _in_selection(
 
 def _forwards(log: LogFile, first: int, last: int) -> Iterator[tuple[int, bytes]]:
     """Whole lines where they fit. Unlike `LogFile.blocks`, never much more than a stride."""
-    while block := log.read(first, min(_STRIDE, last - first)):
-        if len(block) < _STRIDE:
-            yield first, block
-            return
-        whole = block.rfind(b"\n") + 1
-        yield first, block[:whole] if whole else block
-        first += whole or _STRIDE - _OVERLAP
+    while last - first > _STRIDE:
+        whole = log.whole_lines(first, _STRIDE)
+        yield first, whole or log.read(first, _STRIDE)
+        first += len(whole) or _STRIDE - _OVERLAP
+    if last > first:
+        yield first, log.read(first, last - first)
 
 
 def _backwards(log: LogFile, first: int, last: int) -> Iterator[tuple[int, bytes]]:
     while last - first > _STRIDE:
         start = last - _STRIDE
-        block = log.read(start, _STRIDE)
-        begun_earlier = block.find(b"\n", 0, -1) + 1
-        yield start + begun_earlier, block[begun_earlier:]
+        begun_earlier = log.read(start, _OVERLAP).find(b"\n") + 1
+        yield start + begun_earlier, log.read(start + begun_earlier, _STRIDE - begun_earlier)
         last = start + (begun_earlier or _OVERLAP)
     if last > first:
         yield first, log.read(first, last - first)

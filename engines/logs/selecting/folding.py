@@ -15,12 +15,13 @@ _RANKS_REACH = 1000  # lines, from one rank's copy to the next one's
 _REPEATS_REACH = 40  # the same, for copies that no prefix tells apart
 _MOST_RANGES = 8
 _COMPARED = 16 << 10  # bytes; a longer line is never folded
-# What differs between copies. Each starts with a literal where it can, which `re` finds fastest.
+# What differs between copies: the time with glog's pid after it, the date, and who is speaking.
 _PARTICULARS = re.compile(
-    rb"[0-9](?:[0-9]:\d\d:\d\d(?:[.,]\d+)?(?: +\d+(?= \S+:\d+\]))?|\d{3}[-/]\d\d[-/]\d\d)"
+    rb"\d(?:\d:\d\d:\d\d(?:[.,]\d+)?(?: +\d+(?= \S+:\d+\]))?|\d{3}[-/]\d\d[-/]\d\d)"
     rb"|(?:pid|PID)(?:=|: | )\d+|host(?:name)?(?:=| *: )[\w.-]+|, node [\w.-]+,|Rank \d+[\],]"
 )
 _NCCL_ORIGIN = re.compile(rb"[\w.-]+:\d+:\d+ \[\d+\]")  # host, pid, thread and GPU
+_SUMMARY_FIELD = re.compile(rb"  (?:time|host|rank|exitcode|error_file|traceback) *: ")
 _WORD = re.compile(rb"[A-Za-z]{2}")
 _STEP = Pattern(rb" iteration +\d+/")
 
@@ -50,7 +51,9 @@ def fold(
         line = lines[number]
         prefix = prefix_of(line)
         said = line[prefix.end() :]
-        key = (places.get(number), _essence(said)) if len(said) <= _COMPARED else number
+        # The fields of torchrun's summary are there to tell the hosts and processes apart.
+        stays = len(said) > _COMPARED or _SUMMARY_FIELD.match(said)
+        key = number if stays else (places.get(number), _essence(said))
         alike = by_text[key]
         # A rank's nth copy goes with the other ranks' nth.
         turn = copies_printed[key, prefix[0]]

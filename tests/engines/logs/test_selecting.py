@@ -111,6 +111,7 @@ def test_interleaved_tracebacks_fold_whole_and_a_different_one_stays_whole():
 def test_what_differs_or_comes_a_step_later_is_not_folded():
     lines = [
         *("[rank0]: loss 1.5", "[rank1]: loss 1.6", "[rank0]: loss 1.5", "====", "===="),
+        *("  host      : n1", "  host      : n2"),
         *("saved", " iteration 2/ 9", "saved"),
     ]
     assert selected(FOLD, *lines) == lines
