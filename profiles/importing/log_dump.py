@@ -44,8 +44,8 @@ def read(path: Path) -> Import:
     args = tuple(word for flag, words in found.flags.items() for word in (f"--{flag}", *words))
     (name,) = names_for(path, 1)
     notes = [
-        f"a log names no script, environment or nodes: the profile has {_SCRIPT},"
-        f" with {per_node} of the {world_size} ranks on a node",
+        f"a log names no script, environment or nodes: the profile has {_SCRIPT}"
+        f" and {per_node} ranks on a node",
         *(["the log has several dumps, and this is the last whole one"] if len(dumps) > 1 else []),
         *_listed("Megatron 0.21 has no flag for", found.unknown),
         *_listed("Megatron 0.21 would not take the value of", found.unusable),
