@@ -5,19 +5,22 @@ import select
 import subprocess
 import termios
 import time
+from contextlib import suppress
 from typing import Self
 
 import psutil
 
-_TIMEOUT_S = 60
+_TIMEOUT_S = 120
 
 
 class Terminal:
-    def __init__(self, command: list[str], size: tuple[int, int]) -> None:
+    def __init__(self, command: list[str], size: tuple[int, int], **env: str) -> None:
         self._controller, terminal = os.openpty()
         termios.tcsetwinsize(terminal, size[::-1])
         self.started = time.perf_counter()
-        self._child = subprocess.Popen(command, preexec_fn=lambda: os.login_tty(terminal))
+        self._child = subprocess.Popen(
+            command, preexec_fn=lambda: os.login_tty(terminal), env=os.environ | env
+        )
         os.close(terminal)
         self._process = psutil.Process(self._child.pid)
 
@@ -25,29 +28,41 @@ class Terminal:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._child.kill()
+        for process in self._family():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
         self._child.wait()
         os.close(self._controller)
 
     @property
     def cpu_s(self) -> float:
-        times = self._process.cpu_times()
-        return times.user + times.system
+        """With that of its children, living or not."""
+        total = 0.0
+        for process in self._family():
+            with suppress(psutil.NoSuchProcess):
+                times = process.cpu_times()
+                total += times.user + times.system + times.children_user + times.children_system
+        return total
 
     @property
     def memory_mb(self) -> float:
-        return float(self._process.memory_info().rss / 1e6)
+        """With that of its children."""
+        total = 0.0
+        for process in self._family():
+            with suppress(psutil.NoSuchProcess):
+                total += process.memory_info().rss / 1e6
+        return total
 
     def type(self, keys: str) -> None:
         os.write(self._controller, keys.encode())
 
     def wait_for(self, text: str) -> float:
         """When the text was drawn."""
-        seen = b""
-        while text.encode() not in seen:
-            if not self._has_output(_TIMEOUT_S):
+        wanted, seen, deadline = text.encode(), b"", time.perf_counter() + _TIMEOUT_S
+        while wanted not in seen:
+            if time.perf_counter() > deadline or not self._has_output(_TIMEOUT_S):
                 raise TimeoutError(f"{text!r} was never drawn")
-            seen += os.read(self._controller, 1 << 16)
+            seen = seen[-len(wanted) :] + os.read(self._controller, 1 << 16)
         return time.perf_counter()
 
     def settle(self, quiet_s: float) -> float | None:
@@ -57,6 +72,16 @@ class Terminal:
             os.read(self._controller, 1 << 16)
             last = time.perf_counter()
         return last
+
+    def run_for(self, seconds: float) -> None:
+        """Take whatever is drawn meanwhile, or the program would wait for us."""
+        end = time.perf_counter() + seconds
+        while (left := end - time.perf_counter()) > 0:
+            if self._has_output(left):
+                os.read(self._controller, 1 << 16)
+
+    def _family(self) -> list[psutil.Process]:
+        return [self._process, *self._process.children(recursive=True)]
 
     def _has_output(self, within_s: float) -> bool:
         return bool(select.select([self._controller], [], [], within_s)[0])

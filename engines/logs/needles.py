@@ -1,10 +1,20 @@
 """Finds the lines that hold any of many literals, in one pass."""
 
+from bisect import bisect
 from collections.abc import Iterator
+from itertools import accumulate
+from typing import NamedTuple
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 _WINDOW = 256 << 10  # bounds the list of hits, even in a line that is nothing but hits
+
+
+class Gaps(NamedTuple):
+    """Runs of whole lines in a block."""
+
+    starts: list[int]
+    stops: list[int]
 
 
 class Needles:
@@ -25,6 +35,14 @@ class Needles:
                     yield block.rfind(b"\n", 0, hit) + 1
                     done = line_end(block, hit)
             start = max(done, start + _WINDOW)
+
+    def lines_within(self, block: bytes, gaps: Gaps) -> Iterator[int]:
+        """The gaps are joined first, since a search of each would cost more than the copy."""
+        pieces = list(map(memoryview(block).__getitem__, map(slice, *gaps)))
+        joined_starts = [0, *accumulate(map(len, pieces))]
+        for start in self.lines(b"".join(pieces)):
+            gap = bisect(joined_starts, start) - 1
+            yield gaps.starts[gap] + start - joined_starts[gap]
 
 
 def line_end(block: bytes, at: int) -> int:

@@ -2,6 +2,7 @@
 
 import time
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +20,7 @@ from engines.logs.stamps import last_stamp
 _WORTH_SAVING = 4 << 20  # bytes read since the last save
 _SAVE_EVERY_S = 10
 _SAMPLE = 2 << 10
+_BLOCK = 4 << 20  # takes some 10 ms; each block has a fixed cost too
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ class Reading:
         make_reader: ReaderFactory,
         *,
         keep_rows: bool = False,
-        remember: bool = False,
+        remember: bool = True,
     ) -> None:
         """With `remember` it goes on from an earlier reading, unless it has to keep all rows."""
         self.path = path
@@ -141,7 +143,7 @@ class Reading:
     def _read(self, log: LogFile, *, finished: bool, limit: int | None) -> bool:
         position, began = self._position, self.offset
         try:
-            for start, block in log.blocks(began, finished=finished):
+            for start, block in _blocks(log, began, min(limit or _BLOCK, _BLOCK), finished):
                 self.failures.feed(start, block, self.reader.feed(start, block))
                 position.offset = start + len(block)
                 self._save(log, is_urgent=False)
@@ -193,6 +195,20 @@ class Reading:
                 failures.restore_texts(lambda offset: next(log.lines_from(offset)).content)
                 self._position, self.reader, self.failures = position, reader, failures
                 self._saved_offset = position.offset
+
+
+def _blocks(log: LogFile, start: int, size: int, finished: bool) -> Iterator[tuple[int, bytes]]:
+    """Runs of whole lines. Looking for the last one's end first saves copying the rest."""
+    while start < log.size:
+        near_end = max(start, start + size - _SAMPLE)
+        if (newline := log.read(near_end, _SAMPLE).rfind(b"\n")) >= 0:
+            block = log.read(start, near_end + newline + 1 - start)
+        else:
+            _, block = next(log.blocks(start, finished=finished), (start, b""))
+        if not block:
+            return
+        yield start, block
+        start += len(block)
 
 
 def _continues(log: LogFile, position: _Position) -> bool:

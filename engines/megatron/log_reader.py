@@ -82,7 +82,7 @@ class TrainingReader:
         alike, gaps = log_shapes.read(block, self._is_wanted)
         singles: list[tuple[int, Row]] = []
         others: list[tuple[int, str]] = []
-        for start in (at for gap in gaps for at in _NEEDLES.lines(block, gap.start, gap.stop)):
+        for start in _NEEDLES.lines_within(block, gaps):
             line = text.decode(line_at(block, start, _LONGEST_LINE))
             line = text.plain(line) if "\x1b" in line else line
             singles += [(start, row) for row in log_lines.iterations(line)]

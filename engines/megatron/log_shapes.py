@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from engines.logs.needles import Gaps
 from engines.megatron import log_lines
 
 Integers = NDArray[np.int64]
@@ -21,6 +22,7 @@ Bytes = NDArray[np.uint8]
 
 _FEWEST_LINES = 4  # of one length; fewer are quicker to parse singly
 _MOST_TRIES = 12  # shapes of one length
+_IN_CACHE = 256 << 10  # bytes; a pass over a piece of this size stays in the processor's cache
 _LENGTHS = range(30, 4000)
 _EXACT_DIGITS = 15  # a float holds these exactly, as it does the powers of ten below
 _POWERS = np.array([float(10**n) for n in range(23)])
@@ -63,14 +65,17 @@ class _Number:
 @dataclass(frozen=True)
 class _Shape:
     lowest: Bytes  # that each byte can be
-    leeway: Bytes
+    highest: Bytes
     numbers: dict[str, _Number | None] | None  # None if such lines have to be parsed singly
 
 
-def read(block: bytes, is_wanted: Callable[[str], bool]) -> tuple[list[Alike], list[range]]:
+def read(block: bytes, is_wanted: Callable[[str], bool]) -> tuple[list[Alike], Gaps]:
     """The lines that could be read so, and the stretches of the block that are left."""
     data = np.frombuffer(block, np.uint8)
-    ends = np.flatnonzero(data == ord("\n"))
+    pieces = range(0, len(data) + 1, _IN_CACHE)
+    ends = np.concatenate(
+        [np.flatnonzero(data[at : at + _IN_CACHE] == ord("\n")) + at for at in pieces]
+    )
     starts = np.concatenate([[0], ends[:-1] + 1])[: len(ends)]
     lengths = ends - starts
     last, before_last = data[ends - 1], data[np.maximum(ends - 2, 0)]
@@ -87,9 +92,10 @@ def read(block: bytes, is_wanted: Callable[[str], bool]) -> tuple[list[Alike], l
                 }
                 found.append(Alike(starts[which], columns))
                 is_left[which] = False
-    after, before = [0, *(ends[~is_left] + 1).tolist()], [*starts[~is_left].tolist(), len(block)]
-    gaps = np.flatnonzero(np.not_equal(after, before)).tolist()
-    return found, [range(after[gap], before[gap]) for gap in gaps]
+    after = np.concatenate([[0], ends[~is_left] + 1])
+    before = np.concatenate([starts[~is_left], [len(block)]])
+    is_gap = after < before
+    return found, Gaps(after[is_gap].tolist(), before[is_gap].tolist())
 
 
 def _by_shape(
@@ -97,12 +103,13 @@ def _by_shape(
 ) -> Iterator[tuple[dict[str, _Number | None], Integers, Bytes]]:
     for _ in range(_MOST_TRIES):
         shape = _shape(_with_digits(lines[0].tobytes(), b"0"))
-        misfits = lines - shape.lowest > shape.leeway  # a byte below the lowest wraps around
-        if not misfits.any():
+        varying = (lines.min(axis=0) < shape.lowest) | (lines.max(axis=0) > shape.highest)
+        if not varying.any():
             if shape.numbers:
                 yield shape.numbers, which, lines
             return
-        differs = misfits.any(axis=1)
+        part = lines[:, varying]
+        differs = ((part < shape.lowest[varying]) | (part > shape.highest[varying])).any(axis=1)
         if shape.numbers:
             yield shape.numbers, which[~differs], lines[~differs]
         which, lines = which[differs], lines[differs]
@@ -116,8 +123,8 @@ def _with_digits(line: bytes, digit: bytes) -> bytes:
 @lru_cache(maxsize=512)
 def _shape(line: bytes) -> _Shape:
     lowest = np.frombuffer(line, np.uint8)
-    leeway = np.frombuffer(_with_digits(line, b"9"), np.uint8) - lowest
-    return _Shape(lowest, leeway, _numbers(line.decode("latin-1")))
+    highest = np.frombuffer(_with_digits(line, b"9"), np.uint8)
+    return _Shape(lowest, highest, _numbers(line.decode("latin-1")))
 
 
 def _numbers(line: str) -> dict[str, _Number | None] | None:
