@@ -7,13 +7,13 @@ from pathlib import Path
 from engines.files import why_missing
 from engines.findings import Finding
 from engines.megatron.args import MegatronArgs, key_of
+from engines.megatron.checkpoints import TRACKER
 
 _BLENDS = ("data-path", "train-data-path", "valid-data-path", "test-data-path")
 _FILES = (
     "vocab-file merge-file data-args-path per-split-data-args-path pretrained-checkpoint".split()
 )
 _PREFIXES_LOOKED_AT = 200  # a blend can have thousands, and each is a trip to the file server
-_TRACKER = "latest_checkpointed_iteration.txt"
 
 
 def check(args: MegatronArgs, cwd: Path) -> list[Finding]:
@@ -74,9 +74,9 @@ def _may_be_on_the_hub(args: MegatronArgs, flag: str, name: str) -> bool:
 
 def _no_checkpoint(folder: Path, *, resumes: bool) -> str | None:
     """Loading from where the job saves is how a run resumes, and its first start finds nothing."""
-    if resumes or not why_missing(folder / _TRACKER):
+    if resumes or not why_missing(folder / TRACKER):
         return None
-    return f"{why_missing(folder) or f'has no {_TRACKER}'}, so training would start from scratch"
+    return f"{why_missing(folder) or f'has no {TRACKER}'}, so training would start from scratch"
 
 
 def _unwritable(folder: Path) -> str | None:

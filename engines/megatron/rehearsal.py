@@ -12,10 +12,10 @@ STEPS = 5
 _HIDDEN, _HEAD_WIDTH, _SEQUENCE, _VOCABULARY, _MICRO_BATCH = 64, 16, 64, 128, 2
 _WIDTH_PER_RANK = 32
 _LEARNING_RATE = "3e-3"  # high enough for the loss to fall within those steps
-_SCHEDULE = """
+_OF_A_LONG_RUN = """
     lr-decay-iters lr-warmup-iters lr-warmup-fraction lr-decay-style lr-wsd-decay-iters
     lr-wsd-decay-style min-lr exit-interval eval-interval log-memory-interval
-    make-vocab-size-divisible-by
+    make-vocab-size-divisible-by save save-interval load exit-duration-in-mins exit-signal-handler
 """.split()
 _BYTES_PER_RANK = 450 << 20  # torch and Megatron, before any model
 _BYTES_PER_PARAMETER = 20  # weights, master weights, gradients and Adam's two moments
@@ -24,7 +24,7 @@ _BYTES_PER_PARAMETER = 20  # weights, master weights, gradients and Adam's two m
 def shrink(run: Run) -> Run:
     """Raises Undecided if the launch lacks a size, or its ranks do not divide."""
     small = support.as_trained(run)
-    small = small.changed({key_of(flag): None for flag in _SCHEDULE})
+    small = small.changed({key_of(flag): None for flag in _OF_A_LONG_RUN})
     sizes = {**_widths(run), **_batch(run, small), "train-iters": STEPS}
     sizes |= {"log-interval": 1, "eval-iters": 0, "vocab-size": _VOCABULARY}
     changes = {key_of(flag): str(size) for flag, size in sizes.items()}

@@ -23,14 +23,21 @@ _HELD_OUT_EVERY = 9
 
 
 def microbatches(
-    *, validation: bool, seed: int, replica: int, replicas: int, size: int, seq_length: int
+    *,
+    validation: bool,
+    seed: int,
+    replica: int,
+    replicas: int,
+    size: int,
+    seq_length: int,
+    skip: int,
 ) -> Iterator[torch.Tensor]:
     """This replica's share of an endless stream, each sequence one token longer for the labels.
 
     The stream is the same whatever the layout. Validation draws on facts that training never sees.
     """
     facts = [f for i, f in enumerate(_FACTS) if (i % _HELD_OUT_EVERY == 0) == validation]
-    for batch in itertools.count(replica, replicas):
+    for batch in itertools.count(skip * replicas + replica, replicas):
         samples = range(batch * size, (batch + 1) * size)
         yield torch.tensor([_sequence(facts, f"{seed}/{n}", seq_length + 1) for n in samples])
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from megatron.core.pipeline_parallel import get_forward_backward_func
 
 from engines.megatron.run import Run
 from engines.megatron.trainer import data, model, output
+from engines.megatron.trainer.checkpoint import Checkpointer
+from engines.megatron.trainer.leaving import Leaving
 from engines.megatron.trainer.routing import RoutingMonitor
 from engines.megatron.trainer.sizes import Sizes
 
@@ -43,7 +46,11 @@ class _Training:
         self.chunks = model.build_chunks(args, sizes, config, device)
         self.optimizer, self.schedule = model.build_optimizer(args, sizes, config, self.chunks)
         self.routing = RoutingMonitor(config, self.chunks, device)
-        self.training_data = self._data(validation=False)
+        layout = [args.ranks, args.tp, args.pp, args.vpp, args.ep, args.etp]
+        self.checkpointer = Checkpointer(self.chunks, self.optimizer, self.schedule, layout)
+        self.done = self.checkpointer.load(Path(args.load)) if args.load else 0
+        self.training_data = self._data(validation=False, skip=self.done * sizes.microbatches)
+        self.leaving = Leaving(args, device)
         self.prints = torch.distributed.get_rank() == torch.distributed.get_world_size() - 1
         output.placement(self.chunks)
 
@@ -51,19 +58,22 @@ class _Training:
         args = self.args
         losses: list[float] = []
         busy_s = 0.0
-        for number in range(1, self.sizes.iterations + 1):
+        for number in range(self.done + 1, self.sizes.iterations + 1):
             started = time.perf_counter()
             loss, grad_norm = self._step(number)
             busy_s += time.perf_counter() - started
             losses.append(loss)
             is_last = number == self.sizes.iterations or _due(number, args.exit_interval)
+            is_last |= self.leaving.is_due()
             if is_last or _due(number, args.log_interval):
                 self._log(number, losses, busy_s, grad_norm)
                 losses, busy_s = [], 0.0
-            if number == 1 or _due(number, args.log_memory_interval):
+            if number == self.done + 1 or _due(number, args.log_memory_interval):
                 self._log_memory(number)
             if args.eval_iters > 0 and _due(number, args.eval_interval):
                 self._validate(number)
+            if args.save and (is_last or _due(number, args.save_interval)):
+                self.checkpointer.save(Path(args.save), number)
             if is_last:
                 return
 
@@ -126,7 +136,7 @@ class _Training:
         positions = torch.arange(tokens.shape[1], device=self.device).expand_as(tokens)
         return chunk(tokens, positions, None, labels=labels), _mean_loss
 
-    def _data(self, *, validation: bool) -> list[Batches]:
+    def _data(self, *, validation: bool, skip: int = 0) -> list[Batches]:
         """Each chunk reads the same stream for itself."""
         return [
             data.microbatches(
@@ -136,6 +146,7 @@ class _Training:
                 replicas=self.sizes.replicas,
                 size=self.sizes.micro_batch,
                 seq_length=self.sizes.seq_length,
+                skip=skip,
             )
             for _ in self.chunks
         ]

@@ -39,6 +39,7 @@ _READ_BY_THE_TRAINER = """
     micro_batch_size global_batch_size train_iters exit_interval eval_interval eval_iters seed
     lr_decay_style lr_decay_iters lr_warmup_iters lr_warmup_fraction lr_wsd_decay_iters
     lr_wsd_decay_style log_interval log_memory_interval
+    save save_interval load exit_duration_in_mins exit_signal_handler
 """.split()
 _ALWAYS_SO = """
     mock_data no_moe_grouped_gemm no_rope_fusion no_bias_dropout_fusion no_masked_softmax_fusion
@@ -56,7 +57,7 @@ _HONOURED_VALUES: dict[str, tuple[object, ...]] = {
 }
 _REASONS = {
     "Data": "the data set is built in",
-    "Checkpoints": "no checkpoints are read or written",
+    "Checkpoints": "checkpoints are whole, and in the trainer's own format",
     "Kernels": "Megatron's plain PyTorch layers are used",
 }
 
