@@ -4,7 +4,7 @@ import os
 import sys
 import tempfile
 
-from benchmarks import checker, dashboard
+from benchmarks import checker, dashboard, log_view, reading
 
 BENCHMARKS = (
     dashboard.first_frame,
@@ -13,6 +13,13 @@ BENCHMARKS = (
     dashboard.idle,
     checker.check_in_process,
     checker.check_from_cold,
+    log_view.log_last_screen,
+    log_view.log_memory,
+    log_view.log_find,
+    log_view.log_follow,
+    reading.whole_log,
+    reading.whole_log_memory,
+    dashboard.past_jobs,
 )
 
 

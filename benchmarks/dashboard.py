@@ -1,8 +1,10 @@
 """How fast the dashboard starts and answers, and what it costs when left alone."""
 
 import json
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +19,7 @@ _SIZES = ((80, 24), (160, 48))
 _STARTS = 15
 _KEYS = 120
 _IDLE_S = 20
+_PAST_JOBS = 2000
 _DRAWN = "procs_per_node"  # a row of the field table: the first frame counts only with its data
 _DOWN, _UP = "\x1b[B", "\x1b[A"
 
@@ -37,6 +40,26 @@ def first_frame() -> Iterator[Result]:
         ][1:]  # the first pair writes the bytecode
         ours, bare = map(median, zip(*pairs, strict=True))
         yield Result(f"first frame, {size[0]}x{size[1]}", ours, "ms", limit=1.6, baseline=bare)
+
+
+def past_jobs() -> Iterator[Result]:
+    def start(home: str, text: str, *words: str) -> float:
+        with Terminal(["env", f"MOETUI_HOME={home}", MOETUI, *words], _SIZES[-1]) as terminal:
+            return 1000 * (terminal.wait_for(text) - terminal.started)
+
+    with tempfile.TemporaryDirectory() as many, tempfile.TemporaryDirectory() as few:
+        run = ["env", f"MOETUI_HOME={few}", MOETUI, "run", "--wait", "--json", "--", "echo"]
+        job = json.loads(subprocess.check_output([*run, "the only line"]))
+        for number in range(_PAST_JOBS):
+            copy = job["id"] if number == 0 else f"20260101-000000-{number:06x}"
+            shutil.copytree(job["folder"], Path(many, "jobs", copy))
+        for name, text, words, base in (
+            ("first frame", _DRAWN, (), f"{few}/empty"),
+            ("a job's log", "the only line", ("watch", job["id"]), few),
+        ):
+            pairs = [(start(many, text, *words), start(base, text, *words)) for _ in range(_STARTS)]
+            ours, bare = map(median, zip(*pairs, strict=True))
+            yield Result(f"{name}, 2,000 past jobs", ours, "ms", limit=1.3, baseline=bare)
 
 
 def key_response() -> Iterator[Result]:

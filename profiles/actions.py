@@ -12,8 +12,8 @@ from engines.jobs import store as jobs
 from engines.jobs.job import Job
 from engines.jobs.plan import JobPlan
 from engines.megatron.run import Run
-from profiles import document, fields
-from profiles.kinds import COMMAND
+from profiles import document, fields, login_node
+from profiles.kinds import COMMAND, under_slurm
 from profiles.kinds.train import checking
 from profiles.kinds.train.spec import TrainSpec
 from profiles.profile import InvalidProfile, Profile, resolve
@@ -26,7 +26,7 @@ class Prepared:
     profile: Profile
     plan: JobPlan
     findings: list[Finding]
-    changes: Sequence[str] = ()  # how a rehearsal differs from the profile that it was made of
+    changes: Sequence[str] = ()  # how a rehearsal or continuation differs from its original
 
     @property
     def script(self) -> str:
@@ -36,12 +36,16 @@ class Prepared:
     def is_blocked(self) -> bool:
         return any(finding.severity == "error" for finding in self.findings)
 
+    @property
+    def burdens_the_login_node(self) -> bool:
+        return any(finding.rule == login_node.RULE for finding in self.findings)
+
 
 def check(profile: Profile) -> list[Finding]:
     """All that can be said without looking at this machine. Never raises."""
     try:
         spec = profile.spec()
-        profile.kind.runner.plan(spec)
+        script.render(profile.kind.runner.plan(spec))
     except InvalidProfile as error:
         return error.findings
     except UserError as error:
@@ -61,7 +65,11 @@ def prepare(profile: Profile) -> Prepared:
     """Raises UserError if there is no command to be made of the profile."""
     runner, spec = profile.kind.runner, profile.spec()
     plan = runner.plan(spec)
-    return Prepared(profile, plan, errors_first([*runner.check(spec), *runner.preflight(spec)]))
+    script.render(plan)  # which refuses what sbatch could not read
+    findings = [*runner.check(spec), *runner.preflight(spec)]
+    findings += under_slurm.preflight(spec) if plan.backend == "slurm" else []
+    findings += login_node.findings(plan, is_plain_command=profile.kind is COMMAND)
+    return Prepared(profile, plan, errors_first(findings))
 
 
 def prepare_rehearsal(profile: Profile) -> Prepared:
@@ -70,9 +78,9 @@ def prepare_rehearsal(profile: Profile) -> Prepared:
 
     made = rehearsal.of(profile)
     prepared = prepare(made.profile)
-    errors = [finding for finding in prepared.findings if finding.severity == "error"]
+    kept = [f for f in prepared.findings if f.severity == "error" or f.rule == login_node.RULE]
     broken = {finding.rule for finding in made.findings}
-    findings = [*made.findings, *(error for error in errors if error.rule not in broken)]
+    findings = [*made.findings, *(finding for finding in kept if finding.rule not in broken)]
     return replace(prepared, findings=errors_first(findings), changes=made.changes)
 
 

@@ -1,6 +1,7 @@
 """What the dashboard and the command line both do with a job's log."""
 
 import os
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,24 +9,27 @@ from pathlib import Path
 from engines import home
 from engines.errors import UserError
 from engines.files import why_missing
+from engines.jobs import lookup, outside
 from engines.jobs import store as jobs
-from engines.jobs.job import Job, inspect
+from engines.jobs.job import Job
 from engines.logs.failure import Failure
 from engines.logs.reading import Progress, ReaderFactory, Reading, latest_progress
 from engines.masking import Masker
 from profiles import actions
 from profiles.kinds import COMMAND, KINDS
 
+_RECENT_S = 30 * 60  # a log without a job that was written to since may still be live
+
 
 @dataclass(frozen=True)
 class Output:
-    """A log, and the job that wrote it if that was one of ours."""
+    """A log, and the job that wrote it if that is known."""
 
     log: Path
     job: Job | None = None
 
     def refreshed(self) -> "Output":
-        return of_job(inspect(self.job.folder)) if self.job else self
+        return of_job(lookup.refreshed(self.job)) if self.job else self
 
     def masker(self) -> Masker:
         with suppress(UserError):
@@ -56,23 +60,39 @@ class Output:
             return None
         return found
 
+    def seems_live(self, failure: Failure | None) -> bool:
+        if self.job:
+            return self.job.state == "running"
+        with suppress(OSError):
+            return failure is None and time.time() - self.log.stat().st_mtime < _RECENT_S
+        return False
+
     def _reader(self) -> ReaderFactory:
         kind = self.job.record.kind if self.job and self.job.record else ""
         return KINDS.get(kind, COMMAND).runner.reader
 
 
 def of_job(job: Job) -> Output:
-    return Output(job.log, job)
+    return Output(job.log, None if job.is_only_a_log else job)
 
 
 def find(reference: str) -> Output:
-    """A job's id, or the path of any log file."""
+    return of_job(find_job(reference))
+
+
+def find_job(reference: str, *, may_be_late: bool = False) -> Job:
+    """By our id, by the path of any log file, or by Slurm's id."""
     if job := jobs.find(reference):
-        return of_job(job)
+        return job
     path = home.typed_path(reference)
     if not reference or why_missing(path):
-        raise UserError(f"there is no job or log file {reference!r}; `moetui jobs` lists the jobs")
+        if job := lookup.by_slurm_id(reference):
+            return job
+        if not (may_be_late and (path.suffix or "/" in reference) and path.parent.is_dir()):
+            raise UserError(
+                f"there is no job or log file {reference!r}; `moetui jobs` lists the jobs"
+            )
     if path.suffix.lower() in (".gz", ".zst", ".xz", ".bz2", ".zip"):
         raise UserError(f"{path} is compressed: unpack it first")
     job = jobs.find(path.parent.name) or jobs.find(path.stem)
-    return of_job(job) if job and job.log == path else Output(path)
+    return job if job and job.log == path else outside.of_log(path)

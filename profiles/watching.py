@@ -1,18 +1,24 @@
 """Repeated looks at jobs. Each look reads files, so a front end takes it off its own thread."""
 
+import time
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from engines.errors import UserError
-from engines.jobs import store
-from engines.jobs.job import Job, inspect
+from engines.jobs import lookup
+from engines.jobs.job import Job
 from engines.jobs.usage import ProcessUse, UsageSampler
+from engines.logs.alerts import Alert
+from engines.logs.curve import Curve
 from engines.logs.failure import Failure
-from engines.logs.reading import Chart, ExpertLoad, Progress
+from engines.logs.reading import Chart, ExpertLoad, Reading
+from engines.slurm import node_use
+from engines.slurm.node_use import NodeUse
 from profiles import outputs
 
 _READ_PER_LOOK = 2 << 20  # so that the plots of a huge log fill in as it is read
-_NEARBY = 60  # ended jobs on each side of the focus whose progress is read
+_LOG_ARRIVES_S = 90
+_NODES_EVERY_S = 3  # there is a file for each node
 
 
 @dataclass(frozen=True)
@@ -21,63 +27,97 @@ class Sight:
     charts: list[Chart]
     expert_load: ExpertLoad | None
     failure: Failure | None
-    processes: list[ProcessUse]
     is_behind: bool  # there is more of the log to read
+    segments: int = 1
+    processes: list[ProcessUse] = field(default_factory=list)
+    nodes: list[NodeUse] = field(default_factory=list)
+    alerts: list[Alert] = field(default_factory=list)
+
+    @property
+    def is_final(self) -> bool:
+        """A Slurm job may yet be requeued, and the end of its log may reach NFS after its end."""
+        job = self.job
+        if job.slurm_id is None:
+            return not job.is_live
+        return job.is_settled and time.time() - (job.ended or 0) > _LOG_ARRIVES_S
 
 
 class Watch:
-    """Follows one job."""
+    """Follows one job. Its charts begin with those of the jobs that it continues."""
 
     def __init__(self, job: Job) -> None:
-        self._folder = job.folder
-        self._reading = outputs.of_job(job).reading()
-        self._usage = UsageSampler(job.folder)
+        self._job = job
+        self._segments: list[tuple[Job, Reading]] = []
+        self._read_to_the_end: set[str] = set()
+        self._usage = UsageSampler(job.own_folder) if job.own_folder else None
+        self._nodes: tuple[float, list[NodeUse]] = (-_NODES_EVERY_S, [])
 
     def look(self) -> Sight:
-        job, reading, is_behind = inspect(self._folder), self._reading, False
-        with suppress(UserError):  # whoever shows the log says why it cannot be read
-            is_behind = reading.advance(finished=not job.is_live, limit=_READ_PER_LOOK)
+        if not self._segments:
+            self._segments = [(j, outputs.of_job(j).reading()) for j in lookup.segments(self._job)]
+        is_behind = False
+        for number in reversed(range(len(self._segments))):
+            is_behind = is_behind or self._read_on(number)
+        job, reading = self._segments[-1]
+        source = outputs.of_job(job)
+        failure = None if is_behind else source.failure(reading)
         return Sight(
             job=job,
-            charts=[chart.copy() for chart in reading.reader.charts],
+            charts=_joined([each.reader.charts for _, each in self._segments]),
             expert_load=reading.reader.expert_load,
-            failure=None if is_behind else outputs.of_job(job).failure(reading),
-            processes=self._usage.sample() if job.runs_here else [],
+            failure=failure,
             is_behind=is_behind,
+            segments=len(self._segments),
+            processes=self._usage.sample() if self._usage and job.runs_here else [],
+            nodes=self._node_use(job),
+            alerts=reading.alerts(time.time(), is_live=source.seems_live(failure)),
         )
 
+    def _read_on(self, number: int) -> bool:
+        job, reading = self._segments[number]
+        if job.id in self._read_to_the_end:
+            return False
+        job, is_behind = lookup.refreshed(job), False
+        self._segments[number] = job, reading
+        with suppress(UserError):  # whoever shows the log says why it cannot be read
+            is_behind = reading.advance(finished=_is_whole(job), limit=_READ_PER_LOOK)
+        if job.is_settled and not is_behind and number < len(self._segments) - 1:
+            self._read_to_the_end.add(job.id)
+        return is_behind
 
-@dataclass(frozen=True)
-class Roster:
-    """All the jobs, newest first, with how far each has come."""
+    def _node_use(self, job: Job) -> list[NodeUse]:
+        if not (job.own_folder and job.slurm_id and job.started):
+            return []
+        if time.monotonic() - self._nodes[0] >= _NODES_EVERY_S:
+            self._nodes = time.monotonic(), node_use.read(job.folder.path, since=job.started)
+        return self._nodes[1]
 
-    jobs: tuple[Job, ...] = ()
-    progress: dict[str, Progress | None] = field(default_factory=dict)
-    problem: str | None = None
 
-    @property
-    def running(self) -> int:
-        return sum(job.is_live for job in self.jobs)
+def _is_whole(job: Job) -> bool:
+    """Whether a last line with no line break is complete."""
+    with suppress(OSError):
+        if job.is_only_a_log:
+            return time.time() - job.log.stat().st_mtime > _LOG_ARRIVES_S
+    return not job.is_live
 
-    def with_job(self, job: Job) -> "Roster":
-        return replace(self, jobs=(job, *self.without(job).jobs))
 
-    def without(self, job: Job) -> "Roster":
-        return replace(self, jobs=tuple(other for other in self.jobs if other.id != job.id))
+def whole(job: Job) -> Sight:
+    """Once all of the log has been read."""
+    watch = Watch(job)
+    while (sight := watch.look()).is_behind:
+        pass
+    return sight
 
-    def refreshed(self, focus: int | None) -> "Roster":
-        """Progress is read for the jobs around number `focus`, and with None for no job."""
-        try:
-            jobs = tuple(store.list_jobs(self.jobs))
-        except UserError as error:
-            return replace(self, problem=str(error))
-        progress = dict(self.progress)
-        stale = {job.id for job in self.jobs if job.is_live}
-        for job in jobs[max(0, focus - _NEARBY) : focus + _NEARBY] if focus is not None else ():
-            if (is_new := job.id not in progress) or job.id in stale:
-                stale.discard(job.id)
-                look = outputs.of_job(job).progress
-                progress[job.id] = look(progress.get(job.id), is_first_look=is_new)
-        for job_id in stale:
-            progress.pop(job_id, None)
-        return Roster(jobs, progress)
+
+def _joined(segments: list[list[Chart]]) -> list[Chart]:
+    """Copies. Where a later segment goes over steps again, its values count."""
+    joined: dict[str, Chart] = {}
+    for chart in (chart for charts in segments for chart in charts):
+        curves = joined.setdefault(chart.name, Chart(chart.name, chart.title)).curves
+        for label, curve in chart.curves.items():
+            if curve.points:
+                before = curves[label].points if label in curves else []
+                curves[label] = Curve(
+                    [*(p for p in before if p[0] < curve.points[0][0]), *curve.points]
+                )
+    return [*joined.values()]

@@ -1,3 +1,6 @@
+import os
+import shutil
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -14,10 +17,23 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def keep_off_any_real_cluster(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith(("SLURM_", "SBATCH_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("SLURM_CONF", str(tmp_path / "no-slurm.conf"))
+    folders = [
+        folder
+        for folder in os.get_exec_path()
+        if folder in ("/bin", "/usr/bin") or not shutil.which("sbatch", path=folder)
+    ]
+    monkeypatch.setenv("PATH", os.pathsep.join(folders))
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """Every test has its own state and working folder, and leaves no job running."""
     monkeypatch.setenv("MOETUI_HOME", str(tmp_path / "home"))
+    keep_off_any_real_cluster(monkeypatch, tmp_path)
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
     yield tmp_path / "home"
@@ -25,5 +41,5 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("MOETUI_HOME", str(tmp_path / "home"))
     if (tmp_path / "home/jobs").is_dir():
         for job in store.list_jobs():
-            if job.is_live and job.record.host != "another-login-node":
+            if job.runs_here:
                 store.stop(job, grace_s=0)

@@ -15,7 +15,9 @@ from textual.binding import Binding
 from textual.containers import Horizontal
 from textual.widgets import Static
 
+from engines.logs.text import plain
 from profiles import store
+from tui_app import wording
 from tui_app.keyboard import KeyboardApp
 from tui_app.panes.base import Pane
 from tui_app.panes.configure.pane import ConfigurePane
@@ -23,10 +25,11 @@ from tui_app.widgets.dialogs import Confirm, Page
 from tui_app.widgets.keys import Hints, key
 
 if TYPE_CHECKING:
+    from engines.jobs.job import Job
     from tui_app.job_feed import JobFeed
     from tui_app.widgets.review import Launched
 
-_FIRST_PANE, _FIRST_PROFILE = "Configure", "tiny-moe"
+_FIRST_PROFILE = "tiny-moe"
 _SLOW_IMPORTS = ("profiles.actions", "profiles.validation", "tui_app.job_feed")
 
 
@@ -57,25 +60,36 @@ class Dashboard(KeyboardApp):
         key("ctrl+c,ctrl+q", "quit", "", hint=False),
     ]
 
-    def __init__(self, profile: Path | None = None, *, to_import: Path | None = None) -> None:
+    def __init__(
+        self,
+        profile: Path | None = None,
+        *,
+        to_import: Path | None = None,
+        watched: "Job | None" = None,
+    ) -> None:
         super().__init__()
-        self._to_import = to_import
+        self._to_import, self._is_warm = to_import, False
         self.animation_level = "none"  # every frame crosses an SSH connection
         first = profile or store.BUNDLED / f"{_FIRST_PROFILE}.toml"
         self._makers: dict[str, Callable[[], Pane]] = {
             "Configure": lambda: ConfigurePane(first),
             "Jobs": self._make_jobs_pane,
         }
-        self._panes = {_FIRST_PANE: self._makers[_FIRST_PANE]()}  # the others when first shown
+        self._watched, self._first_pane = watched, "Jobs" if watched else "Configure"
+        if watched:
+            self._feed.roster = self._feed.roster.with_job(watched)
+        self._panes = {self._first_pane: self._makers[self._first_pane]()}  # others when shown
         self._tabs, self._running_count = Static(id="tabs"), Static(id="running")
 
     def compose(self) -> ComposeResult:
         yield Horizontal(self._tabs, self._running_count, id="header")
-        yield self._panes[_FIRST_PANE]
+        yield self._panes[self._first_pane]
         yield Hints()
 
     async def on_mount(self) -> None:
-        await self.action_show(_FIRST_PANE)
+        await self.action_show(self._first_pane)
+        if self._watched:
+            self._panes["Jobs"].reveal(self._watched.id)
 
     def on_ready(self) -> None:
         if not self.is_headless:  # a plain kill would leave the terminal in our modes
@@ -86,12 +100,13 @@ class Dashboard(KeyboardApp):
         """What the first frame does without. Keys work meanwhile."""
         for module in _SLOW_IMPORTS:
             await asyncio.to_thread(importlib.import_module, module)
+        self._is_warm = True
         for pane in self._panes.values():
             pane.warmed_up()
         gc.freeze()  # what start-up made stays for good, so no collection need look at it
         gc.enable()
         if self._to_import:
-            await self.run_action(("", "import", (str(self._to_import),)), self._panes[_FIRST_PANE])
+            await self.run_action(("", "import", (str(self._to_import),)), self._panes["Configure"])
         await self._feed.run()
 
     @cached_property
@@ -100,6 +115,7 @@ class Dashboard(KeyboardApp):
 
         feed = JobFeed()
         feed.listeners.append(self._count_running)
+        feed.on_ended = self._announce
         return feed
 
     async def action_show(self, name: str) -> None:
@@ -107,6 +123,8 @@ class Dashboard(KeyboardApp):
         if name not in self._panes:
             self._panes[name] = self._makers[name]()
             await main.mount(self._panes[name])
+            if self._is_warm:
+                self._panes[name].warmed_up()
         for other, pane in self._panes.items():
             pane.display = other == name
         self._panes[name].enter()
@@ -143,6 +161,14 @@ class Dashboard(KeyboardApp):
         return JobsPane(self._feed)
 
     def _count_running(self) -> None:
-        count = self._feed.roster.running
-        if (text := f"{count} running" if count else "") != self._running_count.content:
+        counts = {state: self._feed.roster.count(state) for state in ("running", "queued")}
+        text = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
+        if text != self._running_count.content:
             self._running_count.update(text)
+
+    def _announce(self, ended: list["Job"]) -> None:
+        self.bell()
+        for job in ended[:3]:
+            is_bad = job.state in ("failed", "lost")
+            message = plain(f"{job.name}: {wording.state(job)}")
+            self.notify(message, severity="error" if is_bad else "information", markup=False)

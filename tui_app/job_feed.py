@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from profiles.watching import Roster
+from engines.jobs.job import Job
+from profiles.roster import Roster
 
 _BUSY_POLL_S = 1
 _IDLE_POLL_S = 2  # only another dashboard's launch can change anything
@@ -14,6 +15,7 @@ class JobFeed:
     def __init__(self) -> None:
         self.roster = Roster()
         self.listeners: list[Callable[[], None]] = []
+        self.on_ended: Callable[[list[Job]], None] = lambda _: None
         self.focus: int | None = None  # the job around which progress is wanted
         self._hurried = asyncio.Event()
 
@@ -24,14 +26,16 @@ class JobFeed:
             roster = await asyncio.to_thread(before.refreshed, self.focus)
             if self.roster is not before:
                 continue  # a launch or deletion came in between, and this look may have missed it
-            if roster.running or roster != before:  # a running job's elapsed time always changes
+            if roster.is_busy or roster != before:  # a running job's elapsed time always changes
                 self.publish(roster)
             with suppress(TimeoutError):
-                async with asyncio.timeout(_BUSY_POLL_S if roster.running else _IDLE_POLL_S):
+                async with asyncio.timeout(_BUSY_POLL_S if roster.is_busy else _IDLE_POLL_S):
                     await self._hurried.wait()
 
     def publish(self, roster: Roster) -> None:
-        self.roster = roster
+        before, self.roster = self.roster, roster
+        if ended := roster.ended_since(before):
+            self.on_ended(ended)
         for listener in self.listeners:
             listener()
 

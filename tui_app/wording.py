@@ -8,6 +8,7 @@ from engines.findings import Fix
 if TYPE_CHECKING:
     from engines.jobs.job import Job
     from engines.logs.failure import Failure
+    from engines.slurm.client import Partition
 
 _LARGE = ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "k"), (1, ""))
 
@@ -59,9 +60,20 @@ def moment(timestamp: float) -> str:
 
 
 def state(job: "Job") -> str:
+    if job.is_only_a_log:
+        return "log file"
     if job.is_live and job.stop_requested:
         return "stopping"
-    return f"failed ({job.exit_code})" if job.state == "failed" else job.state
+    if job.is_live and job.slurm_id is None and job.place and not job.runs_here:
+        return f"{job.state} on {job.place}"
+    detail = job.reason or (job.exit_code if job.state == "failed" else None)
+    return job.state if detail is None else f"{job.state} ({detail})"
+
+
+def partition(offered: "Partition") -> str:
+    limit = "no time limit" if offered.time_limit == "infinite" else f"up to {offered.time_limit}"
+    facts = [f"{offered.idle_nodes} of {offered.nodes} nodes idle", offered.gres, limit]
+    return ", ".join(filter(None, [*facts, "default" * offered.is_default]))
 
 
 def whereabouts(failure: "Failure") -> str:

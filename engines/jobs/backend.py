@@ -1,17 +1,35 @@
 """What a place that runs jobs must provide."""
 
+from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from engines.jobs.folder import JobFolder, Record
+from engines.jobs.plan import JobPlan
 
-Liveness = Literal["queued", "running", "gone"]
+State = Literal["queued", "running", "succeeded", "failed", "stopped", "lost"]
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How a job stands now."""
+
+    state: State
+    exit_code: int | None = None
+    started: float | None = None  # of its latest attempt
+    ended: float | None = None
+    reason: str | None = None  # a few words on why it waits, or why it was ended
+    problem: str | None = None
+    stop_requested: bool = False
+    is_settled: bool = False  # it has ended, and nothing can change how
+    slurm_id: str | None = None
+    nodes: str | None = None  # as Slurm abbreviates them
 
 
 class Backend(Protocol):
-    def submit(self, folder: JobFolder, record: Record) -> None:
+    def submit(self, folder: JobFolder, record: Record, plan: JobPlan) -> None:
         """Start the folder's script so that it outlives the caller."""
 
-    def poll(self, folder: JobFolder, record: Record) -> Liveness: ...
+    def standing(self, folder: JobFolder, record: Record) -> Standing: ...
 
     def stop(self, folder: JobFolder, record: Record, grace_s: float) -> None:
-        """Return once nothing of the job is left."""
+        """Return once the job has ended, or its end is out of our hands."""

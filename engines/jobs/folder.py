@@ -36,6 +36,7 @@ class Record(BaseModel):
     log: str = Field(pattern=r"^[^\x00]+$")  # relative to the job folder, or absolute
     git_commit: str | None = None
     git_dirty: bool = False
+    continues: str | None = None  # the id of the job whose checkpoint this one starts from
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,10 @@ class JobFolder:
     @property
     def script(self) -> Path:
         return self.path / "run.sh"
+
+    @property
+    def batch_script(self) -> Path:
+        return self.path / "batch.sh"
 
     @property
     def snapshot(self) -> Path:
@@ -84,9 +89,9 @@ class JobFolder:
         except (ValueError, RecursionError) as error:
             raise UserError(f"{path} is damaged: {error}") from error
 
-    def read_exit(self) -> Exit | None:
+    def read_exit(self, attempt: int = 0) -> Exit | None:
         """The status that the job wrote for itself. A local job has one attempt, number 0."""
-        path = self.path / "exit.0"
+        path = self.path / f"exit.{attempt}"
         with explained(f"read {path}"):
             # Opening the folder makes NFS forget that the file was missing a moment ago.
             if path.name not in os.listdir(self.path):  # noqa: PTH208
@@ -127,6 +132,7 @@ def create(root: Path, plan: JobPlan, *, name: str, kind: str, snapshot: str) ->
         log=str(plan.log_dir / f"{job_id}.log") if plan.log_dir else "output.log",
         git_commit=commit,
         git_dirty=dirty,
+        continues=plan.continues,
     )
     staged = JobFolder(root / f".new-{job_id}")
     try:

@@ -6,14 +6,18 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import psutil
 
 from engines.errors import UserError, explained
 from engines.jobs import ending, processes
-from engines.jobs.backend import Liveness
+from engines.jobs.backend import Standing, State
 from engines.jobs.folder import JobFolder, Record
+from engines.jobs.plan import JobPlan
 
 # A shell of its own, so that nothing in the user's set-up lines can keep the status unwritten.
 # `1<>` overwrites the bytes reserved at launch, which works on a full disk.
@@ -30,7 +34,7 @@ _START_WITHIN_S = 10
 
 
 class LocalBackend:
-    def submit(self, folder: JobFolder, record: Record) -> None:
+    def submit(self, folder: JobFolder, record: Record, plan: JobPlan) -> None:
         bash = shutil.which("bash")
         if bash is None:
             raise UserError("cannot start the job: bash is not on PATH")
@@ -52,7 +56,24 @@ class LocalBackend:
         while _recorded_pid(folder) is None and time.monotonic() < deadline:
             time.sleep(0.005)
 
-    def poll(self, folder: JobFolder, record: Record) -> Liveness:
+    def standing(self, folder: JobFolder, record: Record) -> Standing:
+        exit_, stopped = folder.read_exit(), folder.stop_request.exists()
+        # A stopped job is over only when its whole tree is, which may be after it has a status.
+        if exit_ is None or stopped:
+            if (liveness := self._poll(folder, record)) != "gone":
+                return Standing(liveness, started=record.created, stop_requested=stopped)
+            # It may have ended between the two looks.
+            exit_, stopped = folder.read_exit(), folder.stop_request.exists()
+        over = Standing("stopped", started=record.created, stop_requested=stopped, is_settled=True)
+        if exit_:
+            state: State = "stopped" if stopped else "failed" if exit_.code else "succeeded"
+            return replace(over, state=state, exit_code=exit_.code, ended=exit_.time)
+        with suppress(OSError):
+            over = replace(over, ended=folder.log(record).stat().st_mtime)
+        problem = "ended without an exit status: it was killed outright, or the machine restarted"
+        return over if stopped else replace(over, state="lost", problem=problem)
+
+    def _poll(self, folder: JobFolder, record: Record) -> Literal["queued", "running", "gone"]:
         if not is_here(record):  # login nodes share the home, but not their processes
             return "gone" if folder.read_exit() else "running"
         just_created = time.time() - record.created < _START_WITHIN_S
@@ -61,7 +82,7 @@ class LocalBackend:
         return "queued" if just_created and not (folder.path / "pid").exists() else "gone"
 
     def stop(self, folder: JobFolder, record: Record, grace_s: float) -> None:
-        if self.poll(folder, record) == "gone":
+        if self._poll(folder, record) == "gone":
             return
         if not is_here(record):
             raise UserError(f"job {folder.id} runs on {record.host}: stop it from there")

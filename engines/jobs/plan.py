@@ -19,6 +19,9 @@ class JobPlan:
     backend: str = "local"
     request: Options | None = None  # sbatch's options, for a Slurm job
     prologue: tuple[str, ...] = ()  # shell lines of our own, before `setup`
+    guards: tuple[str, ...] = ()  # more of them, which may end the job just before its steps
+    continues: str | None = None  # the job whose checkpoint this one starts from
+    after: str | None = None  # the Slurm job that must end first
     log_dir: Path | None = None
     code: Path | None = None  # the file or folder whose git commit the job records
     notes: tuple[str, ...] = ()  # what the script needs in order to run elsewhere

@@ -38,6 +38,7 @@ def render(plan: JobPlan) -> str:
     if plan.setup:
         lines += [SETUP_STARTS, *map(setup_line, plan.setup), SETUP_ENDS]
     lines += [f"export {name}={quote(value)}" for name, value in plan.env.items()]
+    lines += plan.guards
     if not any(re.search(r"\btrap\b.*TERM\b", line) for line in plan.setup):
         lines.append(END_WITH_THE_COMMAND)
     lines.append(" &&\n".join(map(_command, plan.steps)))

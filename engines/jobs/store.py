@@ -8,27 +8,18 @@ from engines import home
 from engines.errors import UserError, explained
 from engines.jobs import ending, folder, processes
 from engines.jobs.folder import JobFolder
-from engines.jobs.job import BACKENDS, Job, backend_of, inspect
+from engines.jobs.job import Job, backend_of, inspect
 from engines.jobs.plan import JobPlan
 
 GRACE_S = 10.0
 SHORT_ID_LENGTH = 6
 
 
-def require_backend(backend: str) -> None:
-    if backend not in BACKENDS:
-        raise UserError(
-            f"launch.backend is {backend}, but this moetui launches only local jobs: "
-            "`moetui export` gives a script to submit with sbatch"
-        )
-
-
 def launch(plan: JobPlan, *, name: str, kind: str, snapshot: str) -> Job:
-    require_backend(plan.backend)
     created = folder.create(home.jobs_folder(), plan, name=name, kind=kind, snapshot=snapshot)
     record = created.read_record()
     try:
-        backend_of(record).submit(created, record)
+        backend_of(record).submit(created, record, plan)
     except UserError:
         created.remove(record)
         raise
@@ -36,8 +27,8 @@ def launch(plan: JobPlan, *, name: str, kind: str, snapshot: str) -> Job:
 
 
 def list_jobs(known: Iterable[Job] = ()) -> list[Job]:
-    """Newest first. Jobs in `known` that have ended are not read again."""
-    ended = {job.id: job for job in known if job.ended is not None}
+    """Newest first. Jobs in `known` that are settled are not read again."""
+    ended = {job.id: job for job in known if job.is_settled}
     root = home.jobs_folder()
     jobs = [ended.get(job_id) or inspect(JobFolder(root / job_id)) for job_id in _ids()]
     return sorted(jobs, key=lambda job: job.record.created if job.record else 0, reverse=True)
@@ -52,8 +43,9 @@ def find(reference: str) -> Job | None:
 
 
 def wait(job: Job) -> Job:
-    while job.is_live:
-        time.sleep(0.1)
+    """Past any requeue. If Slurm does not answer, the job's own exit status is enough."""
+    while job.is_live or (job.slurm_id and not (job.is_settled or job.problem)):
+        time.sleep(0.5 if job.slurm_id else 0.1)
         job = inspect(job.folder)
     return job
 
@@ -71,7 +63,7 @@ def stop(job: Job, grace_s: float = GRACE_S) -> Job:
 def delete(job: Job) -> None:
     """A job of another host may be deleted while it seems to run: that host may be gone."""
     job = inspect(job.folder)
-    if job.runs_here or processes.search(job.id):
+    if job.runs_here or (job.is_live and job.slurm_id) or processes.search(job.id):
         raise UserError(f"job {job.id} is still running, or has left a process: stop it first")
     job.folder.remove(job.record)
 

@@ -11,6 +11,10 @@ __all__ = ["Import", "Imported", "Unresolved", "read", "write"]
 
 def read(path: Path, variables: Mapping[str, str] = {}) -> Import:
     """Raises UserError for unusable input, which includes a script with no launch."""
-    from profiles.importing import scripts  # the shell reader, which a profile does without
+    from profiles.importing import log_dump, model_config, scripts  # a profile does without these
 
+    if path.suffix.lower() == ".json":
+        return model_config.read(path)
+    if path.suffix.lower() in (".log", ".out", ".err") or log_dump.is_log(path):
+        return log_dump.read(path)
     return scripts.read(path, variables)

@@ -16,6 +16,10 @@ def _launch(name: str, entry: Entry, help: str, default: str = "", choices: str 
     return Field(("launch", name), "Launch", entry, help, default, tuple(choices.split()))
 
 
+def _sbatch(name: str, help: str) -> Field:
+    return Field(("launch", "slurm", name), "sbatch options", "any", help)
+
+
 _COMMON = (
     _top("extends", "text", "Profile to inherit from, such as your cluster's settings."),
     _top("kind", "text", "What the profile runs: train or command.", "train"),
@@ -24,6 +28,9 @@ _COMMON = (
     _launch("setup", "lines", "Shell lines run first, such as module load cuda."),
     _launch("wrapper", "words", "Command to run under, such as numactl --interleave=all."),
     _launch("log_dir", "text", "Folder for the log, if the home's quota is too small."),
+    _sbatch("partition", "Part of the cluster to queue in."),
+    _sbatch("time", "Time limit, as in 04:00:00 or 2-00:00:00."),
+    _sbatch("account", "Project to charge. Any other option of sbatch can be added."),
 )
 _RANKS = (
     _launch("nodes", "integer", "Machines in the job.", "1"),

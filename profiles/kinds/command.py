@@ -16,13 +16,15 @@ class CommandSpec(Spec):
 def plan(spec: CommandSpec) -> JobPlan:
     if not spec.command:
         raise UserError("command is empty: name the program to run")
-    return launching.plan(spec, [launching.with_home(spec.command[0]), *spec.command[1:]])
+    command = [launching.with_home(spec.command[0]), *spec.command[1:]]
+    return launching.plan(
+        spec, command, wants_gpus="procs_per_node" in spec.launch.model_fields_set
+    )
 
 
 def check(spec: CommandSpec) -> list[Finding]:
-    unused = sorted(
-        spec.launch.model_fields_set & {"nodes", "procs_per_node", "launcher", "python"}
-    )
+    sizes = () if spec.launch.backend == "slurm" else ("nodes", "procs_per_node")
+    unused = sorted(spec.launch.model_fields_set & {*sizes, "launcher", "python"})
     return launching.check(spec, {}) + [
         Finding(
             "warning",

@@ -3,17 +3,16 @@
 import os
 import re
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 from engines.files import why_missing
 from engines.findings import Finding
 from engines.home import typed_path
-from engines.jobs import slurm, store
 from engines.jobs.plan import JobPlan
-from engines.jobs.words import Options, Word, variables_in
+from engines.jobs.words import Options, Word
 from profiles.fields import require_text
-from profiles.schema import Spec, chosen
+from profiles.kinds import under_slurm
+from profiles.schema import Spec
 
 _MEANT_TO_EXPAND = re.compile(r"^~/|(?:^|[:/])\$\{?[A-Z_]")
 
@@ -29,7 +28,9 @@ def with_home(word: Word) -> Word:
     return os.path.expanduser(word) if isinstance(word, str) else word  # noqa: PTH111
 
 
-def plan(spec: Spec, command: list[Word], launcher: str = "none") -> JobPlan:
+def plan(
+    spec: Spec, command: list[Word], launcher: str = "none", *, wants_gpus: bool = True
+) -> JobPlan:
     launch, cwd = spec.launch, working_folder(spec)
     local = JobPlan(
         steps=((*launch.wrapper, *command),),
@@ -39,44 +40,14 @@ def plan(spec: Spec, command: list[Word], launcher: str = "none") -> JobPlan:
         backend=launch.backend,
         log_dir=typed_path(launch.log_dir, cwd) if launch.log_dir else None,
     )
-    return _under_slurm(spec, local, launcher) if launch.backend == "slurm" else local
-
-
-def _under_slurm(spec: Spec, local: JobPlan, launcher: str) -> JobPlan:
-    launch, (command,) = spec.launch, local.steps
-    names_gpus = slurm.GPU_OPTIONS & launch.slurm.keys()  # `false` asks for none
-    request = slurm.request(
-        chosen(launch.slurm),
-        nodes=launch.nodes,
-        tasks_per_node=1 if launcher == "torchrun" else launch.procs_per_node,
-        gpus_per_node=0 if names_gpus else launch.procs_per_node,
-    )
-    if launcher == "none" and not chosen(launch.srun):
-        return replace(local, request=request)
-    own = {name: word for name, word in spec.env.items() if slurm.differs_by_task(word)}
-    of_the_task = {**(slurm.RANK_ENV if launcher == "srun" else {}), **own}
-    used = {name for word in (*command, *own.values()) for name in variables_in(word)}
-    prologue = [
-        line
-        for name, line in slurm.MEETING_POINT.items()
-        if name not in spec.env and (name in used or launcher == "srun")
-    ]
-    step = slurm.step(chosen(launch.srun), command, of_the_task)
-    unseen = used - {name for word in step for name in variables_in(word)} - spec.env.keys()
-    if launch.setup:  # which may assign a variable that only a task's shell looks up
-        prologue += [f"export {n}" for n in sorted(unseen) if not n.startswith(("SLURM", "MASTER"))]
-    return replace(
-        local,
-        steps=(tuple(step),),
-        env={name: word for name, word in spec.env.items() if name not in own},
-        request=request,
-        prologue=tuple(prologue),
-    )
+    if launch.backend == "slurm":
+        return under_slurm.plan(spec, local, launcher, wants_gpus=wants_gpus)
+    return local
 
 
 def check(spec: Spec, flags: Options) -> list[Finding]:
     """Slips that leave a valid profile which does something else than was meant."""
-    findings = []
+    findings = under_slurm.check(spec) if spec.launch.backend == "slurm" else []
     variables = {name: (value,) for name, value in spec.env.items()}
     for table, entries in (("env", variables), ("megatron", flags)):
         for name, words in entries.items():
@@ -93,8 +64,6 @@ def check(spec: Spec, flags: Options) -> list[Finding]:
 
 
 def preflight(spec: Spec) -> list[Finding]:
-    """Raises UserError if the job cannot be launched from here at all."""
-    store.require_backend(spec.launch.backend)
     cwd = working_folder(spec)
     if cause := why_missing(f"{cwd}/."):
         message = f"the working folder {cwd} {cause}"
@@ -114,12 +83,16 @@ def missing_program(spec: Spec, program: Word, role: str, key: str) -> list[Find
         return [missing(spec, f"the {role} {path} {cause}", key)]
     if changes_path(spec) or shutil.which(program):
         return []
+    if spec.launch.backend == "slurm":
+        message = f"the {role} {program!r} is not on PATH here, though the nodes may have it"
+        return [Finding("warning", "missing-file", message, (key,))]
     return [missing(spec, f"the {role} {program!r} is not on PATH", key)]
 
 
 def missing(spec: Spec, message: str, key: str) -> Finding:
     """Only a warning if set-up lines or a wrapper, such as a container, may yet provide it."""
     may_appear = spec.launch.setup or (spec.launch.wrapper and key != "launch.wrapper")
+    may_appear = may_appear or under_slurm.has_container(spec)
     return Finding("warning" if may_appear else "error", "missing-file", message, (key,))
 
 

@@ -1,8 +1,10 @@
-"""`moetui [FILE]`."""
+"""`moetui [FILE]` and `moetui watch JOB`."""
 
 import gc
 import sys
 from argparse import Namespace
+from pathlib import Path
+from typing import Any
 
 from engines.errors import UserError
 from profiles import sources, store
@@ -14,12 +16,22 @@ def dashboard(args: Namespace) -> int:
         path = store.find(args.profile) if args.profile is not None else None
     except UserError as error:
         raise UserError(f"{error}. `moetui --help` lists the commands.") from None
+    return _open(path) if path is None or sources.is_profile(path) else _open(to_import=path)
+
+
+def watch(args: Namespace) -> int:
+    from profiles import outputs
+
+    return _open(watched=outputs.find_job(args.job, may_be_late=True))
+
+
+def _open(profile: Path | None = None, **options: Any) -> int:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UserError("the dashboard needs a terminal; `moetui --help` lists the commands")
 
     gc.disable()  # until the dashboard has started; collections would take a tenth of that time
     from tui_app.app import Dashboard
 
-    app = Dashboard(path) if path is None or sources.is_profile(path) else Dashboard(to_import=path)
+    app = Dashboard(profile, **options)
     app.run()
     return app.return_code or output.FINE

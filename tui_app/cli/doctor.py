@@ -8,7 +8,9 @@ from argparse import Namespace
 from pathlib import Path
 
 from engines import home, interpreters
+from engines.errors import UserError
 from engines.jobs import gpus
+from engines.slurm import client
 from profiles.kinds.train.preflight import INSTALL_HINT
 from tui_app import wording
 from tui_app.cli import output
@@ -27,6 +29,7 @@ def doctor(args: Namespace) -> int:
         _folder("jobs", home.jobs_folder()),
         _program("bash", _PROBLEM, "every job is a bash script: install bash"),
         _program("git", _ABSENT, "jobs will not record a commit"),
+        _slurm(),
         *(
             (_OK, name, version) if version else (_ABSENT, name, f"for tiny-moe: {INSTALL_HINT}")
             for name, version in packages.items()
@@ -51,6 +54,15 @@ def _folder(name: str, path: Path) -> Row:
             f"cannot write {path}: {error.strerror}; MOETUI_HOME chooses another place",
         )
     return _OK, name, f"{path}, {wording.size(shutil.disk_usage(nearest).free)} free"
+
+
+def _slurm() -> Row:
+    if not client.is_present():
+        return _ABSENT, "Slurm", "no sbatch, or no slurm.conf: jobs can run only on this machine"
+    try:
+        return _OK, "Slurm", f"partitions: {', '.join(p.name for p in client.partitions())}"
+    except UserError as error:
+        return _ABSENT, "Slurm", f"its controller does not answer: {error}"
 
 
 def _program(name: str, status_without: str, consequence: str) -> Row:

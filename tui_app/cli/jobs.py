@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from engines.errors import UserError
-from engines.jobs import store
+from engines.jobs import lookup, store
 from engines.jobs.job import Job
 from profiles import outputs
 from tui_app import wording
@@ -11,11 +11,12 @@ from tui_app.cli import output
 
 
 def list_jobs(args: Namespace) -> int:
-    jobs = store.list_jobs()
+    jobs = store.list_jobs() + (lookup.other_slurm_jobs() if args.all else [])
+    jobs.sort(key=lambda job: job.record.created if job.record else 0, reverse=True)
     if args.json:
         output.as_json([describe(job) for job in jobs])
     elif jobs:
-        output.table([("ID", "NAME", "STATE", "ELAPSED", "HOST", ""), *map(_row, jobs)])
+        output.table([("ID", "NAME", "STATE", "ELAPSED", "SLURM", "HOST", ""), *map(_row, jobs)])
     else:
         output.say("No jobs yet. Try: moetui run tiny-moe")
     return output.FINE
@@ -24,8 +25,8 @@ def list_jobs(args: Namespace) -> int:
 def stop(args: Namespace) -> int:
     before = outputs.find(args.job).job
     if before is None:
-        raise UserError(f"{args.job} is not the log of a job that moetui started")
-    job = store.stop(before, store.GRACE_S if args.grace is None else args.grace)
+        raise UserError(f"{args.job} is a log, and not a job that can be stopped")
+    job = lookup.stop(before, store.GRACE_S if args.grace is None else args.grace)
     if args.json:
         output.as_json(describe(job))
     else:
@@ -44,17 +45,29 @@ def describe(job: Job) -> dict[str, object]:
         "exit_code": job.exit_code,
         "log": str(job.log),
         "name": record and record.name,
-        "folder": str(job.folder.path),
-        "host": record and record.host,
+        "folder": job.own_folder and str(job.own_folder.path),
+        "host": (record and record.host) or None,
         "created": record and record.created,
         "elapsed_s": job.elapsed_s,
         "git_commit": record and record.git_commit,
         "git_dirty": record and record.git_dirty,
         "problem": job.problem,
+        "reason": job.reason,
+        "backend": record and record.backend,
+        "slurm_id": job.slurm_id,
+        "nodes": job.nodes,
+        "continues": record and record.continues,
     }
 
 
 def _row(job: Job) -> tuple[str, ...]:
-    host = job.record.host if job.record else ""
     elapsed = wording.duration(job.elapsed_s)
-    return job.id, job.name, wording.state(job), elapsed, host, job.problem or ""
+    return (
+        job.id,
+        job.name,
+        wording.state(job),
+        elapsed,
+        job.slurm_id or "",
+        job.place,
+        job.problem or "",
+    )

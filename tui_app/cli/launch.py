@@ -1,12 +1,15 @@
-"""`moetui run` and `moetui export`."""
+"""`moetui run`, `moetui resume` and `moetui export`."""
 
 import sys
 from argparse import Namespace
 
+from engines.errors import UserError
 from engines.findings import Finding
 from engines.jobs import store
+from engines.jobs.job import Job
 from engines.masking import Masker
-from profiles import actions, outputs, profile
+from profiles import actions, long_runs, outputs, profile, watching
+from profiles.actions import Prepared
 from profiles.rehearsal import Refused
 from tui_app import wording
 from tui_app.cli import check, jobs, output, report
@@ -23,32 +26,79 @@ def run(args: Namespace) -> int:
     except Refused as refusal:
         output.complain(mask(str(refusal)))
         return _not_launched(args, [Finding("error", "rehearsal", str(refusal))], mask)
+    return _launch(args, long_runs.with_rivals(prepared), "rehearsal: ")
+
+
+def resume(args: Namespace) -> int:
+    job, hosts = outputs.find_job(args.job), [*args.exclude]
+    if args.exclude_failed:
+        host = long_runs.failed_host(job, watching.whole(job).failure)
+        if host is None:
+            raise UserError("the log blames no one host: name it with --exclude")
+        hosts.append(host)
+    return _launch(args, long_runs.with_rivals(long_runs.continuation(job, hosts)))
+
+
+def _launch(args: Namespace, prepared: Prepared, preface: str = "") -> int:
+    if args.chain:
+        long_runs.require_chainable(prepared, args.chain)
+    mask = prepared.profile.masker()
     changes = [*map(mask, prepared.changes)]
     for change in changes:
-        output.complain(f"rehearsal: {change}")
+        output.complain(preface + change)
     for finding in prepared.findings:
         output.complain(mask(f"{finding.severity}: {finding.message}"))
-    if prepared.is_blocked and not args.force:
+    if not args.force and (prepared.is_blocked or _is_declined(args, prepared)):
         output.complain("not launched; --force launches anyway")
         return _not_launched(args, prepared.findings, mask)
 
-    job = actions.launch(prepared)
+    chain = [actions.launch(prepared)]
     if not args.json:
-        output.say(f"started {job.id}\nlog: {job.log}")
-        sys.stdout.flush()
+        output.say(f"{_announcement(chain[0])}\nlog: {chain[0].log}")
+    is_whole = _queue_continuations(args, chain)
+    sys.stdout.flush()
     if args.wait:
         try:
-            job = store.wait(job)
+            chain = [*map(store.wait, chain)]
         except KeyboardInterrupt:
-            output.complain(f"the job goes on; `moetui stop {job.id}` ends it")
+            output.complain(f"the job goes on; `moetui stop {chain[0].id}` ends it")
             raise
+    first, last = chain[0], chain[-1]
     if args.json:
-        output.as_json(jobs.describe(job) | ({"changes": changes} if changes else {}))
+        more = {"changes": changes, "continuations": [*map(jobs.describe, chain[1:])]}
+        output.as_json(jobs.describe(first) | {name: v for name, v in more.items() if v})
     elif args.wait:
-        output.say(f"{wording.state(job)} after {wording.duration(job.elapsed_s)}")
-        if job.state == "failed":
-            report.explain(outputs.of_job(job))
-    return output.FAILED if args.wait and job.state != "succeeded" else output.FINE
+        for job in chain:
+            output.say(f"{wording.state(job)} after {wording.duration(job.elapsed_s or 0)}")
+        if last.state == "failed":
+            report.explain(outputs.of_job(last))
+    has_failed = not is_whole or (args.wait and last.state != "succeeded")
+    return output.FAILED if has_failed else output.FINE
+
+
+def _queue_continuations(args: Namespace, chain: list[Job]) -> bool:
+    """Adds them to `chain`. A cluster may limit how many jobs a user has queued."""
+    for number in range(1, args.chain + 1):
+        try:
+            chain.append(actions.launch(long_runs.continuation(chain[-1])))
+        except UserError as error:
+            output.complain(f"continuation {number} of {args.chain} was not queued: {error}")
+            return False
+        if not args.json:
+            output.say(f"{_announcement(chain[-1])}, to continue it")
+    return True
+
+
+def _announcement(job: Job) -> str:
+    return f"queued {job.id} as Slurm job {job.slurm_id}" if job.slurm_id else f"started {job.id}"
+
+
+def _is_declined(args: Namespace, prepared: Prepared) -> bool:
+    may_ask = sys.stdin.isatty() and sys.stderr.isatty() and not args.json
+    if not (may_ask and prepared.burdens_the_login_node):
+        return False
+    print("Run it on the login node? [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() not in ("y", "yes")
 
 
 def _not_launched(args: Namespace, findings: list[Finding], mask: Masker) -> int:

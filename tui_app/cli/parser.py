@@ -4,10 +4,10 @@ import argparse
 import math
 from collections.abc import Callable
 
-_JOB = "a job's id or its last six characters"
+_JOB = "a job's id, its last six characters, or its Slurm id"
 _LOG = f"{_JOB}, or the path of any log file"
 _PROFILE = "a TOML file, or the name of a saved or bundled profile"
-_IMPORTED = "a bash or sbatch script, or a Hugging Face config.json"
+_IMPORTED = "a bash or sbatch script, a Megatron log, or a Hugging Face config.json"
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
@@ -42,10 +42,23 @@ def parse(argv: list[str]) -> argparse.Namespace:
     run.add_argument(
         "--rehearse", action="store_true", help="train a shrunken copy for a few steps, here"
     )
-    run.add_argument("--force", action="store_true", help="launch in spite of errors")
-    run.add_argument("--wait", action="store_true", help="return only when the job has ended")
+    _add_launch_options(run)
 
-    add("jobs", "jobs.list_jobs", "list jobs, newest first", json=True)
+    resume = add("resume", "launch.resume", "continue a job from its latest checkpoint", json=True)
+    resume.add_argument("job", metavar="JOB", help=_JOB)
+    resume.add_argument(
+        "--exclude", action="append", default=[], metavar="HOST", help="do without this host"
+    )
+    resume.add_argument(
+        "--exclude-failed", action="store_true", help="do without the host that the log blames"
+    )
+    _add_launch_options(resume)
+
+    watch = add("watch", "dashboard.watch", "open the dashboard on the end of a log")
+    watch.add_argument("job", metavar="JOB", help=_LOG)
+
+    jobs = add("jobs", "jobs.list_jobs", "list jobs, newest first", json=True)
+    jobs.add_argument("--all", action="store_true", help="with your other Slurm jobs")
 
     stop = add("stop", "jobs.stop", "end a job and all its processes", json=True)
     stop.add_argument("job", metavar="JOB", help=_JOB)
@@ -58,10 +71,18 @@ def parse(argv: list[str]) -> argparse.Namespace:
     logs.add_argument("--tail", type=_not_negative(int), metavar="N", help="the last N lines only")
     logs.add_argument("--follow", action="store_true", help="keep printing until the job ends")
     logs.add_argument("--find", metavar="TEXT", help="only the lines that hold TEXT")
+    logs.add_argument("--regex", metavar="PATTERN", help="only the lines that match")
+    logs.add_argument("--rank", metavar="LIST", help="only these ranks' lines, as in 0,4-7")
+    logs.add_argument("--severity", choices=["warning", "error"], help="only this and worse")
+    logs.add_argument("--fold", action="store_true", help="once for a line that many ranks print")
 
     report = add("report", "report.report", "print a log's metrics and why it failed", json=True)
     report.add_argument("job", metavar="JOB", help=_LOG)
     report.add_argument("--csv", action="store_true", help="print the iterations as CSV")
+
+    compare = add("compare", "compare.compare", "print what differs between jobs", json=True)
+    compare.add_argument("jobs", nargs="+", metavar="JOB", help=_LOG)
+    compare.add_argument("--csv", action="store_true", help="print all their iterations as CSV")
 
     export = add("export", "launch.export", "print a profile as a standalone bash or sbatch script")
     export.add_argument("profile", metavar="PROFILE", help=_PROFILE)
@@ -89,6 +110,14 @@ def _add_overrides(command: argparse.ArgumentParser) -> None:
         help="override a key, as in megatron.num-layers=16",
     )
     command.add_argument("--unset", action="append", default=[], metavar="KEY", help="remove a key")
+
+
+def _add_launch_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--force", action="store_true", help="launch in spite of errors, unasked")
+    command.add_argument(
+        "--chain", type=_not_negative(int), default=0, metavar="N", help="queue N continuations too"
+    )
+    command.add_argument("--wait", action="store_true", help="return only when the job has ended")
 
 
 def _add_variables(command: argparse.ArgumentParser) -> None:

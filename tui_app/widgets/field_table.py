@@ -13,7 +13,15 @@ from tui_app.widgets.table import HEADING, Rows, Table
 from tui_app.widgets.text import SEVERITY_MARKS, one_line
 
 _NAME_WIDTH = 20  # at least, for the groups' headings
-_GROUPS_FIRST = ("Unknown keys", "Profile", "Launch", "torchrun options", "Environment")
+_GROUPS_FIRST = (
+    "Unknown keys",
+    "Profile",
+    "Launch",
+    "sbatch options",
+    "srun options",
+    "torchrun options",
+    "Environment",
+)
 
 
 class FieldTable(Table):
@@ -63,6 +71,8 @@ class FieldTable(Table):
                 about = _searchable(f"{dotted(field.key)} {field.group} {field.help}")
                 return all(word in about for word in words)
             is_set = field.key in profile.values or dotted(field.key) in flagged
+            if field.key[:2] == ("launch", "slurm"):
+                return is_set or str(profile.values.get(("launch", "backend"))).lower() == "slurm"
             return self.shows_all or is_set or field.key[0] != "megatron"
 
         every = profile.kind_or_default.fields_of(profile.values)

@@ -9,9 +9,8 @@ from textual.widgets import Static
 
 from engines.errors import UserError
 from engines.jobs.job import Job
-from profiles import actions
+from profiles import actions, long_runs
 from profiles.actions import Prepared
-from profiles.profile import Profile
 from tui_app.widgets import clipboard
 from tui_app.widgets.dialogs import Dialog
 from tui_app.widgets.keys import Scroller, key
@@ -33,10 +32,9 @@ class Review(Dialog):
         key("y", "copy", "copy"),
     ]
 
-    def __init__(self, name: str, load: Callable[[], Profile], *, rehearse: bool = False) -> None:
-        super().__init__(f"{'Rehearse' if rehearse else 'Run'} {name}")
-        self._make = actions.prepare_rehearsal if rehearse else actions.prepare
-        self._load = load
+    def __init__(self, title: str, prepare: Callable[[], Prepared]) -> None:
+        super().__init__(title)
+        self._make = prepare
         self._prepared: Prepared | None = None
         self._checked = asyncio.Event()
         self._is_launching = False
@@ -50,7 +48,10 @@ class Review(Dialog):
         self.run_worker(self._prepare())
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        is_blocked = self._prepared is not None and self._prepared.is_blocked
+        prepared = self._prepared
+        is_blocked = prepared is not None and (
+            prepared.is_blocked or prepared.burdens_the_login_node
+        )
         return not self._is_launching and (is_blocked or parameters != (True,))
 
     def action_launch(self, force: bool) -> None:
@@ -64,13 +65,13 @@ class Review(Dialog):
     async def _prepare(self) -> None:
         script, findings = self.query_one("#script", Static), self.query_one("#findings", Static)
         try:
-            prepared = await asyncio.to_thread(lambda: self._make(self._load()))
+            prepared = await asyncio.to_thread(lambda: long_runs.with_rivals(self._make()))
         except UserError as error:
             script.update(literal(f"✗ {error}", "red"))
         else:
             self._prepared, mask = prepared, prepared.profile.masker()
             changes = "".join(f"  {change}\n" for change in prepared.changes)
-            preface = f"Changed for the rehearsal:\n{changes}\n" if changes else ""
+            preface = f"Changes:\n{changes}\n" if changes else ""
             script.update(literal(mask(preface + prepared.script)))
             findings.update(findings_text(prepared.findings, mask))
             findings.display = bool(prepared.findings)
@@ -84,6 +85,8 @@ class Review(Dialog):
                 raise UserError("Not launched: mend the profile first.")
             if self._prepared.is_blocked and not force:
                 raise UserError("Not launched: mend the errors, or press ! to launch anyway.")
+            if self._prepared.burdens_the_login_node and not force:
+                raise UserError("This is a login node. Press ! to run it here all the same.")
             job = await asyncio.to_thread(actions.launch, self._prepared)
         except UserError as error:
             self._is_launching = False

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from engines.findings import Finding
 from engines.jobs.words import Word
 from profiles.kinds.train.spec import TrainSpec
+from profiles.kinds.under_slurm import DEVICE_LISTS
 from profiles.schema import chosen
-
-_DEVICE_LISTS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ASCEND_RT_VISIBLE_DEVICES")
 
 
 def per_node(spec: TrainSpec) -> int | None:
@@ -50,7 +49,7 @@ def too_few_gpus(spec: TrainSpec) -> list[Finding]:
 
 def _requests(spec: TrainSpec) -> Iterator[tuple[str, int | None, int | None, str]]:
     each = " on each node"
-    for name in _DEVICE_LISTS:
+    for name in DEVICE_LISTS:
         if isinstance(devices := spec.env.get(name), str):
             yield f"env.{name}", len(devices.replace(",", " ").split()), per_node(spec), each
     for table in ("slurm", "srun") if spec.launch.backend == "slurm" else ():

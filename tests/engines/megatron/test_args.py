@@ -117,10 +117,10 @@ def test_the_trainer_quotes_the_sizes_that_do_not_fit(flags, message):
 
 
 def test_flags_that_the_trainer_cannot_honour():
-    args = parse(f"{SMALL} --fp16 --optimizer sgd --transformer-impl local --save x --odd")
+    args = parse(f"{SMALL} --fp16 --optimizer sgd --transformer-impl local --finetune --odd")
     assert support.not_honoured(args) == {
         "fp16": "left off",
         "optimizer": "adam is used instead",
-        "save": "no checkpoints are read or written",
+        "finetune": "checkpoints are whole, and in the trainer's own format",
         "odd": "unknown to the built-in trainer",
     }

@@ -1,5 +1,6 @@
 """Dialogs that change one value of a draft."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
@@ -14,8 +15,11 @@ from profiles import additions
 from profiles.draft import Draft
 from profiles.fields import Field
 from profiles.values import Key, Value, dotted
+from tui_app import wording
 from tui_app.widgets.dialogs import Choice, Choose, Dialog, Prompt
 
+_PARTITION = ("launch", "slurm", "partition")
+_PARTITIONS_WITHIN_S = 3  # keys wait meanwhile
 _HOW_TO_ADD = """\
 Type or paste any number of these, quoted as for a shell:
   --flag value                  a flag for the script
@@ -33,11 +37,38 @@ class Editor:
         current = self.draft.profile.values.get(field.key)
         if field.entry == "switch" and isinstance(current, bool | None):
             self._set(field.key, not current)
+        elif field.key == _PARTITION:
+            await self._choose_partition(field, current)
         else:
             await self.app.push_screen(self._dialog(field, current))
 
     async def add(self) -> None:
         await self.app.push_screen(_text_prompt("Add", _HOW_TO_ADD, self._add))
+
+    async def _choose_partition(self, field: Field, current: Value | None) -> None:
+        from engines.slurm import client
+
+        offered: list[client.Partition] = []
+        try:
+            if client.is_present():
+                offered = await asyncio.to_thread(client.partitions, _PARTITIONS_WITHIN_S)
+        except UserError as error:
+            self.app.notify(plain(f"No list of partitions: {error}"), markup=False)
+        by_typing = partial(self.app.push_screen, self._dialog(field, current))
+        if not offered:
+            await by_typing()
+            return
+        width = max(len(each.name) for each in offered)
+        choices = {
+            each.name: Choice(
+                f"{each.name:<{width}}  {wording.partition(each)}",
+                partial(self._set, field.key, each.name),
+            )
+            for each in offered
+        }
+        chosen = choices[current].label if isinstance(current, str) and current in choices else None
+        every = [*choices.values(), Choice("Type another, or several", by_typing)]
+        await self.app.push_screen(Choose(dotted(field.key), field.help, every, chosen))
 
     def _dialog(self, field: Field, current: Value | None) -> Dialog:
         title, text = dotted(field.key), "" if current is None else field.show(current)

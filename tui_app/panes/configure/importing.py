@@ -17,7 +17,7 @@ from tui_app.widgets.dialogs import Page, Prompt
 from tui_app.widgets.text import literal
 
 _WHAT = """\
-Path of a bash or sbatch script, or of a Hugging Face config.json.
+Path of a bash or sbatch script, a Megatron log or a model's config.json.
 Nothing in it is run. The script's arguments may follow the path."""
 
 

@@ -53,7 +53,9 @@ class ConfigurePane(Pane):
         Binding("enter", "enter", "edit", tooltip="Edit the field", priority=True),
         key("s", "file('save')", "save", "Save the profile"),
         key("r", "run(False)", "run", "Run the profile, after showing its script"),
-        key("i", "import", "import", "Import a script, or a Hugging Face config.json"),
+        key(
+            "i", "import", "import", "Import a script, a Megatron log or a Hugging Face config.json"
+        ),
         key("p", "turn_preview", "pictures", "Show the next picture of the layout, or the script"),
         key("slash", "search", "find", "Find a field by its name or help"),
         key("f", "fix", "fix", "Apply the fix that the finding offers", hint=False),
@@ -190,6 +192,7 @@ class ConfigurePane(Pane):
             self.screen.set_focus(self.table)
 
     async def action_run(self, rehearse: bool) -> None:
+        from profiles import actions
         from tui_app.widgets.review import Review
 
         path = self.profiles.path
@@ -197,7 +200,9 @@ class ConfigurePane(Pane):
         if self.profiles.path != path:
             raise UserError(f"{path} was moved or deleted elsewhere")
         draft = self.profiles.draft
-        await self.app.push_screen(Review(draft.path.stem, draft.resolved, rehearse=rehearse))
+        prepare = actions.prepare_rehearsal if rehearse else actions.prepare
+        title = f"{'Rehearse' if rehearse else 'Run'} {draft.path.stem}"
+        await self.app.push_screen(Review(title, lambda: prepare(draft.resolved())))
 
     def action_unset(self) -> None:
         if field := self.table.field:

@@ -1,7 +1,7 @@
 """As many of a job's plots and tables as fit, a page at a time."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
@@ -11,8 +11,6 @@ from textual.geometry import Size
 from textual.widget import Widget
 
 from engines.logs.reading import Chart
-from profiles.watching import Sight
-from tui_app.panes.jobs import cards
 from tui_app.widgets.keys import key
 
 if TYPE_CHECKING:
@@ -42,18 +40,12 @@ class Board(Grid, can_focus=True):
 
     def __init__(self) -> None:
         super().__init__(classes="panel")
-        self._contents: dict[str, Chart | Drawing] = {}
+        self._contents: Mapping[str, Chart | Drawing] = {}
         self._chosen: str | None = None  # until the user turns a page, the first
         self._widgets: dict[str, Plot | _Card] = {}
         self._arranging = asyncio.Lock()
 
-    async def show(self, sight: Sight) -> None:
-        contents: dict[str, Chart | Drawing] = {chart.name: chart for chart in sight.charts}
-        if load := sight.expert_load:
-            contents["Experts"] = lambda size: cards.experts(load, *size)
-        if sight.processes:
-            contents["Processes"] = lambda size: cards.processes(sight.processes, size.height)
-        contents["Details"] = lambda _: cards.details(sight.job)
+    async def show(self, contents: Mapping[str, Chart | Drawing]) -> None:
         self._contents = contents
         await self._arrange()
 

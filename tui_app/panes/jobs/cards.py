@@ -1,16 +1,34 @@
-"""The parts of the board that are text: expert load, processes and the job's details."""
+"""What the board shows of a job: its charts, and the cards that are text."""
+
+import time
 
 from rich.table import Table
 from rich.text import Text
 
 from engines.jobs.job import Job
 from engines.jobs.usage import ProcessUse
-from engines.logs.reading import ExpertLoad
+from engines.logs.reading import Chart, ExpertLoad
+from engines.slurm.node_use import NodeUse
+from profiles.watching import Sight
 from tui_app import wording
+from tui_app.panes.jobs.board import Drawing
 from tui_app.widgets.text import one_line
 
 _LEVELS = "▁▂▃▄▅▆▇█"
 _STARVED = "·"
+_STALE_S = 120  # NFS may be a minute behind
+
+
+def of(sight: Sight) -> dict[str, Chart | Drawing]:
+    contents: dict[str, Chart | Drawing] = {chart.name: chart for chart in sight.charts}
+    if load := sight.expert_load:
+        contents["Experts"] = lambda size: experts(load, *size)
+    if sight.processes:
+        contents["Processes"] = lambda size: processes(sight.processes, size.height)
+    if sight.nodes:
+        contents["Nodes"] = lambda size: nodes(sight.nodes, sight.job, size.height)
+    contents["Details"] = lambda _: details(sight.job, sight.segments)
+    return contents
 
 
 def experts(load: ExpertLoad, width: int, height: int) -> Text:
@@ -71,10 +89,54 @@ def processes(uses: list[ProcessUse], height: int) -> Table:
     return table
 
 
-def details(job: Job) -> Table:
-    rows = {"Job": job.id}
-    if record := job.record:
-        rows["Started"] = f"{wording.moment(record.created)} on {record.host}"
+def nodes(uses: list[NodeUse], job: Job, height: int) -> Table:
+    """With too many to show, those whose least busy GPU is the least busy: a straggler is there."""
+    has_gpus = any(use.devices for use in uses)
+    headings = ["Node", "Memory", *(["GPU busy", "Fullest GPU"] if has_gpus else []), ""]
+    table = Table(*headings, box=None, pad_edge=False)
+    for column in table.columns:
+        column.no_wrap = True
+    newest = time.time() if job.is_live else max(use.sampled for use in uses)
+    shown = uses
+    if len(uses) >= height:
+        by_need = sorted(
+            uses, key=lambda u: (newest - u.sampled < _STALE_S, min(_busy(u), default=0))
+        )
+        shown = by_need[: max(1, height - 2)]
+    for use in shown:
+        cells = [one_line(use.name), Text(_share(use.used_bytes, use.total_bytes))]
+        if has_gpus:
+            busy = _busy(use)
+            bars = "".join(_LEVELS[min(percent, 99) * len(_LEVELS) // 100] for percent in busy)
+            cells.append(
+                Text.assemble((bars, "cyan"), f" {sum(busy) // len(busy)}%" if busy else "")
+            )
+            fills = [(d.used_bytes or 0, d.total_bytes) for d in use.devices if d.total_bytes]
+            cells.append(Text(_share(*max(fills)) if fills else ""))
+        age = newest - use.sampled
+        table.add_row(*cells, Text(f"silent {wording.duration(age)}" * (age >= _STALE_S), "red"))
+    if len(shown) < len(uses):
+        table.add_row(Text(f"+{len(uses) - len(shown)}", "dim"), Text("z zooms", "dim"))
+    return table
+
+
+def _busy(use: NodeUse) -> list[int]:
+    return [device.busy_percent for device in use.devices if device.busy_percent is not None]
+
+
+def _share(used: int, total: int) -> str:
+    return f"{used / 2**30:.{int(total < 100 << 30)}f}/{total / 2**30:.0f} GiB"
+
+
+def details(job: Job, segments: int) -> Table:
+    rows = {"Job": job.id} if job.own_folder else {}
+    if job.slurm_id:
+        rows["Slurm"] = " on ".join(filter(None, [job.slurm_id, job.nodes]))
+    if (record := job.record) and not job.is_only_a_log:
+        where = f" {'from' if job.slurm_id else 'on'} {record.host}" if record.host else ""
+        rows["Queued" if job.slurm_id else "Started"] = wording.moment(record.created) + where
+        if record.continues:
+            rows["After"] = f"{record.continues}; the plots show {segments} jobs as one"
         rows["In"] = record.cwd
         if record.git_commit:
             rows["Commit"] = record.git_commit[:12] + (", with changes" if record.git_dirty else "")

@@ -29,6 +29,7 @@ class JobList(Table):
         super().__init__(header=True, classes="panel")
         self.border_title = "Jobs"
         self.jobs: dict[str, Job] = {}
+        self.marked: list[str] = []
         self._progress: dict[str, Progress | None] = {}
         self._made: dict[str, tuple[object, tuple[Text, ...]]] = {}  # cells, and what from
 
@@ -40,38 +41,58 @@ class JobList(Table):
         self.jobs, self._progress = {job.id: job for job in jobs}, progress
         self.redraw()
 
+    def toggle_mark(self, job_id: str) -> None:
+        if job_id in self.marked:
+            self.marked.remove(job_id)
+        else:
+            self.marked.append(job_id)
+        self.redraw()
+
     def on_resize(self) -> None:
         self.redraw()
 
     def redraw(self) -> None:
         roomy = self.size.width >= _ROOMY
-        widths = {"Id": SHORT_ID_LENGTH, "Name": None, "State": 14, "Elapsed": 7}
+        unusual = [job for job in self.jobs.values() if job.is_live or job.reason]
+        state = min(
+            max([14, *(len(wording.state(job)) + 2 for job in unusual)]), 36 if roomy else 22
+        )
+        ids = max([SHORT_ID_LENGTH, *(len(_id(j)) for j in self.jobs.values() if not j.own_folder)])
+        widths = {"Id": ids, "Name": None, "State": state, "Elapsed": 7}
         widths |= {"Progress": _COUNTS + (_BAR + 1) * roomy, "Left": 7}
         widths |= {"Started": 16, "Host": 16} if roomy else {}
         before, self._made = self._made, {}
         for job in self.jobs.values():
-            inputs = (job, self._progress.get(job.id), roomy)
+            inputs = (job, self._progress.get(job.id), roomy, job.id in self.marked)
             if job.is_live or job.id not in before or before[job.id][0] != inputs:
                 before[job.id] = inputs, self._cells(job, list(widths))
             self._made[job.id] = before[job.id]
         self.show(list(widths.items()), {key: cells for key, (_, cells) in self._made.items()})
 
     def _cells(self, job: Job, headings: list[str]) -> tuple[Text, ...]:
-        mark, colour = _LOOKS[job.state]
+        mark, colour = ("≡", "dim") if job.is_only_a_log else _LOOKS[job.state]
         progress, record = self._progress.get(job.id), job.record
         cells = {
-            "Id": one_line(job.id[-SHORT_ID_LENGTH:], "dim"),
-            "Name": one_line(job.name),
-            "State": Text(f"{mark} {wording.state(job)}", colour),
+            "Id": one_line(_id(job), "dim"),
+            "Name": Text.assemble(
+                ("● " * (job.id in self.marked), "bold"),
+                "↳ " * bool(record and record.continues),
+                one_line(job.name),
+            ),
+            "State": one_line(f"{mark} {wording.state(job)}", colour),
             "Elapsed": Text(wording.duration(job.elapsed_s)),
             "Progress": _progress(progress, with_bar=self.size.width >= _ROOMY)
             if progress
             else Text(),
             "Left": Text(wording.duration(progress.left_s) if progress and job.is_live else ""),
-            "Started": Text(wording.moment(record.created) if record else ""),
-            "Host": one_line(record.host if record else ""),
+            "Started": Text(wording.moment(record.created) if record and record.created else ""),
+            "Host": one_line(job.place),
         }
         return tuple(cells[heading] for heading in headings)
+
+
+def _id(job: Job) -> str:
+    return job.id[-SHORT_ID_LENGTH:] if job.own_folder else job.slurm_id or ""
 
 
 def _progress(progress: Progress, *, with_bar: bool) -> Text:

@@ -2,8 +2,6 @@
 
 import asyncio
 import importlib
-import threading
-from functools import partial
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -11,21 +9,19 @@ from textual.widget import Widget
 from textual.widgets import Static
 
 from engines.errors import UserError
-from engines.jobs import store
 from engines.jobs.job import Job
 from engines.masking import Masker
-from profiles import actions, outputs
+from profiles import outputs
 from profiles.watching import Sight, Watch
-from tui_app import wording
 from tui_app.job_feed import JobFeed
 from tui_app.panes.base import Pane
+from tui_app.panes.jobs import cards, notice, questions
 from tui_app.panes.jobs.board import Board
+from tui_app.panes.jobs.compare import Comparison
 from tui_app.panes.jobs.job_list import JobList
 from tui_app.widgets import clipboard
-from tui_app.widgets.dialogs import Confirm, Prompt
 from tui_app.widgets.keys import key
 from tui_app.widgets.log_view import LogView
-from tui_app.widgets.review import Review
 from tui_app.widgets.text import one_line
 
 _POLL_S = 0.5
@@ -50,9 +46,15 @@ class JobsPane(Pane):
         key("right_square_bracket", "turn(1)", "plots", "Next page of plots"),
         key("left_square_bracket", "turn(-1)", "plots", "Previous page of plots", hint=False),
         key("e", "root_cause", "cause", "Jump to the root cause in the log"),
+        key("slash", "search", "find", "Find text or a regular expression in the log"),
         key("z", "zoom", "zoom", "Zoom the focused panel to the whole screen, or back"),
+        key("c", "resume", "continue", "Continue the job from its latest checkpoint"),
+        key("f", "filter", "filter", "Filter the log by severity or rank"),
+        key("F", "fold", "fold", "Fold the lines that many ranks print, or unfold them"),
+        key("space", "mark", "mark", "Mark the job, to compare or export several"),
+        key("C", "compare", "compare", "Compare the marked jobs"),
+        key("E", "export", "CSV", "Export the job's metrics as CSV"),
         key("w", "wrap", "wrap", "Wrap the log's long lines, or stop"),
-        key("slash", "search", "find", "Find text in the log"),
         key("n", "find(False)", "next", "Next match", hint=False),
         key("N", "find(True)", "previous", "Previous match", hint=False),
         key("D", "delete", "delete", "Delete the job and its log"),
@@ -118,12 +120,12 @@ class JobsPane(Pane):
                 if sight.charts:
                     await asyncio.to_thread(importlib.import_module, "tui_app.widgets.plot")
                 self._sight = sight
-                self._set_notice(_notice(sight, mask))
+                self._set_notice(notice.of(sight, self._feed.roster, mask))
                 self.log_view.poll()
-                await asyncio.shield(self.board.show(sight))  # never left half arranged
+                await asyncio.shield(self.board.show(cards.of(sight)))  # never left half arranged
                 if sight.is_behind:
                     continue
-                if not sight.job.is_live:
+                if sight.is_final:
                     return
             await asyncio.sleep(_POLL_S)
 
@@ -138,50 +140,43 @@ class JobsPane(Pane):
             raise UserError(_NO_JOBS)
         return self._watched
 
+    def _marked_and_chosen(self) -> list[Job]:
+        chosen = self._chosen()
+        marked = [self.jobs.jobs[job_id] for job_id in self.jobs.marked if job_id in self.jobs.jobs]
+        return marked if len(marked) > 1 or chosen.id in self.jobs.marked else [*marked, chosen]
+
     async def action_stop(self) -> None:
-        job = self._chosen()
-        question = (
-            f"Every process of {job.id} gets SIGTERM, and SIGKILL {store.GRACE_S:.0f} s later."
-        )
-        if not job.is_live:
-            question = f"It has ended already. This ends any process that {job.id} left behind."
-
-        def accept() -> None:
-            self.tell(f"Stopping {job.name}…")
-            # Quitting need not wait for this: the stop itself goes on without us.
-            threading.Thread(target=self._stop, args=[job], daemon=True).start()
-
-        await self.app.push_screen(Confirm(f"Stop {job.name}?", question, accept))
-
-    def _stop(self, job: Job) -> None:
-        try:
-            store.stop(job)
-        except UserError as error:
-            self.notify(one_line(str(error)).plain, severity="error", markup=False)
+        await self.app.push_screen(questions.stop(self.app, self._feed, self._chosen()))
 
     async def action_delete(self) -> None:
-        job = self._chosen()
-        if job.runs_here:
-            raise UserError(f"{job.name} is still running: x stops it")
-
-        def accept() -> None:
-            store.delete(job)
-            self._feed.publish(self._feed.roster.without(job))
-
-        question = f"This deletes the record and log of {job.id} for good. Checkpoints stay."
-        if job.is_live and job.record:
-            question += f"\nIt may still run on {job.record.host}, and this does not stop it."
-        await self.app.push_screen(Confirm(f"Delete {job.name}?", question, accept))
+        await self.app.push_screen(questions.delete(self._feed, self._chosen()))
 
     async def action_run_again(self) -> None:
-        job = self._chosen()
-        await self.app.push_screen(Review(f"{job.name} again", partial(actions.profile_of, job)))
+        await self.app.push_screen(questions.run_again(self._chosen()))
+
+    async def action_resume(self) -> None:
+        failure = self._sight.failure if self._sight else None
+        await self.app.push_screen(questions.resume(self.app, self._chosen(), failure))
+
+    async def action_export(self) -> None:
+        await self.app.push_screen(questions.export(self.app, self._marked_and_chosen()))
+
+    def action_mark(self) -> None:
+        self.jobs.toggle_mark(self._chosen().id)
+
+    async def action_compare(self) -> None:
+        if len(jobs := self._marked_and_chosen()) < 2:
+            raise UserError("mark a job with space, then choose another to compare it with")
+        await self.app.push_screen(Comparison(jobs))
 
     def action_root_cause(self) -> None:
         self._chosen()
         if self._sight and self._sight.failure:
             self.action_focus_log()
             self.log_view.jump_to(self._sight.failure.offset)
+        elif places := [a.offset for a in self._sight.alerts if a.offset] if self._sight else []:
+            self.action_focus_log()
+            self.log_view.jump_to(places[0])
         elif self._sight is None or self._sight.is_behind:
             self.tell("Still reading the log.")
         else:
@@ -190,8 +185,14 @@ class JobsPane(Pane):
     async def action_search(self) -> None:
         self._chosen()
         self.action_focus_log()
-        about = "Letter case counts only if you type a capital."
-        await self.app.push_screen(Prompt("Find in the log", about, self.log_view.find))
+        await self.log_view.start_search()
+
+    async def action_filter(self) -> None:
+        self._chosen()
+        await self.log_view.choose_filter()
+
+    def action_fold(self) -> None:
+        self.log_view.toggle_fold()
 
     def action_find(self, backwards: bool) -> None:
         self.log_view.find(backwards=backwards)
@@ -221,13 +222,3 @@ class JobsPane(Pane):
     def action_back(self) -> None:
         self.remove_class("zoomed")
         self.screen.set_focus(self.jobs)
-
-
-def _notice(sight: Sight, mask: Masker) -> Text | None:
-    if failure := sight.failure:
-        where = one_line(f"✗ {wording.whereabouts(failure)}", "bold red")
-        said = one_line(mask(failure.text).strip())
-        return Text.assemble(
-            where, ("  e jumps there\n", "dim"), said, "\n", one_line(mask(failure.advice), "dim")
-        )
-    return one_line(f"? {sight.job.problem}", "magenta") if sight.job.problem else None

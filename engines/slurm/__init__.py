@@ -1,0 +1,1 @@
+"""Runs jobs through Slurm, and asks its controller as little as possible."""

@@ -1,0 +1,175 @@
+"""Training that outlasts one job: continuing from checkpoints, and who else writes them."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from engines.errors import UserError
+from engines.findings import Finding
+from engines.jobs import lookup, store
+from engines.jobs.job import Job
+from engines.jobs.words import Expand, quote, variables_in
+from engines.logs.failure import Failure
+from engines.megatron import checkpoints
+from engines.megatron.args import MegatronArgs
+from engines.slurm import node_use
+from profiles import actions
+from profiles.actions import Prepared
+from profiles.kinds import launching
+from profiles.kinds.train.spec import TrainSpec
+from profiles.profile import Profile
+from profiles.values import as_text
+
+MAX_CHAIN = 100
+# With these, Megatron would load the weights but not carry on.
+_FOR_A_FIRST_START = "finetune no-load-optim no-load-rng ckpt-step".split()
+_NO_FAULT_OF_A_HOST = ("time_limit", "preempted", "config", "missing_file")
+
+
+def save_folder(profile: Profile) -> Path | None:
+    """None if there is none, or if only the job can tell which it is."""
+    with suppress(UserError):
+        spec = profile.spec()
+        words = MegatronArgs(spec.words).given.get("save") if isinstance(spec, TrainSpec) else None
+        if words and isinstance(word := words[0], Expand):
+            # $SCRATCH is the same here, but Slurm's and the profile's variables are not.
+            if all(
+                n in os.environ and n not in spec.env and "SLURM" not in n
+                for n in variables_in(word)
+            ):
+                return launching.working_folder(spec) / os.path.expandvars(word.template)
+        elif words:
+            return Path(os.path.normpath(launching.working_folder(spec) / str(word)))
+    return None
+
+
+def save_folder_of(job: Job) -> Path | None:
+    with suppress(UserError):
+        return save_folder(actions.profile_of(job))
+    return None
+
+
+def apart_from_the_chain(job: Job, jobs: Sequence[Job]) -> list[Job]:
+    """Slurm runs the segments of one chain in turn."""
+    later = {other.id for other in lookup.continuations(job, jobs)}
+    return [
+        other
+        for other in jobs
+        if other.id != job.id
+        and other.id not in later
+        and job.id not in {each.id for each in lookup.continuations(other, jobs)}
+    ]
+
+
+def with_rivals(prepared: Prepared) -> Prepared:
+    """With a warning if a live job saves to the same folder."""
+    if (folder := save_folder(prepared.profile)) is None:
+        return prepared
+    before = prepared.plan.continues
+    own = {job.id for job in lookup.segments(job)} if (job := store.find(before or "")) else set()
+    live = (job for job in store.list_jobs() if job.is_live and job.id not in own)
+    findings = [
+        Finding("warning", "shared-save", shared_save(folder, [job]), ("megatron.save",))
+        for job in live
+        if save_folder_of(job) == folder
+    ]
+    return replace(prepared, findings=[*prepared.findings, *findings[:3]])
+
+
+def shared_save(folder: Path | None, rivals: Iterable[Job]) -> str:
+    names = ", ".join(f"{job.name} ({job.id[-store.SHORT_ID_LENGTH :]})" for job in rivals)
+    return f"{names} also saves to {folder}: they would overwrite each other's checkpoints"
+
+
+def require_continuable(profile: Profile) -> None:
+    spec = profile.spec()
+    if not isinstance(spec, TrainSpec) or not (save := MegatronArgs(spec.words).given.get("save")):
+        raise UserError(
+            f"{profile.name} has no --save folder, so it leaves nothing to continue from"
+        )
+    if any(name.startswith("SLURM_JOB") for name in variables_in(save[0])):
+        raise UserError("--save names the job, so each segment would have a folder of its own")
+    if given := {"load", *_FOR_A_FIRST_START} & MegatronArgs(spec.extra_args).given.keys():
+        raise UserError(
+            f"move --{min(given)} from extra_args to [megatron], where it can be changed"
+        )
+
+
+def require_chainable(prepared: Prepared, count: int) -> None:
+    if count > MAX_CHAIN:
+        raise UserError(f"a chain has at most {MAX_CHAIN} continuations, not {count}")
+    if prepared.plan.backend != "slurm":
+        raise UserError("only Slurm can queue one job behind another: set launch.backend=slurm")
+    require_continuable(prepared.profile)
+
+
+def continuation(job: Job, without_hosts: Sequence[str] = ()) -> Prepared:
+    """The job again, from its latest checkpoint. Behind a live Slurm job, it waits its turn."""
+    profile = actions.profile_of(job)
+    require_continuable(profile)
+    spec, folder = profile.spec(), save_folder(profile)
+    assert isinstance(spec, TrainSpec)
+    if job.is_live and not job.slurm_id:
+        raise UserError(f"{job.name} is still running: only Slurm can queue one job behind another")
+    if not job.is_live and folder and checkpoints.latest(folder) is None:
+        raise UserError(f"there is no checkpoint in {folder} to continue from")
+    args = MegatronArgs(spec.words)
+    save = args.given["save"][0]
+    values = {
+        k: v
+        for k, v in profile.values.items()
+        if k[0] != "megatron" or k[1] not in _FOR_A_FIRST_START
+    }
+    profile = replace(profile, values=values).with_value(("megatron", "load"), save)
+    if without_hosts:
+        profile = _excluding(profile, without_hosts)
+
+    prepared = actions.prepare(profile)
+    total = None if "train-iters" in args.undecided else args.train_iters
+    plan = replace(
+        prepared.plan,
+        continues=job.id,
+        after=job.slurm_id if job.is_live else None,
+        guards=_guards(quote(save), total),
+    )
+    step = checkpoints.latest(folder) if folder and not job.is_live else None
+    if step is not None and total is not None and step >= total:
+        raise UserError(f"training is complete: the latest checkpoint is of step {step} of {total}")
+    changes = [f"continues {job.id} from " + (f"step {step}" if step else "its latest checkpoint")]
+    changes += [f"leaves out {', '.join(without_hosts)}"] * bool(without_hosts)
+    return replace(prepared, plan=plan, changes=changes)
+
+
+def _guards(save: str, total: int | None) -> tuple[str, ...]:
+    """A queued segment must neither start from scratch nor hold its nodes for nothing."""
+    lines = [
+        f"step=$(cat {save}/{checkpoints.TRACKER}) ||\n"
+        '  { echo "Error: there is no checkpoint to continue from" >&2; exit 1; }'
+    ]
+    if total is not None:
+        done = 'echo "training is complete at step $step"; exit 0'
+        lines.append(f'if [ "$step" -ge {total} ] 2> /dev/null; then {done}; fi')
+    return tuple(lines)
+
+
+def _excluding(profile: Profile, hosts: Sequence[str]) -> Profile:
+    if profile.spec().launch.backend != "slurm":
+        raise UserError("only a Slurm job can do without a host")
+    if odd := [host for host in hosts if not re.fullmatch(r"[\w.,\[\]-]+", host)]:
+        raise UserError(f"{odd[0]!r} is not the name of a host")
+    key = ("launch", "slurm", "exclude")
+    before = as_text(profile.values.get(key) or "").split()
+    return profile.with_value(key, ",".join(dict.fromkeys([*before, *hosts])))
+
+
+def failed_host(job: Job, failure: Failure | None) -> str | None:
+    """As Slurm names it. None unless the failure points to one."""
+    if not (job.slurm_id and failure and failure.host) or failure.kind in _NO_FAULT_OF_A_HOST:
+        return None
+    short = failure.host.partition(".")[0]
+    nodes = node_use.read(job.folder.path)
+    named = [node.name for node in nodes if short in (node.name, node.host.partition(".")[0])]
+    return None if len(named) > 1 else next(iter(named), short)

@@ -1,0 +1,105 @@
+"""What is asked before a job is stopped, deleted, continued or exported, and then done."""
+
+import asyncio
+import threading
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from textual.app import App
+
+from engines import home
+from engines.errors import UserError
+from engines.files import why_missing
+from engines.jobs import lookup, store
+from engines.jobs.job import Job
+from engines.logs.failure import Failure
+from engines.logs.text import plain
+from profiles import actions, comparison, long_runs
+from tui_app.job_feed import JobFeed
+from tui_app.widgets.dialogs import Choice, Choose, Confirm, Dialog, Prompt
+from tui_app.widgets.review import Review
+
+
+def stop(app: App[Any], feed: JobFeed, job: Job) -> Dialog:
+    if job.is_only_a_log:
+        raise UserError(f"{job.name} is a log, and not a job that can be stopped")
+    if job.slurm_id:
+        question = f"This cancels Slurm job {job.slurm_id}"
+        behind = sum(j.state == "queued" for j in lookup.continuations(job, feed.roster.jobs))
+        question += f", and the {behind} queued to continue it." if behind else "."
+    elif job.is_live:
+        question = (
+            f"Every process of {job.id} gets SIGTERM, and SIGKILL {store.GRACE_S:.0f} s later."
+        )
+    else:
+        question = f"It has ended already. This ends any process that {job.id} left behind."
+
+    def end_it() -> None:
+        try:
+            lookup.stop(job)
+        except UserError as error:
+            app.notify(plain(str(error)), severity="error", markup=False)
+
+    def accept() -> None:
+        app.notify(plain(f"Stopping {job.name}…"), markup=False, timeout=3)
+        # A local stop goes on without us, so quitting need not wait for it.
+        threading.Thread(target=end_it, daemon=not job.slurm_id).start()
+
+    return Confirm(f"Stop {job.name}?", question, accept)
+
+
+def delete(feed: JobFeed, job: Job) -> Dialog:
+    if job.own_folder is None:
+        raise UserError(f"moetui did not start {job.name}, so its log is not moetui's to delete")
+    if job.runs_here or (job.is_live and job.slurm_id):
+        raise UserError(f"{job.name} is still {job.state}: x stops it")
+
+    def accept() -> None:
+        store.delete(job)
+        feed.publish(feed.roster.without(job))
+
+    question = f"This deletes the record and log of {job.id} for good. Checkpoints stay."
+    if job.is_live:
+        question += f"\nIt may still run on {job.place}, and this does not stop it."
+    return Confirm(f"Delete {job.name}?", question, accept)
+
+
+def run_again(job: Job) -> Dialog:
+    return Review(f"Run {job.name} again", lambda: actions.prepare(actions.profile_of(job)))
+
+
+def resume(app: App[Any], job: Job, failure: Failure | None) -> Dialog:
+    def review(*without: str) -> Dialog:
+        return Review(f"Continue {job.name}", partial(long_runs.continuation, job, without))
+
+    long_runs.require_continuable(actions.profile_of(job))
+    if (host := long_runs.failed_host(job, failure)) is None:
+        return review()
+    choices = [
+        Choice(f"Without {host}", lambda: app.push_screen(review(host))),
+        Choice("On any nodes", lambda: app.push_screen(review())),
+    ]
+    return Choose(f"Continue {job.name}", f"The failure came from {host}.", choices)
+
+
+def export(app: App[Any], jobs: Sequence[Job]) -> Dialog:
+    async def write(path: Path) -> None:
+        try:
+            rows = await asyncio.to_thread(comparison.save_csv, jobs, path)
+        except UserError as error:
+            app.notify(plain(str(error)), severity="error", markup=False)
+        else:
+            app.notify(plain(f"Wrote {rows} rows to {path}"), markup=False)
+
+    def accept(typed: str) -> None:
+        path = home.typed_path(typed.strip())
+        if not why_missing(path):
+            raise UserError(f"{path} exists already")
+        if cause := why_missing(path.parent):
+            raise UserError(f"{path.parent} {cause}")
+        app.run_worker(write(path))
+
+    about = f"A row for each iteration of {', '.join(comparison.labels(jobs))}."
+    return Prompt("Export as CSV", about, accept, "metrics.csv")
