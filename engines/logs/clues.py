@@ -3,12 +3,18 @@
 import re
 from dataclasses import dataclass, field
 
-from engines.logs import signatures, text
+from engines.logs import raised, signatures, text
 from engines.logs.remembering import NOT_SAVED
-from engines.logs.signatures import Weight
+from engines.logs.signatures import Signature, Weight
 from engines.logs.tracebacks import Traceback
 
 MAX_TEXT = 16 << 10
+UNMISTAKABLE = ("gpu_oom", "host_oom", "gpu_fault", "disk", "nan")  # no peer's death causes these
+# Where one rank's line begins before another's has ended. A launcher's own prefix ends otherwise.
+_GLUE = re.compile(r"(?<=[^\s:])(?=\[rank\d{1,9}\]:)")
+_CHECK = re.compile(r"(?:Assertion|Value|Runtime|NotImplemented)Error")
+_LOGGED = re.compile(r"\b(?:ERROR|CRITICAL|FATAL)\b|[Ee]rror:")
+_PASSING = re.compile(r"[,.;] (?i:retrying|will retry|falling back|skipping)\b")
 # Megatron appends "when instantiating ..." to whatever a layer raises.
 _BARE_ASSERTION = re.compile(r"AssertionError(?:\s*$|: +when instantiating)")
 
@@ -30,6 +36,15 @@ class Clue:
     pid: int | None = None
     text: str = field(default="", metadata=NOT_SAVED)  # it may hold a secret
 
+    @property
+    def is_complaint(self) -> bool:
+        """A shell's, which goes on with its script unless told not to."""
+        return self.weight == Weight.HINT and self.is_fatal
+
+    @property
+    def is_plain_exception(self) -> bool:
+        return self.kind == "exception" and self.weight == Weight.CAUSE
+
 
 def drawings(raw: bytes) -> list[str]:
     """An error can be glued to the end of a progress bar."""
@@ -40,29 +55,46 @@ def classify(parts: list[str], traceback: Traceback | None) -> Clue | None:
     """`traceback` is the one that this line ends."""
     if traceback and traceback.is_handled:
         return None
-    for number, said in enumerate(parts):
-        if clue := _clue_in(said, traceback if number == len(parts) - 1 else None):
-            clue.text, clue.drawing = said, number
-            is_general = clue.kind in ("exception", "network", "killed")
-            clue.is_vague = is_general and bool(signatures.VAGUE.search(said))
-            if traceback:
-                clue.is_fatal = not traceback.is_in_thread
-                if _BARE_ASSERTION.search(said):
+    for number, drawing in enumerate(parts):
+        for glued, said in enumerate(_GLUE.split(drawing, 16)):
+            ended = traceback if number == len(parts) - 1 and not glued else None
+            if clue := _clue_in(said, ended):
+                clue.text, clue.drawing = drawing, number
+                clue.rank = int(said[len("[rank") : said.index("]")]) if glued else None
+                is_general = clue.kind in ("exception", "network", "killed")
+                clue.is_vague = is_general and bool(signatures.VAGUE.search(said))
+                if traceback and _BARE_ASSERTION.search(said):
                     clue.assertion = text.plain_line(traceback.last_source).strip()
-            return clue
+                return clue
     return None
 
 
 def _clue_in(said: str, traceback: Traceback | None) -> Clue | None:
-    exception = signatures.EXCEPTION.search(said)
+    exception = raised.EXCEPTION.search(said)
     if signatures.HARMLESS.search(said, 0, exception.start() if exception else len(said)):
         return None
-    is_exception = bool(traceback or exception)
-    for signature in signatures.STANDALONE + signatures.EXCEPTIONS * is_exception:
-        if signature.pattern.search(said):
-            return Clue(signature.kind, signature.weight)
-    if not is_exception:
-        return None
-    is_check = "AssertionError" in said or "ValueError" in said
-    refused = is_check and traceback and signatures.VALIDATORS.search(traceback.last_frame)
+    if traceback or exception:
+        clue = _exception_in(said, traceback)
+        is_unnamed = bool(exception and re.search(r"(?<![\w.])Error:", exception[0]))
+        if traceback.may_be_survived if traceback else is_unnamed or _PASSING.search(said):
+            clue.weight, clue.is_fatal = min(clue.weight, Weight.HINT), False
+        return clue
+    if signature := _first(signatures.STANDALONE, said):
+        is_fatal = signature.weight != Weight.HINT or signature.kind == "missing_file"
+        return Clue(signature.kind, signature.weight, is_fatal=is_fatal)
+    signature = _first(raised.EXCEPTIONS, said) if _LOGGED.search(said) else None
+    if signature and signature.kind in UNMISTAKABLE:
+        return Clue(signature.kind, Weight.HINT, is_fatal=False)
+    return None
+
+
+def _exception_in(said: str, traceback: Traceback | None) -> Clue:
+    if signature := _first(signatures.STANDALONE + raised.EXCEPTIONS, said):
+        return Clue(signature.kind, signature.weight)
+    is_check = _CHECK.search(said)
+    refused = is_check and traceback and raised.VALIDATORS.search(traceback.last_frame)
     return Clue("config" if refused else "exception", Weight.CAUSE)
+
+
+def _first(known: tuple[Signature, ...], said: str) -> Signature | None:
+    return next((signature for signature in known if signature.pattern.search(said)), None)

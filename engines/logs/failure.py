@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from engines.logs import blame, clues, placement, signatures
+from engines.logs import blame, clues, placement, raised, signatures
 from engines.logs.advice import advice
 from engines.logs.blame import NEARBY, SLURMS_VERDICTS
 from engines.logs.clues import MAX_TEXT, Clue
@@ -66,6 +66,7 @@ class FailureFinder:
     earlier: Clue | None = None  # what ended the last attempt, until this one takes a step
     broken: Clue | None = None  # the step from which on the loss is NaN
     places: Placement = field(default_factory=Placement)
+    is_training: bool = False  # this attempt has taken a step
     steps: int = 0
     lines: int = 0
 
@@ -75,13 +76,13 @@ class FailureFinder:
 
     def feed(self, offset: int, block: bytes, steps: Steps) -> None:
         before, settled = self.steps, _settled(block, steps.good)
-        endings = self.tracebacks.endings(offset, block, settled)
+        traced = self.tracebacks.follow(offset, block, settled)
         for start in _PLACES.lines(block, 0, settled):
             self._learn_places(line_at(block, start, MAX_TEXT))
         counted_to, number = 0, self.lines + 1
-        for start in sorted({*_EVERYTHING.lines(block, settled), *endings}):
+        for start in sorted({*_EVERYTHING.lines(block, settled), *traced.endings} - traced.sources):
             self._go_on_to(before + bisect(steps.good, start))
-            if clue := self._read(line_at(block, start, MAX_TEXT), endings.get(start)):
+            if clue := self._read(line_at(block, start, MAX_TEXT), traced.endings.get(start)):
                 number += _newlines(block[counted_to:start])
                 counted_to = start
                 clue.line, clue.offset, clue.steps = number, offset + start, self.steps
@@ -135,6 +136,8 @@ class FailureFinder:
         if b"During handling of the above exception" in raw:
             self._yield_to_next(parts[-1])
         elif not is_repeat and (clue := clues.classify(parts, traceback)):
+            if clue.kind == "config" and self.is_training and raised.EXCEPTION.search(clue.text):
+                clue.kind = "exception"  # the settings had been accepted
             alike = (c.kind == clue.kind and c.weight == clue.weight for c in self.recent)
             if sum(alike) < _MOST_ALIKE:
                 self.places.sign(clue)
@@ -150,6 +153,8 @@ class FailureFinder:
     def _pass(self, milestone: bytes) -> None:
         """Whatever went wrong before one is over: it was survived, or in an earlier attempt."""
         if milestone == _LAUNCHED and not any(c.kind in SLURMS_VERDICTS for c in self.recent):
+            self.recent = [clue for clue in self.recent if not clue.is_complaint]
+            self.is_training = False
             return  # this may be only a slow node of the same attempt
         ended = blame.cause(self.recent, self.places)
         has_ended = any(
@@ -160,16 +165,16 @@ class FailureFinder:
         elif has_ended:
             self.earlier = ended
         if milestone in (_LAUNCHED, _STARTED):  # it may be on other hosts now
-            self.places = Placement()
+            self.places, self.is_training = Placement(), False
         self.recent, self.survived = [], None
         self._alike.clear()
 
     def _go_on_to(self, steps: int) -> None:
         if steps == self.steps:
             return
-        self.steps, self.earlier = steps, None
+        self.steps, self.earlier, self.is_training = steps, None, True
         over = [clue for clue in self.recent if steps - clue.steps >= _steps_to_survive(clue)]
-        if causes := [clue for clue in over if clue.weight == Weight.CAUSE and clue.is_fatal]:
+        if causes := [clue for clue in over if clue.weight == Weight.CAUSE]:
             self.survived = next(clue for clue in causes if clue.steps == causes[-1].steps)
         if any(clue.weight == Weight.AFTERMATH for clue in over):
             self.survived = None  # it did end the job, which then started again
@@ -195,7 +200,7 @@ class FailureFinder:
         handler = Clue("exception", Weight.CAUSE, text=said)
         self.places.sign(handler)
         own = [c for c in self.recent if (c.rank, c.task) == (handler.rank, handler.task)]
-        if own and own[-1].kind == "exception" and own[-1].weight == Weight.CAUSE:
+        if own and own[-1].is_plain_exception:
             self.survived = own[-1]
             self.recent.remove(own[-1])
 
@@ -214,7 +219,8 @@ def _steps_to_survive(clue: Clue) -> int:
 
 
 def _tells_a_place(raw: bytes) -> bool:
-    return any(needle in raw for needle in (*placement.NEEDLES, b"exitcode", b"srun: "))
+    needles = (*placement.NEEDLES, b"exitcode", b"srun: ", b"forcefully")
+    return any(needle in raw for needle in needles)
 
 
 def _newlines(block: bytes) -> int:

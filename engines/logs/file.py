@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -150,24 +150,3 @@ def open_log(path: Path) -> Iterator[LogFile]:
         yield LogFile(descriptor)
     finally:
         os.close(descriptor)
-
-
-def lines_holding(
-    block: bytes, *needles: bytes, also: Iterable[int] = ()
-) -> list[tuple[int, bytes]]:
-    """The lines of a block that hold any needle, or `also` start there, with their offsets in it.
-
-    `bytes.find` passes over the other lines many times faster than a regular expression.
-    """
-
-    def end_of_line(at: int) -> int:
-        newline = block.find(b"\n", at)
-        return len(block) if newline < 0 else newline
-
-    ends = {start: end_of_line(start) for start in also}
-    for needle in needles:
-        at = block.find(needle)
-        while at >= 0:
-            end = ends[block.rfind(b"\n", 0, at) + 1] = end_of_line(at)
-            at = block.find(needle, end + 1)
-    return [(start, block[start:end]) for start, end in sorted(ends.items())]

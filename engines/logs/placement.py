@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from engines.logs.clues import Clue
+from engines.logs.signatures import Weight
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -15,9 +16,13 @@ _N = r"(\d{1,9})"
 _NAME = r"([\w.-]{1,100})"
 _LABEL = re.compile(rf" *{_N}: ")
 _PREFIXED = re.compile(rf"\[rank{_N}\]")
-_NAMED_RANK = re.compile(rf"\bon rank {_N}\b|\bRank {_N}, node|\bRank {_N}: found|RankID:{_N}")
+_NAMED_RANK = re.compile(
+    rf"\bon rank {_N}\b|\bRank {_N}, node|\bRank {_N}: found|RankID:{_N}|that process rank {_N}"
+)
 _NAMED_HOST = re.compile(
-    rf"\b[Nn]ode: {_NAME},|, node {_NAME},|Node failure on {_NAME}"
+    rf"\b[Nn]ode: {_NAME}(?:,|\s*$)|, node {_NAME},"
+    rf"|(?:Node failure on|failed on node|\d on node) {_NAME}"
+    rf"|^(?!\d+:){_NAME}: \[rank"
     rf"| ON {_NAME} (?:UNCORRECTABLE|CANCELLED(?!.{{0,60}}NODE FAIL))|slurmstepd-{_NAME}: "
 )
 _NCCL = re.compile(rf"(?<![\w.-]){_NAME}:{_N}:\d+ \[{_N}\]")
@@ -28,6 +33,10 @@ _SUMMARY = re.compile(
     rf"|  exitcode +: (-?\d{{1,3}}) \(pid: {_N}|  traceback +: "
 )
 _WORKER = re.compile(rf"local_rank: \d+ \(pid: {_N}")
+# The exception, where torchrun's summary quotes a traceback.
+_RECORDED = re.compile(r"(?: *\d+: )?(?:\[\w+\]:)?  [\w.]{1,200}(?:Error|Exception)\b")
+_TEED = re.compile(rf"\[default{_N}\]:")
+_FORCED = re.compile(rf"Unable to shutdown process {_N} via")
 _ABORTED = -6
 
 
@@ -38,6 +47,7 @@ class Worker:
     host: str
     task: int | None
     rank: int | None = None
+    local_rank: int | None = None
     pid: int | None = None
     status: int | None = None
 
@@ -49,6 +59,7 @@ class Placement:
     rank_hosts: dict[int, str] = field(default_factory=dict)
     first_ranks: dict[str, int] = field(default_factory=dict)  # by host
     process_ranks: dict[str, int] = field(default_factory=dict)  # by "host:pid"
+    forced: list[tuple[int | None, int]] = field(default_factory=list)  # task and pid, as killed
     per_host: int = 1  # at least
     world_size: int = 0  # at least
     tasks_are_ranks: bool | None = None
@@ -62,6 +73,8 @@ class Placement:
         elif ended := _TASKS.search(line):
             for number in _numbers(ended[2]):
                 _note(self.task_hosts, number, ended[1])
+        elif forced := _FORCED.search(line):
+            self.forced = [*self.forced[-1023:], (task, int(forced[1]))]
         elif task is not None and (rank := _number(_PREFIXED.search(line))) is not None:
             self._compare(task, rank)
 
@@ -69,11 +82,14 @@ class Placement:
         """Notes what the line itself says of who printed it."""
         said = clue.text
         clue.task = _number(_LABEL.match(said))
-        if _SUMMARY.search(said):
+        if _SUMMARY.search(said) or _RECORDED.match(said):
             if worker := self._latest_worker(clue.task):
                 clue.rank, clue.host = worker.rank, worker.host
+                if (clue.task, worker.pid) in self.forced:  # by torchrun, as another had failed
+                    clue.weight = Weight.AFTERMATH
             return
-        clue.rank = _number(_PREFIXED.search(said) or _NAMED_RANK.search(said))
+        if clue.rank is None:
+            clue.rank = _number(_PREFIXED.search(said) or _NAMED_RANK.search(said))
         clue.pid = _number(_WORKER.search(said))
         if named := _NAMED_HOST.search(said):
             clue.host = named[named.lastindex or 0]
@@ -85,19 +101,23 @@ class Placement:
     def rank_of(self, clue: Clue) -> int | None:
         if clue.rank is not None:
             return clue.rank
-        nearby = [
-            worker
-            for worker in self.workers
-            if worker.task in (clue.task, None) and clue.host in (worker.host, None)
-        ]
+        nearby = self._near(clue)
         if clue.pid is not None:
             found = [worker.rank for worker in nearby if worker.pid == clue.pid]
             return found[0] if found else self.process_ranks.get(f"{clue.host}:{clue.pid}")
+        if clue.kind != "config" and (local_rank := _number(_TEED.search(clue.text))) is not None:
+            teed = {worker.rank for worker in nearby if worker.local_rank == local_rank}
+            if len(teed) == 1:
+                return teed.pop()
         if clue.kind in ("gpu_fault", "gpu_oom"):  # a GPU's runtime names no rank, and aborts
             aborted = [worker.rank for worker in nearby if worker.status == _ABORTED]
             if len(aborted) == 1:
                 return aborted[0]
         return clue.task if self.tasks_are_ranks else None
+
+    def only_failed_rank(self, clue: Clue) -> int | None:
+        failed = [worker.rank for worker in self._near(clue) if (worker.status or 0) > 0]
+        return failed[0] if len(failed) == 1 else None
 
     def host_of(self, rank: int | None, task: int | None) -> str | None:
         if task in self.task_hosts:
@@ -108,6 +128,13 @@ class Placement:
             return self.rank_hosts[rank]
         firsts = self.first_ranks.items()
         return next((host for host, first in firsts if 0 <= rank - first < self.per_host), None)
+
+    def _near(self, clue: Clue) -> list[Worker]:
+        return [
+            worker
+            for worker in self.workers
+            if worker.task in (clue.task, None) and clue.host in (worker.host, None)
+        ]
 
     def _learn_from_nccl(self, line: str, nccl: re.Match[str], task: int | None) -> None:
         if task is not None:
@@ -128,7 +155,7 @@ class Placement:
                 _note(self.task_hosts, task, host)
         elif worker := self._latest_worker(task):
             if rank:
-                worker.rank = int(rank)
+                worker.rank, worker.local_rank = int(rank), int(local_rank)
                 self.per_host = max(self.per_host, int(local_rank) + 1)
                 _note(self.rank_hosts, worker.rank, worker.host)
                 _note(self.first_ranks, worker.host, worker.rank - int(local_rank))

@@ -7,7 +7,6 @@ import sys
 import time
 from argparse import Namespace
 
-from engines.errors import explained
 from engines.logs.failure import Failure
 from engines.logs.reading import Reading
 from profiles import outputs
@@ -16,7 +15,6 @@ from tui_app import wording
 from tui_app.cli import jobs, output
 
 _BATCH = 4 << 20  # bytes of log whose rows are held as objects at one time
-_RECENT_S = 30 * 60  # a log without a job that was written to since may still be live
 
 
 def report(args: Namespace) -> int:
@@ -25,7 +23,7 @@ def report(args: Namespace) -> int:
     source = outputs.find(args.job)
     reading, iterations = _read_rows(source) if args.json or args.csv else (_read(source), [])
     failure = source.failure(reading)
-    alerts = reading.alerts(time.time(), is_live=_seems_live(source, failure))
+    alerts = reading.alerts(time.time(), is_live=source.seems_live(failure))
     if args.json:
         _print_json(
             {
@@ -73,13 +71,6 @@ def _read_rows(source: Output) -> tuple[Reading, list[str]]:
 
 def _is_finished(source: Output) -> bool:
     return not (source.job and source.job.is_live)
-
-
-def _seems_live(source: Output, failure: Failure | None) -> bool:
-    if source.job:
-        return source.job.state == "running"
-    with explained(f"read {source.log}"):
-        return failure is None and time.time() - source.log.stat().st_mtime < _RECENT_S
 
 
 def _print_json(report: dict[str, object], iterations: list[str]) -> None:

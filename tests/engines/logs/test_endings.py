@@ -17,6 +17,10 @@ NAN = iteration_line(5, None) + iteration_line(6, None)
 TIME_LIMIT = "slurmstepd: error: *** JOB 1 ON n1 CANCELLED AT 2026-01-01 DUE TO TIME LIMIT ***\n"
 
 
+def without_marks(body):
+    return re.sub(r"(?m)^>>", "", body)
+
+
 def failure_in(text):
     return read_text(text).failures.failure
 
@@ -25,13 +29,25 @@ def failure_in(text):
 @pytest.mark.parametrize("ending", ["\n", "\r\n"], ids=["lf", "crlf"])
 def test_endings(name, ending):
     expected, body = CASES[name]
-    failure = failure_in(body.replace(">>", "").replace("\n", ending))
+    failure = failure_in(without_marks(body).replace("\n", ending))
     if expected[0] == "-":
         assert failure is None
         return
     found = (failure.kind, failure.rank, failure.host)
     assert ["-" if part is None else str(part) for part in found] == expected
     assert body.split("\n")[failure.line - 1] == f">>{failure.text}"
+
+
+@pytest.mark.parametrize(
+    "name", [n for n in CASES if not re.search(r"(?m)^>* ?\d+: ", CASES[n][1])]
+)
+@pytest.mark.parametrize("prefix", [" 0: ", "[default0]:", "0: [default0]:"])
+def test_a_launchers_prefixes_change_nothing(name, prefix):
+    expected, body = CASES[name]
+    plain = failure_in(without_marks(body))
+    failure = failure_in(re.sub(r"(?m)^(?!srun|slurmstepd|$)", prefix, without_marks(body)))
+    assert (failure.kind if failure else "-") == expected[0]
+    assert (failure and (failure.rank, failure.line)) == (plain and (plain.rank, plain.line))
 
 
 @pytest.mark.parametrize("name", CASES)
