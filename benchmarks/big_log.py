@@ -4,10 +4,17 @@ Each step prints one iteration line and 19 others: 15 of NCCL's, three warnings,
 line that holds "error". Evaluation comes every 500 steps and a checkpoint every 2,000.
 """
 
+import atexit
 import random
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime, timedelta
+from functools import cache
 from pathlib import Path
 
+GB = 10**9
 NEEDLE = "Tried to allocate 3.42 GiB"
 FAILING_RANK, FAILING_HOST = 43, "node-05"
 
@@ -49,6 +56,22 @@ _COLLECTIVE = (
     "{host}:{pid}:{pid} [{gpu}] NCCL INFO AllReduce: opCount {n:x} sendbuff 0x7f{n:010x} recvbuff"
     " 0x7f{n:010x} count {n} datatype 9 op 0 root 0 comm 0x55{n:010x} [nranks=8]"
 )
+
+
+@cache
+def gigabyte() -> Path:
+    """One log for all the benchmarks, which leave it as they found it."""
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)
+    write(log := Path(folder, "big.log"), GB)
+    return log
+
+
+@contextmanager
+def temporary(size: int, *, chatter: bool = True) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        write(log := Path(folder, "big.log"), size, chatter=chatter)
+        yield log
 
 
 def write(path: Path, size: int, *, chatter: bool = True) -> None:

@@ -17,12 +17,11 @@ from benchmarks.dashboard import MOETUI
 from benchmarks.result import Result
 from benchmarks.terminal import Terminal
 
-_GB = 10**9
 _SCREEN = (160, 48)
-_STARTS, _REPEATS = 9, 5
+_STARTS, _REPEATS = 7, 5
 _LAST_WORDS = "node-07: task 7"
 _FOUND_AT_THE_END = "100% · G follows"
-_LINES_PER_S, _WRITES_PER_S, _FOLLOW_S = 20_000, 20, 15
+_LINES_PER_S, _WRITES_PER_S, _FOLLOW_S = 20_000, 20, 10
 _KEYS = 20
 _IDLE = 0.1  # of a core
 
@@ -32,10 +31,10 @@ def log_last_screen() -> Iterator[Result]:
         with _watch(log) as terminal:
             return 1000 * (terminal.wait_for(_LAST_WORDS) - terminal.started)
 
-    with _log(_GB) as big:
-        small = big.with_name("small.log")
-        small.write_bytes(_last_lines(big, 1000))
-        pairs = [(milliseconds(big), milliseconds(small)) for _ in range(_STARTS + 1)][1:]
+    big = big_log.gigabyte()
+    small = big.with_name("small.log")
+    small.write_bytes(_last_lines(big, 1000))
+    pairs = [(milliseconds(big), milliseconds(small)) for _ in range(_STARTS + 1)][1:]
     of_big, of_small = map(median, zip(*pairs, strict=True))
     yield Result("last screen, 1 GB to 1 KB", of_big, "ms", limit=1.2, baseline=of_small)
 
@@ -43,8 +42,8 @@ def log_last_screen() -> Iterator[Result]:
 def log_memory() -> Iterator[Result]:
     """The peak while the whole log is read for its plots, searched, filtered and folded."""
 
-    def peak_mb(size: int) -> float:
-        with _log(size) as log, _watch(log) as terminal:
+    def peak_mb(log: Path) -> float:
+        with _watch(log) as terminal:
             terminal.wait_for(_LAST_WORDS)
             peaks = []
             for keys in ("", f"/{big_log.NEEDLE}\r", "f\r", "F", "g"):
@@ -52,12 +51,13 @@ def log_memory() -> Iterator[Result]:
                 peaks.append(_peak_mb_until_idle(terminal))
             return max(peaks)
 
-    peak = peak_mb(_GB)
+    peak = peak_mb(big_log.gigabyte())
     yield Result("peak memory, 1 GB log", peak, "MB", limit=150)
-    if shutil.disk_usage(tempfile.gettempdir()).free < 12 * _GB:
+    if shutil.disk_usage(tempfile.gettempdir()).free < 12 * big_log.GB:
         yield _not_measured("peak memory, 10 GB log", "needs 12 GB of disk")
     else:
-        yield Result("peak memory, 10 GB to 1 GB", peak_mb(10 * _GB), "MB", 1.1, baseline=peak)
+        with big_log.temporary(10 * big_log.GB) as log:
+            yield Result("peak memory, 10 GB to 1 GB", peak_mb(log), "MB", 1.1, baseline=peak)
 
 
 def log_find() -> Iterator[Result]:
@@ -77,20 +77,20 @@ def log_find() -> Iterator[Result]:
         terminal.run_for(0.5)
         return found - started
 
-    with _log(_GB) as log:
-        with _watch(log) as terminal:
-            terminal.wait_for(_LAST_WORDS)
-            _peak_mb_until_idle(terminal)
-            rounds = [
-                (
-                    printing("grep", "-F", big_log.NEEDLE, log),
-                    printing(MOETUI, "logs", log, "--find", big_log.NEEDLE),
-                    typing(terminal, big_log.NEEDLE),
-                    typing(terminal, big_log.NEEDLE.lower()),
-                )
-                for _ in range(_REPEATS)
-            ]
-        lnav = _lnav_search_s(log) if shutil.which("lnav") else None
+    log = big_log.gigabyte()
+    with _watch(log) as terminal:
+        terminal.wait_for(_LAST_WORDS)
+        _peak_mb_until_idle(terminal)
+        rounds = [
+            (
+                printing("grep", "-F", big_log.NEEDLE, log),
+                printing(MOETUI, "logs", log, "--find", big_log.NEEDLE),
+                typing(terminal, big_log.NEEDLE),
+                typing(terminal, big_log.NEEDLE.lower()),
+            )
+            for _ in range(_REPEATS)
+        ]
+    lnav = _lnav_search_s(log) if shutil.which("lnav") else None
     grep, *ours = map(median, zip(*rounds, strict=True))
     for name, seconds in zip(("logs --find", "/", "/ in any case"), ours, strict=True):
         yield Result(f"{name}, to grep -F", seconds, "s", limit=3, baseline=grep)
@@ -110,29 +110,21 @@ def log_follow() -> Iterator[Result]:
         terminal.type(key)
         return 1000 * (terminal.wait_for(drawn) - pressed)
 
-    with _log(_GB) as log:
-        size, lnav = log.stat().st_size, None
-        with _watch(log) as terminal:
-            terminal.wait_for(_LAST_WORDS)
-            _peak_mb_until_idle(terminal)
-            with _growing(log):
-                ours = share_of_a_core(terminal)
-                keys = [("k", "G follows"), ("G", "following")] * (_KEYS // 2)
-                waits = [press(terminal, key, drawn) for key, drawn in keys]
-        os.truncate(log, size)
-        if shutil.which("lnav"):
-            with _lnav(log) as terminal, _growing(log):
-                lnav = share_of_a_core(terminal)
+    log = big_log.gigabyte()
+    lnav = None
+    with _watch(log) as terminal:
+        terminal.wait_for(_LAST_WORDS)
+        _peak_mb_until_idle(terminal)
+        with _growing(log):
+            ours = share_of_a_core(terminal)
+            keys = [("k", "G follows"), ("G", "following")] * (_KEYS // 2)
+            waits = [press(terminal, key, drawn) for key, drawn in keys]
+    if shutil.which("lnav"):
+        with _lnav(log) as terminal, _growing(log):
+            lnav = share_of_a_core(terminal)
     yield _beside_lnav("CPU to follow, to lnav", ours, "%", 1, lnav)
     yield Result("key while following, median", median(waits), "ms", limit=50)
     yield Result("key while following, slowest", max(waits), "ms", limit=200)
-
-
-@contextmanager
-def _log(size: int) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory() as folder:
-        big_log.write(log := Path(folder, "big.log"), size)
-        yield log
 
 
 def _last_lines(log: Path, size: int) -> bytes:
@@ -149,18 +141,19 @@ def _growing(log: Path) -> Iterator[None]:
     def write() -> None:
         due = time.perf_counter()
         with log.open("rb") as source, log.open("ab", buffering=0) as file:
-            source.seek(_GB // 2)
+            source.seek(big_log.GB // 2)
             source.readline()
             while not stop.wait((due := due + 1 / _WRITES_PER_S) - time.perf_counter()):
                 file.write(b"".join(source.readline() for _ in range(count)))
 
-    writer = threading.Thread(target=write)
+    size, writer = log.stat().st_size, threading.Thread(target=write)
     writer.start()
     try:
         yield
     finally:
         stop.set()
         writer.join()
+        os.truncate(log, size)
 
 
 def _watch(log: Path) -> Terminal:

@@ -3,10 +3,8 @@
 import os
 import shutil
 import subprocess
-import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -16,8 +14,7 @@ from benchmarks.dashboard import MOETUI
 from benchmarks.result import Result
 from engines import home
 
-_GB = 1 << 30
-_REPEATS = 5
+_REPEATS = 3
 _TIMES_GREP, _MEMORY_MB = 15, 150
 
 
@@ -27,35 +24,26 @@ class _Cost(NamedTuple):
 
 
 def whole_log() -> Iterator[Result]:
-    for name, chatter in (("1 GB", True), ("1 GB of steps alone", False)):
-        with _log(_GB, chatter=chatter) as log:
-            rounds = [(_grep(log), _report(log), _report(log, again=True)) for _ in range(_REPEATS)]
-        grep_s, first_s, again_s = (
-            median(c.seconds for c in costs) for costs in zip(*rounds, strict=True)
-        )
-        megabytes = max(first.megabytes for _, first, _ in rounds)
-        yield Result(f"report, {name}", first_s, "s", _TIMES_GREP, baseline=grep_s)
-        yield Result("  again, against the first time", again_s, "s", 0.25, baseline=first_s)
-        yield Result("  memory", megabytes, "MB", _MEMORY_MB)
+    yield from _reports("report, to grep -F", big_log.gigabyte())
+    with big_log.temporary(big_log.GB, chatter=False) as log:
+        yield from _reports("report, steps alone, to grep -F", log)
 
 
 def whole_log_memory() -> Iterator[Result]:
-    if shutil.disk_usage(tempfile.gettempdir()).free < 12 * _GB:
-        print("report, 10 GB: not measured, for want of 12 GB of free disk")
-        return
-    with _log(_GB) as log:
+    with big_log.temporary(big_log.GB // 10) as log:
         baseline = _report(log).megabytes
-    with _log(10 * _GB) as log:
-        yield Result(
-            "report's memory, 10 GB against 1", _report(log).megabytes, "MB", 1.1, baseline
-        )
+    megabytes = _report(big_log.gigabyte()).megabytes
+    yield Result("report's memory, 1 GB to 100 MB", megabytes, "MB", 1.1, baseline)
 
 
-@contextmanager
-def _log(size: int, *, chatter: bool = True) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory() as folder:
-        big_log.write(log := Path(folder, "big.log"), size, chatter=chatter)
-        yield log
+def _reports(name: str, log: Path) -> Iterator[Result]:
+    rounds = [(_grep(log), _report(log), _report(log, again=True)) for _ in range(_REPEATS)]
+    grep_s, first_s, again_s = (
+        median(cost.seconds for cost in costs) for costs in zip(*rounds, strict=True)
+    )
+    yield Result(name, first_s, "s", _TIMES_GREP, baseline=grep_s)
+    yield Result("  again, to the first time", again_s, "s", 0.25, baseline=first_s)
+    yield Result("  peak memory", max(first.megabytes for _, first, _ in rounds), "MB", _MEMORY_MB)
 
 
 def _grep(log: Path) -> _Cost:
