@@ -5,6 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from engines.jobs import store
+from engines.slurm.survey import Survey
+from tests.scripted_slurm import ScriptedSlurm
 
 settings.register_profile(
     "seeded",
@@ -40,6 +42,12 @@ def home(tmp_path, monkeypatch):
     monkeypatch.undo()
     monkeypatch.setenv("MOETUI_HOME", str(tmp_path / "home"))
     if (tmp_path / "home/jobs").is_dir():
+        monkeypatch.setattr("engines.slurm.survey.current", lambda *_: Survey())
         for job in store.list_jobs():
             if job.runs_here:
                 store.stop(job, grace_s=0)
+
+
+@pytest.fixture
+def slurm(home, monkeypatch):
+    return ScriptedSlurm(monkeypatch)

@@ -1,14 +1,17 @@
 """What only a real NVIDIA GPU can show."""
 
 import re
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
 from engines.jobs import gpus, store
 from engines.jobs.usage import UsageSampler
+from engines.slurm import node_use
 from tests.support import eventually, moetui, moetui_json, needs_trainer, start
-from tests.training import assert_trains
+from tests.training import assert_resumes_exactly, assert_trains
 from tests.tui_app.driving import dashboard
 
 pytestmark = [
@@ -29,6 +32,17 @@ ONE_RANK = ["--set=launch.procs_per_node=1", "--set=megatron.expert-model-parall
 )
 def test_the_trainer_runs_on_cuda(flags):
     assert "on CUDA over NCCL" in assert_trains(1, flags, [[[1, 2, 3, 4]]]).log
+
+
+def test_a_run_continues_on_cuda():
+    assert_resumes_exactly(1, "use-distributed-optimizer=true")
+
+
+def test_a_nodes_sample_has_its_gpus():
+    start("bash", shutil.copy(Path(node_use.__file__).with_name("sample.sh"), "."))
+    (node,) = eventually(lambda: node_use.read(Path()))
+    assert len(node.devices) == len(gpus.names())
+    assert all(0 <= d.used_bytes < d.total_bytes and d.busy_percent <= 100 for d in node.devices)
 
 
 def test_running_out_of_memory_is_diagnosed():

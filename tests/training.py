@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from tests.support import moetui, moetui_json
 
 STEPS = 6
@@ -74,3 +76,34 @@ def assert_trains(ranks, flags, layers, python=None):
     totals = {layer: sum(tokens) for layer, tokens in run.expert_load.items()}
     assert totals == dict.fromkeys(every_layer, TOKENS_ROUTED)
     return run
+
+
+def assert_resumes_exactly(ranks, flags, python=None):
+    """Stopped half way and continued, it logs the losses of a run that was never stopped."""
+    flags += " hidden-dropout=0.1 save=saved save-interval=3"
+    whole = train(ranks, flags, python)
+    Path("saved/latest_checkpointed_iteration.txt").write_text("3")
+    second_half = moetui_json("resume", whole.report["job"]["id"], "--wait")
+    rows = moetui_json("report", second_half["id"])["iterations"]
+    assert [row["iteration"] for row in rows] == [4, 5, 6]
+    for name in ("loss", "grad_norm", "learning_rate"):
+        assert [row[name] for row in rows] == pytest.approx(whole.column(name)[3:], rel=1e-5)
+
+
+def stand_in():
+    """A profile whose script logs five steps from its checkpoint, and saves after the third."""
+    Path("steps.py").write_text(
+        "import pathlib, sys\n"
+        "given = dict(zip(sys.argv, sys.argv[1:]))\n"
+        "tracker = pathlib.Path(given['--save'], 'latest_checkpointed_iteration.txt')\n"
+        "done = int(tracker.read_text()) if '--load' in given else 0\n"
+        "for n in range(done + 1, done + 6):\n"
+        "    loss = (20 if done else 10) - n\n"
+        "    print(f' iteration {n}/ 50 | elapsed time per iteration (ms): 5.0 | lm loss: {loss} |')\n"
+        "tracker.parent.mkdir(exist_ok=True)\n"
+        "tracker.write_text(str(done + 3))\n"
+    )
+    Path("steps.toml").write_text(
+        'script = "steps.py"\n[launch]\nlauncher = "none"\n[megatron]\nsave = "saved"\ntrain-iters = 50\n'
+    )
+    return "steps.toml"

@@ -47,8 +47,8 @@ class User:
 
 
 @asynccontextmanager
-async def dashboard(profile=None, size=(80, 24)):
-    async with Dashboard(profile).run_test(size=size) as pilot:
+async def dashboard(profile=None, size=(80, 24), **options):
+    async with Dashboard(profile, **options).run_test(size=size) as pilot:
         await pilot.pause()
         yield User(pilot)
 

@@ -6,7 +6,7 @@ import pytest
 from engines.jobs import local, store
 from profiles import actions, profile
 from tests.support import eventually, moetui_json, needs_trainer
-from tests.training import LAYOUTS, assert_trains, train
+from tests.training import LAYOUTS, assert_resumes_exactly, assert_trains, train
 
 pytestmark = needs_trainer
 
@@ -49,6 +49,12 @@ def test_data_parallel_ranks_compute_what_one_rank_does():
     assert list(alone.expert_load) == [2, 3, 4]
     assert "not honoured: --fp16" in alone.log
     assert "not honoured: --my-forks-flag" in alone.log
+
+
+def test_a_continued_run_equals_one_that_was_never_stopped():
+    assert_resumes_exactly(
+        2, "expert-model-parallel-size=2 bf16=true use-distributed-optimizer=true"
+    )
 
 
 def test_what_megatron_refuses_is_reported_as_the_cause():
