@@ -17,7 +17,7 @@ def blocks(page, language):
     return found
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/profiles.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/profiles.md", "docs/slurm.md"])
 def test_example_profiles_have_no_findings(page):
     for text in blocks(page, "toml"):
         Path("example.toml").write_text(text)

@@ -99,11 +99,13 @@ def stand_in():
         "done = int(tracker.read_text()) if '--load' in given else 0\n"
         "for n in range(done + 1, done + 6):\n"
         "    loss = (20 if done else 10) - n\n"
-        "    print(f' iteration {n}/ 50 | elapsed time per iteration (ms): 5.0 | lm loss: {loss} |')\n"
+        "    print(f' iteration {n}/ 50 | elapsed time per iteration (ms): 5.0 |'\n"
+        "          f' lm loss: {loss} |')\n"
         "tracker.parent.mkdir(exist_ok=True)\n"
         "tracker.write_text(str(done + 3))\n"
     )
     Path("steps.toml").write_text(
-        'script = "steps.py"\n[launch]\nlauncher = "none"\n[megatron]\nsave = "saved"\ntrain-iters = 50\n'
+        'script = "steps.py"\n[launch]\nlauncher = "none"\n'
+        '[megatron]\nsave = "saved"\ntrain-iters = 50\n'
     )
     return "steps.toml"

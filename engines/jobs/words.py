@@ -68,7 +68,9 @@ def _quote_template(template: str) -> str:
         if name is None:
             parts.append(r"\$")
         elif match["test"]:
-            parts.append(f"${{{name}{match['test']}{_quote_template(match['other'])}}}")
+            # Within braces, bash parses `<(` as the start of a command even between quotes.
+            other = re.sub(r"(?<=[<>])\(", '""(', _quote_template(match["other"]))
+            parts.append(f"${{{name}{match['test']}{other}}}")
         else:
             parts.append(f"${{{name}}}")
         done = match.end()

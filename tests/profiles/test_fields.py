@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from profiles.fields import is_open
 from profiles.kinds import KINDS, TRAIN
 from profiles.schema import Launch, Spec
 
@@ -11,7 +12,7 @@ from profiles.schema import Launch, Spec
 @pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
 def test_the_help_agrees_with_the_model(kind):
     for key, field in kind.declared.items():
-        if key[0] != "megatron":
+        if not is_open(key):
             info = (Launch if key[0] == "launch" else kind.runner.spec).model_fields[key[-1]]
             assert field.default == str(info.default or "")
             is_choice = get_origin(info.annotation) is Literal

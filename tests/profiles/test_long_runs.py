@@ -82,7 +82,8 @@ def test_live_jobs_that_share_a_folder_are_warned_of_but_a_chain_is_not(slurm):
 def test_the_failed_host_is_left_out_beside_those_left_out_before(slurm):
     job = launch(ON_SLURM, "launch.slurm.exclude=n[8-9]")
     job.log.write_text(
-        "slurmstepd: error: *** JOB 101 ON n1 CANCELLED AT 2026-01-01T10:00:00 DUE TO TIME LIMIT ***\n"
+        "slurmstepd: error: *** JOB 101 ON n1 CANCELLED AT 2026-01-01T10:00:00"
+        " DUE TO TIME LIMIT ***\n"
     )
     assert long_runs.failed_host(job, watching.whole(job).failure) is None
     job.log.write_text("srun: error: Node failure on n2\n")

@@ -151,8 +151,12 @@ def test_likely_slips_are_warned_of(assignment, rule):
 
 
 @pytest.mark.parametrize(
-    "assignment", ["extra_args=--global-batch-size 7", "megatron.moe-layer-freq=x"]
+    ("assignment", "rule"),
+    [
+        ("extra_args=--global-batch-size 7", "batch-by-dp"),
+        ("megatron.moe-layer-freq=x", "moe-layer-pattern"),
+    ],
 )
-def test_the_built_in_trainers_sizes_are_checked_before_the_launch(assignment):
+def test_the_built_in_trainers_sizes_are_checked_before_the_launch(assignment, rule):
     first, *_ = actions.check(profile.load("tiny-moe").overridden([assignment], []))
-    assert (first.severity, first.rule) == ("error", "sizes")
+    assert (first.severity, first.rule) == ("error", rule)

@@ -2,11 +2,10 @@ import sys
 from types import SimpleNamespace
 
 import pynvml
-import pytest
 
 from engines.jobs import gpus
 from engines.jobs.usage import UsageSampler
-from tests.support import eventually, needs_trainer, start
+from tests.support import eventually, start
 
 BUSY = "held = b'x' * (200 << 20)\nprint('ready')\nwhile True: pass"
 

@@ -40,6 +40,7 @@ def test_so_is_the_default_of_a_variable(text):
         ("$EVIL", "$(echo no)"),
         ("$(echo no) `echo no` $((1+1)) $[1]", "$(echo no) `echo no` $((1+1)) $[1]"),
         ("${UNSET:-$(echo no)}", "$(echo no)"),
+        ("${UNSET:-<(} ${UNSET:-${UNSET:->(a  b)}}", "<( >(a  b)"),
         ("${EVIL@P} ${SET[$(echo 0)]} ${!EVIL}", "${EVIL@P} ${SET[$(echo 0)]} ${!EVIL}"),
     ],
 )

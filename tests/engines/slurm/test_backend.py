@@ -7,13 +7,15 @@ from engines.slurm import client, queries, reasons
 
 
 def test_a_job_waits_with_its_reason_runs_and_ends(slurm):
-    job = slurm.submit()
+    job = slurm.later(slurm.submit())
+    slurm.calls.clear()
     assert (job.state, job.reason, job.slurm_id) == ("queued", "Priority", "101")
     slurm.begin(job)
     assert (inspect(job.folder).state, inspect(job.folder).nodes) == ("running", "n[1-2]")
+    assert slurm.count("squeue") == 0  # the job's own file told that
     slurm.end(job, 3, "FAILED")
-    assert (inspect(job.folder).state, inspect(job.folder).exit_code) == ("failed", 3)
-    assert slurm.count("squeue") == 1  # the job's own files told the rest
+    job = slurm.later(job)
+    assert (job.state, job.exit_code) == ("failed", 3)
 
 
 def test_one_query_serves_all_jobs_for_30_seconds(slurm):

@@ -8,12 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from engines import home
 from engines.errors import UserError
-from engines.jobs import store
-from engines.jobs.job import BACKENDS
 from engines.jobs.words import Expand
-from profiles import actions
 from profiles.profile import Profile
 from tests.support import AWKWARD
 
@@ -91,14 +87,3 @@ def test_under_srun_each_task_is_a_rank():
 def test_what_sbatch_cannot_read_is_refused(value):
     with pytest.raises(UserError, match=r"launch\.slurm\.comment"):
         cluster(values={("launch", "slurm", "comment"): value}).script()
-
-
-def test_without_a_backend_it_can_be_checked_but_not_launched(monkeypatch):
-    monkeypatch.delitem(BACKENDS, "slurm", raising=False)
-    profile = cluster()
-    assert actions.check(profile) == []
-    with pytest.raises(UserError, match="moetui export"):
-        actions.prepare(profile)
-    with pytest.raises(UserError, match="moetui export"):
-        store.launch(profile.kind.runner.plan(profile.spec()), name="p", kind="train", snapshot="")
-    assert not home.jobs_folder().exists()

@@ -70,7 +70,7 @@ def test_errors_block_a_run_unless_forced():
         ("logs ../nothing", "no job or log file"),
         ("logs . --tail 1", "not a regular file"),
         ("logs broken.toml --tail -1", "must be 0 or more"),
-        ("stop broken.toml", "not the log of a job"),
+        ("stop broken.toml", "is a log, and not a job"),
         ("report " + "x" * 300, "no job or log file"),
         ("report broken.toml.gz", "compressed"),
         ("tiny-moe", "needs a terminal"),
@@ -143,7 +143,7 @@ def test_report_as_text_json_and_csv():
 
 def test_a_nan_is_null_in_json():
     Path("some.log").write_text(iteration_line(1, float("nan")))
-    assert moetui_json("report", "some.log")["iterations"][0]["loss"] is None
+    assert moetui_json("report", "some.log", status=1)["iterations"][0]["loss"] is None
 
 
 def test_a_job_that_succeeded_has_no_failure_whatever_it_printed():

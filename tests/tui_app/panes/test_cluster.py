@@ -27,7 +27,8 @@ async def test_each_nodes_use_is_shown_and_a_silent_node_marked(slurm):
     job = slurm.submit()
     slurm.begin(job)
     (nodes := job.folder.path / "nodes").mkdir()
-    sample = "MemTotal: 536870912 kB\nMemAvailable: 268435456 kB\nnvidia 0, 99, 40960, 81920\nnvidia 1, 1, 0, 81920\n"
+    sample = "MemTotal: 536870912 kB\nMemAvailable: 268435456 kB\n"
+    sample += "nvidia 0, 99, 40960, 81920\nnvidia 1, 1, 0, 81920\n"
     (nodes / "n2").write_text(sample)
     slurm.later(seconds=600)
     (nodes / "n1").write_text(sample)
