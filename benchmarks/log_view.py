@@ -179,7 +179,8 @@ def _lnav_search_s(log: Path) -> float:
         terminal.run_for(1)
         started = time.perf_counter()
         terminal.type(f"/{big_log.NEEDLE}\r")
-        return terminal.wait_for("OutOfMemoryError") - started
+        # It counts the matches as it finds them, but goes to one only when asked.
+        return terminal.wait_for("OutOfMemoryError", pressing="n") - started
 
 
 def _peak_mb_until_idle(terminal: Terminal) -> float:

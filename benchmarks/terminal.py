@@ -56,13 +56,16 @@ class Terminal:
     def type(self, keys: str) -> None:
         os.write(self._controller, keys.encode())
 
-    def wait_for(self, text: str) -> float:
-        """When the text was drawn."""
+    def wait_for(self, text: str, *, pressing: str = "") -> float:
+        """When the text was drawn. Until then, `pressing` is typed in every silence."""
         wanted, seen, deadline = text.encode(), b"", time.perf_counter() + _TIMEOUT_S
         while wanted not in seen:
-            if time.perf_counter() > deadline or not self._has_output(_TIMEOUT_S):
+            if time.perf_counter() > deadline:
                 raise TimeoutError(f"{text!r} was never drawn")
-            seen = seen[-len(wanted) :] + os.read(self._controller, 1 << 16)
+            if self._has_output(0.1):
+                seen = seen[-len(wanted) :] + os.read(self._controller, 1 << 16)
+            else:
+                self.type(pressing)
         return time.perf_counter()
 
     def settle(self, quiet_s: float) -> float | None:
