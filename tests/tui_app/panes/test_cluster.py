@@ -133,3 +133,5 @@ async def test_a_watched_file_may_come_late_and_then_stall():
         Path("new").rename("late.log")
         await user.sees("29/100")
         await user.sees("! No ")
+        await user.press("k")  # the keys are the log's from the start
+        await user.sees("G follows")

@@ -86,6 +86,8 @@ class JobsPane(Pane):
 
     def reveal(self, job_id: str) -> None:
         self.jobs.select(job_id)
+        if self._watched and self._watched.is_only_a_log:
+            self.action_focus_log()
 
     def _show_roster(self) -> None:
         if not self.display:
