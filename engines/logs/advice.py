@@ -16,7 +16,7 @@ _BY_KIND = {
     "missing_file": "Check the path, the interpreter and the set-up lines, where the job ran.",
     "rendezvous": "Check the address, that the port is free, and that every node started.",
     "config": "Mend the setting that the line names, and run again.",
-    "killed": "A signal ended it. Only if that is SIGKILL, suspect the host's memory.",
+    "killed": "A signal ended it. Find who sent it: a user, Slurm or the system.",
     "exception": "Read the traceback that ends on this line of the log.",
 }
 _BY_WORDING = {
@@ -26,6 +26,7 @@ _BY_WORDING = {
     r"Input/output error|Stale file|Read-only|endpoint": "Check the file system from that host.",
     r"EJ0001": "An earlier run may still hold the NPUs. End it, wait 10 s and run again.",
     r"CANCELLED AT \S+ (?:\*|DUE to SIGNAL)": "It was cancelled. sacct says by whom.",
+    r"SIGKILL|Killed|exitcode *: -9": "SIGKILL most often means that the host ran out of memory.",
     r"SIGSEGV|Segmentation": "Native code crashed. PYTHONFAULTHANDLER=1 will show where.",
     r"Watchdog caught": "A rank stopped answering, and not those that say so. To see which, set"
     " TORCH_NCCL_TRACE_BUFFER_SIZE=2000 and TORCH_NCCL_DUMP_ON_TIMEOUT=1.",

@@ -58,14 +58,19 @@ class Dialog(ModalScreen[object]):
         problem.display = True
 
     async def finish(self, action: Callable[[], object]) -> None:
-        """Do it and close. If it is refused, stay open with the reason: no input is lost."""
+        """Do it and close. If it is refused, stay open with the reason: no input is lost.
+
+        To lead to another dialog, `action` returns it. One that it pushed would be the one closed.
+        """
         try:
             follow_up = action()
         except UserError as error:
             self.complain(str(error))
             return
         self.dismiss()
-        if isawaitable(follow_up):  # such as the next dialog
+        if isinstance(follow_up, Dialog):
+            await self.app.push_screen(follow_up)
+        elif isawaitable(follow_up):
             await follow_up
 
 

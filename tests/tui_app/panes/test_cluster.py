@@ -5,8 +5,10 @@ import os
 import time
 from pathlib import Path
 
+import pytest
+
 from engines.jobs import store
-from profiles import outputs
+from profiles import actions, outputs, profile
 from tests.support import finished, iteration_line, moetui_json, save_profile, shell
 from tests.training import stand_in
 from tests.tui_app.driving import dashboard
@@ -61,7 +63,13 @@ async def test_partitions_are_offered(slurm):
         await user.press("enter")
         await user.sees("debug  2 of 2 nodes idle, gpu:8, up to 30:00")
         await user.press("j", "enter", "s")
-    assert 'partition = "debug"' in path.read_text()
+        assert 'partition = "debug"' in path.read_text()
+        await user.press("enter")
+        await user.sees("Type another")
+        await user.press("G", "enter")
+        await user.enter("gpu,debug")
+        await user.press("s")
+        assert 'partition = "gpu,debug"' in path.read_text()
 
 
 async def test_heavy_work_on_the_login_node_needs_a_second_word(slurm):
@@ -93,6 +101,25 @@ async def test_c_continues_a_job():
         await user.press("enter")
         await user.sees("↳ steps")
         await user.sees("8/50")
+
+
+@pytest.mark.parametrize(("keys", "excluded"), [(["enter"], True), (["j", "enter"], False)])
+async def test_c_offers_to_do_without_the_host_that_failed(slurm, keys, excluded):
+    job = actions.launch(
+        actions.prepare(profile.load(stand_in()).overridden(["launch.backend=slurm"], []))
+    )
+    Path("saved").mkdir()
+    Path("saved/latest_checkpointed_iteration.txt").write_text("3")
+    slurm.begin(job)
+    job.log.write_text("srun: error: Node failure on n2\n")
+    slurm.end(job, 1, "NODE_FAIL")
+    slurm.later()
+    async with dashboard() as user:
+        await user.press("2")
+        await user.sees("on n2")
+        await user.press("c", *keys)
+        await user.sees("from step 3")
+        assert ("--exclude=n2" in user.screen) == excluded
 
 
 async def test_marked_jobs_are_compared_and_exported():

@@ -54,9 +54,9 @@ class Editor:
                 offered = await asyncio.to_thread(client.partitions, _PARTITIONS_WITHIN_S)
         except UserError as error:
             self.app.notify(plain(f"No list of partitions: {error}"), markup=False)
-        by_typing = partial(self.app.push_screen, self._dialog(field, current))
+        by_typing = partial(self._dialog, field, current)
         if not offered:
-            await by_typing()
+            await self.app.push_screen(by_typing())
             return
         width = max(len(each.name) for each in offered)
         choices = {

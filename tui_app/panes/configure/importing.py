@@ -1,6 +1,6 @@
 """Dialogs that turn a script or a model's config.json into profiles."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from engines.masking import is_secret
 from profiles import importing, sources, store
 from profiles.fields import shell_words
 from profiles.profile import Profile
-from tui_app.widgets.dialogs import Page, Prompt
+from tui_app.widgets.dialogs import Dialog, Page, Prompt
 from tui_app.widgets.text import literal
 
 _WHAT = """\
@@ -29,7 +29,7 @@ class Importer:
     async def ask(self, path: str = "") -> None:
         await self.app.push_screen(Prompt("Import", _WHAT, self._typed, path))
 
-    def _typed(self, text: str) -> Awaitable[None] | None:
+    def _typed(self, text: str) -> Dialog | None:
         text = text.strip()
         words = [text] if store.exists(home.typed_path(text)) else shell_words(text)
         if not words:
@@ -40,7 +40,7 @@ class Importer:
             return None
         return self._read(path, {str(n): word for n, word in enumerate(words[1:], 1)})
 
-    def _read(self, path: Path, variables: dict[str, str]) -> Awaitable[None]:
+    def _read(self, path: Path, variables: dict[str, str]) -> Dialog:
         """Raises UserError while the dialog that led here is still open."""
         found = importing.read(path, variables)
         wanted = next(iter(found.unresolved), None)
@@ -53,17 +53,14 @@ class Importer:
             for mask in masks:
                 text = mask(text)
             self.show(written[0])
-            return self._push(Page(f"Imported {path.name}", literal(text)))
+            return Page(f"Imported {path.name}", literal(text))
         if wanted.name in variables:
             raise UserError(f"{wanted.where}: that value of {wanted.name} does not settle it")
 
-        def accept(value: str) -> Awaitable[None]:
+        def accept(value: str) -> Dialog:
             return self._read(path, {**variables, wanted.name: value})
 
         question = masks[0](
             f"{wanted.where}\n{wanted.source}\nmoetui runs nothing. What is its value?"
         )
-        return self._push(Prompt(wanted.name, question, accept, secret=is_secret(wanted.name)))
-
-    async def _push(self, dialog: Page | Prompt) -> None:
-        await self.app.push_screen(dialog)
+        return Prompt(wanted.name, question, accept, secret=is_secret(wanted.name))

@@ -158,7 +158,7 @@ class JobsPane(Pane):
 
     async def action_resume(self) -> None:
         failure = self._sight.failure if self._sight else None
-        await self.app.push_screen(questions.resume(self.app, self._chosen(), failure))
+        await self.app.push_screen(questions.resume(self._chosen(), failure))
 
     async def action_export(self) -> None:
         await self.app.push_screen(questions.export(self.app, self._marked_and_chosen()))

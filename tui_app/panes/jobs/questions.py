@@ -70,17 +70,14 @@ def run_again(job: Job) -> Dialog:
     return Review(f"Run {job.name} again", lambda: actions.prepare(actions.profile_of(job)))
 
 
-def resume(app: App[Any], job: Job, failure: Failure | None) -> Dialog:
+def resume(job: Job, failure: Failure | None) -> Dialog:
     def review(*without: str) -> Dialog:
         return Review(f"Continue {job.name}", partial(long_runs.continuation, job, without))
 
     long_runs.require_continuable(actions.profile_of(job))
     if (host := long_runs.failed_host(job, failure)) is None:
         return review()
-    choices = [
-        Choice(f"Without {host}", lambda: app.push_screen(review(host))),
-        Choice("On any nodes", lambda: app.push_screen(review())),
-    ]
+    choices = [Choice(f"Without {host}", partial(review, host)), Choice("On any nodes", review)]
     return Choose(f"Continue {job.name}", f"The failure came from {host}.", choices)
 
 
