@@ -27,7 +27,7 @@ class Standing:
 
 class Backend(Protocol):
     def submit(self, folder: JobFolder, record: Record, plan: JobPlan) -> None:
-        """Start the folder's script so that it outlives the caller."""
+        """Reveal the hidden folder, and start its script so that it outlives the caller."""
 
     def standing(self, folder: JobFolder, record: Record) -> Standing: ...
 

@@ -1,4 +1,5 @@
-"""Runs a command that nothing ties to the caller: `python detach.py COMMAND...`."""
+"""`python detach.py OLD NEW COMMAND...` renames a folder, and runs a command that nothing ties to
+the caller. If it cannot, its exit status is the error's number."""
 
 import ctypes
 import os
@@ -9,8 +10,13 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def main() -> None:
-    if os.fork():
-        return
+    old, new, *command = sys.argv[1:]
+    try:
+        os.rename(old, new)  # noqa: PTH104  # importing pathlib would double its time
+        if os.fork():
+            return
+    except OSError as error:
+        sys.exit(error.errno)
     os.setsid()  # nohup is not enough: torchrun handles SIGHUP by ending its workers
     if sys.platform == "linux":
         # The command adopts its orphans, so even a daemon stays in the tree that `stop` ends.
@@ -18,7 +24,7 @@ def main() -> None:
     for number in signal.Signals:
         if signal.getsignal(number) == signal.SIG_IGN:  # or the job would inherit that
             signal.signal(number, signal.SIG_DFL)
-    os.execv(sys.argv[1], sys.argv[1:])
+    os.execv(command[0], command)
 
 
 if __name__ == "__main__":

@@ -54,6 +54,11 @@ class JobFolder:
         return self.path.name
 
     @property
+    def hidden(self) -> "JobFolder":
+        """Where it is written, until its backend reveals it."""
+        return JobFolder(self.path.with_name(f".new-{self.id}"))
+
+    @property
     def script(self) -> Path:
         return self.path / "run.sh"
 
@@ -112,13 +117,15 @@ class JobFolder:
             log = self.log(record)
             if log.name == f"{self.id}.log":  # the only file of ours outside the folder
                 log.unlink(missing_ok=True)
-            hidden = self.path.with_name(f".deleted-{self.id}")
-            self.path.rename(hidden)
-            shutil.rmtree(hidden, ignore_errors=True)  # NFS keeps files that a reader has open
+            if not self.hidden.path.exists():
+                self.path.rename(self.hidden.path)
+            shutil.rmtree(self.hidden.path, ignore_errors=True)  # NFS keeps files that are open
 
 
-def create(root: Path, plan: JobPlan, *, name: str, kind: str, snapshot: str) -> JobFolder:
-    """Write a whole job folder under a hidden name, then reveal it."""
+def create(
+    root: Path, plan: JobPlan, *, name: str, kind: str, snapshot: str
+) -> tuple[JobFolder, Record]:
+    """Write a whole job folder, as yet under its hidden name."""
     job_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
     commit, dirty = git.describe(plan.code or plan.cwd)
     record = Record(
@@ -134,7 +141,8 @@ def create(root: Path, plan: JobPlan, *, name: str, kind: str, snapshot: str) ->
         git_dirty=dirty,
         continues=plan.continues,
     )
-    staged = JobFolder(root / f".new-{job_id}")
+    created = JobFolder(root / job_id)
+    staged = created.hidden
     try:
         with explained(f"create a job in {root}"):
             make_private_folder(root)
@@ -148,7 +156,7 @@ def create(root: Path, plan: JobPlan, *, name: str, kind: str, snapshot: str) ->
         with explained(f"create the log in {plan.log_dir or root}"):
             make_private_folder(log.parent)
             log.touch(mode=0o600, exist_ok=False)
-        with explained(f"create a job in {root}"):
-            return JobFolder(staged.path.rename(root / job_id))
-    finally:
+    except BaseException:
         shutil.rmtree(staged.path, ignore_errors=True)
+        raise
+    return created, record

@@ -39,7 +39,9 @@ class LocalBackend:
         if bash is None:
             raise UserError("cannot start the job: bash is not on PATH")
         detach = [sys.executable, "-I", "-S", str(Path(__file__).with_name("detach.py"))]
-        with explained("start the job"), folder.log(record).open("ab") as log:
+        # It reveals the folder, so that a job is there just if it starts, whenever we are killed.
+        detach += [str(folder.hidden.path), str(folder.path)]
+        with explained("start the job"), folder.hidden.log(record).open("ab") as log:
             done = subprocess.run(
                 [*detach, bash, "--norc", "-c", _SUPERVISOR, "moetui-job", str(folder.path)],
                 stdin=subprocess.DEVNULL,
@@ -51,7 +53,7 @@ class LocalBackend:
                 check=False,
             )
         if done.returncode:
-            raise UserError(f"cannot start the job: fork failed with status {done.returncode}")
+            raise UserError(f"cannot start the job: {os.strerror(done.returncode)}")
         deadline = time.monotonic() + 1
         while _recorded_pid(folder) is None and time.monotonic() < deadline:
             time.sleep(0.005)

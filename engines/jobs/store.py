@@ -16,8 +16,8 @@ SHORT_ID_LENGTH = 6
 
 
 def launch(plan: JobPlan, *, name: str, kind: str, snapshot: str) -> Job:
-    created = folder.create(home.jobs_folder(), plan, name=name, kind=kind, snapshot=snapshot)
-    record = created.read_record()
+    root = home.jobs_folder()
+    created, record = folder.create(root, plan, name=name, kind=kind, snapshot=snapshot)
     try:
         backend_of(record).submit(created, record, plan)
     except UserError:

@@ -32,7 +32,7 @@ _CAUSES = {
     "OUT_OF_MEMORY": "out of memory",
     "PREEMPTED": "preempted",
 }
-_SUBMITTED_WITHIN_S = 120
+_ANSWERS_WITHIN_S, _SUBMITTED_WITHIN_S = 10, 120  # of sbatch: as a rule, and at worst
 _FILES_ARRIVE_S = 60  # NFS may show a file this much later than Slurm shows the end
 _STOP_WITHIN_S = 40  # beyond Slurm's usual KillWait
 
@@ -45,9 +45,11 @@ class SlurmBackend:
         with explained(f"read job {folder.id}"):
             names = os.listdir(folder.path)  # noqa: PTH208
             if "slurm_id" not in names:
-                if time.time() - record.created < _SUBMITTED_WITHIN_S:
-                    return Standing("queued")
-                return Standing("lost", problem="moetui ended before Slurm had taken the job")
+                if not _recover_id(folder, record):
+                    if time.time() - record.created < _SUBMITTED_WITHIN_S:
+                        return Standing("queued")
+                    return Standing("lost", problem="moetui ended before Slurm had taken the job")
+                names.append("slurm_id")
             return _Attempt(folder, names).standing()
 
     def stop(self, folder: JobFolder, record: Record, grace_s: float) -> None:
@@ -62,6 +64,18 @@ class SlurmBackend:
         deadline = time.monotonic() + _STOP_WITHIN_S
         while self.standing(folder, record).state == "running" and time.monotonic() < deadline:
             time.sleep(0.2)
+
+
+def _recover_id(folder: JobFolder, record: Record) -> bool:
+    """From the queue, if moetui was killed before sbatch answered."""
+    if time.time() - record.created < _ANSWERS_WITHIN_S:
+        return False
+    for slurm_id, entry in survey.current().entries.items():
+        if entry.command.startswith(str(folder.batch_script)):
+            replace_file(folder.path / "slurm_id", slurm_id.encode())
+            survey.expect(slurm_id)
+            return True
+    return False
 
 
 def of_entry(slurm_id: str, entry: Entry) -> Standing:

@@ -5,6 +5,8 @@ export PYTHONUNBUFFERED=${PYTHONUNBUFFERED-1}
 mask=$(umask)
 umask 077
 printf '   \n' > .exit  # space for the status, in case the job fills the disk
+# moetui may have been killed before sbatch answered.
+[[ -e slurm_id ]] || { printf '%s' "$SLURM_JOB_ID" > .id && mv -n .id slurm_id; }
 printf '%s\n' "$SLURM_JOB_NODELIST" > .started && mv .started "started.$attempt"
 
 # Before 22.05, a second step could keep the job's own step waiting for memory or GPUs.

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from engines.errors import UserError, explained
-from engines.files import create_file, make_private_folder
+from engines.files import create_file, make_private_folder, replace_file
 from engines.jobs import slurm
 from engines.jobs.folder import JobFolder, Record
 from engines.jobs.plan import JobPlan
@@ -23,10 +23,11 @@ def submit(folder: JobFolder, record: Record, plan: JobPlan) -> None:
     directives = [slurm.directive(name, words) for name, words in request.items()]
     with explained(f"prepare job {folder.id}"):
         head = "\n".join(["#!/usr/bin/env bash", *directives, ""]).encode(errors="surrogateescape")
-        create_file(folder.batch_script, head + (_HERE / "batch.sh").read_bytes())
-        create_file(folder.path / "sample.sh", (_HERE / "sample.sh").read_bytes())
+        create_file(folder.hidden.batch_script, head + (_HERE / "batch.sh").read_bytes())
+        create_file(folder.hidden.path / "sample.sh", (_HERE / "sample.sh").read_bytes())
         if wanted:  # Slurm fails a job without a word if the folder is missing
             make_private_folder(Path(wanted).parent)
+        folder.hidden.path.rename(folder.path)
     options = ["--parsable", f"--output={pattern}", f"--error={pattern}", "--open-mode=append"]
     if plan.after:
         others = [",".join(map(str, request["dependency"]))] if "dependency" in request else []
@@ -41,7 +42,7 @@ def submit(folder: JobFolder, record: Record, plan: JobPlan) -> None:
         raise UserError(f"sbatch gave no job id, but {said.strip()[:200]!r}")
     try:
         with explained(f"record job {folder.id}"):
-            create_file(folder.path / "slurm_id", ids[-1].encode())
+            replace_file(folder.path / "slurm_id", ids[-1].encode())
             if wanted:
                 values = {
                     "j": client.number_of(ids[-1]),

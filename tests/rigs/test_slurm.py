@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from engines.jobs import store
-from engines.slurm import client, node_use, survey
+from engines.slurm import backend, client, node_use, survey
 from profiles import watching
 from tests.support import AWKWARD, MOETUI, eventually, moetui, moetui_json, needs_trainer
 from tests.tui_app.driving import Terminal
@@ -158,3 +159,16 @@ def test_heavy_work_on_the_login_node_is_asked_about(answer, jobs):
         terminal.type(answer)
         assert terminal.process.wait() == 1 - jobs
     assert len(store.list_jobs()) == jobs
+
+
+@pytest.mark.parametrize("sets", [[], ["--set=launch.slurm.hold=true"]], ids=["runs", "waits"])
+def test_a_job_is_kept_though_moetui_dies_before_sbatch_answers(sets, tmp_path, monkeypatch):
+    fatal = tmp_path / "sbatch"
+    fatal.write_text(f'#!/bin/sh\n{shutil.which("sbatch")} "$@" > number\nkill -9 $PPID\n')
+    fatal.chmod(0o755)
+    env = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    moetui("run", ON_SLURM, *sets, "--", "true", env=env, status=-signal.SIGKILL)
+    monkeypatch.setattr(backend, "_ANSWERS_WITHIN_S", 0 if sets else 1000)
+    (job,) = store.list_jobs()
+    job = until(job, lambda now: now.slurm_id and (now.reason or now.state == "succeeded"))
+    assert job.slurm_id == Path("number").read_text().strip()
