@@ -31,6 +31,8 @@ _BY_WORDING = {
     r"Watchdog caught": "A rank stopped answering, and not those that say so. To see which, set"
     " TORCH_NCCL_TRACE_BUFFER_SIZE=2000 and TORCH_NCCL_DUMP_ON_TIMEOUT=1.",
     r"NET/IB.*(?:async|modify_qp)": "Check that host's InfiniBand port, or run without the host.",
+    r"unbound variable": "Set that variable in the script, or export it to the job.",
+    r"address for|interface for": "Set GLOO_SOCKET_IFNAME to an interface that every node has.",
     r"shared libraries": "Check LD_LIBRARY_PATH and the set-up lines, where the job ran.",
     r"closed by|remote process exit": "Another process died first. See the other nodes' logs.",
 }

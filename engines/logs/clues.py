@@ -12,6 +12,7 @@ MAX_TEXT = 16 << 10
 UNMISTAKABLE = ("gpu_oom", "host_oom", "gpu_fault", "disk", "nan")  # no peer's death causes these
 # Where one rank's line begins before another's has ended. A launcher's own prefix ends otherwise.
 _GLUE = re.compile(r"(?<=[^\s:])(?=\[rank\d{1,9}\]:)")
+_OF_A_SHELL = ("missing_file", "config")  # the kinds of its complaints
 _CHECK = re.compile(r"(?:Assertion|Value|Runtime|NotImplemented)Error")
 _LOGGED = re.compile(r"\b(?:ERROR|CRITICAL|FATAL)\b|[Ee]rror:")
 _PASSING = re.compile(r"[,.;] (?i:retrying|will retry|falling back|skipping)\b")
@@ -80,7 +81,7 @@ def _clue_in(said: str, traceback: Traceback | None) -> Clue | None:
             clue.weight, clue.is_fatal = min(clue.weight, Weight.HINT), False
         return clue
     if signature := _first(signatures.STANDALONE, said):
-        is_fatal = signature.weight != Weight.HINT or signature.kind == "missing_file"
+        is_fatal = signature.weight != Weight.HINT or signature.kind in _OF_A_SHELL
         return Clue(signature.kind, signature.weight, is_fatal=is_fatal)
     signature = _first(raised.EXCEPTIONS, said) if _LOGGED.search(said) else None
     if signature and signature.kind in UNMISTAKABLE:
@@ -91,9 +92,15 @@ def _clue_in(said: str, traceback: Traceback | None) -> Clue | None:
 def _exception_in(said: str, traceback: Traceback | None) -> Clue:
     if signature := _first(signatures.STANDALONE + raised.EXCEPTIONS, said):
         return Clue(signature.kind, signature.weight)
-    is_check = _CHECK.search(said)
-    refused = is_check and traceback and raised.VALIDATORS.search(traceback.last_frame)
-    return Clue("config" if refused else "exception", Weight.CAUSE)
+    is_refused = traceback and _CHECK.search(said) and _checks_a_setting(traceback)
+    return Clue("config" if is_refused else "exception", Weight.CAUSE)
+
+
+def _checks_a_setting(traceback: Traceback) -> bool:
+    frame, source = traceback.last_frame, traceback.last_source
+    if raised.VALIDATORS.search(frame):
+        return True
+    return b"megatron/" in frame and bool(raised.ASSERTS_A_SETTING.match(source))
 
 
 def _first(known: tuple[Signature, ...], said: str) -> Signature | None:

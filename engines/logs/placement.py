@@ -36,6 +36,7 @@ _WORKER = re.compile(rf"local_rank: \d+ \(pid: {_N}")
 # The exception, where torchrun's summary quotes a traceback.
 _RECORDED = re.compile(r"(?: *\d+: )?(?:\[\w+\]:)?  [\w.]{1,200}(?:Error|Exception)\b")
 _TEED = re.compile(rf"\[default{_N}\]:")
+_MPI_TAG = re.compile(rf"\[\d{{1,9}},{_N}\]<std(?:err|out)>")
 _FORCED = re.compile(rf"Unable to shutdown process {_N} via")
 _ABORTED = -6
 
@@ -71,8 +72,7 @@ class Placement:
         elif summary := _SUMMARY.search(line):
             self._learn_from_summary(summary, task)
         elif ended := _TASKS.search(line):
-            for number in _numbers(ended[2]):
-                _note(self.task_hosts, number, ended[1])
+            self._learn_from_srun(ended[1], set(_numbers(ended[2])))
         elif forced := _FORCED.search(line):
             self.forced = [*self.forced[-1023:], (task, int(forced[1]))]
         elif task is not None and (rank := _number(_PREFIXED.search(line))) is not None:
@@ -113,7 +113,10 @@ class Placement:
             aborted = [worker.rank for worker in nearby if worker.status == _ABORTED]
             if len(aborted) == 1:
                 return aborted[0]
-        return clue.task if self.tasks_are_ranks else None
+        if self.tasks_are_ranks is not False and (tag := _MPI_TAG.search(clue.text)):
+            return int(tag[1])
+        is_slurms = "slurmstepd" in clue.text  # it borrows the label of its node's first task
+        return clue.task if self.tasks_are_ranks and not is_slurms else None
 
     def only_failed_rank(self, clue: Clue) -> int | None:
         failed = [worker.rank for worker in self._near(clue) if (worker.status or 0) > 0]
@@ -145,6 +148,14 @@ class Placement:
                 self.world_size, self.rank_hosts, self.process_ranks = int(joined[2]), {}, {}
             _note(self.rank_hosts, int(joined[1]), nccl[1])
             _note(self.process_ranks, f"{nccl[1]}:{nccl[2]}", int(joined[1]))
+
+    def _learn_from_srun(self, host: str, tasks: set[int]) -> None:
+        """Tasks of one host that end in different ways are ranks: torchrun is one task a host."""
+        neighbours = {task + side for task in tasks for side in (-1, 1)} - tasks
+        if self.tasks_are_ranks is None and host in map(self.task_hosts.get, neighbours):
+            self.tasks_are_ranks = True
+        for task in tasks:
+            _note(self.task_hosts, task, host)
 
     def _learn_from_summary(self, summary: re.Match[str], task: int | None) -> None:
         host, rank, local_rank, status, pid = summary.groups()

@@ -26,6 +26,7 @@ EXCEPTIONS = (
         "host_oom",
         CAUSE,
         r"MemoryError|can't allocate memory|Cannot allocate memory|std::bad_alloc",
+        r"DefaultCPUAllocator: not enough memory",
         r"out of shared memory|unable to write to file </torch_",
     ),
     sign(
@@ -34,7 +35,7 @@ EXCEPTIONS = (
         r"found (?:NaN|Inf)|Unexpected result -?(?:nan|inf)|returned nan values|is non-finite",
         r"(?i:\b(?:loss|grad\w*|norm) (?:is|became) (?:nan|inf)\b|\bnan (?:loss|grad|detected))",
         r"(?i:\bnans? (?:values? )?(?:encountered|found|in)\b|\b(?:contains?|detected) nans?\b)",
-        r"(?i:\bnon-?finite (?:loss|grad))|loss scale already at minimum",
+        r"(?i:\bnon-?finite (?:loss|grad))|loss scale (?:already at minimum|reached)",
     ),
     sign(
         "disk",
@@ -53,7 +54,8 @@ EXCEPTIONS = (
         r"CUDA error: (?:.*busy or unavailable|Invalid access of peer|the launch timed out)",
         r"CUDA (?:unknown error|driver initialization failed)|GPU is lost|system not yet initial",
         r"No (?:CUDA|HIP) GPUs are available|no (?:CUDA|ROCm)-capable device",
-        r"error code(?: is|:) ?5070(?:14|15|34|35|53|54)",
+        r"Found no NVIDIA driver|an illegal (?:memory access|instruction) was encountered",
+        r"error code(?: is|:) ?5070(?:14|15|33|34|35|53|54)",
     ),
     sign("killed", AFTERMATH, r"SignalException|killed by signal: Terminated"),
     sign("killed", SIGNAL, r"killed by signal|KeyboardInterrupt|worker \(pid.*exited unexpect"),
@@ -70,7 +72,12 @@ EXCEPTIONS = (
         r"EADDRINUSE|[Aa]ddress already in use|socket has failed to listen",
         r"env:// rendezvous: environment variable",
     ),
-    sign("network", CAUSE, r"(?:HCCS|UB) LINK ERROR|HCCL OP RETRY FAILED"),
+    sign(
+        "network",
+        CAUSE,
+        r"(?:HCCS|UB) LINK ERROR|HCCL OP RETRY FAILED",
+        r"gloo.*Unable to find (?:address|interface) for",
+    ),
     sign("rendezvous", AFTERMATH, r"RendezvousC(?:onnection|losed)Error"),
     sign(
         "network",
@@ -84,7 +91,7 @@ EXCEPTIONS = (
         TIMEOUT,
         r"Rendezvous\w{0,20}Error|DistStoreError|DistNetworkError|connectFullMesh|Socket Timeout",
         r"client socket has (?:timed out|failed)|waiting for clients|store based barrier",
-        r"retrieving ncclUniqueId",
+        r"retrieving ncclUniqueId|connect\(\) timed out\. Original timeout",
     ),
     sign(
         "collective_timeout",
@@ -104,13 +111,19 @@ EXCEPTIONS = (
         r"FileNotFoundError|No such file or directory|ModuleNotFoundError|PermissionError",
         r"files cannot be found|(?:[Ff]ile|[Pp]ath|[Dd]irectory|: /).* does not exist",
         r"is not a distributed checkpoint|Repo id must be in the form",
+        r"Can't load (?:tokenizer|the configuration)|does not appear to have a file named",
+        r"Incorrect path_or_model_id|is not a local folder and is not a valid model",
     ),
     sign(
         "config",
         CAUSE,
         r"(?:Assertion|Value|Runtime)Error.*(?:divisible|multiple of|(?<![\w-])--[a-z]+[\w-]*)",
-        r"value from checkpoint .* is not equal to",
+        r"value from checkpoint .* is not equal to|Global shape mismatch for",
+        r"OptimizerParamScheduler: class input value|CUDA_DEVICE_MAX_CONNECTIONS",
+        r"contiguous micro-batches in a virtual pipeline|remainder of M \(the total micro-batches",
+        r"without also enabling sequence parallelism",
     ),
 )
 # A check that fails in one of these files is Megatron refusing the configuration.
 VALIDATORS = re.compile(rb"(?:arguments|_config|parallel_state|_calculator)\.py\", line")
+ASSERTS_A_SETTING = re.compile(rb" *assert (?:not )?(?:self\.)?(?:config|args)\.")

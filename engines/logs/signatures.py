@@ -38,11 +38,12 @@ def sign(kind: str, weight: Weight, *wordings: str) -> Signature:
 # A line is looked at only if it holds one of these, or ends a traceback.
 NEEDLES = tuple(
     b"""Error|error:|ERROR|xception|KeyboardInterrupt|what():|Watchdog caught|watchdog got stuck\
-|NCCL WARN|Got completion|Cuda failure|HIP failure|exitcode|received by PID|Killed\
-|Segmentation fault|Bus error|Aborted|ut of memory|not found|No such file|No module named\
+|NCCL WARN|Got completion|failure|Failed to CUDA|exitcode|received by PID|Killed\
+|Segmentation fault|Bus error|Aborted|ut of memory|not found|o such file|No module named\
 |No space left|quota exceeded|Permission denied|set-up failed|unexpected EOF|syntax error\
-|access fault|Xid|off the bus|EI00|EJ00|EL00|aicore|aivec|reason=|error cqe|Value error,\
-|error while loading|forcefully exiting|job killed:|on signal |DeepEP|NET/IB : Got""".split(b"|")
+|access fault|Xid|off the bus|EI00|EJ00|EL00|EE1002|aicore|aivec|reason=|error cqe|Value error,\
+|error while loading|forcefully exiting|job killed|on signal |DeepEP|NET/IB : Got\
+|unbound variable|on-missing-checkpoint|non-zero status|count exceeded|CANCELLED AT""".split(b"|")
 )
 
 # Logged by programs that then carry on.
@@ -57,6 +58,7 @@ VAGUE = re.compile(
     r"|NCCL error.{0,200}internal error|CheckpointException|Caught \w+ in (?:DataLoader|pin memory)"
     r"|(?:NPU|OPS|HCCL) function error|HCCL error|ACL stream|Inner error|acl\w{1,60} failed"
     r"|exitcode *: -|validation errors? for|(?:BLAS|DNN)_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERR)"
+    r"|terminated with exception:\s*$"
 )
 
 _SHELL = r"(?:(?:sh|slurm_script): line \d+|sh: \d+): "
@@ -68,7 +70,7 @@ STANDALONE = (
         "time_limit",
         CAUSE,
         r"CANCELLED AT .* DUE (?:TO|to) TIME LIMIT",
-        r"PBS: job killed: walltime",
+        r"PBS: job killed: walltime|TERM_RUNLIMIT: job killed",
     ),
     sign("preempted", CAUSE, r"CANCELLED AT .* DUE (?:TO|to) (?:PREEMPTION|JOB REQUEUE)"),
     sign(
@@ -84,14 +86,15 @@ STANDALONE = (
         CAUSE,
         r"Detected \d+ oom[-_]kill|tasks? \S+: Out Of Memory",
         r"error: .*[Ee]xceeded (?:job |step |virtual )?memory limit",
-        r"[Oo]ut of memory: Kill(?:ed)? process",
+        r"[Oo]ut of memory: Kill(?:ed)? process \d+ \(",
         r"insufficient shared memory|Error while creating shared memory segment",
-        r"PBS: job killed: v?mem|NCCL WARN Failed to (?:malloc|CUDA host alloc)",
+        r"PBS: job killed: v?mem|TERM_MEMLIMIT: job killed",
+        r"NCCL WARN Failed to malloc|Failed to CUDA host alloc",
     ),
     sign(
         "gpu_oom",
         CAUSE,
-        r"(?:Cuda|CUDA|HIP) failure.*out of memory|NCCL WARN Failed to CUDA (?:m|c)alloc",
+        r"(?:Cuda|CUDA|HIP) failure.*out of memory|Failed to CUDA (?:m|c)alloc",
         r"HSA_STATUS_ERROR_OUT_OF_RESOURCES|\b(?:EL0004|EI0011)\b",
     ),
     sign(
@@ -100,7 +103,8 @@ STANDALONE = (
         r"NVRM: Xid \S+ (?:48|62|64|74|79|95|119|120),|fallen off the bus",
         r"(?:Cuda|HIP) failure.*(?:uncorrectable|illegal|launch failure|unknown error)",
         r"Memory access fault by GPU|HW Exception by GPU|borting with error ?: HSA_STATUS_ERROR",
-        r"(?:aicore|aivec|vector core) (?:error|exception|execution (?:is abnormal|times out))",
+        r"(?:aicore|aivec(?:tor)?|vector core) (?:error|exception)",
+        r"(?:aicore|aivec(?:tor)?|vector core) execution (?:is abnormal|times out)",
         r"reason=\[?(?:hbm Multi-bit ECC|(?:suspect )?device mem error|aicore timeout)",
     ),
     sign("gpu_fault", HINT, r"NVRM: Xid"),
@@ -110,7 +114,8 @@ STANDALONE = (
         r"NET/\w+(?:/GIN)? ?: (?:Got completion (?:from|with)|.*async fatal event)",
         r"NCCL WARN NET/OFI Request .*completed with error",
         r"NCCL WARN .*(?:No route to host|Network is unreachable|no socket interface found)",
-        r"NCCL WARN Call to ibv_modify_qp failed",
+        r"NCCL WARN Call to ibv_modify_qp failed|Transport retry count exceeded on",
+        r"non-zero status: \d+ (?:ibv_\w+|.*(?:transport|connect)).* failed",  # NVSHMEM
         r"reason=\[?(?:(?:device network )?link error|hccl op retry failed)",
         r"\bEI00(?:09|13|18)\b|error cqe",
     ),
@@ -124,7 +129,8 @@ STANDALONE = (
     sign(
         "collective_timeout",
         TIMEOUT,
-        r"Watchdog caught collective operation time|watchdog got stuck for|\bEI0002\b",
+        r"Watchdog caught collective operation time|watchdog got stuck for",
+        r"\b(?:EI0002|EE1002)\b|timed out in blocking wait",
         r"DeepEP .*timeout(?: check failed|, [a-z -]{1,20}:| for)",
     ),
     sign("rendezvous", TIMEOUT, r"\bEI00(?:06|15)\b"),
@@ -135,6 +141,7 @@ STANDALONE = (
         r"(?:\.py|torchrun): error: |Duplicate GPU detected|\bEI00(?:01|04|14|16|17)\b",
         r"  Value error, ",
         r"(?:sh|slurm_script): (?:eval: )?line \d+: (?:syntax error|unexpected EOF)",
+        r"sbatch: error: Batch job submission failed",
         r"srun: error: Unable to (?:create step|allocate resources)",
     ),
     sign(
@@ -143,7 +150,10 @@ STANDALONE = (
         rf"{_SHELL}\S{{0,300}}(?:python[\d.]*|torchrun|srun|vllm): {_ABSENT}",
         r"error: execve\(\): |error while loading shared libraries",
         r"python[\d.]{0,9}: (?:can't open file|No module named|Error while finding module)",
+        r"(?:error: pyxis|FATAL): .*[Nn]o such file or directory",  # a container's image or mount
+        r"'--exit-on-missing-checkpoint' set \.\.\. exiting",
     ),
+    sign("config", HINT, rf"{_SHELL}\S{{1,100}}: unbound variable$"),
     sign("missing_file", HINT, rf"{_SHELL}.*{_ABSENT}"),
     sign("disk", CAUSE, r"^ *\S+: .*(?:No space left on device|Disk quota exceeded)$"),
     sign(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from engines.logs.needles import Needles, line_end
+from engines.logs.text import without_escapes
 
 _OPENING = b"Traceback (most recent call last):"
 _OPENINGS = Needles(_OPENING)
@@ -17,6 +18,7 @@ _HANDLED = re.compile(
     rb"Exception ignored|--- Logging error ---|found but failed to import|waiting on exit barrier"
 )
 _WARNING_ABOVE = re.compile(rb"\bWARNING\b[^\n]*\n\Z")
+_CLOCK = re.compile(rb"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?")
 _TOP_LEVEL = re.compile(rb"in (?:<module>|_run_module_as_main|_bootstrap)")
 
 
@@ -82,10 +84,14 @@ class Tracebacks:
 def _follow(traceback: Traceback, offset: int, block: bytes, found: Found) -> bool:
     """Returns whether the traceback goes on past the block."""
     at, limit = traceback.read_to - offset, min(len(block), traceback.deadline - offset)
+    prefix = traceback.prefix
+    timeless = _CLOCK.sub(b"", prefix)  # a prefix that tells the time differs from line to line
     while at < limit:
         end = line_end(block, at)
-        if block.startswith(traceback.prefix, at):
-            rest = block[at + len(traceback.prefix) : end]
+        if block.startswith(prefix, at) or (
+            timeless != prefix and _CLOCK.sub(b"", block[at:end][: len(prefix)]) == timeless
+        ):
+            rest = without_escapes(block[at + len(prefix) : end])  # Python 3.13 colours them
             if rest.startswith(b'  File "'):
                 traceback.first_frame = traceback.first_frame or rest
                 traceback.last_frame, traceback.last_source = rest, b""

@@ -69,6 +69,20 @@ def test_a_run_that_ends_on_nan(after):
     assert (failure.kind, failure.line, failure.text + "\n") == ("nan", 5, iteration_line(5, None))
 
 
+def test_a_traceback_in_pythons_colours():
+    failure = failure_in(
+        "Traceback (most recent call last):\n"
+        '  File \x1b[35m"training/arguments.py"\x1b[0m, line \x1b[35m9\x1b[0m, in validate\n'
+        "\x1b[1;35mAssertionError\x1b[0m: \x1b[35mno\x1b[0m\n"
+    )
+    assert (failure.kind, failure.text) == ("config", "AssertionError: no")
+
+
+def test_slurms_verdict_in_colour():
+    coloured = TIME_LIMIT.replace("error", "\x1b[31merror\x1b[0m")
+    assert failure_in(STEPS + coloured).kind == "time_limit"
+
+
 def test_nan_that_passes_is_no_failure():
     assert failure_in(STEPS + NAN + iteration_line(7)) is None
 
