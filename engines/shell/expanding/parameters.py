@@ -87,7 +87,10 @@ class Parameters:
                 return None, Several([missing] * bool(missing), every == "*")
             return None, Several([variable.array[key] for key in variable.keys()], every == "*")  # noqa: SIM118
         key = arithmetic.key_of(shell, part.name, self._text(part.subscript))
-        return key, variables.element(shell, part.name, key)
+        value = variables.element(shell, part.name, key)
+        if value and isinstance(key, str) and not is_known(key):
+            value = shell.asking(value, part.source)  # as a job array picks its settings
+        return key, value
 
     def _names(self, part: Parameter) -> Several | None:
         """`${!array[@]}` and `${!prefix*}`."""

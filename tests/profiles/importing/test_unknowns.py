@@ -48,6 +48,13 @@ ASKED = [
 ]
 
 
+def test_a_job_arrays_choice_is_asked_for_as_it_is_written(launch):
+    script = "#SBATCH --array=0-1\nT=(1 2)\nRUN --num-layers ${T[$SLURM_ARRAY_TASK_ID]}"
+    (asked,) = launch(script).unresolved
+    assert asked.source == "${T[$SLURM_ARRAY_TASK_ID]}"
+    assert launch(script, {asked.name: "2"}).args == ("--num-layers", "2")
+
+
 @pytest.mark.parametrize(("script", "answers", "args"), ASKED)
 def test_it_is_asked_for_and_the_answer_is_used(launch, script, answers, args):
     assert [each.name for each in launch(script).unresolved] == list(answers)
