@@ -1,7 +1,7 @@
 """Sizes that must be there, and in range."""
 
 from engines.megatron.patterns import MAX_LAYERS
-from engines.megatron.rules.rule import CP, EP, ETP, PP, TP, Problem, Problems, error
+from engines.megatron.rules.rule import CP, EP, ETP, PP, TP, Problem, Problems, error, without
 from engines.megatron.run import MAX_RANKS, Run
 
 REQUIRED = """
@@ -44,7 +44,8 @@ def in_range(run: Run) -> Problems:
         if flag in _RANGES and flag not in run.undecided:
             (least, most), value = _RANGES[flag], getattr(run, flag.replace("-", "_"))
             if value < least:
-                yield Problem(f"--{flag} must be at least {least}, not {value}", {flag: None})
+                removal = [] if flag in REQUIRED else [without(flag)]
+                yield Problem(f"--{flag} must be at least {least}, not {value}", removal)
             elif value > most:
                 yield Problem(f"--{flag} is {value}; moetui checks up to {most:,}")
 

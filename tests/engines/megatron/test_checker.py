@@ -26,6 +26,11 @@ def rules(run):
     return [finding.rule for finding in checker.check(run).findings]
 
 
+def test_removing_a_required_size_is_no_fix():
+    findings = checker.check(run_with("--num-layers 0")).findings
+    assert [finding.fix for finding in findings if finding.rule == "in-range"] == [{}]
+
+
 def test_every_recorded_verdict_split_and_count():
     known = [case for case in CORPUS if "unrecognized arguments" not in (case["reason"] or "")]
     assert len(known) == len(CORPUS) - 1
