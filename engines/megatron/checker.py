@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from engines.findings import Finding, Fix, Severity, errors_first
@@ -24,6 +24,7 @@ _STRUCTURED = """
     moe-layer-freq no-rope-freq pipeline-model-parallel-layout recompute-modules cp-comm-type
     offload-modules step-batch-size-schedule
 """.split()
+_LACKS = ("required", "incomplete-run", "no-data")
 _HARMLESS = ("seed", "local-rank")  # often a job's id, or a rank
 
 
@@ -55,12 +56,24 @@ def check(run: Run, *, fixes: bool = True) -> Verdict:
     errors, warnings = [*_problems(run, ERRORS)], [*_problems(run, WARNINGS)]
     found = Counter(name for name, _ in errors + warnings)
     findings = list(run.findings)
+    is_whole = not _may_have_more_flags(run)
     for number, (name, problem) in enumerate(errors + warnings):
         fix = _best_fix(run, name, problem, found) if fixes and number < _FINDINGS_MENDED else {}
-        findings.append(_finding("error" if name in ERRORS else "warning", name, problem, fix))
+        finding = _finding("error" if name in ERRORS else "warning", name, problem, fix)
+        if is_whole:
+            findings.append(finding)
+        elif name not in _LACKS:
+            findings.append(replace(finding, severity="warning"))
     unresolved = _unresolved(run)
     is_settled = not (errors or unresolved or run.errors)
     return Verdict(errors_first(findings), unresolved, _shape(run) if is_settled else None)
+
+
+def _may_have_more_flags(run: Run) -> bool:
+    """A variable that is no flag's value may hold flags, which could mend any error."""
+    singles = (name for name in run.undecided if name in FLAGS and not FLAGS[name].many)
+    surplus = (word for name in singles for word in run.given.get(name, [])[1:])
+    return bool(run.variable_words) or Expand in map(type, surplus)
 
 
 def _problems(run: Run, rules: Mapping[str, Rule]) -> Iterator[tuple[str, Problem]]:

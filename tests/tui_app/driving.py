@@ -80,6 +80,14 @@ class Terminal:
     def sees(self, text):
         eventually(lambda: text.encode() in self.read())
 
+    def sees_anew(self, text):
+        self.output = b""
+        self.sees(text)
+
+    def ends(self):
+        eventually(lambda: self.read() and self.process.poll() is not None)
+        return self.process.returncode
+
     def __enter__(self):
         return self
 

@@ -161,6 +161,8 @@ def test_forced_balance_is_fine_in_a_benchmark():
         (["--global-batch-size", Expand("${GBS}")], None, ["GBS"]),
         (["--moe-layer-freq", Expand("$FREQ")], None, ["FREQ"]),
         (["--swiglu", Expand("$MORE")], None, ["MORE"]),
+        (["--overlap-param-gather", Expand("$MORE")], None, ["MORE"]),
+        (["--overlap-param-gather", "--train-iters", "1", Expand("$MORE")], None, ["MORE"]),
         (["--train-iters", Expand("$N"), "--fp16"], False, ["N"]),
     ],
 )
