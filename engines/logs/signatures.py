@@ -151,7 +151,7 @@ STANDALONE = (
         r"error: execve\(\): |error while loading shared libraries",
         r"python[\d.]{0,9}: (?:can't open file|No module named|Error while finding module)",
         r"(?:error: pyxis|FATAL): .*[Nn]o such file or directory",  # a container's image or mount
-        r"'--exit-on-missing-checkpoint' set \.\.\. exiting",
+        r"'--exit-on-missing-checkpoint' (?:set \.\.\. exiting|is set but no checkpoint)",
     ),
     sign("config", HINT, rf"{_SHELL}\S{{1,100}}: unbound variable$"),
     sign("missing_file", HINT, rf"{_SHELL}.*{_ABSENT}"),
