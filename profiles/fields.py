@@ -10,14 +10,16 @@ from tomlkit.exceptions import TOMLKitError
 from engines.errors import UserError
 from engines.jobs.words import Expand
 from engines.megatron.flags.spec import Flag, convert
+from engines.vllm.models import FLAG_OF
 from profiles.values import Key, Number, Value, from_toml, to_toml
 
-Entry = Literal["switch", "integer", "real", "text", "word", "words", "lines", "any"]
+Entry = Literal["switch", "integer", "real", "text", "word", "words", "counts", "lines", "any"]
 _SWITCHES = dict.fromkeys(["true", "yes", "on", "1"], True)
 _SWITCHES |= dict.fromkeys(["false", "no", "off", "0"], False)
 _OPEN_TABLES: dict[Key, tuple[str, Entry, str]] = {
     ("env",): ("Environment", "word", 'Literal text, or { expand = "$PATH:/more" }.'),
     ("megatron",): ("Other flags", "any", "Passed to the script as it is."),
+    ("vllm",): ("vLLM flags", "any", "Passed to vLLM, for every model."),
     ("launch", "torchrun"): ("torchrun options", "any", "Passed to torchrun."),
     ("launch", "slurm"): ("sbatch options", "any", "An option of sbatch."),
     ("launch", "srun"): ("srun options", "any", "An option of srun."),
@@ -50,8 +52,10 @@ class Field:
                 return switch
             case "integer" | "real":
                 return _number(text.strip(), int if self.entry == "integer" else float)
-            case "words" | "lines" if isinstance(as_toml, list):
+            case "words" | "counts" | "lines" if isinstance(as_toml, list):
                 return as_toml
+            case "counts":
+                return [_number(word, int) for word in text.replace(",", " ").split()]
             case "words":
                 return self.read_words(shell_words(text))
             case "lines":
@@ -73,6 +77,8 @@ class Field:
         """The value as text that `read` turns back into it."""
         if isinstance(value, list) and all(isinstance(word, str) for word in value):
             words = list(map(str, value))
+            if self.entry == "counts":
+                return ",".join(words)
             text = "\n".join(words) if self.entry == "lines" else shlex.join(words)
             if self.entry in ("lines", "words") and not isinstance(toml_value(text), list):
                 return text
@@ -105,6 +111,14 @@ def of_flag(flag: Flag[Any]) -> Field:
     defaults = flag.default if flag.many else [] if flag.default is None else [flag.default]
     default = "false" if entry == "switch" else " ".join(map(str, defaults))
     return Field(("megatron", flag.name), flag.group, entry, flag.help, default, flag.choices)
+
+
+def flag_of(dotted_key: str) -> str | None:
+    """The flag of Megatron or vLLM that a key stands for, without its dashes."""
+    table, _, name = dotted_key.partition(".")
+    if table == "model":
+        return FLAG_OF.get(name.rpartition(".")[2])
+    return {"megatron": name, "vllm": name.replace("_", "-")}.get(table)
 
 
 def toml_value(text: str) -> Value | None:

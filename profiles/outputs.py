@@ -9,9 +9,10 @@ from pathlib import Path
 from engines import home
 from engines.errors import UserError
 from engines.files import why_missing
-from engines.jobs import lookup, outside
+from engines.jobs import lookup, outside, sweep_failure
 from engines.jobs import store as jobs
 from engines.jobs.job import Job
+from engines.jobs.log_sweep import SweepReader
 from engines.logs.failure import Failure
 from engines.logs.reading import Progress, ReaderFactory, Reading, latest_progress
 from engines.masking import Masker
@@ -52,6 +53,8 @@ class Output:
     def failure(self, reading: Reading) -> Failure | None:
         """What the log says, unless the job's own status shows that it was no failure."""
         found, job = reading.failures.failure, self.job
+        if isinstance(reader := reading.reader, SweepReader) and reader.sweep.steps:
+            found = sweep_failure.of_sweep(self.log, reader.sweep, found)
         if (
             found
             and job

@@ -40,7 +40,7 @@ class Profile:
     def kind(self) -> Kind:
         name = self._kind_name
         if name not in kinds.KINDS:
-            known = " and ".join(kinds.KINDS)
+            known = ", ".join(kinds.KINDS)
             message = f"{self.where(('kind',))}: kind is {name!r}, but this moetui runs {known}"
             raise InvalidProfile([Finding("error", "profile", message, ("kind",))])
         return kinds.KINDS[name]

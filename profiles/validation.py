@@ -27,6 +27,7 @@ def _finding(profile: Profile, error: ErrorDetails) -> Finding:
     cause = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
     if error["type"] == "extra_forbidden":
         known = [*map(dotted, profile.kind.declared), *profile.kind.runner.spec.model_fields]
+        known += [dotted((table, *key[1:2], name)) for table, name in profile.kind.repeated]
         close = difflib.get_close_matches(dotted(key), known, 1)
         cause = f"is not a key of a {profile.kind.name} profile"
         if other := next((kind for kind in KINDS.values() if key in kind.declared), None):
@@ -35,6 +36,8 @@ def _finding(profile: Profile, error: ErrorDetails) -> Finding:
             cause += f"; did you mean {close[0]}?"
     elif error["type"] in ("model_type", "dict_type"):
         cause = "must be a table"
+    elif error["type"] == "missing":
+        cause = "is not set"
     elif error["type"] == "list_type":
         cause = 'must be an array of words, such as ["echo", "two words"]'
     elif error["type"] == "int_parsing":

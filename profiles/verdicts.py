@@ -1,4 +1,4 @@
-"""Megatron's verdict on each launch in a profile or script, as `moetui check` reports it."""
+"""The verdict on each launch in a profile or script, as `moetui check` reports it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -28,6 +28,7 @@ class Report:
     env: Mapping[str, Word]
     unresolved: list[str]
     shape: Shape | None = None
+    summary: str = ""
 
 
 def of_file(
@@ -47,10 +48,27 @@ def of_file(
     for launch in importing.read(path, variables).launches:
         profile = Profile(launch.name, launch.values, {})
         report = _report(profile.overridden(assignments, removals), launch.where)
-        if not (assignments or removals):
+        if not (assignments or removals) and launch.script:
             report = replace(report, script=launch.script, args=launch.args, env=launch.env)
+        report = _as_imported(report, launch)
         reports.append(_awaiting(report, launch) if launch.unresolved else report)
     return reports
+
+
+def _as_imported(report: Report, launch: "Imported") -> Report:
+    """A finding names its line of a model list. A list that is elsewhere leaves no verdict."""
+
+    def placed(finding: Finding) -> Finding:
+        tables = (key.rpartition(".")[0] for key in finding.keys)
+        where = next((launch.lines[table] for table in tables if table in launch.lines), None)
+        return replace(finding, message=f"{where}: {finding.message}") if where else finding
+
+    findings = [*map(placed, report.findings)]
+    if launch.lacks and any(finding.rule == "no-models" for finding in findings):
+        others = [finding for finding in findings if finding.rule != "no-models"]
+        findings = [Finding("warning", "unresolved", launch.lacks), *others]
+        return replace(report, ok=None, findings=findings, summary="")
+    return replace(report, findings=findings)
 
 
 def _awaiting(report: Report, launch: "Imported") -> Report:
@@ -78,9 +96,11 @@ def _report(profile: Profile, where: str) -> Report:
     spec = profile.spec()
     profile.kind.runner.plan(spec)
     if not isinstance(spec, TrainSpec):
-        findings = actions.check(profile)
+        outline = profile.kind.runner.outline(spec)
+        findings = errors_first([*actions.check(profile), *outline.findings])
         ok = not any(finding.severity == "error" for finding in findings)
-        return Report(profile, where, ok, findings, 1, None, [], spec.env, [])
+        launch = outline.world_size, outline.script, outline.args, spec.env
+        return Report(profile, where, ok, findings, *launch, [], summary=outline.summary)
 
     verdict = checking.verdict(spec)
     # These can be mended without a new layout, and Megatron itself has no quarrel with them.

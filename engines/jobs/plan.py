@@ -20,6 +20,7 @@ class JobPlan:
     request: Options | None = None  # sbatch's options, for a Slurm job
     prologue: tuple[str, ...] = ()  # shell lines of our own, before `setup`
     guards: tuple[str, ...] = ()  # more of them, which may end the job just before its steps
+    functions: tuple[str, ...] = ()  # shell functions that the steps may call
     continues: str | None = None  # the job whose checkpoint this one starts from
     after: str | None = None  # the Slurm job that must end first
     log_dir: Path | None = None

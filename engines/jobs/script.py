@@ -41,7 +41,8 @@ def render(plan: JobPlan) -> str:
     lines += plan.guards
     if not any(re.search(r"\btrap\b.*TERM\b", line) for line in plan.setup):
         lines.append(END_WITH_THE_COMMAND)
-    lines.append(" &&\n".join(map(_command, plan.steps)))
+    lines += [f"\n{function.rstrip()}" for function in plan.functions] + [""] * bool(plan.functions)
+    lines.append(" &&\n".join(map(command_text, plan.steps)))
     return "\n".join(lines) + "\n"
 
 
@@ -50,10 +51,10 @@ def setup_line(line: str) -> str:
     return f"eval {quote(line)}" if _CHAIN.fullmatch(line) else line
 
 
-def _command(step: Step) -> str:
+def command_text(step: Step, indent: int = 2) -> str:
     """A line for the script, and one for each long option with its values."""
     text = quote_program(step[0])
     for word in map(quote, step[1:]):
         starts_a_line = word.startswith("--") or word.rstrip("'\"").endswith(".py")
-        text += f" \\\n  {word}" if starts_a_line else f" {word}"
+        text += f" \\\n{' ' * indent}{word}" if starts_a_line else f" {word}"
     return text

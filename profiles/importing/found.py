@@ -1,7 +1,7 @@
 """What an import finds."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from engines.jobs.words import Word
 from profiles.values import Values
@@ -24,6 +24,8 @@ class Imported:
     env: Mapping[str, Word]
     world_size: int | None
     unresolved: list[Unresolved]  # only those that prevent a verdict
+    lines: Mapping[str, str] = field(default_factory=dict)  # `file:line`, by dotted table
+    lacks: str = ""  # why the profile is not yet whole
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from engines.errors import UserError
 from engines.findings import Finding
 from engines.jobs.plan import JobPlan
-from engines.megatron.log_reader import TrainingReader
+from engines.log_reader import AnyReader
 from profiles.kinds import launching
 from profiles.kinds.runner import Runner
 from profiles.schema import OneWord, Spec
@@ -43,5 +43,4 @@ def preflight(spec: CommandSpec) -> list[Finding]:
     )
 
 
-# The command may well be a training script, so its log is read as one.
-RUNNER = Runner(CommandSpec, plan, check, preflight, TrainingReader)
+RUNNER = Runner(CommandSpec, plan, check, preflight, AnyReader)

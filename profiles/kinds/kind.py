@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,9 +15,20 @@ if TYPE_CHECKING:
 
 
 class Kind:
-    def __init__(self, name: str, summary: str, declared: Iterable[Field]) -> None:
+    def __init__(
+        self,
+        name: str,
+        summary: str,
+        declared: Iterable[Field],
+        *,
+        repeated: Iterable[Field] = (),
+        leads_with_its_own: bool = False,
+    ) -> None:
+        """`repeated` are the fields of tables such as `[model.1]`, keyed without the number."""
         self.name, self.summary = name, summary
         self.declared = {field.key: field for field in declared}
+        self.repeated = {field.key: field for field in repeated}
+        self.leads_with_its_own = leads_with_its_own  # fields, rather than with the launch's
 
     @property
     def runner(self) -> "Runner":
@@ -30,11 +42,20 @@ class Kind:
         return (Path(__file__).parents[1] / "templates" / f"{self.name}.toml").read_text("utf-8")
 
     def knows(self, key: Key) -> bool:
-        return key in self.declared or fields.is_open(key)
+        return key in self.declared or self._is_repeated(key) or fields.is_open(key)
 
     def field(self, key: Key) -> Field:
+        if self._is_repeated(key):
+            pattern = self.repeated[key[::2]]
+            return replace(pattern, key=key, group=f"{pattern.group} {key[1]}")
         return self.declared.get(key) or fields.undeclared(key)
 
     def fields_of(self, values: Values) -> list[Field]:
-        """The declared fields, then one for each other key that is set."""
-        return [self.field(key) for key in self.declared | values if key != ("format",)]
+        """Those of each repeated table, the declared ones, and one for each other key set."""
+        tables = dict.fromkeys(key[:2] for key in values if self._is_repeated(key))
+        of_tables = [(*t, name) for t in tables for table, name in self.repeated if table == t[0]]
+        keys = dict.fromkeys([*of_tables, *self.declared, *values])
+        return [self.field(key) for key in keys if key != ("format",)]
+
+    def _is_repeated(self, key: Key) -> bool:
+        return len(key) == 3 and key[::2] in self.repeated

@@ -1,13 +1,25 @@
 """What a kind's own module supplies, as `RUNNER`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from engines.findings import Finding
 from engines.jobs.plan import JobPlan
+from engines.jobs.words import Word
 from engines.logs.reading import ReaderFactory
 from profiles.schema import Spec
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What `moetui check` tells of a launch that is not training."""
+
+    world_size: int = 1
+    script: Word | None = None
+    args: Sequence[Word] = ()
+    summary: str = ""
+    findings: Sequence[Finding] = ()  # from the files that it names, wherever it will run
 
 
 @dataclass(frozen=True)
@@ -17,3 +29,4 @@ class Runner:
     check: Callable[[Any], list[Finding]]  # quick enough for every edit
     preflight: Callable[[Any], list[Finding]]  # looks at this machine, so only before a launch
     reader: ReaderFactory
+    outline: Callable[[Any], Outline] = lambda _: Outline()

@@ -7,6 +7,8 @@ from engines.findings import Finding
 from engines.jobs.words import Expand, Word
 from engines.masking import MASK, Masker, is_secret
 from profiles import verdicts
+from profiles.fields import flag_of
+from profiles.kinds import TRAIN
 from profiles.verdicts import Report
 from tui_app import wording
 from tui_app.cli import output
@@ -33,12 +35,12 @@ def check(args: Namespace) -> int:
 
 
 def describe(finding: Finding, mask: Masker) -> dict[str, object]:
-    flags = [key.partition(".") for key in finding.keys]
     return {
         "severity": finding.severity,
         "rule": finding.rule,
         "message": mask(finding.message),
-        "flags": [f"--{name}" for table, _, name in flags if table == "megatron"],
+        "flags": [f"--{name}" for name in map(flag_of, finding.keys) if name],
+        "keys": [*finding.keys],
         "fix": dict(finding.fix) or None,
     }
 
@@ -70,8 +72,9 @@ def _as_json(report: Report) -> dict[str, object]:
 
 def _as_text(report: Report) -> str:
     lines = [f"{report.where}: {_HEADLINES[report.ok]}"]
-    if report.script is not None and report.ok is not None:
+    if report.profile.kind is TRAIN and report.ok is not None:
         lines[0] += " by Megatron 0.21"
+    lines += [f"  {report.summary}"] * bool(report.summary)
     if shape := report.shape:
         sizes = f"{report.world_size} ranks, DP {shape.dp}, expert DP {shape.expert_dp}"
         sizes += f", {shape.microbatches} microbatches"

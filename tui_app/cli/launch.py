@@ -107,9 +107,18 @@ def _not_launched(args: Namespace, findings: list[Finding], mask: Masker) -> int
     return output.FAILED
 
 
+def _model_list(chosen: profile.Profile) -> str:
+    from profiles.kinds.vllm import listing
+
+    text, left_out = listing.export(chosen)
+    for note in left_out:
+        output.complain(note)
+    return text
+
+
 def export(args: Namespace) -> int:
     chosen = profile.load(args.profile).overridden(args.set, args.unset)
-    script = chosen.script()
+    script = _model_list(chosen) if args.models else chosen.script()
     if not sys.stdout.isatty():
         sys.stdout.buffer.write(script.encode(errors="surrogateescape"))
         return output.FINE

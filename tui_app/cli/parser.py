@@ -86,6 +86,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
 
     export = add("export", "launch.export", "print a profile as a standalone bash or sbatch script")
     export.add_argument("profile", metavar="PROFILE", help=_PROFILE)
+    export.add_argument("--models", action="store_true", help="print its vLLM model list instead")
     _add_overrides(export)
 
     add("doctor", "doctor.doctor", "say what works on this machine, and what to install")

@@ -76,8 +76,10 @@ class FieldTable(Table):
             return self.shows_all or is_set or field.key[0] != "megatron"
 
         every = profile.kind_or_default.fields_of(profile.values)
-        groups = list(dict.fromkeys([*_GROUPS_FIRST, *(field.group for field in every)]))
-        return sorted(filter(is_wanted, every), key=lambda field: groups.index(field.group))
+        own = [field.group for field in every if field.group not in _GROUPS_FIRST]
+        at = 2 if profile.kind_or_default.leads_with_its_own else len(_GROUPS_FIRST)
+        groups = {g: n for n, g in enumerate([*_GROUPS_FIRST[:at], *own, *_GROUPS_FIRST[at:]])}
+        return sorted(filter(is_wanted, every), key=lambda field: groups[field.group])
 
     def _cells(self, listed: list[Field]) -> Rows:
         if self._profile is None:

@@ -1,0 +1,105 @@
+# sweep FOLDER RESUME IDENTITY COUNT REPEATED: runs `steps`, and fails at the end if any did.
+sweep() {
+    set +eu
+    sweep_count=$4 sweep_repeated=$5 sweep_number=0 sweep_failures=0 sweep_stopped=
+    sweep_claim "$@" || { echo "OSError: cannot write results in $1" >&2; return 1; }
+    rm -f "$sweep_folder/.sweep/ended"
+    echo "[sweep] $sweep_count steps, with results in $sweep_folder"
+    trap sweep_stopped=1 HUP INT TERM
+    steps
+    : > "$sweep_folder/.sweep/ended"
+    echo "[sweep] ended, and $sweep_failures of $sweep_count steps failed"
+    ((sweep_failures == 0))
+}
+
+# Takes the folder of the latest identical sweep if that can be resumed, and else an empty one.
+sweep_claim() {
+    local root=$1 identity found latest= number=1
+    [[ $root == /* ]] || root=$PWD/$root
+    identity=$(cksum <<< "$3")
+    for found in "$root"/.sweep/identity "$root"/run-*/.sweep/identity; do
+        [[ -r $found && $found -nt $latest && $(< "$found") == "$identity" ]] && latest=$found
+    done
+    sweep_folder=${latest%/.sweep/identity}
+    if [[ $latest && ($2 == always || $2 == stopped && ! -e $sweep_folder/.sweep/ended) ]]; then
+        sweep_lock && return
+    fi
+    sweep_folder=$root
+    while mkdir -p "$sweep_folder" || return; do
+        [[ -z $(ls -A "$sweep_folder") ]] && mkdir "$sweep_folder/.sweep" 2> /dev/null && break
+        sweep_folder=$root/run-$((++number))
+    done
+    sweep_lock && echo "$identity" > "$sweep_folder/.sweep/identity"
+}
+
+# Fails only if a running sweep holds the folder: some file systems have no locks.
+sweep_lock() {
+    exec 9>> "$sweep_folder/.sweep/lock" || return
+    [[ $(flock -n 9 2>&1 || echo held) != held ]]
+}
+
+# step LABEL LOG COMMAND...
+step() {
+    local sweep_mark="[step $((++sweep_number))/$sweep_count]" sweep_log=$sweep_folder/$2
+    local sweep_step=$sweep_folder/.sweep/$sweep_number sweep_began=$SECONDS sweep_label=$1
+    shift 2
+    [[ $sweep_stopped ]] && exit 143
+    [[ -e $sweep_step.done ]] && { cat "$sweep_step.done"; return; }
+    mkdir -p "${sweep_log%/*}" && : > "$sweep_step.out"
+    echo "$sweep_mark started: $sweep_label" | tee -a "$sweep_log"
+    sweep_contain "$@" 9>&- 2>&1 | (trap '' HUP INT TERM; exec tee -a "$sweep_log" "$sweep_step.out" 9>&-)
+    local status=${PIPESTATUS[0]} took="after $((SECONDS - sweep_began)) s" cause=
+    [[ -z $(tail -c 1 "$sweep_step.out") ]] || echo | tee -a "$sweep_log"
+    if ((status)) && [[ $sweep_stopped ]]; then
+        echo "$sweep_mark stopped $took" | tee -a "$sweep_log"
+        exit 143
+    fi
+    ((status)) && cause=$(sweep_cause "$status")
+    if declare -F step_ended > /dev/null && ! step_ended "$cause" "$@"; then
+        cause=${cause:-OSError: cannot write its result}
+    fi
+    if [[ $cause ]]; then
+        ((++sweep_failures))
+        echo "$sweep_mark failed $took: $cause" | tee -a "$sweep_log"
+    else
+        {
+            echo "$sweep_mark kept: $sweep_label"
+            tr '\r' '\n' < "$sweep_step.out" | grep -aE -- "$sweep_repeated"
+            echo "$sweep_mark succeeded $took"
+        } > "$sweep_step.new" && mv "$sweep_step.new" "$sweep_step.done"
+        echo "$sweep_mark succeeded $took" | tee -a "$sweep_log"
+    fi
+    rm -f "$sweep_step.out"
+}
+
+# Whatever the command leaves running is ended, or it would hold the next step's devices.
+sweep_contain() {
+    set -m
+    "$@" < /dev/null &
+    set +m
+    local group=$! status patience=200
+    trap : HUP INT TERM
+    wait "$group"
+    status=$?
+    kill -TERM -- "-$group" 2> /dev/null
+    while kill -0 -- "-$group" 2> /dev/null && ((patience--)); do sleep 0.05; done
+    kill -KILL -- "-$group" 2> /dev/null
+    return "$status"
+}
+
+# The last error in the step's output that does not merely point to another.
+sweep_cause() {
+    local said
+    if (($1 > 128)) && said=$(kill -l "$1" 2> /dev/null); then
+        echo "ended by SIG$said"
+        return
+    fi
+    said=$(
+        export LC_ALL=C
+        tail -c 1000000 "$sweep_step.out" | tr '\r' '\n' | sed $'s/\e\\[[0-9;]*m//g' |
+            grep -aviE 'root cause|failed to import|exception ignored|ChildFailedError' |
+            grep -aoE '([A-Za-z_.]*(Error|Exception|error): |Value error, ).*|[^ ]*: command not found' |
+            tail -n 1 | cut -c 1-400 | tr -c ' -~\n' '?'
+    )
+    echo "${said:-exit status $1}"
+}

@@ -1,0 +1,112 @@
+"""Result folders, ours or a plain script's: `<name>/<name>_tp<tp>.txt` and `.log`."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from engines.errors import UserError, explained
+from engines.logs.reading import Reading
+from engines.vllm import json_values
+from engines.vllm.log_reader import VllmReader
+from engines.vllm.results import Result
+
+_FILE = re.compile(r"(?P<name>.+)_tp(?P<tp>[0-9]{1,9})\.(?:txt|json|log)", re.DOTALL)
+_MOST_ENTRIES = 5000  # of one folder
+_LARGEST_RESULT = 4 << 20
+
+
+def holds_results(path: Path) -> bool:
+    """Whether it is a folder or a result file, rather than a log."""
+    with suppress(UserError):
+        return os.path.isdir(path) or any(_entries(path))  # noqa: PTH112
+    return False
+
+
+def read(path: Path) -> list[Result]:
+    """Of a sweep's folder, one model's folder or one result file."""
+    with explained(f"read {path}"):
+        files = [path]
+        if path.is_dir():
+            inside = _listed(path)
+            below = [
+                file for folder in inside if _is_of_a_model(folder) for file in _listed(folder)
+            ]
+            files = [file for file in (*inside, *below) if _FILE.fullmatch(file.name)]
+    by_stem: dict[Path, Path] = {}
+    for file in files:
+        if file.suffix != ".log" or file.with_suffix("") not in by_stem:
+            by_stem[file.with_suffix("")] = file
+    results = [result for file in by_stem.values() for result in _of_model(file)]
+    if not results:
+        raise UserError(f"{path} holds no vLLM results, such as NAME/NAME_tp1.txt or .log")
+    return results
+
+
+def _listed(folder: Path) -> list[Path]:
+    with suppress(PermissionError):
+        return sorted(islice(folder.iterdir(), _MOST_ENTRIES))
+    return []
+
+
+def _is_of_a_model(folder: Path) -> bool:
+    return not folder.name.startswith(".") and folder.is_dir()
+
+
+def _of_model(file: Path) -> list[Result]:
+    log, logged, stored = file.with_suffix(".log"), [], []
+    with suppress(UserError):
+        stored = [*map(_of_entry, _entries(file))]
+    if log.is_file():
+        reading = Reading(log, VllmReader, keep_rows=True)
+        reading.advance(finished=True)
+        assert isinstance(reading.reader, VllmReader)
+        logged = reading.reader.results
+        if not (logged or stored):
+            failure = reading.failures.failure
+            cause = failure.text.strip() if failure else "the log has no result"
+            logged = [Result(state="failed", cause=cause, offset=failure.offset if failure else None)]
+    if len(logged) == len(stored) == 1:
+        logged = [replace(logged[0], batch=logged[0].batch or stored[0].batch)]
+    results = logged if len(logged) >= len(stored) else stored
+    named = _FILE.fullmatch(file.name)
+    own: dict[str, Any] = {"model": named["name"], "tp": int(named["tp"])} if named else {}
+    return [replace(result, **own, log=str(log) if log.is_file() else "") for result in results]
+
+
+def _entries(file: Path) -> Iterator[dict[str, Any]]:
+    """One JSON object, a list of them, or several in a row. What is none of these has none."""
+    if file.suffix == ".log" or not os.path.isfile(file):  # noqa: PTH113
+        return
+    with explained(f"read {file}"), file.open("rb") as opened:
+        text = opened.read(_LARGEST_RESULT).decode("utf-8-sig", errors="replace")
+    decoder, at = json.JSONDecoder(), 0
+    with suppress(ValueError, RecursionError):
+        while following := re.compile(r"\S").search(text, at):
+            value, at = decoder.raw_decode(text, following.start())
+            for entry in value if isinstance(value, list) else [value]:
+                if isinstance(entry, dict) and {"requests_per_second", "cause"} & entry.keys():
+                    yield entry
+
+
+def _of_entry(entry: dict[str, Any]) -> Result:
+    number, count = partial(json_values.number, entry), partial(json_values.count, entry)
+    path = str(entry.get("model") or entry.get("model_id") or "")
+    return Result(
+        path.rstrip("/").rpartition("/")[2] or None,
+        count("tp"),
+        count("batch", "num_requests"),
+        count("prompt", "input_len"),
+        count("completion", "output_len"),
+        number("requests_per_second"),
+        number("tokens_per_second"),
+        number("output_tokens_per_second"),
+        state="failed" if entry.get("cause") else "succeeded",
+        cause=str(entry.get("cause") or ""),
+    )

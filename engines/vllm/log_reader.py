@@ -1,0 +1,128 @@
+"""Builds the results of a benchmark or sweep, and a server's load, from a log."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from engines.jobs import log_sweep
+from engines.jobs.log_sweep import SweepLog
+from engines.logs import text
+from engines.logs.alerts import Losses
+from engines.logs.failure import Steps
+from engines.logs.needles import Needles, line_at
+from engines.logs.pace import Pace
+from engines.logs.reading import Chart, Progress
+from engines.vllm import log_lines, results
+from engines.vllm.load import LoadCharts
+from engines.vllm.log_lines import Asked, Load, Rates
+from engines.vllm.results import Measurement, Result
+
+_NEEDLES = Needles(*log_lines.NEEDLES, *log_sweep.NEEDLES)
+_LONGEST_LINE = 64 << 10
+_MOST_KEPT = 20_000  # measurements, unless all rows are wanted
+_MOST_ENGINES = 1024
+_LOGGED_EVERY_S = 10
+
+
+@dataclass(kw_only=True)
+class VllmReader:
+    keep_rows: bool
+    sweep: SweepLog = field(default_factory=SweepLog)
+    measurements: list[Measurement] = field(default_factory=list)
+    asked: Asked = field(default_factory=Asked)
+    requests: int | None = None  # as the latest progress bar counts them
+    address: str | None = None  # of a server
+    is_ready: bool = False
+    load: LoadCharts = field(default_factory=LoadCharts)
+    engines: dict[int, Load] = field(default_factory=dict)
+    stamp: float | None = None  # on the latest line about load
+    seconds: float = 0  # from the first such line to that one
+    expert_load: None = None
+    pace: Pace = field(default_factory=Pace)
+    losses: Losses = field(default_factory=Losses)
+
+    @property
+    def progress(self) -> Progress | None:
+        return self.sweep.progress
+
+    @property
+    def charts(self) -> list[Chart]:
+        return self.load.charts
+
+    @property
+    def results(self) -> list[Result]:
+        return results.gather(self.sweep.steps.values(), self.measurements)
+
+    def tables(self) -> dict[str, list[dict[str, Any]]]:
+        server = [{"address": self.address, "ready": self.is_ready}]
+        tables = {"iterations": [], **results.tables(self.results)}
+        return tables | ({"server": server} if self.address else {})
+
+    def feed(self, offset: int, block: bytes) -> Steps:
+        """A line that shows vLLM at work counts as a step: it got over the errors before it."""
+        good = []
+        for start in _NEEDLES.lines(block):
+            # Statistics are glued to progress bars, which a later drawing then covers.
+            drawings = text.decode(line_at(block, start, _LONGEST_LINE)).split("\r")
+            if sum(self._read(offset + start, text.plain(each)) for each in drawings):
+                good.append(start)
+        if not self.keep_rows:
+            del self.measurements[:-_MOST_KEPT]
+        return Steps(good)
+
+    def _read(self, offset: int, line: str) -> bool:
+        if self.sweep.read(offset, line):
+            self.requests = None
+            return False
+        if requests := log_lines.REQUESTS.search(line):
+            self.requests = int(requests[1])
+        if asked := log_lines.of_arguments(line):
+            is_repeat = asked.model == self.asked.model and not asked.batches and self.asked.batches
+            self.asked = self.asked if is_repeat else asked
+        return self._read_rates(offset, line) or self._read_load(line) or self._read_server(line)
+
+    def _read_rates(self, offset: int, line: str) -> bool:
+        last = self.measurements[-1] if self.measurements else None
+        if match := log_lines.THROUGHPUT.search(line):
+            output = float(match[3]) if match[3] else None
+            self._measured(offset, Rates(float(match[1]), float(match[2]), output))
+            return True
+        if rate := log_lines.SERVED_RATE.search(line):
+            if rate[1] == "Request":
+                self._measured(offset, Rates(float(rate[2])))
+                return True
+            if last:
+                setattr(last.rates, rate[1].split()[0].lower(), float(rate[2]))
+        elif last and (total := log_lines.TOTAL.search(line)):
+            last.tokens[total[1]] = int(total[2])
+        return False
+
+    def _measured(self, offset: int, rates: Rates) -> None:
+        step = self.sweep.current
+        start = step.start if step and log_lines.of_label(step.label) else None
+        self.measurements.append(Measurement(offset, rates, start, self.asked, self.requests))
+        self.requests = None
+
+    def _read_load(self, line: str) -> bool:
+        if not (found := log_lines.load(line)):
+            return False
+        engine, load = found
+        self.engines[engine % _MOST_ENGINES] = load
+        stamp = log_lines.seconds_of(line)
+        if stamp is not None and self.stamp is not None and stamp >= self.stamp:
+            self.seconds += stamp - self.stamp
+        elif self.charts and not engine:
+            self.seconds += _LOGGED_EVERY_S
+        self.stamp = stamp
+        loads = self.engines.values()
+        sums = {name: sum(each[at] for each in loads) for at, name in enumerate(Load._fields)}
+        sums["kv_cache_percent"] /= len(self.engines)
+        self.load.add(self.seconds, sums)
+        return True
+
+    def _read_server(self, line: str) -> bool:
+        if address := log_lines.ADDRESS.search(line):
+            self.address, self.is_ready = address[1], False
+        # Other programs use Uvicorn too.
+        is_news = bool(log_lines.READY.search(line)) and self.address is not None
+        self.is_ready |= is_news
+        return is_news

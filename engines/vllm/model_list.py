@@ -1,0 +1,115 @@
+"""The list with one model a line, and semicolons between its fields."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+
+from engines.errors import UserError
+from engines.vllm.models import MAX_MODELS, READERS, Model
+
+COLUMNS = ";".join(READERS)
+_DEFAULT_SHARE = "0.9"
+_MOST_PROBLEMS = 20
+_LONGEST_LINE = 8 << 10
+_WIDE_SEMICOLON = "\N{FULLWIDTH SEMICOLON}"
+_LAST_COMMENT = re.compile(r"[\s;]#[^;]*$|\s#\s.*")
+_SHELL = re.compile(
+    r"\s*(?:#!|(?:export|for|while|if|source|cd|set|torchrun|srun|python\S*)\s|\w+=)"
+)
+
+
+def is_one(text: str) -> bool:
+    """Whether the text is meant as a list, however wrong its lines, rather than as a script."""
+    lines = [line for line in _lines(text) if line.strip()]
+    if any(_SHELL.match(line) and line.count(";") < len(READERS) - 1 for line in lines):
+        return False
+    entries = [line for line in lines if not line.lstrip().startswith("#")]
+    return any(line.count(";") >= 2 for line in entries or lines)
+
+
+def parse(text: str, source: str) -> dict[int, Model]:
+    """By line number. Raises UserError, which names each bad line and field."""
+    models: dict[int, Model] = {}
+    problems: list[str] = []
+    for number, line in enumerate(_lines(text), 1):
+        try:
+            fields = _fields(line)
+            if fields and not _is_heading(fields):
+                models[number] = _model(fields)
+        except ValueError as error:
+            problems += [f"{source}:{number}: {problem}" for problem in error.args]
+        if len(models) > MAX_MODELS:
+            raise UserError(f"{source}:{number}: a list may have at most {MAX_MODELS} models")
+        if len(problems) >= _MOST_PROBLEMS:
+            break
+    if problems or not models:
+        raise UserError("\n".join(problems) or f"{source} lists no model; a line is {COLUMNS}")
+    return models
+
+
+def dumps(models: Iterable[Model]) -> str:
+    """Raises UserError for what a list cannot hold."""
+    return "".join(f"{line}\n" for line in [f"# {COLUMNS}", *map(_line, models)])
+
+
+def _lines(text: str) -> list[str]:
+    return re.split(r"\r\n?|\n", text.replace(_WIDE_SEMICOLON, ";"))
+
+
+def _fields(line: str) -> list[str]:
+    line = line.strip().lstrip("\N{BYTE ORDER MARK}")  # two files may have been joined
+    if line.startswith(("#", '"#')) or line.lower() == "sep=;":
+        return []
+    if len(line) > _LONGEST_LINE:
+        raise ValueError(f"the line is longer than {_LONGEST_LINE:,} characters")
+    if (comment := _LAST_COMMENT.search(line)) and line.count(";", 0, comment.start()) >= 8:
+        line = line[: comment.start()]
+    fields = [
+        cell.strip() for cell in next(csv.reader([line], delimiter=";", skipinitialspace=True), [])
+    ]
+    while fields and not fields[-1]:
+        fields.pop()
+    return fields
+
+
+def _is_heading(fields: list[str]) -> bool:
+    return len(fields) == len(READERS) and not re.search(r"\d", "".join(fields[2:]))
+
+
+def _model(fields: list[str]) -> Model:
+    if len(fields) != len(READERS):
+        names = list(READERS)
+        lacks = len(fields) < len(names)
+        what = f"ends before {names[len(fields)]}" if lacks else f"goes on after {names[-1]}"
+        raise ValueError(f"the line {what}: it has {len(fields)} fields, and needs {COLUMNS}")
+    values, problems = {}, []
+    for (name, read), text in zip(READERS.items(), fields, strict=True):
+        try:
+            values[name] = read(text)
+        except ValueError as error:
+            problems.append(f"{name} {error}")
+    if problems:
+        raise ValueError(*problems)
+    return Model(**values)
+
+
+def _line(model: Model) -> str:
+    if not isinstance(model.path, str):
+        raise UserError(f"the path of {model.name} has a variable, which a list cannot hold")
+    line = ";".join(_cells(model))
+    try:
+        (read_back,) = parse(line, model.name).values()
+    except UserError as error:
+        raise UserError(f"a list cannot hold {error}".replace(":1:", ":", 1)) from None
+    if (read_back.name, read_back.path) != (model.name, model.path):
+        raise UserError(f"a list cannot hold the name or path of {model.name} as it is")
+    return line
+
+
+def _cells(model: Model) -> Iterator[str]:
+    yield from (model.name, str(model.path), str(model.tp))
+    for counts in (model.batches, model.prompts, model.completions):
+        yield ",".join(map(str, counts))
+    yield model.dtype or "auto"
+    yield str(model.max_model_len or "auto")
+    yield model.gpu_memory_utilization or _DEFAULT_SHARE

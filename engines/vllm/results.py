@@ -1,0 +1,131 @@
+"""Benchmark results, and which point each of them is of."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from typing import Any, Literal
+
+from engines.jobs.log_sweep import LoggedStep, StepState
+from engines.vllm import log_lines
+from engines.vllm.log_lines import Asked, Rates
+from engines.vllm.models import Point
+
+RATES = ("requests_per_s", "total_tokens_per_s", "output_tokens_per_s")
+_PLACE = ("model", "tp", "batch", "prompt", "completion")
+_NOT_REPORTED = "the script printed no result with these lengths: is sweep.lengths right?"
+
+
+@dataclass
+class Measurement:
+    """One `Throughput:` line, and what the lines around it tell."""
+
+    offset: int
+    rates: Rates
+    step: int | None = None  # where the sweep's step starts that printed it
+    asked: Asked = field(default_factory=Asked)
+    requests: int | None = None
+    tokens: dict[str, int] = field(default_factory=dict)  # of all prompts, and all output
+
+
+@dataclass(frozen=True)
+class Result:
+    model: str | None = None
+    tp: int | None = None
+    batch: int | None = None
+    prompt: int | None = None
+    completion: int | None = None
+    requests_per_s: float | None = None
+    total_tokens_per_s: float | None = None  # of prompts and completions
+    output_tokens_per_s: float | None = None
+    state: StepState | Literal["missing"] = "succeeded"
+    cause: str = ""
+    log: str = ""  # only in a folder, which has several
+    offset: int | None = None  # of the line to show for it
+
+    @property
+    def place(self) -> tuple[Any, ...]:
+        return tuple(getattr(self, name) for name in _PLACE)
+
+    def rate(self, name: str) -> float | None:
+        rate: float | None = getattr(self, name)
+        return rate
+
+
+def tables(results: Sequence[Result]) -> dict[str, list[dict[str, Any]]]:
+    """For `moetui report`."""
+
+    def rows(names: Sequence[str], *states: str) -> list[dict[str, Any]]:
+        return [{n: getattr(r, n) for n in names} for r in results if r.state in states]
+
+    found = {
+        "throughput": rows((*_PLACE, *RATES), "succeeded"),
+        "failed_points": rows((*_PLACE, "cause"), "failed", "missing"),
+    }
+    return {
+        name: table for name, table in found.items() if table or (results and name == "throughput")
+    }
+
+
+def best(results: Iterable[Result], rate: str) -> dict[tuple[str | None, int | None], Result]:
+    """For each model and TP size."""
+    measured = sorted((r for r in results if r.rate(rate)), key=lambda r: r.rate(rate) or 0)
+    return {(result.model, result.tp): result for result in measured}
+
+
+def gather(steps: Iterable[LoggedStep], measurements: Sequence[Measurement]) -> list[Result]:
+    by_step: dict[int | None, list[Measurement]] = {}
+    for measurement in measurements:
+        by_step.setdefault(measurement.step, []).append(measurement)
+    results: list[Result] = []
+    for asked, together in groupby(by_step.get(None, []), key=lambda each: each.asked):
+        results += _matched(asked, list(together), asked.points)
+    for step in steps:
+        if labelled := log_lines.of_label(step.label):
+            results += _of_step(step, labelled, by_step.get(step.start, []))
+    return results
+
+
+def _of_step(step: LoggedStep, asked: Asked, measurements: list[Measurement]) -> Iterator[Result]:
+    left = asked.points
+    if asked.as_lists:
+        yield from _matched(asked, measurements, left)
+    elif step.state == "succeeded" and measurements and left:
+        yield _result(asked, measurements[-1], left.pop())
+    offset = step.start if step.end is None else step.end
+    for point in left:
+        result = Result(asked.model, asked.tp, *point, offset=offset)
+        if step.state == "succeeded":
+            cause = _NOT_REPORTED if asked.as_lists else "it printed no Throughput line"
+            yield replace(result, state="missing", cause=cause)
+        else:
+            yield replace(result, state=step.state, cause=step.cause)
+
+
+def _matched(asked: Asked, measurements: list[Measurement], left: list[Point]) -> list[Result]:
+    """Takes the points that it finds out of `left`.
+
+    A script that takes lists may go through them in any order. But a line's rates tell its lengths,
+    and the batches of one pair of lengths come as they were listed.
+    """
+    results = []
+    for measurement in measurements:
+        fitting = [point for point in left if measurement.rates.fit(point)]
+        counted = (point for point in fitting if point.batch == measurement.requests)
+        point = next(counted, fitting[0] if fitting else None)
+        if point and asked.as_lists:
+            left.remove(point)
+        results.append(_result(asked, measurement, point))
+    return results
+
+
+def _result(asked: Asked, measurement: Measurement, point: Point | None) -> Result:
+    rates, requests = measurement.rates, measurement.requests
+    prompt, completion = (
+        round(measurement.tokens[part] / requests)
+        if requests and part in measurement.tokens
+        else None
+        for part in ("prompt", "output")
+    )
+    sizes = point or (requests, prompt, completion)
+    speeds = rates.requests, rates.total, rates.output
+    return Result(asked.model, asked.tp, *sizes, *speeds, offset=measurement.offset)

@@ -1,0 +1,153 @@
+"""What a vLLM job needs of files and of this machine."""
+
+import errno
+import os
+import socket
+from collections.abc import Iterator
+from dataclasses import replace
+
+from engines.files import why_missing
+from engines.findings import Finding, Severity
+from engines.home import typed_path
+from engines.vllm import checkpoints, commands, devices
+from engines.vllm.checkpoints import Checkpoint
+from profiles.kinds import launching
+from profiles.kinds.runner import Outline
+from profiles.kinds.vllm import planning, settings
+from profiles.kinds.vllm.checking import About, checkpoint_of
+from profiles.kinds.vllm.spec import VllmSpec
+from profiles.values import as_text
+
+INSTALL_HINT = 'set launch.python to an environment that has it, or run pip install ".[vllm]"'
+_USUAL_GIB = 80
+_DEFAULT_SHARE = 0.9
+_SHRINK_THE_WEIGHTS = {"quantization", "cpu-offload-gb", "hf-overrides"}
+
+
+def preflight(spec: VllmSpec) -> list[Finding]:
+    return launching.preflight(spec) or [
+        *_program(spec),
+        *_files(spec),
+        *_weights(spec),
+        *(_this_machine(spec) if spec.launch.backend == "local" else ()),
+    ]
+
+
+def outline(spec: VllmSpec) -> Outline:
+    """A file that is missing here may be there where the job is launched."""
+    findings = [*_weights(spec), *(replace(f, severity="warning") for f in _files(spec))]
+    models, devices_needed = [*spec.active.values()], planning.devices_needed(spec)
+    if not models:
+        return Outline(findings=findings)
+    if spec.mode == "serve":
+        host, port = map(as_text, settings.address(spec))
+        summary = f"serves {models[0].name} on {host}:{port}"
+        return Outline(devices_needed, "vllm", planning.server(spec, ()), summary, findings)
+    points = sum(len(model.points(paired=spec.is_paired)) for model in models)
+    summary = f"models: {len(models)}, points: {points}, devices: {devices_needed}"
+    args = commands.benchmark_of(planning.benchmark(spec, ()), models[0])
+    return Outline(devices_needed, spec.sweep.script or "vllm", args, summary, findings)
+
+
+def _missing(spec: VllmSpec, message: str, key: str) -> Finding:
+    if spec.launch.backend == "slurm":
+        return Finding("warning", "missing-file", f"{message} here; the nodes may differ", (key,))
+    return launching.missing(spec, message, key)
+
+
+def _program(spec: VllmSpec) -> list[Finding]:
+    program, key = planning.program(spec)[0], "launch.python"
+    if program != "vllm":
+        return launching.missing_program(spec, program, "interpreter", key)
+    found = [] if planning.own_vllm() else launching.missing_program(spec, program, "program", key)
+    return [replace(finding, message=f"{finding.message}: {INSTALL_HINT}") for finding in found]
+
+
+def _files(spec: VllmSpec) -> Iterator[Finding]:
+    cwd = launching.working_folder(spec)
+    for key, model in spec.active.items():
+        if not isinstance(model.path, str) or checkpoint_of(spec, model):
+            continue
+        path, about = cwd / model.path, About(key, model)
+        if not (cause := why_missing(path)):
+            if path.is_dir() and why_missing(path / "params.json"):  # Mistral's own format
+                message = f"{model.name}: the path {path} has no config.json that can be read"
+                yield _missing(spec, message, f"{key}.path")
+        elif checkpoints.may_be_on_the_hub(model.path):
+            message = "is no folder here, so vLLM will download it; its sizes are not checked"
+            yield about("warning", "not-here", f"the path {model.path} {message}", "path")
+        else:
+            yield _missing(spec, f"{model.name}: the path {path} {cause}", f"{key}.path")
+    script = planning.script_of(spec)
+    if isinstance(script, str) and (cause := why_missing(cwd / script)):
+        yield _missing(spec, f"the script {cwd / script} {cause}", "sweep.script")
+    topology = spec.env.get("NCCL_TOPO_FILE")
+    if isinstance(topology, str) and (cause := why_missing(cwd / topology)):
+        message = f"NCCL_TOPO_FILE {topology} {cause} here"
+        yield Finding("warning", "missing-file", message, ("env.NCCL_TOPO_FILE",))
+    if spec.mode == "sweep" and isinstance(spec.sweep.results, str):
+        folder = typed_path(spec.sweep.results, cwd)
+        nearest = next(each for each in (folder, *folder.parents) if not why_missing(each))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            message = f"results cannot go to {folder}: {nearest} is no folder that you can write"
+            yield _missing(spec, message, "sweep.results")
+
+
+def _weights(spec: VllmSpec) -> Iterator[Finding]:
+    here = devices.memories_gib() if spec.launch.backend == "local" else []
+    known_gib = spec.gpu_gib or max(here, default=None)
+    for key, model in spec.active.items():
+        checkpoint, options = checkpoint_of(spec, model), spec.options_of(model)
+        if not (checkpoint and (size := _weight_bytes(checkpoint, model.dtype))):
+            continue
+        shards = model.tp * spec.count_of(model, "pipeline-parallel-size")
+        if "enable-expert-parallel" in options:
+            shards = spec.devices_of(model)
+        each_gib, share = (
+            size / shards / 2**30,
+            float(model.gpu_memory_utilization or _DEFAULT_SHARE),
+        )
+        if each_gib < (known_gib or _USUAL_GIB) * share:
+            continue
+        message = (
+            f"its weights need {each_gib:.1f} GiB on each of {shards} GPUs, and cannot fit in "
+        )
+        message += f"{share:.0%} of {known_gib or _USUAL_GIB:.0f} GiB"
+        message += "" if known_gib else "; set gpu_gib if yours have more"
+        is_sure = known_gib and _SHRINK_THE_WEIGHTS.isdisjoint(options)
+        severity: Severity = "error" if is_sure else "warning"
+        yield About(key, model)(severity, "weights", message, "tp", "gpu_memory_utilization")
+
+
+def _weight_bytes(checkpoint: Checkpoint, dtype: str | None) -> float | None:
+    """At the least. Unless told otherwise, vLLM loads 32-bit weights as 16."""
+    stored, width = checkpoint.stored_bytes(), 4 if dtype in ("float32", "float") else 2
+    if checkpoint.is_quantized:
+        return stored
+    if stored:
+        return stored * width / checkpoint.stored_width
+    return (checkpoint.rough_parameters() or 0) * width
+
+
+def _this_machine(spec: VllmSpec) -> Iterator[Finding]:
+    found, needed = len(devices.memories_gib()), planning.devices_needed(spec)
+    if 0 < found < needed:  # with none, the devices may be another maker's
+        message = f"this machine has {found} NVIDIA GPUs, and a model needs {needed}"
+        yield Finding("warning", "too-few-gpus", message, ("launch.procs_per_node",))
+    if spec.mode == "serve" and spec.active:
+        host, port = map(as_text, settings.address(spec))
+        if port.isdecimal() and _is_taken(host, int(port)):
+            yield Finding(
+                "error", "port", f"port {port} is in use on this machine", ("serve.port",)
+            )
+
+
+def _is_taken(host: str, port: int) -> bool:
+    """vLLM would share the port with another vLLM, and then each gets some of the requests."""
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind((host if host[:1].isdecimal() else "127.0.0.1", port))
+        except (OSError, OverflowError) as error:
+            return getattr(error, "errno", None) == errno.EADDRINUSE
+    return False
