@@ -14,6 +14,7 @@ from engines.jobs.plan import JobPlan
 from engines.megatron.run import Run
 from profiles import document, fields, login_node
 from profiles.kinds import COMMAND, under_slurm
+from profiles.kinds.keys import RESUME
 from profiles.kinds.train import checking
 from profiles.kinds.train.spec import TrainSpec
 from profiles.profile import InvalidProfile, Profile, resolve
@@ -82,6 +83,18 @@ def prepare_rehearsal(profile: Profile) -> Prepared:
     broken = {finding.rule for finding in made.findings}
     findings = [*made.findings, *(finding for finding in kept if finding.rule not in broken)]
     return replace(prepared, findings=errors_first(findings), changes=made.changes)
+
+
+def is_a_sweep(profile: Profile) -> bool:
+    return RESUME.key in profile.kind.declared
+
+
+def prepare_resumed(job: Job) -> Prepared:
+    """A sweep again, without the steps that have succeeded."""
+    if job.is_live:
+        raise UserError(f"{job.name} is still {job.state}")
+    prepared = prepare(profile_of(job).with_value(RESUME.key, "always"))
+    return replace(prepared, changes=[f"runs the steps that {job.id} failed or did not reach"])
 
 
 def launch(prepared: Prepared) -> Job:

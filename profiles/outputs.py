@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from engines import home
 from engines.errors import UserError
@@ -62,6 +63,17 @@ class Output:
         ):
             return None
         return found
+
+    def tables(self, reading: Reading) -> dict[str, list[dict[str, Any]]]:
+        """With secrets masked, since the cause of a failed step is a line of the log."""
+        mask = self.masker()
+        return {
+            name: [
+                {key: mask(v) if isinstance(v, str) else v for key, v in row.items()}
+                for row in rows
+            ]
+            for name, rows in reading.reader.tables().items()
+        }
 
     def seems_live(self, failure: Failure | None) -> bool:
         if self.job:

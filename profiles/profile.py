@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -115,6 +116,13 @@ class Profile:
 
 def load(reference: str) -> Profile:
     return resolve(document.read(store.find(reference)))
+
+
+def kind_of(path: Path) -> Kind | None:
+    """None if the file cannot be read as a profile."""
+    with suppress(UserError):
+        return resolve(document.read(path)).kind
+    return None
 
 
 def resolve(own: Document) -> Profile:

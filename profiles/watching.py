@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from engines.errors import UserError
 from engines.jobs import lookup
@@ -11,7 +12,7 @@ from engines.jobs.usage import ProcessUse, UsageSampler
 from engines.logs.alerts import Alert
 from engines.logs.curve import Curve
 from engines.logs.failure import Failure
-from engines.logs.reading import Chart, ExpertLoad, Reading
+from engines.logs.reading import Chart, ExpertLoad, Reader, Reading
 from engines.slurm import node_use
 from engines.slurm.node_use import NodeUse
 from profiles import outputs
@@ -32,6 +33,7 @@ class Sight:
     processes: list[ProcessUse] = field(default_factory=list)
     nodes: list[NodeUse] = field(default_factory=list)
     alerts: list[Alert] = field(default_factory=list)
+    tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # as `report` has them
 
     @property
     def is_final(self) -> bool:
@@ -52,6 +54,11 @@ class Watch:
         self._usage = UsageSampler(job.own_folder) if job.own_folder else None
         self._nodes: tuple[float, list[NodeUse]] = (-_NODES_EVERY_S, [])
 
+    @property
+    def reader(self) -> Reader:
+        """Of the job's own log, as the last look left it. The next look changes it."""
+        return self._segments[-1][1].reader
+
     def look(self) -> Sight:
         if not self._segments:
             self._segments = [(j, outputs.of_job(j).reading()) for j in lookup.segments(self._job)]
@@ -71,6 +78,7 @@ class Watch:
             processes=self._usage.sample() if self._usage and job.runs_here else [],
             nodes=self._node_use(job),
             alerts=reading.alerts(time.time(), is_live=source.seems_live(failure)),
+            tables=reading.reader.tables(),
         )
 
     def _read_on(self, number: int) -> bool:

@@ -4,7 +4,6 @@ import asyncio
 import gc
 import importlib
 import signal
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,8 +16,10 @@ from textual.widgets import Static
 
 from engines.logs.text import plain
 from profiles import store
+from profiles.profile import kind_of
 from tui_app import wording
 from tui_app.keyboard import KeyboardApp
+from tui_app.panes import CONFIGURE, JOBS, TABS, Tab, tab_for
 from tui_app.panes.base import Pane
 from tui_app.panes.configure.pane import ConfigurePane
 from tui_app.widgets.dialogs import Confirm, Page
@@ -39,6 +40,10 @@ def _palette_actions() -> type:
     return Actions
 
 
+def _tab_of(job: "Job") -> Tab:
+    return tab_for(job.record.kind if job.record else "", JOBS)
+
+
 class Dashboard(KeyboardApp):
     TITLE = "moetui"
     AUTO_FOCUS = None
@@ -52,8 +57,7 @@ class Dashboard(KeyboardApp):
     Toast { width: auto; max-width: 70%; padding: 0 1; margin-top: 0; }
     """
     BINDINGS = [
-        key("1", "show('Configure')", "Configure", "Configure pane", hint=False),
-        key("2", "show('Jobs')", "Jobs", "Jobs pane", hint=False),
+        *(key(t.key, f"show({t.title!r})", t.title, f"{t.title} pane", hint=False) for t in TABS),
         key("colon", "command_palette", "commands", "Command palette", hint=False),
         key("question_mark", "help", "help", "Help for this pane"),
         key("q", "quit", "quit", "Quit; jobs keep running"),
@@ -70,26 +74,25 @@ class Dashboard(KeyboardApp):
         super().__init__()
         self._to_import, self._is_warm = to_import, False
         self.animation_level = "none"  # every frame crosses an SSH connection
-        first = profile or store.BUNDLED / f"{_FIRST_PROFILE}.toml"
-        self._makers: dict[str, Callable[[], Pane]] = {
-            "Configure": lambda: ConfigurePane(first),
-            "Jobs": self._make_jobs_pane,
-        }
-        self._watched, self._first_pane = watched, "Jobs" if watched else "Configure"
+        kind = kind_of(profile) if profile else None
+        self._shown = tab_for(kind.name if kind else "", CONFIGURE)
+        self._watched = watched
         if watched:
+            self._shown = _tab_of(watched)
             self._feed.roster = self._feed.roster.with_job(watched)
-        self._panes = {self._first_pane: self._makers[self._first_pane]()}  # others when shown
+        self._configure = ConfigurePane(profile or store.BUNDLED / f"{_FIRST_PROFILE}.toml")
+        self._panes = {self._shown.title: self._make(self._shown, profile)}  # others when shown
         self._tabs, self._running_count = Static(id="tabs"), Static(id="running")
 
     def compose(self) -> ComposeResult:
         yield Horizontal(self._tabs, self._running_count, id="header")
-        yield self._panes[self._first_pane]
+        yield self._panes[self._shown.title]
         yield Hints()
 
     async def on_mount(self) -> None:
-        await self.action_show(self._first_pane)
+        await self.action_show(self._shown.title)
         if self._watched:
-            self._panes["Jobs"].reveal(self._watched.id)
+            self._panes[self._shown.title].reveal(self._watched.id)
 
     def on_ready(self) -> None:
         if not self.is_headless:  # a plain kill would leave the terminal in our modes
@@ -106,7 +109,7 @@ class Dashboard(KeyboardApp):
         gc.freeze()  # what start-up made stays for good, so no collection need look at it
         gc.enable()
         if self._to_import:
-            await self.run_action(("", "import", (str(self._to_import),)), self._panes["Configure"])
+            await self.run_action(("", "import", (str(self._to_import),)), self._configure)
         await self._feed.run()
 
     @cached_property
@@ -118,26 +121,29 @@ class Dashboard(KeyboardApp):
         feed.on_ended = self._announce
         return feed
 
-    async def action_show(self, name: str) -> None:
-        main = self.screen_stack[0]
-        if name not in self._panes:
-            self._panes[name] = self._makers[name]()
-            await main.mount(self._panes[name])
+    async def action_show(self, title: str) -> None:
+        self._shown = next(tab for tab in TABS if tab.title == title)
+        if title not in self._panes:
+            self._panes[title] = self._make(self._shown)
+            await self.screen_stack[0].mount(self._panes[title])
             if self._is_warm:
-                self._panes[name].warmed_up()
+                self._panes[title].warmed_up()
         for other, pane in self._panes.items():
-            pane.display = other == name
-        self._panes[name].enter()
+            pane.display = other == title
+            if other != title:
+                pane.leave()
+        self._panes[title].enter()
         tabs = (
-            Text(f" {number} {title} ", "bold reverse" if title == name else "")
-            for number, title in enumerate(self._makers, 1)
+            Text(f" {tab.key} {tab.title} ", "bold reverse" if tab is self._shown else "")
+            for tab in TABS
         )
         self._tabs.update(Text.assemble(("moetui ", "bold"), *tabs), layout=False)
 
     async def on_launched(self, message: "Launched") -> None:
         self._feed.publish(self._feed.roster.with_job(message.job))
-        await self.action_show("Jobs")
-        self._panes["Jobs"].reveal(message.job.id)
+        title = (JOBS if self._shown is JOBS else _tab_of(message.job)).title
+        await self.action_show(title)
+        self._panes[title].reveal(message.job.id)
 
     async def action_help(self) -> None:
         from tui_app import help
@@ -145,7 +151,8 @@ class Dashboard(KeyboardApp):
         await self.push_screen(Page("Keys", help.page(self.screen)))
 
     async def action_quit(self) -> None:
-        if unsaved := [name for pane in self._panes.values() for name in pane.unsaved()]:
+        panes = (self._configure, *self._panes.values())  # the kinds' panes share its drafts
+        if unsaved := dict.fromkeys(name for pane in panes for name in pane.unsaved()):
             question = f"Your edits to {', '.join(unsaved)} will be lost. Jobs keep running."
             await self.push_screen(Confirm("Quit without saving?", question, self.exit))
         else:
@@ -155,10 +162,16 @@ class Dashboard(KeyboardApp):
         names = {"enter": "enter", "backspace": "bksp", "ctrl+j": "ctrl+j"}
         return names.get(binding.key) or super().get_key_display(binding)
 
-    def _make_jobs_pane(self) -> Pane:
-        from tui_app.panes.jobs.pane import JobsPane
+    def _make(self, tab: Tab, profile: Path | None = None) -> Pane:
+        if tab is CONFIGURE:
+            return self._configure
+        if tab is JOBS:
+            from tui_app.panes.jobs.pane import JobsPane
 
-        return JobsPane(self._feed)
+            return JobsPane(self._feed)
+        from tui_app.panes.kind_pane import Surroundings
+
+        return tab.make(Surroundings(self._feed, self._configure.profiles), profile)
 
     def _count_running(self) -> None:
         counts = {state: self._feed.roster.count(state) for state in ("running", "queued")}

@@ -71,7 +71,9 @@ def _of_model(file: Path) -> list[Result]:
         if not (logged or stored):
             failure = reading.failures.failure
             cause = failure.text.strip() if failure else "the log has no result"
-            logged = [Result(state="failed", cause=cause, offset=failure.offset if failure else None)]
+            logged = [
+                Result(state="failed", cause=cause, offset=failure.offset if failure else None)
+            ]
     if len(logged) == len(stored) == 1:
         logged = [replace(logged[0], batch=logged[0].batch or stored[0].batch)]
     results = logged if len(logged) >= len(stored) else stored

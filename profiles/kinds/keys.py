@@ -27,6 +27,15 @@ COMMON = (
     _sbatch("time", "Time limit, as in 04:00:00 or 2-00:00:00."),
     _sbatch("account", "Project to charge. Any other option of sbatch can be added."),
 )
+# Of every kind whose jobs are sweeps. `moetui resume` sets it to always.
+RESUME = Field(
+    ("sweep", "resume"),
+    "Sweep",
+    "text",
+    "When to go on with the last identical sweep; always also retries one that ended.",
+    "stopped",
+    ("stopped", "always", "never"),
+)
 RANKS = (
     launch("nodes", "integer", "Machines in the job.", "1"),
     launch("procs_per_node", "integer", "Ranks on each machine: one for each GPU.", "1"),

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from engines.vllm.models import DTYPES
 from profiles.fields import Entry, Field
-from profiles.kinds.keys import COMMON, launch
+from profiles.kinds.keys import COMMON, RESUME, launch
 from profiles.kinds.kind import Kind
 
 
@@ -35,13 +35,7 @@ VLLM = Kind(
             "crossed",
             "crossed paired",
         ),
-        _sweep(
-            "resume",
-            "text",
-            "When to go on with the last identical sweep; always also retries one that ended.",
-            "stopped",
-            "stopped always never",
-        ),
+        RESUME,
         _sweep("script", "word", "A benchmark_throughput.py to run in place of vllm bench."),
         _sweep(
             "takes_lists", "switch", "The script takes all of a model's points at once.", "false"

@@ -31,6 +31,10 @@ def run(args: Namespace) -> int:
 
 def resume(args: Namespace) -> int:
     job, hosts = outputs.find_job(args.job), [*args.exclude]
+    if actions.is_a_sweep(actions.profile_of(job)):
+        if hosts or args.exclude_failed:
+            raise UserError("a sweep leaves out hosts by launch.slurm.exclude in its profile")
+        return _launch(args, actions.prepare_resumed(job))
     if args.exclude_failed:
         host = long_runs.failed_host(job, watching.whole(job).failure)
         if host is None:

@@ -7,12 +7,13 @@ import sys
 import time
 from argparse import Namespace
 
+from engines import spreadsheet
 from engines.logs.failure import Failure
 from engines.logs.reading import Reading
 from profiles import outputs
 from profiles.outputs import Output
 from tui_app import wording
-from tui_app.cli import jobs, output
+from tui_app.cli import jobs, output, sections
 
 _BATCH = 4 << 20  # bytes of log whose rows are held as objects at one time
 
@@ -24,20 +25,26 @@ def report(args: Namespace) -> int:
     reading, iterations = _read_rows(source) if args.json or args.csv else (_read(source), [])
     failure = source.failure(reading)
     alerts = reading.alerts(time.time(), is_live=source.seems_live(failure))
+    tables = source.tables(reading)
     if args.json:
         _print_json(
             {
                 "failure": failure and _describe(failure, source),
                 "alerts": [{"kind": alert.kind, "message": alert.message} for alert in alerts],
-                **reading.reader.tables(),
+                **tables,
                 "job": source.job and jobs.describe(source.job),
             },
             iterations,
         )
+    elif args.csv and not iterations and (name := sections.main_table(tables)):
+        spreadsheet.write(tables[name], sys.stdout, [*sections.SECTIONS[name]])
     elif args.csv:
         _print_csv(iterations)
     else:
         _print_summary(source, reading)
+        for cells in sections.as_text(tables):
+            output.say("")
+            output.table(cells)
         for alert in alerts:
             output.say(f"\nAlert: {alert.message}")
         _print_failure(source, failure)
@@ -114,7 +121,12 @@ def _print_summary(source: Output, reading: Reading) -> None:
     if job := source.job:
         rows.append(("State", ": ".join(filter(None, [wording.state(job), job.problem]))))
     if progress := reading.reader.progress:
-        rows.append(("Iteration", f"{progress.done} of {progress.total}"))
+        rows.append(
+            (
+                "Iteration" if reading.reader.pace.total else "Step",
+                f"{progress.done} of {progress.total}",
+            )
+        )
     for chart in reading.reader.charts:
         for label, curve in chart.curves.items():
             first, last = (wording.number(curve.points[end][1]) for end in (0, -1))

@@ -1,1 +1,36 @@
-"""The panes. Each is a package whose `pane.py` holds one `Pane`."""
+"""The panes. Another is a module here, and a line in `TABS`."""
+
+import importlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tui_app.panes.base import Pane
+    from tui_app.panes.kind_pane import Surroundings
+
+
+@dataclass(frozen=True)
+class Tab:
+    key: str
+    title: str
+    kind: str = ""  # of the profiles and jobs that it shows
+    pane: str = ""  # `module:Class`, below this package; loaded when it is first shown
+
+    def make(self, surroundings: "Surroundings", profile: Path | None) -> "Pane":
+        module, name = self.pane.split(":")
+        maker = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        pane: Pane = maker(surroundings, profile)
+        return pane
+
+
+CONFIGURE, JOBS = Tab("1", "Configure"), Tab("2", "Jobs")
+TABS = (
+    CONFIGURE,
+    JOBS,
+    Tab("3", "vLLM", "vllm", "vllm.pane:VllmPane"),
+)
+
+
+def tab_for(kind: str, otherwise: Tab) -> Tab:
+    return next((tab for tab in TABS if kind and tab.kind == kind), otherwise)

@@ -22,6 +22,9 @@ class Pane(Vertical):
     def enter(self) -> None:
         """The pane has been brought to the front: take the focus, and catch up."""
 
+    def leave(self) -> None:
+        """Another pane has been brought to the front."""
+
     def warmed_up(self) -> None:
         """The slow imports, which the first frame does without, are done."""
 

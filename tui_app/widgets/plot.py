@@ -12,6 +12,7 @@ from textual_plot import HiResMode, NumericAxisFormatter, PlotWidget
 from engines.logs.curve import Point, thin
 from engines.logs.reading import Chart
 from tui_app import wording
+from tui_app.widgets.charts import SweepChart
 from tui_app.widgets.text import one_line
 
 # After the first, each curve has a marker of its own, so that colour is not the only signal.
@@ -27,6 +28,7 @@ _LOOKS = (
 )
 _LARGEST = 1e30  # beyond this the axis arithmetic overflows; such a value has diverged anyway
 _MARKERS_ON_A_CURVE = 12
+_BEST = "★"
 
 
 class _Axis(NumericAxisFormatter):
@@ -49,6 +51,20 @@ class _Axis(NumericAxisFormatter):
         if self._whole:
             return [f"{tick:.0f}" for tick in ticks]
         return [wording.number(tick) for tick in ticks]
+
+
+class _Settings(NumericAxisFormatter):
+    """As many of their names as fit."""
+
+    def __init__(self, names: list[str], width: int) -> None:
+        self._names = names
+        self._stride = math.ceil(len(names) * (max(map(len, names)) + 2) / max(1, width))
+
+    def get_ticks(self, min_: float, max_: float, max_ticks: int = 8) -> list[float]:
+        return [*range(0, len(self._names), self._stride)]
+
+    def get_labels_for_ticks(self, ticks: Sequence[float]) -> list[str]:
+        return [self._names[round(tick)] for tick in ticks]
 
 
 class _Axes(PlotWidget, can_focus=False, inherit_bindings=False):
@@ -94,34 +110,43 @@ class Plot(Vertical):
             return
         width, height = self.size
         self.points = {label: thin(c.points, width) for label, c in self._chart.curves.items()}
-        self.query_one(Static).update(self._caption(self._chart.title))
+        self.query_one(Static).update(self._caption(self._chart))
         axes = self.query_one(_Axes)
         axes.display = width >= 16 and height >= 4
         every = [point for points in self.points.values() for point in points]
         low, high = _padded([y for _, y in every if abs(y) < _LARGEST] or [0.0])
         first, last = min(x for x, _ in every), max(x for x, _ in every)
         axes.clear()
-        axes.set_xlimits(first, max(last, first + 1))
+        sweep = self._chart if isinstance(self._chart, SweepChart) else None
+        if sweep:
+            axes.set_xlimits(-0.25, len(sweep.settings) - 0.75)
+            axes.set_x_formatter(_Settings(sweep.settings, width - axes.margin_left))
+        else:
+            axes.set_xlimits(first, max(last, first + 1))
+            axes.set_x_formatter(_Axis(width // 12, whole=True))
         axes.set_ylimits(low, high)
-        axes.set_x_formatter(_Axis(width // 12, whole=True))
         axes.set_y_formatter(_Axis((height - 1) // 2, whole=False))
         curves = list(zip(self.points.values(), _LOOKS, strict=False))
         for points, (colour, _) in reversed(curves):  # the first on top
             axes.plot(*_drawable(points), line_style=colour, hires_mode=HiResMode.BRAILLE)
         for index, (points, (colour, marker)) in enumerate(curves):
             xs, ys = _drawable(points)
-            if xs and (index or len(xs) == 1):
+            if xs and (index or sweep or len(xs) == 1):
                 stride = math.ceil(len(xs) / _MARKERS_ON_A_CURVE)
                 axes.scatter(xs[::-stride], ys[::-stride], marker if index else "•", colour)
         if broken := [x for x, y in every if not abs(y) < _LARGEST]:
             axes.scatter(broken, [high - (high - low) / 100] * len(broken), "✗", "bold red")
+        if sweep and sweep.best:
+            axes.scatter([sweep.best[0]], [sweep.best[1]], _BEST, "bold bright_white")
 
-    def _caption(self, title: str) -> Text:
-        caption = Text.assemble((title, "bold"))
+    def _caption(self, chart: Chart) -> Text:
+        caption = Text.assemble(one_line(chart.title, "bold"))
+        if isinstance(chart, SweepChart):
+            caption.append_text(one_line(f"  {_BEST} {chart.note}" if chart.best else ""))
         for (label, points), (colour, marker) in zip(self.points.items(), _LOOKS, strict=False):
-            latest = wording.number(points[-1][1])
+            latest = "" if isinstance(chart, SweepChart) else f" {wording.number(points[-1][1])}"
             caption.append_text(
-                Text.assemble("  ", (marker, colour), one_line(f" {label} {latest}"))
+                Text.assemble("  ", (marker, colour), one_line(f" {label}{latest}"))
             )
         if any(not abs(y) < _LARGEST for points in self.points.values() for _, y in points):
             caption.append("  ✗ NaN or infinite", "red")

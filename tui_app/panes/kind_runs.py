@@ -1,0 +1,100 @@
+"""The Jobs pane, with the jobs of one kind."""
+
+import asyncio
+import importlib
+from collections.abc import Mapping
+
+from rich.text import Text
+
+from engines import home
+from engines.jobs.job import Job
+from engines.logs.reading import Chart
+from engines.masking import Masker
+from profiles import outputs
+from profiles.kinds.kind import Kind
+from profiles.watching import Sight, Watch
+from tui_app.job_feed import JobFeed
+from tui_app.panes.jobs import cards, notice
+from tui_app.panes.jobs.board import Drawing
+from tui_app.panes.jobs.pane import JobsPane
+from tui_app.widgets.dialogs import Prompt
+from tui_app.widgets.keys import key
+from tui_app.widgets.text import one_line
+
+_POLL_S = 0.5
+
+
+class KindRuns(JobsPane):
+    """A subclass shows more of a job through `follow`, `present` and `contents`."""
+
+    BINDINGS = [key("o", "open", "open", "Open a log or results from elsewhere")]
+    OPENS = "Path of a log:"
+
+    def __init__(self, kind: Kind, feed: JobFeed) -> None:
+        super().__init__(feed)
+        self._kind = kind
+        self._admitted: set[str] = set()
+        self.jobs.border_title = "Runs"
+
+    def listed(self) -> list[Job]:
+        return [
+            job
+            for job in self._feed.roster.jobs
+            if job.id in self._admitted or (job.record and job.record.kind == self._kind.name)
+        ]
+
+    def admit(self, job_id: str) -> None:
+        """List it, whatever its kind."""
+        self._admitted.add(job_id)
+
+    def follow(self, job: Job) -> Watch:
+        """Its looks are taken off the event loop."""
+        return Watch(job)
+
+    def present(self, sight: Sight, mask: Masker) -> Text | None:
+        """Bring the page's own widgets up to date. Returns the lines to show under the list."""
+        return notice.of(sight, self._feed.roster, mask)
+
+    def contents(self, sight: Sight) -> Mapping[str, Chart | Drawing]:
+        """Of the board."""
+        return cards.of(sight)
+
+    def find(self, reference: str) -> Job:
+        return outputs.find_job(reference)
+
+    async def action_open(self) -> None:
+        def accept(typed: str) -> None:
+            job = self.find(str(home.typed_path(typed.strip())))
+            self.admit(job.id)
+            self._feed.publish(self._feed.roster.with_job(job))
+            self.reveal(job.id)
+
+        await self.app.push_screen(Prompt("Open", self.OPENS, accept))
+
+    def _show_roster(self) -> None:
+        if not self.display:
+            return
+        roster, listed = self._feed.roster, self.listed()
+        self.jobs.present(listed, roster.progress)
+        self.set_class(not listed, "empty")
+        if not listed:
+            hint = "No runs yet. Press t for the profiles and r to run one, or o to open results."
+            self._set_notice(one_line(roster.problem or hint))
+        self._follow_cursor()
+        ids = [job.id for job in roster.jobs]
+        self._feed.focus = ids.index(self.jobs.current) if self.jobs.current in ids else None
+
+    async def _watch(self, job: Job, mask: Masker) -> None:
+        watch = self.follow(job)
+        await asyncio.to_thread(importlib.import_module, "tui_app.widgets.plot")
+        while True:
+            if self.display:
+                sight = self._sight = await asyncio.to_thread(watch.look)
+                self._set_notice(self.present(sight, mask))
+                self.log_view.poll()
+                await asyncio.shield(self.board.show(self.contents(sight)))
+                if sight.is_behind:
+                    continue
+                if sight.is_final:
+                    return
+            await asyncio.sleep(_POLL_S)

@@ -1,0 +1,1 @@
+"""The vLLM pane: sweeps and servers."""
