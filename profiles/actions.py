@@ -7,7 +7,7 @@ from pathlib import Path
 
 from engines.errors import UserError
 from engines.findings import Finding, errors_first
-from engines.jobs import script
+from engines.jobs import script, sweep
 from engines.jobs import store as jobs
 from engines.jobs.job import Job
 from engines.jobs.plan import JobPlan
@@ -86,14 +86,16 @@ def prepare_rehearsal(profile: Profile) -> Prepared:
 
 
 def is_a_sweep(profile: Profile) -> bool:
-    return RESUME.key in profile.kind.declared
+    return RESUME.key in profile.kind.declared and sweep.is_in(profile.script())
 
 
 def prepare_resumed(job: Job) -> Prepared:
     """A sweep again, without the steps that have succeeded."""
+    if not is_a_sweep(profile := profile_of(job)):
+        raise UserError(f"{job.name} is not a sweep, so it has no steps to resume")
     if job.is_live:
         raise UserError(f"{job.name} is still {job.state}")
-    prepared = prepare(profile_of(job).with_value(RESUME.key, "always"))
+    prepared = prepare(profile.with_value(RESUME.key, "always"))
     return replace(prepared, changes=[f"runs the steps that {job.id} failed or did not reach"])
 
 

@@ -10,7 +10,7 @@ from engines.findings import Finding, Fix
 from profiles import document, store
 from profiles.document import Document
 from profiles.profile import EXTENDS, Profile, merge, resolve
-from profiles.values import Key, Values, dotted, parse_key
+from profiles.values import Key, Values, dotted, dumps, parse_key
 
 if TYPE_CHECKING:
     from engines.megatron.run import Run
@@ -53,9 +53,15 @@ class Draft:
         """With its parents as they are on disk now. Raises UserError if one cannot be read."""
         return resolve(self._document)
 
-    def set(self, values: Values) -> None:
+    def set(self, values: Values, *, without: Key | None = None) -> None:
         """One step for undo, however many values."""
-        edited = self._document
+        edited = self._document.without(without) if without else self._document
+        tables = {key[:-1] for key in edited.values}
+        new = {k: v for k, v in values.items() if k[2:] and k[:-1] not in tables}
+        with suppress(UserError):  # value by value, a long model list would take minutes
+            appended = replace(edited, text=f"{edited.text.rstrip()}\n\n{dumps(new)}")
+            if len(new) > 1 and appended.values == edited.values | new:
+                edited, values = appended, {k: v for k, v in values.items() if k not in new}
         for key, value in values.items():
             edited = edited.with_value(key, value)
         self._edit(edited)
@@ -82,7 +88,12 @@ class Draft:
             raise UserError(
                 f"{dotted(key)} is inherited: override it here, or remove it in {parent}"
             )
-        self._edit(self._document.without(key))
+        edited = self._document.without(key)
+        if edited.text == self._document.text and any(
+            k[: len(key)] == key for k in self.profile.values
+        ):
+            raise UserError(f"{dotted(key)} is inherited: remove it in the profile that sets it")
+        self._edit(edited)
 
     def undo(self) -> list[Key]:
         """Returns the keys that changed back."""

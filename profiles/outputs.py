@@ -20,6 +20,7 @@ from engines.masking import Masker
 from profiles import actions
 from profiles.kinds import COMMAND, KINDS
 
+Tables = dict[str, list[dict[str, Any]]]
 _RECENT_S = 30 * 60  # a log without a job that was written to since may still be live
 
 
@@ -64,15 +65,15 @@ class Output:
             return None
         return found
 
-    def tables(self, reading: Reading) -> dict[str, list[dict[str, Any]]]:
-        """With secrets masked, since the cause of a failed step is a line of the log."""
+    def masked(self, tables: Tables) -> Tables:
+        """The cause of a failed step is a line of the log, which may hold a secret."""
         mask = self.masker()
         return {
             name: [
                 {key: mask(v) if isinstance(v, str) else v for key, v in row.items()}
                 for row in rows
             ]
-            for name, rows in reading.reader.tables().items()
+            for name, rows in tables.items()
         }
 
     def seems_live(self, failure: Failure | None) -> bool:

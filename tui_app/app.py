@@ -69,13 +69,14 @@ class Dashboard(KeyboardApp):
         profile: Path | None = None,
         *,
         to_import: Path | None = None,
+        kind_of_import: str = "",
         watched: "Job | None" = None,
     ) -> None:
         super().__init__()
         self._to_import, self._is_warm = to_import, False
         self.animation_level = "none"  # every frame crosses an SSH connection
         kind = kind_of(profile) if profile else None
-        self._shown = tab_for(kind.name if kind else "", CONFIGURE)
+        self._shown = tab_for(kind.name if kind else kind_of_import, CONFIGURE)
         self._watched = watched
         if watched:
             self._shown = _tab_of(watched)
@@ -109,7 +110,8 @@ class Dashboard(KeyboardApp):
         gc.freeze()  # what start-up made stays for good, so no collection need look at it
         gc.enable()
         if self._to_import:
-            await self.run_action(("", "import", (str(self._to_import),)), self._configure)
+            first = next(iter(self._panes.values()))
+            await self.run_action(("", "import", (str(self._to_import),)), first)
         await self._feed.run()
 
     @cached_property

@@ -45,6 +45,10 @@ def runner() -> str:
     return Path(__file__).with_suffix(".sh").read_text("utf-8")
 
 
+def is_in(script: str) -> bool:
+    return "\nsweep_claim() {" in script
+
+
 def planned(base: JobPlan, sweep: Sweep) -> JobPlan:
     """`base` with the sweep in place of its steps."""
     if len(sweep.steps) > MAX_STEPS:

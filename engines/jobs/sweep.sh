@@ -99,7 +99,7 @@ sweep_cause() {
         tail -c 1000000 "$sweep_step.out" | tr '\r' '\n' | sed $'s/\e\\[[0-9;]*m//g' |
             grep -aviE 'root cause|failed to import|exception ignored|ChildFailedError' |
             grep -aoE '([A-Za-z_.]*(Error|Exception|error): |Value error, ).*|[^ ]*: command not found' |
-            tail -n 1 | cut -c 1-400 | tr -c ' -~\n' '?'
+            tail -n 1 | sed 's/ \[type=.*//' | cut -c 1-400 | tr -c ' -~\n' '?'
     )
     echo "${said:-exit status $1}"
 }

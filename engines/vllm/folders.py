@@ -29,16 +29,18 @@ def holds_results(path: Path) -> bool:
     return False
 
 
+def version(path: Path) -> list[tuple[Path, int, int]]:
+    """Changes when `read` would give something else."""
+    with explained(f"read {path}"):
+        files = [file for each in _files(path) for file in (each, each.with_suffix(".log"))]
+        found = [(file, file.stat()) for file in dict.fromkeys(files) if file.exists()]
+        return [(file, status.st_size, status.st_mtime_ns) for file, status in found]
+
+
 def read(path: Path) -> list[Result]:
     """Of a sweep's folder, one model's folder or one result file."""
     with explained(f"read {path}"):
-        files = [path]
-        if path.is_dir():
-            inside = _listed(path)
-            below = [
-                file for folder in inside if _is_of_a_model(folder) for file in _listed(folder)
-            ]
-            files = [file for file in (*inside, *below) if _FILE.fullmatch(file.name)]
+        files = _files(path)
     by_stem: dict[Path, Path] = {}
     for file in files:
         if file.suffix != ".log" or file.with_suffix("") not in by_stem:
@@ -47,6 +49,14 @@ def read(path: Path) -> list[Result]:
     if not results:
         raise UserError(f"{path} holds no vLLM results, such as NAME/NAME_tp1.txt or .log")
     return results
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    inside = _listed(path)
+    below = [file for folder in inside if _is_of_a_model(folder) for file in _listed(folder)]
+    return [file for file in (*inside, *below) if _FILE.fullmatch(file.name)]
 
 
 def _listed(folder: Path) -> list[Path]:
@@ -76,10 +86,14 @@ def _of_model(file: Path) -> list[Result]:
             ]
     if len(logged) == len(stored) == 1:
         logged = [replace(logged[0], batch=logged[0].batch or stored[0].batch)]
-    results = logged if len(logged) >= len(stored) else stored
+    results = max(logged, stored, key=_worth)
     named = _FILE.fullmatch(file.name)
     own: dict[str, Any] = {"model": named["name"], "tp": int(named["tp"])} if named else {}
     return [replace(result, **own, log=str(log) if log.is_file() else "") for result in results]
+
+
+def _worth(results: list[Result]) -> tuple[int, int]:
+    return sum(result.state == "succeeded" for result in results), len(results)
 
 
 def _entries(file: Path) -> Iterator[dict[str, Any]]:

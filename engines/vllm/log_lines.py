@@ -97,11 +97,16 @@ def load(line: str) -> tuple[int, Load] | None:
     return (int(match[1] or 0), Load(*map(float, match.groups()[1:]))) if match else None
 
 
+def clock_of(line: str) -> str | None:
+    """As in 12-25 13:52:29."""
+    return next(reversed(_STAMP.findall(line)), None)
+
+
 def seconds_of(line: str) -> float | None:
     """Into the year, which the log does not name. A leap year has every date."""
     try:
-        moment = datetime.strptime(f"2000-{_STAMP.findall(line)[-1]}", "%Y-%m-%d %H:%M:%S")
-    except (IndexError, ValueError):
+        moment = datetime.strptime(f"2000-{clock_of(line)}", "%Y-%m-%d %H:%M:%S")
+    except ValueError:
         return None
     return (moment - datetime(2000, 1, 1)).total_seconds()
 

@@ -32,6 +32,7 @@ class VllmReader:
     requests: int | None = None  # as the latest progress bar counts them
     address: str | None = None  # of a server
     is_ready: bool = False
+    since: str | None = None  # when it began to listen, by the log's clock
     load: LoadCharts = field(default_factory=LoadCharts)
     engines: dict[int, Load] = field(default_factory=dict)
     stamp: float | None = None  # on the latest line about load
@@ -53,7 +54,7 @@ class VllmReader:
         return results.gather(self.sweep.steps.values(), self.measurements)
 
     def tables(self) -> dict[str, list[dict[str, Any]]]:
-        server = [{"address": self.address, "ready": self.is_ready}]
+        server = [{"address": self.address, "ready": self.is_ready, "since": self.since}]
         tables = {"iterations": [], **results.tables(self.results)}
         return tables | ({"server": server} if self.address else {})
 
@@ -122,6 +123,7 @@ class VllmReader:
     def _read_server(self, line: str) -> bool:
         if address := log_lines.ADDRESS.search(line):
             self.address, self.is_ready = address[1], False
+            self.since = log_lines.clock_of(line) or self.since
         # Other programs use Uvicorn too.
         is_news = bool(log_lines.READY.search(line)) and self.address is not None
         self.is_ready |= is_news

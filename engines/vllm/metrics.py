@@ -2,7 +2,6 @@
 
 import http.client
 import math
-import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -67,10 +66,10 @@ class History:
     """Counters become rates over the time since the sample before."""
 
     load: LoadCharts = field(default_factory=LoadCharts)
-    began: float = field(default_factory=time.monotonic)
     _last: tuple[float, Sample] | None = None
 
     def add(self, now: float, sample: Sample) -> None:
+        """`now` is in seconds since the server was started."""
         then, before = self._last or (now, {})
         self._last = now, sample
         values = dict(sample)
@@ -82,4 +81,4 @@ class History:
         firsts = grown if before else sample  # at first, the mean since the server started
         if firsts.get("first_token_count") and "first_token_sum" in firsts:
             values["first_token_s"] = firsts["first_token_sum"] / firsts["first_token_count"]
-        self.load.add(now - self.began, values)
+        self.load.add(now, values)

@@ -13,18 +13,17 @@ _MOST_PROBLEMS = 20
 _LONGEST_LINE = 8 << 10
 _WIDE_SEMICOLON = "\N{FULLWIDTH SEMICOLON}"
 _LAST_COMMENT = re.compile(r"[\s;]#[^;]*$|\s#\s.*")
-_SHELL = re.compile(
-    r"\s*(?:#!|(?:export|for|while|if|source|cd|set|torchrun|srun|python\S*)\s|\w+=)"
-)
+_SHELL = re.compile(r"\s*(?:#!|(?:export|for|while|if|source|cd|set|echo|python\S*)\s|\w+=)")
+_ENTRY = re.compile(r'(?:[^;]*;){2}[\s"]*\d+[\s"]*;|(?:[^;\s]*\s*;\s*){5}')
+_SCRIPTS, _LISTS = (".sh", ".bash", ".sbatch", ".slurm"), (".cfg", ".csv", ".tsv")
 
 
-def is_one(text: str) -> bool:
+def is_one(text: str, suffix: str = "") -> bool:
     """Whether the text is meant as a list, however wrong its lines, rather than as a script."""
-    lines = [line for line in _lines(text) if line.strip()]
-    if any(_SHELL.match(line) and line.count(";") < len(READERS) - 1 for line in lines):
+    lines = [line[:_LONGEST_LINE] for line in _lines(text)]
+    if suffix.lower() in _SCRIPTS or any(_SHELL.match(x) and not _ENTRY.match(x) for x in lines):
         return False
-    entries = [line for line in lines if not line.lstrip().startswith("#")]
-    return any(line.count(";") >= 2 for line in entries or lines)
+    return suffix.lower() in _LISTS or any(map(_ENTRY.match, lines))
 
 
 def parse(text: str, source: str) -> dict[int, Model]:
@@ -64,16 +63,18 @@ def _fields(line: str) -> list[str]:
         raise ValueError(f"the line is longer than {_LONGEST_LINE:,} characters")
     if (comment := _LAST_COMMENT.search(line)) and line.count(";", 0, comment.start()) >= 8:
         line = line[: comment.start()]
-    fields = [
-        cell.strip() for cell in next(csv.reader([line], delimiter=";", skipinitialspace=True), [])
-    ]
+    # A spreadsheet may have saved it with another separator.
+    separator = next((each for each in ";\t," if each in line), ";")
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    fields = [cell.strip() for cell in cells]
     while fields and not fields[-1]:
         fields.pop()
     return fields
 
 
 def _is_heading(fields: list[str]) -> bool:
-    return len(fields) == len(READERS) and not re.search(r"\d", "".join(fields[2:]))
+    names_tp = "".join(fields[2:3]).lower().startswith(("tp", "tensor"))
+    return names_tp and not re.search(r"\d", "".join(fields[2:]))
 
 
 def _model(fields: list[str]) -> Model:

@@ -1,17 +1,19 @@
 # probe_vllm COMMAND...: from 0.14 to 0.32, --input-len alone is silently ignored.
 probe_vllm() {
-    local said status major minor
+    local said status version
+    echo "Asking vLLM for its version"
     said=$("$@" --version < /dev/null) && status=0 || status=$?
     ((status == 126 || status == 127)) && return "$status"
     said=$(grep -ioE '^(vllm[^0-9]*|v)?[0-9]+\.[0-9]+[^ ]*' <<< "$said" | tail -n 1) || true
     echo "vLLM version: ${said:-unknown}"
     vllm_random_lengths=1
     # A build without git tags calls itself 0.1.dev, and may be of any age.
-    [[ $said =~ ([0-9]+)\.([0-9]+)\.[0-9] ]] || return 0
-    major=$((10#${BASH_REMATCH[1]})) minor=$((10#${BASH_REMATCH[2]}))
-    ((major > 0 || minor >= 14)) || vllm_random_lengths=
-    ((major > 0 || minor >= 8)) && return
-    echo "ValueError: vLLM $said has no 'vllm bench': set sweep.script to its benchmark_throughput.py" >&2
+    [[ $said =~ ([0-9]{1,3})\.([0-9]{1,3})\.([0-9]{1,3}) ]] || return 0
+    version=$(((10#${BASH_REMATCH[1]} * 1000 + 10#${BASH_REMATCH[2]}) * 1000 + 10#${BASH_REMATCH[3]}))
+    ((version >= 14000)) || vllm_random_lengths=
+    ((version >= 8004)) && return
+    echo "ValueError: vLLM $said has no 'vllm bench throughput':" \
+        "set sweep.script to its benchmark_throughput.py" >&2
     return 1
 }
 

@@ -11,7 +11,7 @@ from engines.vllm.log_lines import Asked, Rates
 from engines.vllm.models import Point
 
 RATES = ("requests_per_s", "total_tokens_per_s", "output_tokens_per_s")
-_PLACE = ("model", "tp", "batch", "prompt", "completion")
+PLACE = ("model", "tp", "batch", "prompt", "completion")
 _NOT_REPORTED = "the script printed no result with these lengths: is sweep.lengths right?"
 
 
@@ -37,14 +37,14 @@ class Result:
     requests_per_s: float | None = None
     total_tokens_per_s: float | None = None  # of prompts and completions
     output_tokens_per_s: float | None = None
-    state: StepState | Literal["missing"] = "succeeded"
+    state: StepState | Literal["missing", "waiting"] = "succeeded"
     cause: str = ""
     log: str = ""  # only in a folder, which has several
     offset: int | None = None  # of the line to show for it
 
     @property
     def place(self) -> tuple[Any, ...]:
-        return tuple(getattr(self, name) for name in _PLACE)
+        return tuple(getattr(self, name) for name in PLACE)
 
     def rate(self, name: str) -> float | None:
         rate: float | None = getattr(self, name)
@@ -58,18 +58,23 @@ def tables(results: Sequence[Result]) -> dict[str, list[dict[str, Any]]]:
         return [{n: getattr(r, n) for n in names} for r in results if r.state in states]
 
     found = {
-        "throughput": rows((*_PLACE, *RATES), "succeeded"),
-        "failed_points": rows((*_PLACE, "cause"), "failed", "missing"),
+        "throughput": rows((*PLACE, *RATES), "succeeded"),
+        "failed_points": rows((*PLACE, "cause"), "failed", "missing"),
     }
     return {
         name: table for name, table in found.items() if table or (results and name == "throughput")
     }
 
 
-def best(results: Iterable[Result], rate: str) -> dict[tuple[str | None, int | None], Result]:
+def main_rate(results: Iterable[Result]) -> str:
+    """Old versions print no output rate."""
+    return RATES[2] if any(result.output_tokens_per_s for result in results) else RATES[1]
+
+
+def best(results: Iterable[Result], rate: str) -> dict[tuple[Any, ...], Result]:
     """For each model and TP size."""
     measured = sorted((r for r in results if r.rate(rate)), key=lambda r: r.rate(rate) or 0)
-    return {(result.model, result.tp): result for result in measured}
+    return {result.place[:2]: result for result in measured}
 
 
 def gather(steps: Iterable[LoggedStep], measurements: Sequence[Measurement]) -> list[Result]:

@@ -1,20 +1,44 @@
 """Turns the files that people already have into profiles."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
+from engines.errors import UserError
 from profiles.importing.found import Import, Imported, Unresolved
 from profiles.importing.writing import write
 
-__all__ = ["Import", "Imported", "Unresolved", "read", "write"]
+__all__ = ["Import", "Imported", "Unresolved", "is_a_model_list", "likely_kind", "read", "write"]
+
+
+def is_a_model_list(path: Path) -> bool:
+    from engines.shell import files
+    from engines.vllm import model_list
+
+    with suppress(UserError):  # whoever reads it says why it cannot be read
+        return model_list.is_one(files.read_text(path), path.suffix)
+    return False
+
+
+def likely_kind(path: Path) -> str:
+    """At a glance, to choose the pane in which it is imported."""
+    from engines.shell import files
+
+    with suppress(UserError):
+        text = files.read_text(path)
+        names_vllm = re.search(r"\bvllm[ .]|benchmark_throughput", text) and "torchrun" not in text
+        return "vllm" if names_vllm or is_a_model_list(path) else "train"
+    return "train"
 
 
 def read(path: Path, variables: Mapping[str, str] = {}) -> Import:
     """Raises UserError for unusable input, which includes a script with no launch."""
-    from profiles.importing import log_dump, model_config, scripts  # a profile does without these
+    # A profile does without these.
+    from profiles.importing import log_dump, model_config, scripts, vllm_lists
 
     if path.suffix.lower() == ".json":
         return model_config.read(path)
     if path.suffix.lower() in (".log", ".out", ".err") or log_dump.is_log(path):
         return log_dump.read(path)
-    return scripts.read(path, variables)
+    return vllm_lists.read(path) if is_a_model_list(path) else scripts.read(path, variables)

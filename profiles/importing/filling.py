@@ -43,6 +43,13 @@ class Filler:
             self.ask(question)
         return self.word(text)
 
+    def demanded(self, text: str, option: str) -> None:
+        """A count, which not even the job's own variables may fill in."""
+        self.needed(text)
+        for hole in self.holes.within(text):
+            if hole.variable:
+                self.ask(Question(hole.variable, self.where, f"{option} ${hole.variable}"))
+
     def wanted(self, text: str) -> Word:
         """What is unknown is left for the job to fill in."""
         for hole in self.holes.within(text):

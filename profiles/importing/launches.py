@@ -38,7 +38,7 @@ def imported(name: str, launch: Launch, shell: Shell, exported: Exported | None)
     for text in vague:
         filler.needed(text)
     script = "builtin" if is_builtin else filler.wanted(command.script)
-    words, env = flags.words_of(args, filler), _environment(launch, filler)
+    words, env = flags.words_of(args, filler), environment(launch, filler)
 
     in_slurm = launch.placement.sbatch is not None
     given = options.of_torchrun(launch, ranks, filler)
@@ -61,7 +61,7 @@ def imported(name: str, launch: Launch, shell: Shell, exported: Exported | None)
         "launcher": ranks.launcher,
         "python": _python(launch, filler, is_builtin=is_builtin),
         "wrapper": [*map(filler.wanted, launch.placement.wrapper)],
-        "cwd": _folder(launch, filler, is_exported=is_exported),
+        "cwd": folder(launch, filler, is_exported=is_exported),
         "log_dir": exported.log_dir if exported else None,
     }
     settings["setup"] = [*(exported.setup if exported else ()), *launch.setup, *filler.setup]
@@ -74,7 +74,7 @@ def imported(name: str, launch: Launch, shell: Shell, exported: Exported | None)
     return Imported(name, launch.where, values, script, words, env, total, unresolved)
 
 
-def _environment(launch: Launch, filler: Filler) -> dict[str, Word]:
+def environment(launch: Launch, filler: Filler) -> dict[str, Word]:
     env = {}
     for name, text in launch.env.items():
         word = filler.optional(text) if is_variable_name(name) else None
@@ -96,7 +96,7 @@ def _python(launch: Launch, filler: Filler, *, is_builtin: bool) -> Word | None:
     return None if program == default else filler.wanted(program)
 
 
-def _folder(launch: Launch, filler: Filler, *, is_exported: bool) -> str | None:
+def folder(launch: Launch, filler: Filler, *, is_exported: bool) -> str | None:
     """A folder that only the job can name is entered by a set-up line."""
     here, script = Path.cwd(), launch.command.script
     if is_known(launch.cwd):

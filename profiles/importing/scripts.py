@@ -6,21 +6,25 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from engines.errors import UserError
+from engines.jobs import sweep
 from engines.masking import Masker
 from engines.shell import files, reading
 from engines.shell.shell import Shell
+from engines.vllm.launches import mode_of
 from profiles.fields import require_text
-from profiles.importing import exported, flags, launches
+from profiles.importing import exported, flags, launches, vllm_scripts
 from profiles.importing.found import Import
 from profiles.importing.writing import names_for
 
 _LONGEST_NOTE = 200
 _MOST_NOTES = 200
+_A_SWEEP_DOES = ("mkdir ", "tee ")
 
 
 def read(path: Path, variables: Mapping[str, str]) -> Import:
     _check(variables)
-    text = files.read_text(path)
+    if sweep.is_in(text := files.read_text(path)):
+        raise UserError(f"{path} is a sweep that moetui exported: open its profile, or run it")
     ours = exported.recognise(text)  # whose carriage returns, if any, are in values
     if ours is None:
         ours = exported.recognise(text := files.with_unix_line_ends(text))
@@ -33,6 +37,13 @@ def read(path: Path, variables: Mapping[str, str]) -> Import:
     )
     if not (found := shell.report.launches):
         raise UserError(_why_none(path, shell))
+    if all(mode_of(each.command) for each in found):
+        profiles = vllm_scripts.imported(path, text, shell, ours)
+        return Import(profiles, _left_out(shell, ours is not None, done_anyway=_A_SWEEP_DOES))
+    for each in found:
+        if mode_of(each.command):
+            shell.note("vLLM, which this script starts beside its training", each.where)
+    found = [each for each in found if not mode_of(each.command)]
     names = names_for(path, len(found))
     profiles = [
         launches.imported(n, each, shell, ours) for n, each in zip(names, found, strict=True)
@@ -50,6 +61,11 @@ def _check(variables: Mapping[str, str]) -> None:
 def _lacks_values(shell: Shell) -> bool:
     return any(
         flags.lacks_a_value(launch.command.args)
+        or (
+            mode_of(launch.command)
+            and not shell.report.inputs
+            and vllm_scripts.lacks_a_value(launch)
+        )
         or not launch.command.script
         or "" in (launch.command.torchrun or {}).values()
         or "" in (launch.placement.srun or {}).values()
@@ -67,12 +83,11 @@ def _why_none(path: Path, shell: Shell) -> str:
             f"{report.exited_at}: the script exits here, before any launch; --var may change that"
         )
     unread = [f"\n{where}: {text}" for where, text in report.notes if "cannot be read" in text]
-    return f"{path}: found no launch by torchrun, or by Python with Megatron's flags" + "".join(
-        unread[:5]
-    )
+    ways = "by torchrun, or by Python with Megatron's flags, and none of vLLM"
+    return f"{path}: found no launch {ways}" + "".join(unread[:5])
 
 
-def _left_out(shell: Shell, is_exported: bool) -> list[str]:
+def _left_out(shell: Shell, is_exported: bool, done_anyway: tuple[str, ...] = ()) -> list[str]:
     report = shell.report
     for name, where in report.empty.items():
         if name not in report.assigned:
@@ -81,6 +96,7 @@ def _left_out(shell: Shell, is_exported: bool) -> list[str]:
     values += [(name, v.text or "") for name, v in shell.state.scopes[0].items()]
     mask = Masker([*os.environ.items(), *shell.premises.answers.items(), *values])
     notes = [note for note in report.notes if not (is_exported and note[1] == "trap exit TERM")]
+    notes = [note for note in notes if not note[1].startswith(done_anyway)]
     notes.sort(key=lambda note: _position(note[0]))
     if more := notes[_MOST_NOTES:]:
         notes[_MOST_NOTES:] = [(more[0][0], f"this, and {len(more) - 1:,} more")]

@@ -69,10 +69,7 @@ def _devices(launch: Launch, filler: Filler, written: str) -> str:
 
 def _count(filler: Filler, option: str, count: int | str | None) -> int | None:
     if isinstance(count, str) and not is_known(count):
-        filler.needed(count)
-        for hole in filler.holes.within(count):
-            if hole.variable:
-                filler.ask(Question(hole.variable, filler.where, f"{option} ${hole.variable}"))
+        filler.demanded(count, option)
         return None
     if isinstance(count, int) and 1 <= count <= _MOST:
         return count

@@ -4,31 +4,56 @@ import sys
 from argparse import Namespace
 from dataclasses import asdict
 
-from profiles import comparison, outputs, watching
+from engines import spreadsheet
+from engines.vllm import results, side_by_side
+from profiles import comparison
+from profiles.kinds.vllm import watching as vllm_watching
 from tui_app import wording
-from tui_app.cli import output
+from tui_app.cli import output, sections
 
 
 def compare(args: Namespace) -> int:
     if args.json and args.csv:
         args.usage_error("give --json or --csv, not both")
-    jobs = [*{job.id: job for job in map(outputs.find_job, args.jobs)}.values()]
+    jobs = [*{job.id: job for job in map(vllm_watching.find, args.jobs)}.values()]
+    labels = comparison.labels(jobs)
+    sights = dict(zip(labels, map(vllm_watching.whole, jobs), strict=True))
+    sweeps = {label: sight.results for label, sight in sights.items()}
+    points = side_by_side.rows(sweeps)
     if args.csv:
-        comparison.write_csv(jobs, sys.stdout)
+        if points:
+            spreadsheet.write(points, sys.stdout)
+        else:
+            comparison.write_csv(jobs, sys.stdout)
         return output.FINE
-    labels, differences = comparison.labels(jobs), comparison.differences(jobs)
-    charts = {label: watching.whole(job).charts for label, job in zip(labels, jobs, strict=True)}
+    differences = comparison.differences(jobs)
+    charts = {label: [] if points else sight.charts for label, sight in sights.items()}
     latest = {
         chart.title: [chart.curves[n].points[-1][1] if n in chart.curves else None for n in labels]
         for chart in comparison.overlaid(charts)
     }
     if args.json:
         ids = [job.id for job in jobs]
-        output.as_json({"jobs": ids, "differences": [*map(asdict, differences)], "latest": latest})
+        found = {"jobs": ids, "differences": [*map(asdict, differences)], "latest": latest}
+        output.as_json(found | ({"points": points} if points else {}))
         return output.FINE
     rows = [("", *labels)]
     rows += [(d.key, *("-" if value is None else value for value in d.values)) for d in differences]
     for title, values in latest.items():
         rows.append((title, *("-" if value is None else wording.number(value) for value in values)))
     output.table(rows)
+    if points:
+        _print_points(sweeps)
     return output.FINE
+
+
+def _print_points(sweeps: side_by_side.Sweeps) -> None:
+    rate = results.main_rate([result for sweep in sweeps.values() for result in sweep])
+    headings = sections.SECTIONS["throughput"]
+    rows = [[*(headings[name] for name in results.PLACE), *sweeps, "Change"]]
+    for line in side_by_side.lines(sweeps):
+        rates = (r and (r.rate(rate) if r.state == "succeeded" else r.state) for r in line.each)
+        change = "-" if (fraction := line.change(rate)) is None else f"{fraction:+.1%}"
+        rows.append([*map(sections.cell, (*line.point.place, *rates)), change])
+    output.say(f"\n{headings[rate]}")
+    output.table(rows)

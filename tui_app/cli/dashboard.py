@@ -16,13 +16,18 @@ def dashboard(args: Namespace) -> int:
         path = store.find(args.profile) if args.profile is not None else None
     except UserError as error:
         raise UserError(f"{error}. `moetui --help` lists the commands.") from None
-    return _open(path) if path is None or sources.is_profile(path) else _open(to_import=path)
+    if path is None or sources.is_profile(path):
+        return _open(path)
+    from profiles import importing
+
+    return _open(to_import=path, kind_of_import=importing.likely_kind(path))
 
 
 def watch(args: Namespace) -> int:
     from profiles import outputs
+    from profiles.kinds.vllm import watching
 
-    return _open(watched=outputs.find_job(args.job, may_be_late=True))
+    return _open(watched=watching.as_stored(outputs.find_job(args.job, may_be_late=True)))
 
 
 def _open(profile: Path | None = None, **options: Any) -> int:

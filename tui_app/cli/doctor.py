@@ -12,6 +12,7 @@ from engines.errors import UserError
 from engines.jobs import gpus
 from engines.slurm import client
 from profiles.kinds.train.preflight import INSTALL_HINT
+from profiles.kinds.vllm import preflight as vllm
 from tui_app import wording
 from tui_app.cli import output
 
@@ -21,7 +22,8 @@ _OK, _ABSENT, _PROBLEM = "ok", "absent", "PROBLEM"
 
 def doctor(args: Namespace) -> int:
     """Only what stops every job is a problem; an absent extra is not."""
-    packages = interpreters.probe(sys.executable, "torch", "megatron-core").packages
+    packages = interpreters.probe(sys.executable, "torch", "megatron-core", "vllm").packages
+    own_vllm = packages.pop("vllm")
     found_gpus = gpus.names()
     rows = [
         (_OK, "python", f"{platform.python_version()} at {sys.executable}"),
@@ -34,6 +36,7 @@ def doctor(args: Namespace) -> int:
             (_OK, name, version) if version else (_ABSENT, name, f"for tiny-moe: {INSTALL_HINT}")
             for name, version in packages.items()
         ),
+        _vllm(own_vllm),
         (_OK, "GPUs", f"{len(found_gpus)} x {found_gpus[0]}")
         if found_gpus
         else (_ABSENT, "GPUs", "no NVIDIA driver or GPU; the built-in trainer will use the CPU"),
@@ -63,6 +66,13 @@ def _slurm() -> Row:
         return _OK, "Slurm", f"partitions: {', '.join(p.name for p in client.partitions())}"
     except UserError as error:
         return _ABSENT, "Slurm", f"its controller does not answer: {error}"
+
+
+def _vllm(own_version: str | None) -> Row:
+    """The command on PATH is what a profile runs, and asking it its version takes many seconds."""
+    if found := shutil.which("vllm") or own_version:
+        return _OK, "vLLM", found
+    return _ABSENT, "vLLM", f"results open without it; to sweep or serve, {vllm.INSTALL_HINT}"
 
 
 def _program(name: str, status_without: str, consequence: str) -> Row:

@@ -5,9 +5,9 @@ import math
 from collections.abc import Callable
 
 _JOB = "a job's id, its last six characters, or its Slurm id"
-_LOG = f"{_JOB}, or the path of any log file"
+_LOG = f"{_JOB}, or the path of a log or of vLLM's results"
 _PROFILE = "a TOML file, or the name of a saved or bundled profile"
-_IMPORTED = "a bash or sbatch script, a Megatron log, or a Hugging Face config.json"
+_IMPORTED = "a bash or sbatch script, a Megatron log, a config.json, or a vLLM model list"
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
@@ -15,7 +15,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="moetui",
         usage="moetui [FILE]\n       moetui COMMAND ...",
-        description="Check, launch and watch MoE training. With no command, opens the dashboard.",
+        description="Check, launch and watch MoE jobs. With no command, opens the dashboard.",
     )
     commands = parser.add_subparsers(prog="moetui", metavar="COMMAND")
 
@@ -26,7 +26,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
             command.add_argument("--json", action="store_true", help="print one JSON value")
         return command
 
-    check = add("check", "check.check", "give Megatron's verdict on every launch", json=True)
+    check = add("check", "check.check", "give the verdict on every launch", json=True)
     check.add_argument("files", nargs="+", metavar="FILE", help=f"{_IMPORTED}; or {_PROFILE}")
     _add_overrides(check)
     _add_variables(check)
@@ -44,7 +44,9 @@ def parse(argv: list[str]) -> argparse.Namespace:
     )
     _add_launch_options(run)
 
-    resume = add("resume", "launch.resume", "continue a job from its latest checkpoint", json=True)
+    resume = add(
+        "resume", "launch.resume", "continue training from its checkpoint, or a sweep", json=True
+    )
     resume.add_argument("job", metavar="JOB", help=_JOB)
     resume.add_argument(
         "--exclude", action="append", default=[], metavar="HOST", help="do without this host"
@@ -67,7 +69,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     )
 
     logs = add("logs", "logs.logs", "print a log as plain text")
-    logs.add_argument("job", metavar="JOB", help=_LOG)
+    logs.add_argument("job", metavar="JOB", help=f"{_JOB}, or the path of any log file")
     logs.add_argument("--tail", type=_not_negative(int), metavar="N", help="the last N lines only")
     logs.add_argument("--follow", action="store_true", help="keep printing until the job ends")
     logs.add_argument("--find", metavar="TEXT", help="only the lines that hold TEXT")
@@ -78,11 +80,13 @@ def parse(argv: list[str]) -> argparse.Namespace:
 
     report = add("report", "report.report", "print a log's metrics and why it failed", json=True)
     report.add_argument("job", metavar="JOB", help=_LOG)
-    report.add_argument("--csv", action="store_true", help="print the iterations as CSV")
+    report.add_argument("--csv", action="store_true", help="print the iterations or points as CSV")
 
     compare = add("compare", "compare.compare", "print what differs between jobs", json=True)
     compare.add_argument("jobs", nargs="+", metavar="JOB", help=_LOG)
-    compare.add_argument("--csv", action="store_true", help="print all their iterations as CSV")
+    compare.add_argument(
+        "--csv", action="store_true", help="print their iterations or points as CSV"
+    )
 
     export = add("export", "launch.export", "print a profile as a standalone bash or sbatch script")
     export.add_argument("profile", metavar="PROFILE", help=_PROFILE)

@@ -10,6 +10,7 @@ from argparse import Namespace
 from engines import spreadsheet
 from engines.logs.failure import Failure
 from engines.logs.reading import Reading
+from engines.vllm import folders, results
 from profiles import outputs
 from profiles.outputs import Output
 from tui_app import wording
@@ -22,10 +23,12 @@ def report(args: Namespace) -> int:
     if args.json and args.csv:
         args.usage_error("give --json or --csv, not both")
     source = outputs.find(args.job)
+    if source.job is None and folders.holds_results(source.log):
+        return _report_stored(args, source)
     reading, iterations = _read_rows(source) if args.json or args.csv else (_read(source), [])
     failure = source.failure(reading)
     alerts = reading.alerts(time.time(), is_live=source.seems_live(failure))
-    tables = source.tables(reading)
+    tables = source.masked(reading.reader.tables())
     if args.json:
         _print_json(
             {
@@ -36,20 +39,42 @@ def report(args: Namespace) -> int:
             },
             iterations,
         )
-    elif args.csv and not iterations and (name := sections.main_table(tables)):
-        spreadsheet.write(tables[name], sys.stdout, [*sections.SECTIONS[name]])
+    elif args.csv and not iterations and sections.main_table(tables):
+        _print_table_as_csv(tables)
     elif args.csv:
         _print_csv(iterations)
     else:
         _print_summary(source, reading)
-        for cells in sections.as_text(tables):
-            output.say("")
-            output.table(cells)
+        _print_tables(tables)
         for alert in alerts:
             output.say(f"\nAlert: {alert.message}")
         _print_failure(source, failure)
     failed = failure or (source.job and source.job.state in ("failed", "lost"))
     return output.FAILED if failed else output.FINE
+
+
+def _report_stored(args: Namespace, source: Output) -> int:
+    """Of vLLM's result files, which are no log."""
+    tables = source.masked(results.tables(folders.read(source.log)))
+    if args.json:
+        _print_json({"failure": None, "alerts": [], "iterations": [], **tables, "job": None}, [])
+    elif args.csv:
+        _print_table_as_csv(tables)
+    else:
+        output.say(f"Results  {source.log}")
+        _print_tables(tables)
+    return output.FAILED if "failed_points" in tables else output.FINE
+
+
+def _print_tables(tables: sections.Tables) -> None:
+    for cells in sections.as_text(tables):
+        output.say("")
+        output.table(cells)
+
+
+def _print_table_as_csv(tables: sections.Tables) -> None:
+    if name := sections.main_table(tables):
+        spreadsheet.write(tables[name], sys.stdout, [*sections.SECTIONS[name]])
 
 
 def explain(source: Output) -> None:

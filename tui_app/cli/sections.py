@@ -19,7 +19,7 @@ SECTIONS: dict[str, dict[str, str]] = {
         "output_tokens_per_s": "Output tokens/s",
     },
     "failed_points": {**_POINT, "model": "Failed", "cause": "Cause"},
-    "server": {"address": "Server", "ready": "Ready"},
+    "server": {"address": "Server", "ready": "Ready", "since": "Since"},
 }
 
 
@@ -31,15 +31,15 @@ def main_table(tables: Tables) -> str | None:
 def as_text(tables: Tables) -> list[list[list[str]]]:
     """The cells of each table that has rows, under its headings."""
     return [
-        [[*headings.values()], *([_cell(row.get(key)) for key in headings] for row in tables[name])]
+        [[*headings.values()], *([cell(row.get(key)) for key in headings] for row in tables[name])]
         for name, headings in SECTIONS.items()
         if tables.get(name)
     ]
 
 
-def _cell(value: object) -> str:
+def cell(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return wording.number(value)
+        return f"{value:.2f}" if 100 <= value < 1e9 else wording.number(value)
     return "-" if value is None else str(value)

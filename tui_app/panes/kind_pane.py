@@ -104,9 +104,13 @@ class KindPane(Pane):
 
     def reveal(self, job_id: str) -> None:
         self._page = self.runs
-        self.runs.admit(job_id)
         self.enter()
         self.runs.reveal(job_id)
+
+    async def action_import(self, path: str = "") -> None:
+        self._page = self.editor
+        self.enter()
+        await self.editor.action_import(path)
 
     def action_turn_page(self) -> None:
         self._page = self.runs if self._page is self.editor else self.editor

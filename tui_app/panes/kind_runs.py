@@ -3,14 +3,15 @@
 import asyncio
 import importlib
 from collections.abc import Mapping
+from functools import partial
 
 from rich.text import Text
 
 from engines import home
 from engines.jobs.job import Job
-from engines.logs.reading import Chart
+from engines.logs.reading import Chart, Progress
 from engines.masking import Masker
-from profiles import outputs
+from profiles import actions, outputs
 from profiles.kinds.kind import Kind
 from profiles.watching import Sight, Watch
 from tui_app.job_feed import JobFeed
@@ -19,6 +20,7 @@ from tui_app.panes.jobs.board import Drawing
 from tui_app.panes.jobs.pane import JobsPane
 from tui_app.widgets.dialogs import Prompt
 from tui_app.widgets.keys import key
+from tui_app.widgets.review import Review
 from tui_app.widgets.text import one_line
 
 _POLL_S = 0.5
@@ -27,25 +29,26 @@ _POLL_S = 0.5
 class KindRuns(JobsPane):
     """A subclass shows more of a job through `follow`, `present` and `contents`."""
 
-    BINDINGS = [key("o", "open", "open", "Open a log or results from elsewhere")]
+    BINDINGS = [
+        key("o", "open", "open", "Open a log or results from elsewhere"),
+        key("c", "resume", "resume", "Resume the sweep: run what it failed or did not reach"),
+    ]
     OPENS = "Path of a log:"
 
     def __init__(self, kind: Kind, feed: JobFeed) -> None:
         super().__init__(feed)
         self._kind = kind
-        self._admitted: set[str] = set()
+        self._opened: dict[str, Job] = {}
+        self._exact: dict[str, Progress | None] = {}  # from all of a log, rather than its end
         self.jobs.border_title = "Runs"
 
     def listed(self) -> list[Job]:
-        return [
+        own = (
             job
             for job in self._feed.roster.jobs
-            if job.id in self._admitted or (job.record and job.record.kind == self._kind.name)
-        ]
-
-    def admit(self, job_id: str) -> None:
-        """List it, whatever its kind."""
-        self._admitted.add(job_id)
+            if job.is_only_a_log or (job.record and job.record.kind == self._kind.name)
+        )
+        return [*{job.id: job for job in (*reversed(self._opened.values()), *own)}.values()]
 
     def follow(self, job: Job) -> Watch:
         """Its looks are taken off the event loop."""
@@ -62,11 +65,17 @@ class KindRuns(JobsPane):
     def find(self, reference: str) -> Job:
         return outputs.find_job(reference)
 
+    async def action_resume(self) -> None:
+        job = self._chosen()
+        await self.app.push_screen(
+            Review(f"Resume {job.name}", partial(actions.prepare_resumed, job))
+        )
+
     async def action_open(self) -> None:
         def accept(typed: str) -> None:
             job = self.find(str(home.typed_path(typed.strip())))
-            self.admit(job.id)
-            self._feed.publish(self._feed.roster.with_job(job))
+            self._opened[job.id] = job
+            self._show_roster()
             self.reveal(job.id)
 
         await self.app.push_screen(Prompt("Open", self.OPENS, accept))
@@ -75,7 +84,7 @@ class KindRuns(JobsPane):
         if not self.display:
             return
         roster, listed = self._feed.roster, self.listed()
-        self.jobs.present(listed, roster.progress)
+        self.jobs.present(listed, roster.progress | self._exact)
         self.set_class(not listed, "empty")
         if not listed:
             hint = "No runs yet. Press t for the profiles and r to run one, or o to open results."

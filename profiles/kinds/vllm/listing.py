@@ -51,9 +51,9 @@ def export(profile: Profile) -> tuple[str, list[str]]:
     return model_list.dumps(models), notes
 
 
-def parse_additions(text: str, profile: Profile) -> dict[Key, Value | None]:
+def parse_additions(text: str, profile: Profile) -> Values:
     """What `additions.parse` reads, with models, and with flags that are vLLM's."""
-    entries: dict[Key, Value | None] = {}
+    entries: Values = {}
     lines = text.replace("\\\n", " ").splitlines()
     are_models = [
         model_list.is_one(line) and not line.lstrip().startswith(("-", "#")) for line in lines
@@ -70,7 +70,10 @@ def parse_additions(text: str, profile: Profile) -> dict[Key, Value | None]:
                 raise UserError(f"{others[0]} is not a long flag: put it in extra_args")
             entries |= flag_values(options)
         elif line.strip() and not line.lstrip().startswith("#"):
-            entries |= additions.parse(line, profile.kind)
+            for key, value in additions.parse(line, profile.kind).items():
+                if value is None:
+                    raise UserError(f"{key[-1]} needs a value")
+                entries[key] = value
     if not entries:
         raise UserError("expected a model, a flag, or a name and a value")
     return entries

@@ -11,11 +11,10 @@ from engines.jobs.plan import JobPlan, Step
 from engines.jobs.words import Word
 from engines.vllm import commands
 from engines.vllm.commands import Benchmark
+from engines.vllm.launches import MODULE
 from profiles.kinds import launching
 from profiles.kinds.vllm.spec import VllmSpec
 from profiles.schema import chosen
-
-MODULE = "vllm.entrypoints.cli.main"
 
 
 def plan(spec: VllmSpec) -> JobPlan:

@@ -40,13 +40,25 @@ def outline(spec: VllmSpec) -> Outline:
     if not models:
         return Outline(findings=findings)
     if spec.mode == "serve":
+        args = planning.server(spec, ())
+    else:
+        args = commands.benchmark_of(planning.benchmark(spec, ()), models[0])
+    return Outline(
+        devices_needed, planning.script_of(spec) or "vllm", args, summary(spec), findings
+    )
+
+
+def summary(spec: VllmSpec) -> str:
+    models = [*spec.active.values()]
+    if spec.mode == "serve" and models:
         host, port = map(as_text, settings.address(spec))
-        summary = f"serves {models[0].name} on {host}:{port}"
-        return Outline(devices_needed, "vllm", planning.server(spec, ()), summary, findings)
-    points = sum(len(model.points(paired=spec.is_paired)) for model in models)
-    summary = f"models: {len(models)}, points: {points}, devices: {devices_needed}"
-    args = commands.benchmark_of(planning.benchmark(spec, ()), models[0])
-    return Outline(devices_needed, spec.sweep.script or "vllm", args, summary, findings)
+        return f"serves {models[0].name} on {host}:{port}"
+    counts = {
+        "model": len(models),
+        "point": sum(len(model.points(paired=spec.is_paired)) for model in models),
+        "device": planning.devices_needed(spec),
+    }
+    return ", ".join(f"{count} {name}{'s' * (count != 1)}" for name, count in counts.items())
 
 
 def _missing(spec: VllmSpec, message: str, key: str) -> Finding:

@@ -24,10 +24,8 @@ _SET_FOR_EACH_POINT = set(
 
 
 def check(spec: VllmSpec) -> list[Finding]:
-    findings = [*_flags(spec), *_unused(spec)]
-    # Only a vendor's build comes with a script that takes lists.
-    if not (spec.mode == "sweep" and spec.sweep.takes_lists):
-        findings += [*_numa(spec), *_variables(spec)]
+    findings = [*_flags(spec), *_unused(spec), *_numa(spec)]
+    findings += () if _is_a_vendors(spec) else _variables(spec)
     return [*findings, *(_exposure(spec) if spec.mode == "serve" and spec.active else ())]
 
 
@@ -50,6 +48,11 @@ def is_loopback(host: Word) -> bool:
         return False
 
 
+def _is_a_vendors(spec: VllmSpec) -> bool:
+    """Only a vendor's build comes with a script that takes lists."""
+    return spec.mode == "sweep" and spec.sweep.takes_lists
+
+
 def _warning(rule: str, message: str, *keys: str, fix: Fix | None = None) -> Finding:
     return Finding("warning", rule, message, keys, fix or {})
 
@@ -62,7 +65,8 @@ def _numa(spec: VllmSpec) -> Iterator[Finding]:
     keys = [f"env.{name}" for name in names]
     in_order = [nodes.get(rank, "") for rank in range(len(nodes))]
     fix: Fix = {}
-    if nodes and all(map(str.isdecimal, in_order)) and spec.env.get("VLLM_NUMA_BIND") != "0":
+    is_bound = nodes and spec.env.get("VLLM_NUMA_BIND") != "0"
+    if is_bound and all(map(str.isdecimal, in_order)) and not _is_a_vendors(spec):
         fix = {"vllm.numa_bind_nodes": f"[{', '.join(in_order)}]", **dict.fromkeys(keys)}
     message = (
         "upstream vLLM ignores VLLM_NUMA_BIND and VLLM_RANKn_NUMA, which are a vendor's; "

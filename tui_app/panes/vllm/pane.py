@@ -2,7 +2,9 @@
 
 from profiles.kinds.vllm_keys import VLLM
 from tui_app.panes.kind_pane import KindPane
+from tui_app.panes.vllm.editor import VllmProfiles
+from tui_app.panes.vllm.runs import VllmRuns
 
 
 class VllmPane(KindPane):
-    KIND, EXAMPLE = VLLM, "vllm-sweep"
+    KIND, EXAMPLE, PROFILES, RUNS = VLLM, "vllm-sweep", VllmProfiles, VllmRuns

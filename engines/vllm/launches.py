@@ -1,0 +1,47 @@
+"""Recognises the commands that start vLLM, in a script that is being read."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from engines.shell.launches import Command, is_python, program_name, under_python
+
+MODULE = "vllm.entrypoints.cli.main"
+_OLD_SERVER = "vllm.entrypoints.openai.api_server"
+_BENCHMARK = re.compile(r"benchmark_throughput.*\.py")
+_OWN = "vllm"
+
+
+def recognise(argv: Sequence[str]) -> Command | None:
+    """Its `script` is the benchmark's file, or else `vllm`, however that was started."""
+    command: Command | None = None
+    if program_name(argv[0]) == _OWN:
+        command = Command((argv[0],), None, _OWN, tuple(argv[1:]))
+    elif is_python(argv[0]) and (command := under_python(argv)) and command.script == "-m":
+        module, *args = command.args or [""]
+        if module in (MODULE, _OLD_SERVER):
+            verb = ["serve"] * (module == _OLD_SERVER)
+            command = command._replace(script=_OWN, args=(*verb, *args))
+    return command if command and mode_of(command) else None
+
+
+def mode_of(command: Command) -> Literal["sweep", "serve"] | None:
+    if command.torchrun is not None:
+        return None
+    if command.script != _OWN:
+        return "sweep" if _BENCHMARK.fullmatch(program_name(command.script)) else None
+    if command.args[:2] == ("bench", "throughput"):
+        return "sweep"
+    return "serve" if command.args[:1] == ("serve",) else None
+
+
+def script_of(command: Command) -> str | None:
+    return None if command.script == _OWN else command.script
+
+
+def arguments_of(command: Command) -> list[str]:
+    """With the model behind `--model`, where `vllm serve` takes it bare."""
+    if command.script != _OWN or mode_of(command) == "sweep":
+        return [*command.args[2 * (command.script == _OWN) :]]
+    args = command.args[1:]
+    return ["--model", *args] if args and not args[0].startswith("-") else [*args]

@@ -1,0 +1,123 @@
+"""The page of vLLM profiles."""
+
+from collections.abc import Awaitable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from engines.errors import UserError
+from profiles import actions, importing
+from profiles.draft import Draft
+from profiles.importing import vllm_lists
+from profiles.kinds.vllm import listing, preflight
+from profiles.kinds.vllm.spec import VllmSpec
+from profiles.values import Key
+from tui_app.panes.configure.importing import Importer
+from tui_app.panes.kind_pane import KindProfiles
+from tui_app.widgets.dialogs import Choice, Choose, Prompt
+from tui_app.widgets.keys import key
+from tui_app.widgets.review import Review
+from tui_app.widgets.saving import save_dialog
+from tui_app.widgets.text import one_line
+
+_WHAT = """\
+Path of a model list, or of a script that benchmarks or serves with vLLM.
+Nothing in it is run."""
+
+
+class VllmProfiles(KindProfiles):
+    BINDINGS = [
+        key("i", "import", "import", "Import a model list, or a script that runs vLLM"),
+        key("a", "add", "add", "Add models, flags or environment variables"),
+        key("S", "serve", "serve", "Serve the model under the cursor"),
+        key("X", "remove_model", "remove", "Remove the model under the cursor", hint=False),
+        key("E", "export_list", "list", "Export the models as a list", hint=False),
+    ]
+
+    async def action_import(self, path: str = "") -> None:
+        await _ListImporter(self.app, self._imported, self).ask(path)
+
+    async def action_add(self) -> None:
+        from tui_app.widgets.text_prompt import TextPrompt  # its editor is slow to import
+
+        def accept(typed: str) -> None:
+            values = listing.parse_additions(typed, self.profiles.draft.profile)
+            self.profiles.draft.set(values)
+            self._edited(next(iter(values)))
+
+        await self.app.push_screen(TextPrompt("Add", listing.HOW_TO_ADD, accept))
+
+    async def action_serve(self) -> None:
+        draft, model = self.profiles.draft, self._model_here()
+        sets = ["mode=serve", *([f"serve.model={model[1]}"] if model else [])]
+        await self.app.push_screen(
+            Review(
+                f"Serve from {draft.path.stem}",
+                lambda: actions.prepare(draft.resolved().overridden(sets, [])),
+            )
+        )
+
+    def action_remove_model(self) -> None:
+        if not (model := self._model_here()):
+            raise UserError("move to a field of the model that is to go")
+        self.profiles.draft.unset(model)
+        self._present()
+        self.tell(f"Removed model {model[1]}. u undoes it.")
+
+    async def action_export_list(self) -> None:
+        text, left_out = listing.export(self.profiles.draft.resolved())
+        about = "\n".join(["One model to a line.", *(f"But {note}." for note in left_out)])
+        dialog = save_dialog(self.app, "Export the models", about, "models.cfg", lambda: text)
+        await self.app.push_screen(dialog)
+
+    def take_models(self, path: Path, *, keep: bool) -> None:
+        draft, models = self.profiles.draft, vllm_lists.models_of(path).values()
+        kept = [k for k in draft.profile.values if keep or not draft.owns(k)]
+        values = listing.values_of(models, kept)
+        draft.set(values, without=None if keep else ("model",))
+        self._edited(next(iter(values)))
+
+    def _model_here(self) -> Key | None:
+        field = self.table.field
+        return field.key[:2] if field and field.key[0] == "model" and field.key[2:] else None
+
+    def _present(self) -> None:
+        super()._present()
+        with suppress(UserError):
+            if self._is_checking and isinstance(
+                spec := self.profiles.draft.profile.spec(), VllmSpec
+            ):
+                self._layout_line.update(one_line(preflight.summary(spec)), layout=False)
+
+
+@dataclass(frozen=True)
+class _ListImporter(Importer):
+    page: VllmProfiles
+
+    async def ask(self, path: str = "") -> None:
+        await self.app.push_screen(Prompt("Import", _WHAT, self._typed, path))
+
+    def _read(self, path: Path, variables: dict[str, str]) -> Awaitable[None]:
+        as_new = partial(super()._read, path, variables)
+        if not importing.is_a_model_list(path):
+            return as_new()
+        count, draft = len(vllm_lists.models_of(path)), self._editable()
+        if draft is None:
+            return as_new()
+        take, name = partial(self.page.take_models, path), draft.path.stem
+        choices = [
+            Choice("Make a new profile of them", as_new),
+            Choice(f"Add them to {name}", partial(take, keep=True)),
+            Choice(f"Replace the models of {name}", partial(take, keep=False)),
+        ]
+        return self._choose(Choose(f"Import {path.name}", f"Models in the list: {count}", choices))
+
+    def _editable(self) -> Draft | None:
+        with suppress(UserError):
+            draft = self.page.profiles.draft
+            return draft if draft.profile.kind.name == "vllm" else None
+        return None
+
+    async def _choose(self, dialog: Choose) -> None:
+        await self.app.push_screen(dialog)

@@ -1,0 +1,210 @@
+"""The page of sweeps, servers and result folders."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import Horizontal
+from textual.widget import Widget
+
+from engines.errors import UserError
+from engines.jobs.job import Job
+from engines.logs.reading import Chart
+from engines.masking import Masker
+from engines.vllm.metrics import History
+from profiles import comparison
+from profiles.kinds.kind import Kind
+from profiles.kinds.vllm import watching
+from profiles.kinds.vllm.watching import VllmSight, VllmWatch
+from profiles.watching import Sight
+from tui_app.job_feed import JobFeed
+from tui_app.panes.jobs.board import Board, Drawing
+from tui_app.panes.kind_runs import KindRuns
+from tui_app.panes.vllm import points, status
+from tui_app.panes.vllm.side_by_side import SideBySide, export_dialog
+from tui_app.widgets import clipboard
+from tui_app.widgets.keys import key
+from tui_app.widgets.text import one_line
+
+_WIDE = 130  # columns from which the plots are beside the table
+
+
+class _Plots(Board):
+    @property
+    def is_at_the_start(self) -> bool:
+        return self._page_number(self._pages()) == 0
+
+
+class VllmRuns(KindRuns):
+    board: _Plots
+
+    DEFAULT_CSS = """
+    VllmRuns JobList { max-height: 24%; }
+    VllmRuns #middle { height: 3fr; }
+    VllmRuns LogView { height: 2fr; min-height: 5; }
+    VllmRuns #notice { text-wrap: nowrap; text-overflow: ellipsis; }
+    VllmRuns #middle > .panel { width: 1fr; height: 100%; }
+    VllmRuns.empty #middle, VllmRuns.zoomed #middle { display: none; }
+    VllmRuns.zoomed #middle.chosen { display: block; }
+    """
+    BINDINGS = [
+        key("greater_than_sign", "sort(1)", "sort", "Sort by the next column", hint=False),
+        key("less_than_sign", "sort(-1)", "sort", "Sort by the previous column", hint=False),
+        key("minus", "reverse", "reverse", "Reverse the order of the points", hint=False),
+        key("C", "compare", "compare", "Show the marked sweeps side by side"),
+        key("E", "export", "CSV", "Export the points as CSV"),
+        key("y", "copy", "copy", "Copy the server's address, or the path of the results"),
+        key("enter", "focus_log", "log", "Go to the log, at the chosen point", hint=False),
+    ]
+    OPENS = "Path of a result folder, a result file or a vLLM log:"
+
+    def __init__(self, kind: Kind, feed: JobFeed) -> None:
+        super().__init__(kind, feed)
+        self.points, self.board = points.PointTable(), _Plots()
+        self.points.on_move = self._follow_point
+        self._middle = Horizontal(self.points, self.board, id="middle")
+        self._histories: dict[str, History] = {}  # by job, since a server keeps none
+        self._mask, self._stored_log = Masker(), ""
+        self._is_plotting = False  # where there is no room for both
+
+    def compose(self) -> ComposeResult:
+        yield from (self.jobs, self._notice, self._middle, self.log_view)
+
+    def on_resize(self) -> None:
+        self._arrange()
+
+    @property
+    def _seen(self) -> VllmSight | None:
+        return self._sight if isinstance(self._sight, VllmSight) else None
+
+    def find(self, reference: str) -> Job:
+        return watching.find(reference)
+
+    def follow(self, job: Job) -> VllmWatch:
+        self._stored_log = ""
+        self.points.present([])
+        return VllmWatch(job, self._histories.setdefault(job.id, History()))
+
+    def present(self, sight: Sight, mask: Masker) -> Text | None:
+        assert isinstance(sight, VllmSight)
+        self._mask, self._exact = mask, {sight.job.id: sight.progress}
+        self.points.present(sight.results)
+        self._arrange()
+        point = self.points.result
+        if (
+            watching.is_stored(sight.job)
+            and (log := point.log if point else "") != self._stored_log
+        ):
+            self._stored_log = log
+            self.log_view.open(Path(log) if log else None, mask)
+        lines = status.of(sight)
+        if point and point.cause:
+            lines.append(one_line(f"✗ {point.cause}", "red"))
+        elif more := super().present(sight, mask):
+            lines += more.split()
+        return Text("\n").join(lines[:3]) if lines else None
+
+    def contents(self, sight: Sight) -> Mapping[str, Chart | Drawing]:
+        assert isinstance(sight, VllmSight)
+        usual = super().contents(sight)
+        if not sight.results:
+            return usual
+        charts: dict[str, Chart | Drawing] = {**points.by_model(sight.results, self.points.rate)}
+        is_all = charts and self._is_wide and not sight.job.is_live
+        return charts if is_all else {**charts, **{n: c for n, c in usual.items() if callable(c)}}
+
+    @property
+    def _is_wide(self) -> bool:
+        return self.size.width >= _WIDE and not self.has_class("zoomed")
+
+    def _arrange(self) -> None:
+        has_points = self.points.result is not None
+        self.points.display = has_points and (self._is_wide or not self._is_plotting)
+        self.board.display = self._is_wide or not self.points.display
+        if (focused := self.screen.focused) in (self.points, self.board) and not focused.display:
+            self._go_to(self.points if self.points.display else self.board)
+
+    def _follow_point(self) -> None:
+        if (sight := self._seen) and self.points.has_focus:
+            self._set_notice(self.present(sight, self._mask))
+
+    def _go_to(self, panel: Widget) -> None:
+        self.points.set_class(panel is self.points, "chosen")
+        self._middle.set_class(panel in (self.points, self.board), "chosen")
+        super()._go_to(panel)
+
+    def action_zoom(self) -> None:
+        if self.screen.focused in (self.points, self.board):
+            self._is_plotting = self.board.has_focus
+        super().action_zoom()
+        self._arrange()
+
+    def action_back(self) -> None:
+        super().action_back()
+        self._arrange()
+
+    async def action_turn(self, direction: int) -> None:
+        """Without room for both, the table is the page before the first plot."""
+        if self._is_wide or self.points.result is None:
+            await self.board.action_turn(direction)
+        elif not self._is_plotting:
+            self._is_plotting = True
+        elif direction < 0 and self.board.is_at_the_start:
+            self._is_plotting = False
+        else:
+            await self.board.action_turn(direction)
+            self._is_plotting = direction < 0 or not self.board.is_at_the_start
+        self._arrange()
+
+    async def action_sort(self, direction: int) -> None:
+        self.points.sort_by_next(direction)
+        await self._sorted()
+
+    async def action_reverse(self) -> None:
+        self.points.reverse()
+        await self._sorted()
+
+    async def _sorted(self) -> None:
+        if sight := self._seen:
+            self._set_notice(self.present(sight, self._mask))
+            await self.board.show(self.contents(sight))
+
+    def action_focus_log(self) -> None:
+        point = self.points.result if self.points.has_focus else None
+        super().action_focus_log()
+        if point and point.offset is not None:
+            self.log_view.jump_to(point.offset)
+
+    def action_root_cause(self) -> None:
+        point, sight = self.points.result, self._seen
+        if sight and sight.failure is None and not (point and point.cause):
+            failed = (number for number, result in enumerate(sight.results) if result.cause)
+            self.points.select(str(next(failed, "")))
+            self._set_notice(self.present(sight, self._mask))
+        if (point := self.points.result) and point.cause and point.offset is not None:
+            self._go_to(self.log_view)
+            self.log_view.jump_to(point.offset)
+        else:
+            super().action_root_cause()
+
+    async def action_compare(self) -> None:
+        if len(jobs := self._marked_and_chosen()) < 2:
+            raise UserError("mark a sweep with space, then choose another to compare it with")
+        await self.app.push_screen(SideBySide(jobs, self.points.rate))
+
+    async def action_export(self) -> None:
+        jobs = self._marked_and_chosen()
+        if len(jobs) == 1 and self.points.result is None:
+            raise UserError(f"{jobs[0].name} has no points to export")
+        labelled = dict(zip(comparison.labels(jobs), jobs, strict=True))
+        await self.app.push_screen(export_dialog(self.app, labelled))
+
+    def action_copy(self) -> None:
+        sight = self._seen
+        if sight and sight.server and sight.server.address:
+            clipboard.copy(self.app, sight.server.address, "the server's address")
+        elif sight and sight.folder:
+            clipboard.copy(self.app, sight.folder, "the path of the results")
+        else:
+            super().action_copy()

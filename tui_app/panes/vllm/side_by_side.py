@@ -1,0 +1,102 @@
+"""Sweeps side by side, and their points as CSV."""
+
+import asyncio
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from textual.app import App, ComposeResult
+
+from engines import spreadsheet
+from engines.jobs.job import Job
+from engines.vllm import side_by_side
+from engines.vllm.results import RATES, Result
+from engines.vllm.side_by_side import Sweeps
+from profiles import comparison
+from profiles.kinds.vllm import watching
+from tui_app.panes.jobs.compare import Comparison
+from tui_app.panes.vllm import points
+from tui_app.widgets.dialogs import Dialog
+from tui_app.widgets.keys import key
+from tui_app.widgets.saving import save_dialog
+from tui_app.widgets.table import Table
+from tui_app.widgets.text import one_line
+
+_POLL_S = 2
+_LONGEST_LABEL = 14
+
+
+class SideBySide(Comparison):
+    DEFAULT_CSS = """
+    SideBySide Table { height: 1fr; border: round $foreground 30%; }
+    SideBySide Table:focus { border: heavy $primary; }
+    SideBySide Scroller { max-height: 25%; }
+    """
+    BINDINGS = [key("greater_than_sign,less_than_sign", "next_rate", "next rate")]
+
+    def __init__(self, jobs: Sequence[Job], rate: str) -> None:
+        super().__init__(jobs)
+        self.table = Table(header=True)
+        self._rate = rate
+        self._sweeps: Sweeps = {}
+
+    def compose(self) -> ComposeResult:
+        yield self.table
+        yield from super().compose()
+
+    async def action_next_rate(self) -> None:
+        self._rate = RATES[RATES.index(self._rate) - 1]
+        await self._draw()
+
+    async def action_export(self) -> None:
+        await self.app.push_screen(export_dialog(self.app, self._jobs))
+
+    async def _follow(self) -> None:
+        self.set_focus(self.table)
+        differences = await asyncio.to_thread(comparison.differences, [*self._jobs.values()])
+        self._differences.update(self._table(differences))
+        watches = {label: watching.VllmWatch(job) for label, job in self._jobs.items()}
+        while True:
+            sights = {label: await asyncio.to_thread(w.look) for label, w in watches.items()}
+            if (sweeps := {label: s.results for label, s in sights.items()}) != self._sweeps:
+                self._sweeps = sweeps
+                await asyncio.shield(self._draw())
+            if not any(sight.is_behind for sight in sights.values()):
+                await asyncio.sleep(_POLL_S)
+
+    async def _draw(self) -> None:
+        lines, rate = side_by_side.lines(self._sweeps), self._rate
+        labels = [one_line(label).plain[-_LONGEST_LABEL:] for label in self._sweeps]
+        rows = {}
+        for number, line in enumerate(lines):
+            change = line.change(rate)
+            cells = [*points.place_cells(line.point), *(_cell(each, rate) for each in line.each)]
+            cells.append("" if change is None else f"{change:+.1%}")
+            rows[str(number)] = [*map(one_line, cells)]
+        points.fitted(self.table, ["Model", "TP", "Batch", "In+out", *labels, "Change"], rows)
+        self.table.border_title = points.RATE_NAMES[rate]
+        groups: dict[str, list[tuple[str, Result]]] = {}
+        for line in lines:
+            model, tp, _, lengths = points.place_cells(line.point)
+            name = one_line(" ".join(filter(None, [model, tp and f"TP{tp}", lengths]))).plain
+            both = zip(labels, line.each, strict=True)
+            groups.setdefault(name or "Results", []).extend((n, r) for n, r in both if r)
+        charts = (points.against_batch(name, group, rate) for name, group in groups.items())
+        nothing = {"Plots": lambda _: "No point has this rate yet."}
+        await self.board.show({chart.name: chart for chart in charts if chart} or nothing)
+
+
+def _cell(result: Result | None, rate: str) -> str:
+    if result and result.state != "succeeded":
+        return points.STATES[result.state][0]
+    return points.rate_text(result.rate(rate)) if result else ""
+
+
+def export_dialog(app: App[Any], jobs: Mapping[str, Job]) -> Dialog:
+    def text() -> str:
+        sweeps = {label: watching.whole(job).results for label, job in jobs.items()}
+        spreadsheet.write(side_by_side.rows(sweeps), content := io.StringIO())
+        return content.getvalue()
+
+    about = f"A row for each point of {', '.join(jobs)}."
+    return save_dialog(app, "Export as CSV", about, "throughput.csv", text)

@@ -1,0 +1,46 @@
+"""The line that says how far a sweep has come, or where a server listens."""
+
+from rich.text import Text
+
+from engines.jobs.job import Job
+from profiles.kinds.vllm.watching import Server, VllmSight
+from tui_app import wording
+from tui_app.widgets.text import one_line
+
+_BAR = 12
+
+
+def of(sight: VllmSight) -> list[Text]:
+    if sight.server:
+        return _server(sight.server, sight.job)
+    return [_sweep(sight)] if sight.results or sight.progress else []
+
+
+def _sweep(sight: VllmSight) -> Text:
+    line, progress = Text(), sight.progress
+    if progress and progress.total:
+        filled = round(_BAR * progress.done / progress.total)
+        line = Text.assemble("━" * filled, ("┄" * (_BAR - filled), "dim"))
+        line.append(f" {progress.done} of {progress.total} points", "bold")
+    else:
+        line.append(f"{len(sight.results)} point{'s' * (len(sight.results) != 1)}", "bold")
+    if failed := sum(result.state in ("failed", "missing") for result in sight.results):
+        line.append(f", {failed} failed", "red")
+    if progress and progress.done < progress.total:
+        if not sight.job.is_live:
+            line.append(" · c resumes")
+        elif progress.left_s is not None:
+            line.append(f" · about {wording.duration(progress.left_s)} left")
+    return line.append_text(one_line(f" · {sight.folder}" if sight.folder else "", "dim"))
+
+
+def _server(server: Server, job: Job) -> list[Text]:
+    since = f" since {server.since}" if server.since else ""
+    where = f" on {job.place}" if job.place and not job.runs_here else ""
+    if job.is_only_a_log or not job.is_live:
+        return [one_line(f"Served at {server.address}{where}")] if server.is_ready else []
+    if not server.is_ready:
+        return [Text("… Starting: not ready for requests yet", "yellow")] * (job.state == "running")
+    source = f"Plots from the log, not /metrics: {server.problem}" if server.problem else ""
+    ready = one_line(f"✓ Ready at {server.address}{where}{since}", "bold green")
+    return [ready, one_line(source, "dim")] if source else [ready]
