@@ -49,6 +49,8 @@ def _kind_of(path: Path, _written: int) -> Kind | None:
 class KindProfiles(ConfigurePane):
     """The Configure pane, with the profiles of one kind."""
 
+    BINDINGS = [key("p", "turn_preview", "script", "Show the script, or hide it")]
+
     def __init__(self, kind: Kind, first: Path, every: ProfileList) -> None:
         super().__init__(first)
         self.profiles = _OfOneKind(first, kind, every)

@@ -40,7 +40,7 @@ class KindRuns(JobsPane):
         self._kind = kind
         self._opened: dict[str, Job] = {}
         self._exact: dict[str, Progress | None] = {}  # from all of a log, rather than its end
-        self.jobs.border_title = "Runs"
+        self.jobs.border_title = "Runs · t profiles"
 
     def listed(self) -> list[Job]:
         own = (

@@ -141,13 +141,13 @@ class Plot(Vertical):
 
     def _caption(self, chart: Chart) -> Text:
         caption = Text.assemble(one_line(chart.title, "bold"))
-        if isinstance(chart, SweepChart):
-            caption.append_text(one_line(f"  {_BEST} {chart.note}" if chart.best else ""))
         for (label, points), (colour, marker) in zip(self.points.items(), _LOOKS, strict=False):
             latest = "" if isinstance(chart, SweepChart) else f" {wording.number(points[-1][1])}"
             caption.append_text(
                 Text.assemble("  ", (marker, colour), one_line(f" {label}{latest}"))
             )
+        if isinstance(chart, SweepChart) and chart.best:
+            caption.append_text(one_line(f"  {_BEST} {chart.note}"))
         if any(not abs(y) < _LARGEST for points in self.points.values() for _, y in points):
             caption.append("  ✗ NaN or infinite", "red")
         return caption

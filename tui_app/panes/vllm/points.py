@@ -1,14 +1,12 @@
-"""A sweep's points, as a table to sort and as charts."""
+"""A sweep's points, as a table to sort."""
 
 from collections.abc import Sequence
 
 from rich.text import Text
 
-from engines.logs.curve import Curve
 from engines.vllm import results
 from engines.vllm.results import RATES, Result
-from tui_app.widgets.charts import SweepChart
-from tui_app.widgets.table import Table
+from tui_app.widgets.table import Rows, Table
 from tui_app.widgets.text import one_line
 
 RATE_NAMES = dict(zip(RATES, ("Requests/s", "Total tokens/s", "Output tokens/s"), strict=True))
@@ -19,7 +17,7 @@ STATES = {
     "missing": ("? no result", "magenta"),
     "stopped": ("■ stopped", "yellow"),
 }
-_COLUMNS = {"model": "Model", "tp": "TP", "batch": "Batch", "lengths": "In+out"}
+_COLUMNS = {"model": " Model", "tp": "TP", "batch": "Batch", "lengths": "In+out"}
 _COLUMNS |= dict(zip(RATES, ("Req/s", "Total tok/s", "Output tok/s"), strict=True))
 _ORDERS = (None, *reversed(RATES), "batch", "lengths", "tp", "model")
 
@@ -36,21 +34,34 @@ def place_cells(result: Result) -> list[str]:
     return [result.model or "", str(result.tp or ""), str(result.batch or ""), lengths(result)]
 
 
-def fitted(table: Table, headings: Sequence[str], rows: dict[str, list[Text]]) -> None:
-    """Shows the first column in the room that the others leave, and those to the right."""
-    widths = [max(map(len, column)) for column in zip(headings, *rows.values(), strict=True)]
-    for cells in rows.values():
-        for cell, width in zip(cells[1:], widths[1:], strict=True):
-            cell.align("right", width)
-    columns = [
-        (heading.rjust(width), width) for heading, width in zip(headings, widths, strict=True)
-    ]
-    table.show([(headings[0], None), *columns[1:]], {k: tuple(cells) for k, cells in rows.items()})
+class Figures(Table):
+    """Names, and columns of numbers that are as wide as they need to be."""
 
-
-class PointTable(Table):
     def __init__(self) -> None:
         super().__init__(header=True, classes="panel")
+        self._figures: tuple[list[tuple[str, int]], Rows] = ([("", 0)], {})
+
+    def show_figures(self, headings: Sequence[str], rows: dict[str, list[Text]]) -> None:
+        columns = zip(map(Text, headings), *rows.values(), strict=True)
+        first, *widths = (max(cell.cell_len for cell in column) for column in columns)
+        for cells in rows.values():
+            for cell, width in zip(cells[1:], widths, strict=True):
+                cell.align("right", width)
+        others = [
+            (text.rjust(width), width) for text, width in zip(headings[1:], widths, strict=True)
+        ]
+        self._figures = [(headings[0], first), *others], {k: (*c,) for k, c in rows.items()}
+        self.on_resize()
+
+    def on_resize(self) -> None:
+        (first, *others), rows = self._figures
+        has_room = sum(width + 2 for _, width in (first, *others)) < self.size.width
+        self.show([first if has_room else (first[0], None), *others], rows)
+
+
+class PointTable(Figures):
+    def __init__(self) -> None:
+        super().__init__()
         self.border_title = "Points"
         self._results: list[Result] = []
         self._order: str | None = None  # as they were run
@@ -58,7 +69,8 @@ class PointTable(Table):
 
     @property
     def result(self) -> Result | None:
-        return None if self.current is None else self._results[int(self.current)]
+        number = int(self.current or 0)
+        return self._results[number] if number < len(self._results) else None
 
     @property
     def rate(self) -> str:
@@ -71,6 +83,9 @@ class PointTable(Table):
         if found != self._results:
             self._results = found
             self._redraw()
+            running = (number for number, each in enumerate(found) if each.state == "running")
+            if self._order is None and not self.has_focus:
+                self.select(str(next(running, "")))
 
     def sort_by_next(self, direction: int) -> None:
         self._order = _ORDERS[(_ORDERS.index(self._order) + direction) % len(_ORDERS)]
@@ -91,7 +106,7 @@ class PointTable(Table):
             str(number): _cells(result, is_best=best.get(result.place[:2]) is result)
             for number, result in self._sorted()
         }
-        fitted(self, headings, rows)
+        self.show_figures(headings, rows)
         self.border_subtitle = f"★ most {RATE_NAMES[self.rate].lower()} · > sort"
 
     def _sorted(self) -> list[tuple[int, Result]]:
@@ -113,34 +128,4 @@ def _cells(result: Result, *, is_best: bool) -> list[Text]:
         *place_cells(result),
         *(rates if result.state == "succeeded" else ["", "", word]),
     ]
-    return [one_line(cell, style) for cell in ("★" * is_best + name, *others)]
-
-
-def by_model(found: Sequence[Result], rate: str) -> dict[str, SweepChart]:
-    """Against batch size, with a curve for each pair of lengths."""
-    groups: dict[tuple[object, ...], list[Result]] = {}
-    for result in found:
-        groups.setdefault(result.place[:2], []).append(result)
-    names = [name for name, _ in groups]
-    charts = {}
-    for (name, tp), group in groups.items():
-        title = f"{name or 'Results'}" + f" TP{tp}" * (names.count(name) > 1)
-        if chart := against_batch(title, [(lengths(r), r) for r in group], rate):
-            charts[one_line(title).plain] = chart
-    return charts
-
-
-def against_batch(
-    name: str, labelled: Sequence[tuple[str, Result]], rate: str
-) -> SweepChart | None:
-    batches = sorted({result.batch or 0 for _, result in labelled})
-    measured = [(label, r) for label, r in labelled if r.rate(rate) is not None]
-    if not measured:
-        return None
-    curves = {label: Curve() for label, _ in measured}
-    for label, result in sorted(measured, key=lambda each: each[1].batch or 0):
-        curves[label].add(batches.index(result.batch or 0), result.rate(rate) or 0)
-    x, y = max((point for curve in curves.values() for point in curve.points), key=lambda p: p[1])
-    settings = [str(batch or "?") for batch in batches]
-    title, note = f"{RATE_NAMES[rate]} by batch", f"{rate_text(y)} at {settings[int(x)]}"
-    return SweepChart(name, title, curves, settings, (x, y), note)
+    return [one_line(cell, style) for cell in (("★" if is_best else " ") + name, *others)]

@@ -19,9 +19,9 @@ from profiles.kinds.vllm import watching
 from profiles.kinds.vllm.watching import VllmSight, VllmWatch
 from profiles.watching import Sight
 from tui_app.job_feed import JobFeed
-from tui_app.panes.jobs.board import Board, Drawing
+from tui_app.panes.jobs.board import Drawing
 from tui_app.panes.kind_runs import KindRuns
-from tui_app.panes.vllm import points, status
+from tui_app.panes.vllm import plots, points, status
 from tui_app.panes.vllm.side_by_side import SideBySide, export_dialog
 from tui_app.widgets import clipboard
 from tui_app.widgets.keys import key
@@ -30,14 +30,8 @@ from tui_app.widgets.text import one_line
 _WIDE = 130  # columns from which the plots are beside the table
 
 
-class _Plots(Board):
-    @property
-    def is_at_the_start(self) -> bool:
-        return self._page_number(self._pages()) == 0
-
-
 class VllmRuns(KindRuns):
-    board: _Plots
+    board: plots.Plots
 
     DEFAULT_CSS = """
     VllmRuns JobList { max-height: 24%; }
@@ -61,7 +55,7 @@ class VllmRuns(KindRuns):
 
     def __init__(self, kind: Kind, feed: JobFeed) -> None:
         super().__init__(kind, feed)
-        self.points, self.board = points.PointTable(), _Plots()
+        self.points, self.board = points.PointTable(), plots.Plots()
         self.points.on_move = self._follow_point
         self._middle = Horizontal(self.points, self.board, id="middle")
         self._histories: dict[str, History] = {}  # by job, since a server keeps none
@@ -110,9 +104,9 @@ class VllmRuns(KindRuns):
         usual = super().contents(sight)
         if not sight.results:
             return usual
-        charts: dict[str, Chart | Drawing] = {**points.by_model(sight.results, self.points.rate)}
-        is_all = charts and self._is_wide and not sight.job.is_live
-        return charts if is_all else {**charts, **{n: c for n, c in usual.items() if callable(c)}}
+        self.board.rate = self.points.rate
+        cards = {name: card for name, card in usual.items() if not isinstance(card, Chart)}
+        return {**plots.by_model(sight.results, self.points.rate), **cards}
 
     @property
     def _is_wide(self) -> bool:

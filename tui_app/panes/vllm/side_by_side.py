@@ -15,11 +15,10 @@ from engines.vllm.side_by_side import Sweeps
 from profiles import comparison
 from profiles.kinds.vllm import watching
 from tui_app.panes.jobs.compare import Comparison
-from tui_app.panes.vllm import points
+from tui_app.panes.vllm import plots, points
 from tui_app.widgets.dialogs import Dialog
 from tui_app.widgets.keys import key
 from tui_app.widgets.saving import save_dialog
-from tui_app.widgets.table import Table
 from tui_app.widgets.text import one_line
 
 _POLL_S = 2
@@ -27,6 +26,8 @@ _LONGEST_LABEL = 14
 
 
 class SideBySide(Comparison):
+    board: plots.Plots
+
     DEFAULT_CSS = """
     SideBySide Table { height: 1fr; border: round $foreground 30%; }
     SideBySide Table:focus { border: heavy $primary; }
@@ -36,7 +37,7 @@ class SideBySide(Comparison):
 
     def __init__(self, jobs: Sequence[Job], rate: str) -> None:
         super().__init__(jobs)
-        self.table = Table(header=True)
+        self.table, self.board = points.Figures(), plots.Plots()
         self._rate = rate
         self._sweeps: Sweeps = {}
 
@@ -73,17 +74,18 @@ class SideBySide(Comparison):
             cells = [*points.place_cells(line.point), *(_cell(each, rate) for each in line.each)]
             cells.append("" if change is None else f"{change:+.1%}")
             rows[str(number)] = [*map(one_line, cells)]
-        points.fitted(self.table, ["Model", "TP", "Batch", "In+out", *labels, "Change"], rows)
+        self.table.show_figures(["Model", "TP", "Batch", "In+out", *labels, "Change"], rows)
         self.table.border_title = points.RATE_NAMES[rate]
         groups: dict[str, list[tuple[str, Result]]] = {}
+        sizes = {line.point.tp for line in lines}
         for line in lines:
             model, tp, _, lengths = points.place_cells(line.point)
-            name = one_line(" ".join(filter(None, [model, tp and f"TP{tp}", lengths]))).plain
+            name = " ".join(filter(None, [model, f"TP{tp}" * (len(sizes) > 1), lengths]))
             both = zip(labels, line.each, strict=True)
             groups.setdefault(name or "Results", []).extend((n, r) for n, r in both if r)
-        charts = (points.against_batch(name, group, rate) for name, group in groups.items())
+        self.board.rate = rate
         nothing = {"Plots": lambda _: "No point has this rate yet."}
-        await self.board.show({chart.name: chart for chart in charts if chart} or nothing)
+        await self.board.show(plots.against_batch(groups, rate) or nothing)
 
 
 def _cell(result: Result | None, rate: str) -> str:
