@@ -18,7 +18,7 @@ setup: .venv/base.stamp
 test: setup .venv/dev.stamp
 	$(BIN)/pytest
 
-test-rigs: setup .venv/dev.stamp .rigs/megatron/ready.stamp
+test-rigs: setup .venv/dev.stamp .rigs/megatron/ready.stamp .rigs/vllm/ready.stamp
 	$(BIN)/pytest -m rig
 
 lint: .venv/dev.stamp
@@ -49,4 +49,8 @@ $(BIN)/pip:
 
 .rigs/megatron/ready.stamp: constraints.txt $(wildcard tests/rigs/megatron/*.sh) | $(BIN)/pip
 	tests/rigs/megatron/setup.sh $(BIN)/python $(@D)
+	@touch $@
+
+.rigs/vllm/ready.stamp: $(shell find tests/rigs/vllm -type f ! -name '*.pyc') | $(BIN)/pip
+	PYTHON=$(abspath $(BIN))/python tests/rigs/vllm/setup.sh $(@D)
 	@touch $@

@@ -4,7 +4,7 @@ import os
 import sys
 import tempfile
 
-from benchmarks import checker, dashboard, log_view, reading
+from benchmarks import checker, dashboard, log_view, reading, vllm_sweep
 
 BENCHMARKS = (
     dashboard.first_frame,
@@ -20,6 +20,7 @@ BENCHMARKS = (
     reading.whole_log,
     reading.whole_log_memory,
     dashboard.past_jobs,
+    vllm_sweep.vllm_point,
 )
 
 

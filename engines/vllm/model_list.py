@@ -21,7 +21,7 @@ _SCRIPTS, _LISTS = (".sh", ".bash", ".sbatch", ".slurm"), (".cfg", ".csv", ".tsv
 def is_one(text: str, suffix: str = "") -> bool:
     """Whether the text is meant as a list, however wrong its lines, rather than as a script."""
     lines = [line[:_LONGEST_LINE] for line in _lines(text)]
-    if suffix.lower() in _SCRIPTS or any(_SHELL.match(x) and not _ENTRY.match(x) for x in lines):
+    if suffix.lower() in _SCRIPTS or any(_SHELL.match(x) and not _is_whole(x) for x in lines):
         return False
     return suffix.lower() in _LISTS or any(map(_ENTRY.match, lines))
 
@@ -49,6 +49,10 @@ def parse(text: str, source: str) -> dict[int, Model]:
 def dumps(models: Iterable[Model]) -> str:
     """Raises UserError for what a list cannot hold."""
     return "".join(f"{line}\n" for line in [f"# {COLUMNS}", *map(_line, models)])
+
+
+def _is_whole(line: str) -> bool:
+    return bool(_ENTRY.match(line)) and line.count(";") >= len(READERS) - 1
 
 
 def _lines(text: str) -> list[str]:

@@ -8,7 +8,6 @@ import argparse
 import itertools
 import json
 import os
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -40,16 +39,10 @@ def benchmark(words, *, is_script):
 
 
 def misbehave(name, batch):
-    if name == "broken":
-        sys.stdout.write((CAPTURES / "fail_tp_heads.log").read_text())
-        sys.exit(1)
     if name == "greedy" and batch > 8 and not Path("mended").exists():
         print('Traceback (most recent call last):\n  File "x.py", line 1, in <module>')
         print('torch.OutOfMemoryError: CUDA out of memory. Tried to allocate "2.00" GiB')
         sys.exit("RuntimeError: Engine core initialization failed. See root cause above.")
-    if name == "untidy":
-        worker = subprocess.Popen(["sleep", "300"])
-        Path("worker.pid").write_text(str(worker.pid))
     while name == "slow" and batch > 1 and not Path("go-on").exists():
         Path("waiting").touch()
         time.sleep(0.05)

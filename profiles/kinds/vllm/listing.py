@@ -14,12 +14,11 @@ from profiles.kinds.vllm.spec import VllmSpec
 from profiles.profile import Profile
 from profiles.values import Key, Number, Value, Values, canonical
 
-HOW_TO_ADD = f"""\
+HOW_TO_ADD = """\
 Type or paste any number of these, one kind to a line:
-  --flag value     a flag for vLLM
-  NAME=value       an environment variable
-  a model, as in a list:
-{model_list.COLUMNS.replace("gpu_memory_utilization", "gpu_memory_util")}"""
+  --flag value   a flag for vLLM
+  NAME=value     an environment variable
+  name;path;tp;batches;prompts;completions;dtype;max len;memory share"""
 
 
 def values_of(models: Iterable[Model], taken: Iterable[Key] = ()) -> Values:

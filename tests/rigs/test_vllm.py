@@ -1,0 +1,101 @@
+"""Against real vLLM on the CPU, where its speeds mean nothing, and a sweep on real Slurm."""
+
+import http.client
+import json
+from pathlib import Path
+
+import pytest
+
+from engines.jobs import processes, store
+from engines.vllm.metrics import History
+from profiles.kinds.vllm.watching import VllmWatch
+from tests.support import eventually, moetui, moetui_json
+from tests.vllm import support
+
+pytestmark = pytest.mark.rig
+RIG = Path(__file__).parents[2] / ".rigs/vllm"
+MODEL = RIG / "tiny-mixtral"
+PATIENCE_S = 400
+
+
+@pytest.fixture
+def profile(monkeypatch):
+    """From a list, as a user would start. Its second model cannot be split three ways."""
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # halves each start
+    lines = [f"tiny;{MODEL};1;2,8;32;8;auto;256;0.9", f"odd;{MODEL};3;2;32;8;auto;256;0.9"]
+    Path("models.cfg").write_text("\n".join(lines))
+    moetui("import", "models.cfg", "-o", ".")
+    with Path("models.toml").open("a") as file:
+        file.write(f'[vllm]\nload_format = "dummy"\n[launch]\nsetup = "source {RIG}/env.sh"\n')
+    return "models.toml"
+
+
+def test_a_sweep_is_stopped_resumed_and_goes_past_a_failing_model(profile):
+    assert "not divisible by tp 3" in moetui("run", profile, status=1).stderr
+    first = store.find(moetui_json("run", profile, "--force")["id"])
+    eventually(lambda: "[step 2/3] started" in first.log.read_text(), PATIENCE_S)
+    moetui("stop", first.id)
+    assert processes.search(first.id) == []
+    (before,) = moetui_json("report", first.id)["throughput"]
+
+    second = moetui_json("resume", first.id, "--force", "--wait", status=1)
+    report = moetui_json("report", second["id"], status=1)
+    kept, new = report["throughput"]
+    assert kept == before
+    assert Path("results/tiny/tiny_tp1.log").read_text().count("Throughput: ") == 2
+    assert (new["model"], new["batch"], new["prompt"], new["completion"]) == ("tiny", 8, 32, 8)
+    assert new["total_tokens_per_s"] / new["output_tokens_per_s"] == pytest.approx(5, rel=0.01)
+    assert report["failure"]["kind"] == "config"
+    assert (
+        "(4) must be divisible by tensor parallel size (3)" in report["failed_points"][0]["cause"]
+    )
+    stored = json.loads(Path("results/tiny/tiny_tp1.txt").read_text())
+    assert [point["total_num_tokens"] for point in stored] == [80, 320]
+
+
+def test_a_server_answers_is_measured_and_leaves_no_worker(profile):
+    port = support.free_port()
+    job = support.launch(profile, "mode=serve", f"serve.port={port}")
+    watch = VllmWatch(job, History())
+
+    def look_until(condition):
+        def look():
+            sight = watch.look()
+            assert sight.job.is_live, job.log.read_text()
+            return condition(sight) and sight
+
+        return eventually(look, PATIENCE_S)
+
+    ready = look_until(lambda sight: sight.server.is_ready and sight.charts)
+    assert ready.server.address == f"http://127.0.0.1:{port}"
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE_S)
+    request = {"model": "tiny", "prompt": "hello", "max_tokens": 4, "ignore_eos": True}
+    headers = {"Content-Type": "application/json"}
+    connection.request("POST", "/v1/completions", json.dumps(request), headers)
+    assert json.load(connection.getresponse())["usage"]["completion_tokens"] == 4
+    connection.close()
+    measured = look_until(lambda sight: len(sight.charts) == 4)
+    assert {chart.name for chart in measured.charts} == {"Requests", "Tokens", "KV", "TTFT"}
+
+    workers = processes.search(job.id)
+    assert any("VLLM::" in worker.name() for worker in workers)
+    assert moetui_json("stop", job.id)["state"] == "stopped"
+    assert not any(map(processes.is_alive, workers))
+    assert moetui_json("report", job.id)["failure"] is None
+
+
+@pytest.mark.usefixtures("cluster")
+def test_a_sweep_on_slurm_gets_its_gpus_and_resumes_after_a_cancel():
+    path = support.write_profile("slow")
+    sets = ["launch.backend=slurm", "model.1.tp=2", "launch.setup=echo got $CUDA_VISIBLE_DEVICES"]
+    first = support.launch(path, *sets)
+    eventually(Path("waiting").exists)
+    assert store.wait(store.stop(first)).state == "stopped"
+    assert "got 0,1\n" in first.log.read_text()
+    Path("go-on").touch()
+    assert support.run(path, *sets).state == "succeeded"
+    assert [support.value_of("--num-prompts", words) for words in support.calls()] == [
+        "1",
+        "8",
+        "8",
+    ]

@@ -1,0 +1,82 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from engines.errors import UserError
+from engines.vllm import model_list
+from engines.vllm.models import Model
+
+LINE = "Qwen;/models/Qwen 3;2;1,8;128,1024;256;bfloat16;4096;0.90"
+MODEL = Model("Qwen", "/models/Qwen 3", 2, (1, 8), (128, 1024), (256,), "bfloat16", 4096, "0.90")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        LINE,
+        f"\ufeff# 模型\r\n\r\n   # indented; with; many; of; these\r\n{LINE}\r\n  \r\n",
+        f"{LINE};",
+        f"{LINE};;\r;;;;;;;;\r",
+        f"  {LINE.replace(';', ' ; ').replace(',', ' , ')}\t",
+        f"{LINE}  # the big one",
+        f"{model_list.COLUMNS.upper()}\n{LINE}",
+        LINE.replace("bfloat16", "BF16").replace("4096", "4K").replace("0.90", "0,90"),
+        LINE.replace(";", "\N{FULLWIDTH SEMICOLON}").replace(",", "\N{FULLWIDTH COMMA}"),
+        LINE.replace(";", "\t"),
+        ";".join(f'"{field}"' for field in LINE.split(";")),
+        ",".join(f'"{field}"' for field in LINE.split(";")),
+    ],
+)
+def test_a_list_as_people_type_it(text):
+    assert [*model_list.parse(text, "list").values()] == [MODEL]
+    assert model_list.is_one(text, ".cfg")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (";2;", ";two;", "tp must be a whole number"),
+        (";2;", ";0;", "tp must be a whole number"),
+        ("1,8", "", "batches must list"),
+        ("1024", "1,024", "prompts has '024'"),
+        (";256;", ";-5;", "completions must be a whole number"),
+        ("bfloat16", "int4", "dtype must be one of"),
+        ("4096", "long", "max_model_len must be"),
+        ("0.90", "90", "gpu_memory_utilization must be above 0"),
+        (";0.90", "", "the line ends before gpu_memory_utilization"),
+        ("0.90", "0.9;x", "the line goes on after"),
+        ("/models/Qwen 3", "--help", "path must be a folder"),
+        *(("Qwen;", f"{name};", "name names a folder") for name in ("..", "../x", "/tmp", "a\\b")),
+        (LINE, "a;b;c;d;e;f;auto;auto;high", "tp must be"),
+    ],
+)
+def test_a_bad_line_is_named_by_number_and_field(old, new, message):
+    with pytest.raises(UserError, match=f"^list:3: {message}"):
+        model_list.parse(f"# first\n{LINE}\n{LINE.replace(old, new, 1)}\n", "list")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "module purge; module load x; bash a.sh",
+        "for n in 1 2; do a; 3; done",
+        f"#!/bin/sh\n#{LINE}",
+    ],
+)
+def test_a_script_is_not_taken_for_a_list(script):
+    assert not model_list.is_one(script)
+
+
+def test_too_many_models_are_refused():
+    with pytest.raises(UserError, match="list:201: a list may have at most 200"):
+        model_list.parse(f"{LINE}\n" * 10_000, "list")
+
+
+@given(st.text(max_size=12), st.text(max_size=12))
+def test_what_is_exported_reads_back_the_same_or_is_refused(name, path):
+    model = Model(name, path, 1, (1,), (2,), (3,), "auto", None, "0.9")
+    try:
+        text = model_list.dumps([model])
+    except UserError:
+        return
+    assert [*model_list.parse(text, "list").values()] == [model]
