@@ -25,7 +25,8 @@ _LARGEST_RESULT = 4 << 20
 def holds_results(path: Path) -> bool:
     """Whether it is a folder or a result file, rather than a log."""
     with suppress(UserError):
-        return os.path.isdir(path) or any(_entries(path))  # noqa: PTH112
+        is_named_so = path.suffix != ".log" and _FILE.fullmatch(path.name)
+        return bool(os.path.isdir(path) or is_named_so or any(_entries(path)))  # noqa: PTH112
     return False
 
 
@@ -107,8 +108,13 @@ def _entries(file: Path) -> Iterator[dict[str, Any]]:
         while following := re.compile(r"\S").search(text, at):
             value, at = decoder.raw_decode(text, following.start())
             for entry in value if isinstance(value, list) else [value]:
-                if isinstance(entry, dict) and {"requests_per_second", "cause"} & entry.keys():
+                if isinstance(entry, dict) and _is_a_point(entry):
                     yield entry
+
+
+def _is_a_point(entry: dict[str, Any]) -> bool:
+    has_failed = {"cause", "batch", "completion"} <= entry.keys()
+    return has_failed or json_values.number(entry, "requests_per_second") is not None
 
 
 def _of_entry(entry: dict[str, Any]) -> Result:

@@ -69,9 +69,9 @@ class Rates:
     total: float | None = None
     output: float | None = None
 
-    def fit(self, point: Point) -> bool:
+    def fit(self, prompt: int, completion: int) -> bool:
         """Whether requests of these lengths would give these rates."""
-        lengths = ((self.total, point.prompt + point.completion), (self.output, point.completion))
+        lengths = ((self.total, prompt + completion), (self.output, completion))
         lowest, highest = [self.requests - _ROUNDING], [self.requests + _ROUNDING]
         for rate, length in lengths:
             if rate is not None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from engines.errors import UserError
-from engines.vllm.models import MAX_MODELS, READERS, Model
+from engines.vllm.models import FLAG_OF, MAX_MODELS, READERS, Model
 
 COLUMNS = ";".join(READERS)
 _DEFAULT_SHARE = "0.9"
@@ -16,25 +16,36 @@ _LAST_COMMENT = re.compile(r"[\s;]#[^;]*$|\s#\s.*")
 _SHELL = re.compile(r"\s*(?:#!|(?:export|for|while|if|source|cd|set|echo|python\S*)\s|\w+=)")
 _ENTRY = re.compile(r'(?:[^;]*;){2}[\s"]*\d+[\s"]*;|(?:[^;\s]*\s*;\s*){5}')
 _SCRIPTS, _LISTS = (".sh", ".bash", ".sbatch", ".slurm"), (".cfg", ".csv", ".tsv")
+_HEADINGS = {
+    **{name: name for name in READERS},
+    **{flag.replace("-", "_"): name for name, flag in FLAG_OF.items() if name != "path"},
+    **{"model_name": "name", "model_path": "path", "batch": "batches", "batch_sizes": "batches"},
+    **{"prompt_tokens": "prompts", "completion_tokens": "completions"},
+}
 
 
 def is_one(text: str, suffix: str = "") -> bool:
     """Whether the text is meant as a list, however wrong its lines, rather than as a script."""
     lines = [line[:_LONGEST_LINE] for line in _lines(text)]
-    if suffix.lower() in _SCRIPTS or any(_SHELL.match(x) and not _is_whole(x) for x in lines):
-        return False
-    return suffix.lower() in _LISTS or any(map(_ENTRY.match, lines))
+    if suffix.lower() in (*_SCRIPTS, *_LISTS):
+        return suffix.lower() in _LISTS and not text.startswith("#!")
+    is_shell = any(_SHELL.match(line) and not _is_whole(line) for line in lines)
+    return not is_shell and any(map(_ENTRY.match, lines))
 
 
 def parse(text: str, source: str) -> dict[int, Model]:
     """By line number. Raises UserError, which names each bad line and field."""
     models: dict[int, Model] = {}
     problems: list[str] = []
+    columns = [*READERS]
     for number, line in enumerate(_lines(text), 1):
         try:
             fields = _fields(line)
-            if fields and not _is_heading(fields):
-                models[number] = _model(fields)
+            named = [_HEADINGS.get(re.sub("[ -]", "_", field.lower()), "") for field in fields]
+            if set(named) >= set(READERS):
+                columns = named
+            elif fields and not _is_heading(fields):
+                models[number] = _model(fields, columns)
         except ValueError as error:
             problems += [f"{source}:{number}: {problem}" for problem in error.args]
         if len(models) > MAX_MODELS:
@@ -61,7 +72,7 @@ def _lines(text: str) -> list[str]:
 
 def _fields(line: str) -> list[str]:
     line = line.strip().lstrip("\N{BYTE ORDER MARK}")  # two files may have been joined
-    if line.startswith(("#", '"#')) or line.lower() == "sep=;":
+    if line.startswith(("#", '"#')) or line.lower()[:-1] == "sep=":
         return []
     if len(line) > _LONGEST_LINE:
         raise ValueError(f"the line is longer than {_LONGEST_LINE:,} characters")
@@ -77,18 +88,20 @@ def _fields(line: str) -> list[str]:
 
 
 def _is_heading(fields: list[str]) -> bool:
+    """In words of the user's own, so the columns are taken to be in the usual order."""
     names_tp = "".join(fields[2:3]).lower().startswith(("tp", "tensor"))
     return names_tp and not re.search(r"\d", "".join(fields[2:]))
 
 
-def _model(fields: list[str]) -> Model:
-    if len(fields) != len(READERS):
-        names = list(READERS)
-        lacks = len(fields) < len(names)
-        what = f"ends before {names[len(fields)]}" if lacks else f"goes on after {names[-1]}"
-        raise ValueError(f"the line {what}: it has {len(fields)} fields, and needs {COLUMNS}")
-    values, problems = {}, []
-    for (name, read), text in zip(READERS.items(), fields, strict=True):
+def _model(fields: list[str], columns: list[str]) -> Model:
+    """A column that a heading added to ours has no name."""
+    lacking = [name for name in columns[len(fields) :] if name]
+    if lacking or len(fields) > len(columns):
+        what = f"ends before {lacking[0]}" if lacking else "goes on after its last field"
+        raise ValueError(f"the line {what}: it needs {COLUMNS}")
+    values, problems, texts = {}, [], dict(zip(columns, fields, strict=False))
+    for name, read in READERS.items():
+        text = texts[name]
         try:
             values[name] = read(text)
         except ValueError as error:

@@ -130,7 +130,10 @@ def read_length(text: str) -> int | None:
 
 def read_share(text: str) -> str:
     share = re.sub(r"^(?=\.)", "0", _narrow(text).replace(",", "."))
-    if not re.fullmatch(r"[01](?:\.[0-9]{1,20})?", share) or not 0 < float(share) <= 1:
+    if (
+        not re.fullmatch(r"[0-9](?:\.[0-9]{1,20})?(?:[eE][-+]?[0-9]{1,2})?", share)
+        or not 0 < float(share) <= 1
+    ):
         raise ValueError(f"must be above 0 and at most 1, as in 0.9, not {_shown(text)}")
     return share
 

@@ -52,7 +52,8 @@ point_value() {
 step_ended() {
     [[ $2 == point ]] || return 0
     local cause=${1//\\/\\\\} stem=$4_tp$5 key value entry
-    entry="\"model\": \"${4//\"/\\\"}\", \"tp\": $5, \"batch\": $6, \"prompt\": $7, \"completion\": $8"
+    entry="\"format\": 1, \"model\": \"${4//\"/\\\"}\","
+    entry+=" \"tp\": $5, \"batch\": $6, \"prompt\": $7, \"completion\": $8"
     if [[ $cause ]]; then
         entry+=", \"status\": \"failed\", \"cause\": \"${cause//\"/\\\"}\""
     else

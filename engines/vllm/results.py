@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import groupby
 from typing import Any, Literal
 
@@ -114,7 +115,8 @@ def _matched(asked: Asked, measurements: list[Measurement], left: list[Point]) -
     """
     results = []
     for measurement in measurements:
-        fitting = [point for point in left if measurement.rates.fit(point)]
+        fits = cache(measurement.rates.fit)
+        fitting = [point for point in left if fits(point.prompt, point.completion)]
         counted = (point for point in fitting if point.batch == measurement.requests)
         point = next(counted, fitting[0] if fitting else None)
         if point and asked.as_lists:

@@ -14,6 +14,15 @@ from engines.logs.text import plain
 from tui_app.widgets.dialogs import Dialog, Prompt
 
 
+def new_path(typed: str) -> Path:
+    path = home.typed_path(typed.strip())
+    if not why_missing(path):
+        raise UserError(f"{path} exists already")
+    if cause := why_missing(path.parent):
+        raise UserError(f"{path.parent} {cause}")
+    return path
+
+
 def save_dialog(
     app: App[Any], title: str, about: str, name: str, text: Callable[[], str]
 ) -> Dialog:
@@ -29,11 +38,6 @@ def save_dialog(
             app.notify(plain(f"Wrote {path}"), markup=False)
 
     def accept(typed: str) -> None:
-        path = home.typed_path(typed.strip())
-        if not why_missing(path):
-            raise UserError(f"{path} exists already")
-        if cause := why_missing(path.parent):
-            raise UserError(f"{path.parent} {cause}")
-        app.run_worker(asyncio.to_thread(write, path))
+        app.run_worker(asyncio.to_thread(write, new_path(typed)))
 
     return Prompt(title, about, accept, name)

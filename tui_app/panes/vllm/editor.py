@@ -1,6 +1,5 @@
 """The page of vLLM profiles."""
 
-from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +14,7 @@ from profiles.kinds.vllm.spec import VllmSpec
 from profiles.values import Key
 from tui_app.panes.configure.importing import Importer
 from tui_app.panes.kind_pane import KindProfiles
-from tui_app.widgets.dialogs import Choice, Choose, Prompt
+from tui_app.widgets.dialogs import Choice, Choose, Dialog, Prompt
 from tui_app.widgets.keys import key
 from tui_app.widgets.review import Review
 from tui_app.widgets.saving import save_dialog
@@ -98,7 +97,7 @@ class _ListImporter(Importer):
     async def ask(self, path: str = "") -> None:
         await self.app.push_screen(Prompt("Import", _WHAT, self._typed, path))
 
-    def _read(self, path: Path, variables: dict[str, str]) -> Awaitable[None]:
+    def _read(self, path: Path, variables: dict[str, str]) -> Dialog:
         as_new = partial(super()._read, path, variables)
         if not importing.is_a_model_list(path):
             return as_new()
@@ -111,13 +110,10 @@ class _ListImporter(Importer):
             Choice(f"Add them to {name}", partial(take, keep=True)),
             Choice(f"Replace the models of {name}", partial(take, keep=False)),
         ]
-        return self._choose(Choose(f"Import {path.name}", f"Models in the list: {count}", choices))
+        return Choose(f"Import {path.name}", f"Models in the list: {count}", choices)
 
     def _editable(self) -> Draft | None:
         with suppress(UserError):
             draft = self.page.profiles.draft
             return draft if draft.profile.kind.name == "vllm" else None
         return None
-
-    async def _choose(self, dialog: Choose) -> None:
-        await self.app.push_screen(dialog)
