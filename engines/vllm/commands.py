@@ -8,7 +8,7 @@ from pathlib import Path
 
 from engines.errors import UserError
 from engines.jobs.plan import Step
-from engines.jobs.sweep import MAX_STEPS, Resume, Sweep, SweepStep
+from engines.jobs.sweep import MAX_STEPS, Resume, Sweep, SweepStep, runner
 from engines.jobs.words import Options, Word, option_words
 from engines.vllm.models import FLAG_OF, Model
 
@@ -22,6 +22,11 @@ _SHORT_FLAGS = {
     "-dp": "--data-parallel-size",
     "-q": "--quantization",
 }
+_PLAIN = (
+    'probe_vllm() { :; }; sweep() { to=$1; steps; }; step() { shift 2; "$@"; }; '
+    'lists() { "$1" "${@:4}" --output-json "$to/$2/$2_tp$3.txt"; }; '
+    'point() { lists "${@:1:3}" --num-prompts "$4" --input-len "$5" --output-len "$6"; }'
+)
 _FLAG = re.compile(r"--([A-Za-z][\w-]*)(?:=(.*))?", re.DOTALL)
 _LOOKS_LIKE_A_FLAG = re.compile(r"--?[A-Za-z]")
 
@@ -39,6 +44,13 @@ class Benchmark:
 @cache
 def library() -> str:
     return Path(__file__).with_name("points.sh").read_text("utf-8")
+
+
+def as_plain_calls(script: str) -> str:
+    """An exported sweep as a script that only makes its calls, on the same lines."""
+    for ours in (library(), runner()):
+        script = script.replace(ours.rstrip(), _PLAIN + "\n" * ours.rstrip().count("\n"))
+    return script
 
 
 def split_flags(words: Sequence[Word]) -> tuple[dict[str, tuple[Word, ...]], list[Word]]:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from typing import Literal
 
 from engines.shell.launches import Command, is_python, program_name, under_python
+from engines.vllm.commands import split_flags
+from engines.vllm.models import FLAG_OF
 
 MODULE = "vllm.entrypoints.cli.main"
 _OLD_SERVER = "vllm.entrypoints.openai.api_server"
@@ -33,6 +35,14 @@ def mode_of(command: Command) -> Literal["sweep", "serve"] | None:
     if command.args[:2] == ("bench", "throughput"):
         return "sweep"
     return "serve" if command.args[:1] == ("serve",) else None
+
+
+def lacks_a_size(command: Command) -> bool:
+    """Or its model, as when the script was not given an argument."""
+    if not mode_of(command):
+        return False
+    options = split_flags(arguments_of(command))[0]
+    return not all(any(options[flag]) for flag in FLAG_OF.values() if flag in options)
 
 
 def script_of(command: Command) -> str | None:

@@ -5,8 +5,6 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from prometheus_client.parser import text_string_to_metric_families
-
 from engines.errors import UserError
 from engines.vllm.load import LoadCharts
 
@@ -28,6 +26,8 @@ Sample = dict[str, float]
 
 def parse(text: str) -> Sample:
     """Over all engines. Raises UserError if the text is not vLLM's metrics."""
+    from prometheus_client.parser import text_string_to_metric_families  # slow to import
+
     # Nine lines in ten are the buckets of histograms, and parsing those would be most of the cost.
     wanted = "\n".join(line for line in text.splitlines() if line.startswith(tuple(_WANTED)))
     values: dict[str, list[float]] = defaultdict(list)

@@ -16,12 +16,10 @@ _LAST_COMMENT = re.compile(r"[\s;]#[^;]*$|\s#\s.*")
 _SHELL = re.compile(r"\s*(?:#!|(?:export|for|while|if|source|cd|set|echo|python\S*)\s|\w+=)")
 _ENTRY = re.compile(r'(?:[^;]*;){2}[\s"]*\d+[\s"]*;|(?:[^;\s]*\s*;\s*){5}')
 _SCRIPTS, _LISTS = (".sh", ".bash", ".sbatch", ".slurm"), (".cfg", ".csv", ".tsv")
-_HEADINGS = {
-    **{name: name for name in READERS},
-    **{flag.replace("-", "_"): name for name, flag in FLAG_OF.items() if name != "path"},
-    **{"model_name": "name", "model_path": "path", "batch": "batches", "batch_sizes": "batches"},
-    **{"prompt_tokens": "prompts", "completion_tokens": "completions"},
-}
+_HEADINGS = {name: name for name in READERS}
+_HEADINGS |= {flag.replace("-", "_"): name for name, flag in FLAG_OF.items() if name != "path"}
+_HEADINGS |= {"model_name": "name", "model_path": "path", "batch": "batches"}
+_HEADINGS |= {"prompt_tokens": "prompts", "completion_tokens": "completions"}
 
 
 def is_one(text: str, suffix: str = "") -> bool:

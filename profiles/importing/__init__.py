@@ -35,10 +35,14 @@ def likely_kind(path: Path) -> str:
 def read(path: Path, variables: Mapping[str, str] = {}) -> Import:
     """Raises UserError for unusable input, which includes a script with no launch."""
     # A profile does without these.
-    from profiles.importing import log_dump, model_config, scripts, vllm_lists
+    from profiles.importing import log_dump, model_config, scripts
 
     if path.suffix.lower() == ".json":
         return model_config.read(path)
     if path.suffix.lower() in (".log", ".out", ".err") or log_dump.is_log(path):
         return log_dump.read(path)
-    return vllm_lists.read(path) if is_a_model_list(path) else scripts.read(path, variables)
+    if is_a_model_list(path):
+        from profiles.importing import vllm_lists
+
+        return vllm_lists.read(path)
+    return scripts.read(path, variables)

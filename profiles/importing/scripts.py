@@ -10,9 +10,10 @@ from engines.jobs import sweep
 from engines.masking import Masker
 from engines.shell import files, reading
 from engines.shell.shell import Shell
-from engines.vllm.launches import mode_of
+from engines.vllm.commands import as_plain_calls
+from engines.vllm.launches import lacks_a_size, mode_of
 from profiles.fields import require_text
-from profiles.importing import exported, flags, launches, vllm_scripts
+from profiles.importing import exported, flags, launches
 from profiles.importing.found import Import
 from profiles.importing.writing import names_for
 
@@ -23,8 +24,10 @@ _A_SWEEP_DOES = ("mkdir ", "tee ")
 
 def read(path: Path, variables: Mapping[str, str]) -> Import:
     _check(variables)
-    if sweep.is_in(text := files.read_text(path)):
-        raise UserError(f"{path} is a sweep that moetui exported: open its profile, or run it")
+    if sweep.is_in(text := as_plain_calls(files.read_text(path))):
+        raise UserError(
+            f"{path} holds a sweep of moetui's that cannot be read back: run it as it is"
+        )
     ours = exported.recognise(text)  # whose carriage returns, if any, are in values
     if ours is None:
         ours = exported.recognise(text := files.with_unix_line_ends(text))
@@ -38,6 +41,8 @@ def read(path: Path, variables: Mapping[str, str]) -> Import:
     if not (found := shell.report.launches):
         raise UserError(_why_none(path, shell))
     if all(mode_of(each.command) for each in found):
+        from profiles.importing import vllm_scripts  # which a training script does without
+
         profiles = vllm_scripts.imported(path, text, shell, ours)
         return Import(profiles, _left_out(shell, ours is not None, done_anyway=_A_SWEEP_DOES))
     for each in found:
@@ -61,11 +66,7 @@ def _check(variables: Mapping[str, str]) -> None:
 def _lacks_values(shell: Shell) -> bool:
     return any(
         flags.lacks_a_value(launch.command.args)
-        or (
-            mode_of(launch.command)
-            and not shell.report.inputs
-            and vllm_scripts.lacks_a_value(launch)
-        )
+        or (lacks_a_size(launch.command) and not shell.report.inputs)
         or not launch.command.script
         or "" in (launch.command.torchrun or {}).values()
         or "" in (launch.placement.srun or {}).values()

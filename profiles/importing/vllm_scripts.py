@@ -56,10 +56,6 @@ def imported(path: Path, text: str, shell: Shell, exported: Exported | None) -> 
     ]
 
 
-def lacks_a_value(launch: Launch) -> bool:
-    return not all(_call(launch).fields.values())
-
-
 def _call(launch: Launch) -> _Call:
     named, others = commands.split_flags(launches.arguments_of(launch.command))
     flags = {name: tuple(map(as_text, words)) for name, words in named.items()}
@@ -185,7 +181,8 @@ class _Importer:
         if script := launches.script_of(self._first.launch.command):
             values["sweep", "script"] = self._filler.wanted(script)
             if self._passes_lists(is_listed):
-                values |= {("sweep", "takes_lists"): True, ("sweep", "lengths"): "crossed"}
+                way = "paired" if self._exported and " paired' " in self._text else "crossed"
+                values |= {("sweep", "takes_lists"): True, ("sweep", "lengths"): way}
         return values
 
     def _passes_lists(self, is_listed: bool) -> bool:
@@ -208,12 +205,16 @@ class _Importer:
         launch, filler, exported = self._first.launch, self._filler, self._exported
         in_slurm = launch.placement.sbatch is not None
         ranks = Ranks("none", 1, 1, 1)
-        tables = options.of_slurm(launch, ranks, filler, is_exported=False) if in_slurm else {}
+        is_ours = bool(exported)
+        tables = options.of_slurm(launch, ranks, filler, is_exported=is_ours) if in_slurm else {}
+        gpus = (launch.placement.sbatch or {}).get("gpus-per-node")
+        is_derived = gpus and ("launch", "slurm", "gpus-per-node") not in tables
         settings: dict[str, Value | None] = {
             "backend": "slurm" if in_slurm else None,
+            "procs_per_node": typed(gpus) if is_derived else None,
             "python": self._python(),
             "wrapper": [*map(filler.wanted, launch.placement.wrapper)],
-            "cwd": training.folder(launch, filler, is_exported=bool(exported)),
+            "cwd": training.folder(launch, filler, is_exported=is_ours),
         }
         settings["setup"] = [*(exported.setup if exported else ()), *launch.setup, *filler.setup]
         return {("launch", name): value for name, value in settings.items() if value} | tables

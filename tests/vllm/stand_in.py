@@ -1,7 +1,7 @@
 """A stand-in for `vllm` and its benchmark scripts, for what the real rig cannot do quickly or at
 all: other versions, a vendor's lists, hanging. tests/rigs/test_vllm.py has the real thing.
 
-It notes each call in `calls.jsonl`. A model's name chooses a fault. Its rates follow from the point.
+It notes each call in `calls.jsonl`. A model's name chooses a fault. Rates follow from the point.
 """
 
 import argparse

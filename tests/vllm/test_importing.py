@@ -105,9 +105,19 @@ def test_vllm_beside_training_is_left_out():
     assert "both.sh:1: vLLM" in found.left_out[0]
 
 
-def test_an_exported_server_comes_back_and_an_exported_sweep_says_why_not():
-    sweep = profile.load("vllm-sweep")
-    server = sweep.overridden(["mode=serve"], [])
-    assert [m.path for m in specs(server.script())[0].active.values()] == ["Qwen/Qwen3-30B-A3B"]
-    with pytest.raises(UserError, match="a sweep that moetui exported"):
-        specs(sweep.script())
+@pytest.mark.parametrize(
+    "sets",
+    [
+        [],
+        ["mode=serve", "launch.backend=local"],
+        [
+            "sweep.script=benchmark_throughput.py",
+            "sweep.takes_lists=true",
+            "sweep.lengths=paired",
+        ],
+    ],
+)
+def test_an_exported_script_comes_back_as_the_same_job(sets):
+    script = profile.load("vllm-sweep").overridden(sets, []).script()
+    specs(script)
+    assert profile.load("imported/script.toml").script() == script

@@ -23,8 +23,8 @@ MODEL = Model("Qwen", "/models/Qwen 3", 2, (1, 8), (128, 1024), (256,), "bfloat1
         LINE.replace("bfloat16", "BF16").replace("4096", "4K").replace("0.90", "0,90"),
         LINE.replace(";", "\N{FULLWIDTH SEMICOLON}").replace(",", "\N{FULLWIDTH COMMA}"),
         LINE.replace(";", "\t"),
-        "sep=;\nname;path;tp;note;batch;Output len;input-len;dtype;max_model_len;gpu_memory_utilization\n"
-        + LINE.replace("1,8;128,1024;256", "new;1,8;256;128,1024"),
+        "sep=;\nname;path;tp;note;batch;Output len;input-len;dtype;max_model_len;"
+        "gpu_memory_utilization\n" + LINE.replace("1,8;128,1024;256", "new;1,8;256;128,1024"),
         ";".join(f'"{field}"' for field in LINE.split(";")),
         ",".join(f'"{field}"' for field in LINE.split(";")),
     ],

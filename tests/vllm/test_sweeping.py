@@ -28,8 +28,14 @@ def test_a_sweep_goes_past_a_failed_point_and_keeps_every_point():
     report = moetui_json("report", job["id"], status=1)
     assert [point["batch"] for point in report["throughput"]] == [1, 8]
     assert report["throughput"][0] == {
-        **{"model": "greedy", "tp": 1, "batch": 1, "prompt": 128, "completion": 32},
-        **{"requests_per_s": 2.93, "total_tokens_per_s": 468.63, "output_tokens_per_s": 93.73},
+        "model": "greedy",
+        "tp": 1,
+        "batch": 1,
+        "prompt": 128,
+        "completion": 32,
+        "requests_per_s": 2.93,
+        "total_tokens_per_s": 468.63,
+        "output_tokens_per_s": 93.73,
     }
     assert report["failure"]["kind"] == "gpu_oom"
     lines = Path(job["log"]).read_bytes().split(b"\n")

@@ -76,7 +76,7 @@ class KindRuns(JobsPane):
             job = self.find(str(home.typed_path(typed.strip())))
             self._opened[job.id] = job
             self._show_roster()
-            self.reveal(job.id)
+            self.jobs.select(job.id)
 
         await self.app.push_screen(Prompt("Open", self.OPENS, accept))
 

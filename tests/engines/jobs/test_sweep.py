@@ -62,7 +62,7 @@ def test_a_stopped_sweep_resumes_and_repeats_the_results_that_it_had():
     job = start(plan)
     eventually(lambda: Path("ran").exists() and ran() == "12")
     assert store.stop(job).state == "stopped"
-    assert [step.state for step in log_of(job.log.read_text()).steps.values()][0] == "succeeded"
+    assert log_of(job.log.read_text()).steps[1].state == "succeeded"
     assert processes.search(job.id) == []
     Path("go").touch()
     status, log, text = run(plan)

@@ -106,7 +106,8 @@ class VllmRuns(KindRuns):
             return usual
         self.board.rate = self.points.rate
         cards = {name: card for name, card in usual.items() if not isinstance(card, Chart)}
-        return {**plots.by_model(sight.results, self.points.rate), **cards}
+        charts = plots.by_model(sight.results, self.points.rate)
+        return charts if charts and sight.job.is_only_a_log else {**charts, **cards}
 
     @property
     def _is_wide(self) -> bool:
