@@ -7,7 +7,7 @@ from pathlib import Path
 
 from engines.errors import UserError
 from engines.findings import Finding, errors_first
-from engines.jobs import script, sweep
+from engines.jobs import lookup, script, sweep
 from engines.jobs import store as jobs
 from engines.jobs.job import Job
 from engines.jobs.plan import JobPlan
@@ -93,7 +93,7 @@ def prepare_resumed(job: Job) -> Prepared:
     """A sweep again, without the steps that have succeeded."""
     if not is_a_sweep(profile := profile_of(job)):
         raise UserError(f"{job.name} is not a sweep, so it has no steps to resume")
-    if job.is_live:
+    if (job := lookup.refreshed(job)).is_live:  # the list of jobs may be a second behind
         raise UserError(f"{job.name} is still {job.state}")
     prepared = prepare(profile.with_value(RESUME.key, "always"))
     return replace(prepared, changes=[f"runs the steps that {job.id} failed or did not reach"])

@@ -25,9 +25,13 @@ def dashboard(args: Namespace) -> int:
 
 def watch(args: Namespace) -> int:
     from profiles import outputs
-    from profiles.kinds.vllm import watching
 
-    return _open(watched=watching.as_stored(outputs.find_job(args.job, may_be_late=True)))
+    job = outputs.find_job(args.job, may_be_late=True)
+    if job.is_only_a_log and job.log.suffix not in (".log", ".out", ".err"):
+        from profiles.kinds.vllm import watching
+
+        job = watching.as_stored(job)
+    return _open(watched=job)
 
 
 def _open(profile: Path | None = None, **options: Any) -> int:
