@@ -5,19 +5,22 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from engines import home
 from engines.errors import UserError
 from engines.files import why_missing
-from engines.jobs import lookup, outside
+from engines.jobs import lookup, outside, sweep_failure
 from engines.jobs import store as jobs
 from engines.jobs.job import Job
+from engines.jobs.log_sweep import SweepReader
 from engines.logs.failure import Failure
 from engines.logs.reading import Progress, ReaderFactory, Reading, latest_progress
 from engines.masking import Masker
 from profiles import actions
 from profiles.kinds import COMMAND, KINDS
 
+Tables = dict[str, list[dict[str, Any]]]
 _RECENT_S = 30 * 60  # a log without a job that was written to since may still be live
 
 
@@ -52,6 +55,8 @@ class Output:
     def failure(self, reading: Reading) -> Failure | None:
         """What the log says, unless the job's own status shows that it was no failure."""
         found, job = reading.failures.failure, self.job
+        if isinstance(reader := reading.reader, SweepReader) and reader.sweep.steps:
+            found = sweep_failure.of_sweep(self.log, reader.sweep, found)
         if (
             found
             and job
@@ -59,6 +64,17 @@ class Output:
         ):
             return None
         return found
+
+    def masked(self, tables: Tables) -> Tables:
+        """The cause of a failed step is a line of the log, which may hold a secret."""
+        mask = self.masker()
+        return {
+            name: [
+                {key: mask(v) if isinstance(v, str) else v for key, v in row.items()}
+                for row in rows
+            ]
+            for name, rows in tables.items()
+        }
 
     def seems_live(self, failure: Failure | None) -> bool:
         if self.job:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -40,7 +41,7 @@ class Profile:
     def kind(self) -> Kind:
         name = self._kind_name
         if name not in kinds.KINDS:
-            known = " and ".join(kinds.KINDS)
+            known = ", ".join(kinds.KINDS)
             message = f"{self.where(('kind',))}: kind is {name!r}, but this moetui runs {known}"
             raise InvalidProfile([Finding("error", "profile", message, ("kind",))])
         return kinds.KINDS[name]
@@ -115,6 +116,13 @@ class Profile:
 
 def load(reference: str) -> Profile:
     return resolve(document.read(store.find(reference)))
+
+
+def kind_of(path: Path) -> Kind | None:
+    """None if the file cannot be read as a profile."""
+    with suppress(UserError):
+        return resolve(document.read(path)).kind
+    return None
 
 
 def resolve(own: Document) -> Profile:

@@ -31,6 +31,10 @@ def run(args: Namespace) -> int:
 
 def resume(args: Namespace) -> int:
     job, hosts = outputs.find_job(args.job), [*args.exclude]
+    if actions.is_a_sweep(actions.profile_of(job)):
+        if hosts or args.exclude_failed:
+            raise UserError("a sweep leaves out hosts by launch.slurm.exclude in its profile")
+        return _launch(args, actions.prepare_resumed(job))
     if args.exclude_failed:
         host = long_runs.failed_host(job, watching.whole(job).failure)
         if host is None:
@@ -107,9 +111,18 @@ def _not_launched(args: Namespace, findings: list[Finding], mask: Masker) -> int
     return output.FAILED
 
 
+def _model_list(chosen: profile.Profile) -> str:
+    from profiles.kinds.vllm import listing
+
+    text, left_out = listing.export(chosen)
+    for note in left_out:
+        output.complain(note)
+    return text
+
+
 def export(args: Namespace) -> int:
     chosen = profile.load(args.profile).overridden(args.set, args.unset)
-    script = chosen.script()
+    script = _model_list(chosen) if args.models else chosen.script()
     if not sys.stdout.isatty():
         sys.stdout.buffer.write(script.encode(errors="surrogateescape"))
         return output.FINE
