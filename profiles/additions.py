@@ -33,7 +33,8 @@ def parse(typed: str, kind: Kind) -> dict[Key, Value | None]:
 
 def _key(name: str, kind: Kind) -> Key:
     if "-" in name.split(".")[0] or name in FLAGS:
-        key = parse_key(f"megatron.{name}")
+        is_vllms = kind.name == "vllm"
+        key = parse_key(f"vllm.{name.lstrip('-')}" if is_vllms else f"megatron.{name}")
     else:
         key = parse_key(name if "." in name or (name,) in kind.declared else f"env.{name}")
     if not all(key) or (key[0] == "env" and not is_variable_name(dotted(key[1:]))):

@@ -1,6 +1,5 @@
 """Several jobs side by side: their curves, what differs between them, and their metrics."""
 
-import csv
 import io
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
+from engines import spreadsheet
 from engines.errors import UserError, explained
 from engines.files import create_file
 from engines.jobs import lookup
@@ -86,16 +86,11 @@ def _shown(profile: Profile | None, key: tuple[str, ...]) -> str | None:
 def write_csv(jobs: Sequence[Job], file: TextIO) -> int:
     """A row for each iteration of each job, its earlier segments included. Returns how many."""
     rows = [
-        {"job": _as_text(label), **row}
+        {"job": label, **row}
         for job, label in zip(jobs, labels(jobs), strict=True)
         for row in _iterations(job)
     ]
-    columns = dict.fromkeys(
-        ["job", "iteration", "loss", "step_s", *(k for row in rows for k in row)]
-    )
-    writer = csv.DictWriter(file, [*columns], lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
+    spreadsheet.write(rows, file, ["job", "iteration", "loss", "step_s"])
     return len(rows)
 
 
@@ -118,8 +113,3 @@ def _iterations(job: Job) -> list[dict[str, Any]]:
                 rows.pop()  # a later start went over these steps again
             rows.append(row)
     return rows
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + cell

@@ -47,7 +47,7 @@ def parameters(count: int) -> str:
 def fix(changes: Fix) -> str:
     def one(key: str, value: str | bool | None) -> str:
         table, _, name = key.partition(".")
-        name = f"--{name}" if table == "megatron" else name
+        name = {"megatron": f"--{name}", "model": key}.get(table, name)
         if isinstance(value, str):
             return f"set {name} to {value}"
         return f"add {name}" if value else f"remove {name}"

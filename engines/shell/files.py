@@ -48,6 +48,7 @@ def text_of(shell: Shell, name: str) -> str | None:
     if path is None or path in shell.state.files:
         return shell.state.files.get(path or "")
     if not path.startswith(_OF_THIS_MACHINE):
+        shell.report.inputs[path] = None
         with suppress(UserError):
             text = with_unix_line_ends(read_text(Path(path)))
             shell.budget.spend(5 + len(text) / 1000)

@@ -46,6 +46,7 @@ class Report:
     empty: dict[str, str] = field(default_factory=dict)  # where each unset name was first used
     assigned: set[str] = field(default_factory=set)  # names that some line assigns, reached or not
     unknown_programs: list[Question] = field(default_factory=list)  # any may be a launch
+    inputs: dict[str, None] = field(default_factory=dict)  # the files that it would read
     exited_at: str = ""
 
 

@@ -13,12 +13,18 @@ from profiles.schema import Launch, Spec
 def test_the_help_agrees_with_the_model(kind):
     for key, field in kind.declared.items():
         if not is_open(key):
-            info = (Launch if key[0] == "launch" else kind.runner.spec).model_fields[key[-1]]
-            assert field.default == str(info.default or "")
+            model = kind.runner.spec
+            for table in key[:-1]:
+                model = model.model_fields[table].annotation
+            info = model.model_fields[key[-1]]
+            default = str(info.default).lower() if field.entry == "switch" else info.default
+            is_derived = kind.name == "vllm" and field.name == "procs_per_node"
+            assert field.default == ("" if is_derived else str(default or ""))
             is_choice = get_origin(info.annotation) is Literal
             assert field.choices == (get_args(info.annotation) if is_choice else ())
     own = kind.runner.spec.model_fields.keys() - Spec.model_fields.keys()
-    assert all(kind.knows((name,)) for name in own)
+    tables = {key[0] for key in kind.declared | kind.repeated}
+    assert all(kind.knows((name,)) or name in tables for name in own)
 
 
 def test_every_launch_key_has_help():

@@ -11,6 +11,7 @@ from engines.shell.holes import UNASKED, Hole, is_known
 from engines.shell.launches import Command, Launch, program_name
 from engines.shell.shell import Shell, Status
 from engines.shell.state import Variable
+from engines.vllm import launches as vllm
 
 # They only detach or time the command, which moetui does itself.
 _PREFIXES = ("nohup", "setsid", "time", "stdbuf", "unbuffer", "exec")
@@ -62,7 +63,7 @@ def _run_as_exported(shell: Shell, argv: list[str]) -> Status:
     if argv[:2] == ["bash", "-c"] and argv[3:4] == ["task"]:
         return children.bash(shell, argv[1:])
     for at in range(min(len(argv), _LONGEST_WRAPPER) * (argv[0] not in _ONLY_MENTIONS)):
-        command = launches.under_torchrun(argv[at:])
+        command = launches.under_torchrun(argv[at:]) or vllm.recognise(argv[at:])
         if command is None and (plain := launches.under_python(argv[at:])):
             is_script = plain.script.endswith(".py") or launches.is_python(argv[at])
             command = plain if is_script else None
@@ -80,7 +81,7 @@ def _located(shell: Shell, word: str) -> str:
 
 
 def _launch(shell: Shell, argv: list[str]) -> Command | None:
-    if command := launches.under_torchrun(argv):
+    if command := launches.under_torchrun(argv) or vllm.recognise(argv):
         return command
     is_unknown = shell.holes.whole(argv[0]) and "".join(argv[1:2]).endswith(".py")
     if (is_unknown or launches.is_python(argv[0])) and (command := launches.under_python(argv)):
@@ -129,7 +130,8 @@ def _wrapped_at(shell: Shell, argv: list[str]) -> int:
         return 0
     for at in range(1, min(len(argv) - 1, _LONGEST_WRAPPER)):
         name = program_name(argv[at])
-        is_candidate = name == "torchrun" or launches.is_python(name) or "-m" in argv[at : at + 3]
+        is_launcher = name in ("torchrun", "vllm") or launches.is_python(name)
+        is_candidate = is_launcher or "-m" in argv[at : at + 3]
         if name in (*children.SHELLS, "srun") or (is_candidate and _launch(shell, argv[at:])):
             return at
     return 0

@@ -9,9 +9,7 @@ from typing import Any
 
 from textual.app import App
 
-from engines import home
 from engines.errors import UserError
-from engines.files import why_missing
 from engines.jobs import lookup, store
 from engines.jobs.job import Job
 from engines.logs.failure import Failure
@@ -20,6 +18,7 @@ from profiles import actions, comparison, long_runs
 from tui_app.job_feed import JobFeed
 from tui_app.widgets.dialogs import Choice, Choose, Confirm, Dialog, Prompt
 from tui_app.widgets.review import Review
+from tui_app.widgets.saving import new_path
 
 
 def stop(app: App[Any], feed: JobFeed, job: Job) -> Dialog:
@@ -74,6 +73,8 @@ def resume(job: Job, failure: Failure | None) -> Dialog:
     def review(*without: str) -> Dialog:
         return Review(f"Continue {job.name}", partial(long_runs.continuation, job, without))
 
+    if actions.is_a_sweep(actions.profile_of(job)):
+        return Review(f"Resume {job.name}", partial(actions.prepare_resumed, job))
     long_runs.require_continuable(actions.profile_of(job))
     if (host := long_runs.failed_host(job, failure)) is None:
         return review()
@@ -91,12 +92,7 @@ def export(app: App[Any], jobs: Sequence[Job]) -> Dialog:
             app.notify(plain(f"Wrote {rows} rows to {path}"), markup=False)
 
     def accept(typed: str) -> None:
-        path = home.typed_path(typed.strip())
-        if not why_missing(path):
-            raise UserError(f"{path} exists already")
-        if cause := why_missing(path.parent):
-            raise UserError(f"{path.parent} {cause}")
-        app.run_worker(write(path))
+        app.run_worker(write(new_path(typed)))
 
     about = f"A row for each iteration of {', '.join(comparison.labels(jobs))}."
     return Prompt("Export as CSV", about, accept, "metrics.csv")
