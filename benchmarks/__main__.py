@@ -14,6 +14,7 @@ BENCHMARKS = (
     checker.check_in_process,
     checker.check_from_cold,
     log_view.log_last_screen,
+    log_view.log_root_cause,
     log_view.log_memory,
     log_view.log_find,
     log_view.log_follow,

@@ -39,6 +39,18 @@ def log_last_screen() -> Iterator[Result]:
     yield Result("last screen, 1 GB to 1 KB", of_big, "ms", limit=1.2, baseline=of_small)
 
 
+def log_root_cause() -> Iterator[Result]:
+    """In the dashboard, from its first screen, with the plots drawn as they fill in."""
+    log, rounds = big_log.gigabyte(), []
+    for _ in range(_REPEATS):
+        grep = _printing_s("grep", "-F", big_log.NEEDLE, log)
+        with _watch(log) as terminal:
+            shown = terminal.wait_for(_LAST_WORDS)
+            rounds.append((terminal.wait_for("e jumps there") - shown, grep))
+    ours, grep = map(median, zip(*rounds, strict=True))
+    yield Result("root cause on screen, to grep -F", ours, "s", limit=15, baseline=grep)
+
+
 def log_memory() -> Iterator[Result]:
     """The peak while the whole log is read for its plots, searched, filtered and folded."""
 
@@ -61,12 +73,6 @@ def log_memory() -> Iterator[Result]:
 
 
 def log_find() -> Iterator[Result]:
-    def printing(*command: str | Path) -> float:
-        started = time.perf_counter()
-        # To a pipe: with /dev/null for its output, GNU grep stops at the first match.
-        assert big_log.NEEDLE.encode() in subprocess.check_output(command)
-        return time.perf_counter() - started
-
     def typing(terminal: Terminal, needle: str) -> float:
         terminal.type("g/")
         terminal.run_for(0.5)
@@ -83,8 +89,8 @@ def log_find() -> Iterator[Result]:
         _peak_mb_until_idle(terminal)
         rounds = [
             (
-                printing("grep", "-F", big_log.NEEDLE, log),
-                printing(MOETUI, "logs", log, "--find", big_log.NEEDLE),
+                _printing_s("grep", "-F", big_log.NEEDLE, log),
+                _printing_s(MOETUI, "logs", log, "--find", big_log.NEEDLE),
                 typing(terminal, big_log.NEEDLE),
                 typing(terminal, big_log.NEEDLE.lower()),
             )
@@ -125,6 +131,13 @@ def log_follow() -> Iterator[Result]:
     yield _beside_lnav("CPU to follow, to lnav", ours, "%", 1, lnav)
     yield Result("key while following, median", median(waits), "ms", limit=50)
     yield Result("key while following, slowest", max(waits), "ms", limit=200)
+
+
+def _printing_s(*command: str | Path) -> float:
+    started = time.perf_counter()
+    # To a pipe: with /dev/null for its output, GNU grep stops at the first match.
+    assert big_log.NEEDLE.encode() in subprocess.check_output(command)
+    return time.perf_counter() - started
 
 
 def _last_lines(log: Path, size: int) -> bytes:

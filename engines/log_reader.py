@@ -1,21 +1,27 @@
 """Reads a log that may be of any kind, with every kind's reader."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
 from engines.jobs.log_sweep import SweepLog
 from engines.logs.alerts import Losses
 from engines.logs.failure import Steps
+from engines.logs.needles import Needles, line_end
 from engines.logs.pace import Pace
 from engines.logs.reading import Chart, ExpertLoad, Progress, Reader
+from engines.megatron import log_reader as training
 from engines.megatron.log_reader import TrainingReader
+from engines.vllm import log_reader as vllm
 from engines.vllm.log_reader import VllmReader
+
+_OTHERS = Needles(*dict.fromkeys(each for kind in (vllm,) for each in kind.NEEDLES.literals))
+_EVERY_NEEDLE = Needles(*training.NEEDLES.literals, *_OTHERS.literals)
 
 
 @dataclass(kw_only=True)
 class AnyReader:
-    """Another kind's reader is one more field."""
+    """Another kind's reader is one more field, and its module is in `_OTHERS`."""
 
     keep_rows: bool
     training: TrainingReader = field(default_factory=partial(TrainingReader, keep_rows=False))
@@ -53,10 +59,13 @@ class AnyReader:
 
     def feed(self, offset: int, block: bytes) -> Steps:
         """Once a log has shown training, only its iterations prove that an error was survived."""
-        trained, *others = (reader.feed(offset, block) for reader in self._readers)
+        trained, found = self.training.feed_and_find(offset, block, _EVERY_NEEDLE)
+        if not _OTHERS.are_in(b"\n".join(block[at : line_end(block, at)] for at in found)):
+            return trained  # so a training log is gone through once, and not once for each kind
+        others = [reader.feed(offset, block) for reader in self._readers[1:]]
         if self.training.steps_seen:
             return trained
-        return Steps(sorted(start for steps in others for start in steps.good))
+        return replace(trained, good=sorted(start for steps in others for start in steps.good))
 
     def tables(self) -> dict[str, list[dict[str, Any]]]:
         every = (reader.tables() for reader in self._readers[1:])

@@ -15,6 +15,11 @@ from profiles.profile import Profile, load
 if TYPE_CHECKING:
     from profiles.importing import Imported
 
+_STRAY = (
+    "starts a command of its own, and never reaches the launch:"
+    " look above it for a comment, a blank line, or a missing or misplaced backslash"
+)
+
 
 @dataclass(frozen=True)
 class Report:
@@ -44,13 +49,14 @@ def of_file(
 
     from profiles import importing  # its parser is of no use to a profile
 
-    reports = []
-    for launch in importing.read(path, variables).launches:
+    reports, found = [], importing.read(path, variables)
+    strays = [Finding("warning", "stray-flags", f"{flag} {_STRAY}") for flag in found.stray_flags]
+    for launch in found.launches:
         profile = Profile(launch.name, launch.values, {})
         report = _report(profile.overridden(assignments, removals), launch.where)
         if not (assignments or removals) and launch.script:
             report = replace(report, script=launch.script, args=launch.args, env=launch.env)
-        report = _as_imported(report, launch)
+        report = _as_imported(replace(report, findings=[*report.findings, *strays]), launch)
         reports.append(_awaiting(report, launch) if launch.unresolved else report)
     return reports
 

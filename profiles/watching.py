@@ -17,7 +17,9 @@ from engines.slurm import node_use
 from engines.slurm.node_use import NodeUse
 from profiles import outputs
 
-_READ_PER_LOOK = 2 << 20  # so that the plots of a huge log fill in as it is read
+_PIECE = 4 << 20
+# The plots of a huge log fill in as it is read, but drawing them must not take most of the time.
+_FIRST_LOOK_S, _LONGEST_LOOK_S = 0.1, 1.0
 _LOG_ARRIVES_S = 90
 _NODES_EVERY_S = 3  # there is a file for each node
 
@@ -29,6 +31,8 @@ class Sight:
     expert_load: ExpertLoad | None
     failure: Failure | None
     is_behind: bool  # there is more of the log to read
+    share_read: float = 1
+    newly_read: int = 0  # bytes
     segments: int = 1
     processes: list[ProcessUse] = field(default_factory=list)
     nodes: list[NodeUse] = field(default_factory=list)
@@ -51,6 +55,7 @@ class Watch:
         self._job = job
         self._segments: list[tuple[Job, Reading]] = []
         self._read_to_the_end: set[str] = set()
+        self._look_s = _FIRST_LOOK_S
         self._usage = UsageSampler(job.own_folder) if job.own_folder else None
         self._nodes: tuple[float, list[NodeUse]] = (-_NODES_EVERY_S, [])
 
@@ -62,9 +67,10 @@ class Watch:
     def look(self) -> Sight:
         if not self._segments:
             self._segments = [(j, outputs.of_job(j).reading()) for j in lookup.segments(self._job)]
-        is_behind = False
-        for number in reversed(range(len(self._segments))):
-            is_behind = is_behind or self._read_on(number)
+        before = self._segments[-1][1].offset
+        deadline, numbers = time.monotonic() + self._look_s, range(len(self._segments))
+        is_behind = any(self._read_on(number, deadline) for number in reversed(numbers))
+        self._look_s = min(3 * self._look_s, _LONGEST_LOOK_S)
         job, reading = self._segments[-1]
         source = outputs.of_job(job)
         failure = None if is_behind else source.failure(reading)
@@ -74,6 +80,8 @@ class Watch:
             expert_load=reading.reader.expert_load,
             failure=failure,
             is_behind=is_behind,
+            share_read=reading.share,
+            newly_read=reading.offset - before,
             segments=len(self._segments),
             processes=self._usage.sample() if self._usage and job.runs_here else [],
             nodes=self._node_use(job),
@@ -81,14 +89,17 @@ class Watch:
             tables=reading.reader.tables(),
         )
 
-    def _read_on(self, number: int) -> bool:
+    def _read_on(self, number: int, deadline: float) -> bool:
         job, reading = self._segments[number]
         if job.id in self._read_to_the_end:
             return False
         job, is_behind = lookup.refreshed(job), False
         self._segments[number] = job, reading
         with suppress(UserError):  # whoever shows the log says why it cannot be read
-            is_behind = reading.advance(finished=_is_whole(job), limit=_READ_PER_LOOK)
+            finished = _is_whole(job)
+            while reading.advance(finished=finished, limit=_PIECE):
+                if is_behind := time.monotonic() > deadline:
+                    break
         if job.is_settled and not is_behind and number < len(self._segments) - 1:
             self._read_to_the_end.add(job.id)
         return is_behind

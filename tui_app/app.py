@@ -59,6 +59,7 @@ class Dashboard(KeyboardApp):
     BINDINGS = [
         *(key(t.key, f"show({t.title!r})", t.title, f"{t.title} pane", hint=False) for t in TABS),
         key("colon", "command_palette", "commands", "Command palette", hint=False),
+        key("T", "toggle_dark", "theme", "Switch between the dark and the light theme", hint=False),
         key("question_mark", "help", "help", "Help for this pane"),
         key("q", "quit", "quit", "Quit; jobs keep running"),
         key("ctrl+c,ctrl+q", "quit", "", hint=False),

@@ -20,7 +20,7 @@ def duration(seconds: float | None) -> str:
     hours, minute = divmod(minutes, 60)
     days, hour = divmod(hours, 24)
     if days:
-        return f"{days}d {hour:02}h"
+        return f"{days}d {hour:02}h" if days < 100 else f"{days}d"
     return (
         f"{hour}h {minute:02}m" if hour else f"{minute}m {second:02}s" if minute else f"{second}s"
     )

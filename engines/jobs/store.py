@@ -30,13 +30,13 @@ def list_jobs(known: Iterable[Job] = ()) -> list[Job]:
     """Newest first. Jobs in `known` that are settled are not read again."""
     ended = {job.id: job for job in known if job.is_settled}
     root = home.jobs_folder()
-    jobs = [ended.get(job_id) or inspect(JobFolder(root / job_id)) for job_id in _ids()]
+    jobs = [ended.get(job_id) or inspect(JobFolder(root / job_id)) for job_id in ids()]
     return sorted(jobs, key=lambda job: job.record.created if job.record else 0, reverse=True)
 
 
 def find(reference: str) -> Job | None:
     """The job with this id, or with this last part of one."""
-    matches = [job_id for job_id in _ids() if reference in (job_id, job_id[-SHORT_ID_LENGTH:])]
+    matches = [job_id for job_id in ids() if reference in (job_id, job_id[-SHORT_ID_LENGTH:])]
     if len(matches) > 1:
         raise UserError(f"{reference} fits several jobs: {', '.join(sorted(matches))}")
     return inspect(JobFolder(home.jobs_folder() / matches[0])) if matches else None
@@ -68,7 +68,7 @@ def delete(job: Job) -> None:
     job.folder.remove(job.record)
 
 
-def _ids() -> list[str]:
+def ids() -> list[str]:
     root = home.jobs_folder()
     with explained(f"list the jobs in {root}"):
         if not root.exists():

@@ -57,6 +57,7 @@ class Steps:
 
     good: Sequence[int] = ()
     first_broken: int | None = None  # of the NaN steps that no good one follows
+    line_ends: int | None = None  # in the block, if the reader has counted them anyway
 
 
 @dataclass
@@ -89,7 +90,7 @@ class FailureFinder:
                 self.recent.append(clue)
         self._go_on_to(before + len(steps.good))
         self._note_broken(offset, block, steps)
-        self.lines += _newlines(block)
+        self.lines += _newlines(block) if steps.line_ends is None else steps.line_ends
 
     @property
     def failure(self) -> Failure | None:

@@ -21,10 +21,14 @@ class Needles:
     """Up to 64 literals are searched for with SIMD, nearly as fast as one."""
 
     def __init__(self, *literals: bytes) -> None:
+        self.literals = literals
         self._overlap = max(map(len, literals))
         self._search = BytesAhoCorasick(
             literals, MatchKind.LeftmostFirst, Implementation.DFA
         ).find_matches_as_indexes
+
+    def are_in(self, text: bytes) -> bool:
+        return next(self.lines(text), None) is not None
 
     def lines(self, block: bytes, start: int = 0, stop: int | None = None) -> Iterator[int]:
         """Where they start. `start` and `stop` are the starts of lines too."""

@@ -107,15 +107,22 @@ class Reading:
         self.path = path
         self._make_reader, self._keep_rows = make_reader, keep_rows
         self._remembers = remember and not keep_rows
+        self._size = 0
         self._start_over(inode=None)
 
     @property
     def offset(self) -> int:
         return self._position.offset
 
+    @property
+    def share(self) -> float:
+        """Of the log, that has been read."""
+        return self.offset / self._size if self._size else 1
+
     def advance(self, *, finished: bool, limit: int | None = None) -> bool:
         """Read on, by about `limit` bytes at most. Returns whether there is more to read."""
         with open_log(self.path) as log:
+            self._size = log.size
             if not _continues(log, self._position):
                 self._start_over(log.inode)
                 if self._remembers and log.size >= _WORTH_SAVING:

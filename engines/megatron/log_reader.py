@@ -1,6 +1,6 @@
 """Builds a training run's curves and progress from its log."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from engines.logs import text
@@ -16,7 +16,7 @@ from engines.megatron.log_lines import Row
 if TYPE_CHECKING:
     from engines.megatron.log_steps import Flags, Floats, StepTable
 
-_NEEDLES = Needles(*log_lines.NEEDLES, *log_pace.NEEDLES)
+NEEDLES = Needles(*log_lines.NEEDLES, *log_pace.NEEDLES)
 _LONGEST_LINE = 256 << 10
 _MAX_CURVES = 8  # on one chart
 _STRETCHES = 512  # of a long run, each of which keeps its extremes
@@ -77,12 +77,16 @@ class TrainingReader:
         return {**self._rows, "expert_load": rows}
 
     def feed(self, offset: int, block: bytes) -> Steps:
+        return self.feed_and_find(offset, block, NEEDLES)[0]
+
+    def feed_and_find(self, offset: int, block: bytes, needles: Needles) -> tuple[Steps, list[int]]:
+        """`needles` include our own. Also returns where the lines that hold one start."""
         from engines.megatron import log_shapes, log_steps  # numpy would delay the first frame
 
-        alike, gaps = log_shapes.read(block, self._is_wanted)
+        alike, gaps, line_ends = log_shapes.read(block, self._is_wanted)
         singles: list[tuple[int, Row]] = []
         others: list[tuple[int, str]] = []
-        for start in _NEEDLES.lines_within(block, gaps):
+        for start in needles.lines_within(block, gaps):
             line = text.decode(line_at(block, start, _LONGEST_LINE))
             line = text.plain(line) if "\x1b" in line else line
             singles += [(start, row) for row in log_lines.iterations(line)]
@@ -98,7 +102,7 @@ class TrainingReader:
         for _, line in others:
             self._read_other(line)
         log_pace.follow(self.pace, offset, block, starts, others)
-        return steps
+        return replace(steps, line_ends=line_ends), [start for start, _ in others]
 
     def _is_wanted(self, name: str) -> bool:
         return self.keep_rows or name in _PLOTTED or name.endswith("_loss")

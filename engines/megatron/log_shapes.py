@@ -69,8 +69,8 @@ class _Shape:
     numbers: dict[str, _Number | None] | None  # None if such lines have to be parsed singly
 
 
-def read(block: bytes, is_wanted: Callable[[str], bool]) -> tuple[list[Alike], Gaps]:
-    """The lines that could be read so, and the stretches of the block that are left."""
+def read(block: bytes, is_wanted: Callable[[str], bool]) -> tuple[list[Alike], Gaps, int]:
+    """The lines that could be read so, the stretches that are left, and the count of all lines."""
     data = np.frombuffer(block, np.uint8)
     pieces = range(0, len(data) + 1, _IN_CACHE)
     ends = np.concatenate(
@@ -95,7 +95,7 @@ def read(block: bytes, is_wanted: Callable[[str], bool]) -> tuple[list[Alike], G
     after = np.concatenate([[0], ends[~is_left] + 1])
     before = np.concatenate([starts[~is_left], [len(block)]])
     is_gap = after < before
-    return found, Gaps(after[is_gap].tolist(), before[is_gap].tolist())
+    return found, Gaps(after[is_gap].tolist(), before[is_gap].tolist()), len(ends)
 
 
 def _by_shape(

@@ -16,7 +16,7 @@ from engines.vllm.load import LoadCharts
 from engines.vllm.log_lines import Asked, Load, Rates
 from engines.vllm.results import Measurement, Result
 
-_NEEDLES = Needles(*log_lines.NEEDLES, *log_sweep.NEEDLES)
+NEEDLES = Needles(*log_lines.NEEDLES, *log_sweep.NEEDLES)
 _LONGEST_LINE = 64 << 10
 _MOST_KEPT = 20_000  # measurements, unless all rows are wanted
 _MOST_ENGINES = 1024
@@ -61,7 +61,7 @@ class VllmReader:
     def feed(self, offset: int, block: bytes) -> Steps:
         """A line that shows vLLM at work counts as a step: it got over the errors before it."""
         good = []
-        for start in _NEEDLES.lines(block):
+        for start in NEEDLES.lines(block):
             # Statistics are glued to progress bars, which a later drawing then covers.
             drawings = text.decode(line_at(block, start, _LONGEST_LINE)).split("\r")
             if sum(self._read(offset + start, text.plain(each)) for each in drawings):

@@ -1,5 +1,6 @@
 """What an import finds."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -32,6 +33,12 @@ class Imported:
 class Import:
     launches: list[Imported]
     left_out: list[str]  # each is "file:line: text"
+
+    @property
+    def stray_flags(self) -> list[str]:
+        """Lines of flags that bash would take for a command, as "file:line: --flag"."""
+        found = (re.match(r".*?:\d+: (\S*)", note) for note in self.left_out)
+        return [match[0] for match in found if match and match[1].startswith("--")]
 
     @property
     def unresolved(self) -> list[Unresolved]:

@@ -43,8 +43,7 @@ def imported(name: str, launch: Launch, shell: Shell, exported: Exported | None)
     in_slurm = launch.placement.sbatch is not None
     given = options.of_torchrun(launch, ranks, filler)
     loopback = is_builtin and given.get("rdzv-conf") == ("store_type=file",)
-    if is_exported:
-        given = options.without_derived(given, ranks, env, loopback=loopback, in_slurm=in_slurm)
+    given = options.without_derived(given, ranks, env, loopback=loopback, in_slurm=in_slurm)
     automatic = {
         **(torchrun.LOOPBACK_ENV if loopback else {}),
         **(slurm.RANK_ENV if ranks.launcher == "srun" else {}),
@@ -56,7 +55,7 @@ def imported(name: str, launch: Launch, shell: Shell, exported: Exported | None)
 
     settings: dict[str, Value | None] = {
         "backend": "slurm" if in_slurm else "local",
-        "nodes": None if is_exported and ranks.nodes == 1 else Number(ranks.nodes),
+        "nodes": None if ranks.nodes == 1 else Number(ranks.nodes),
         "procs_per_node": Number(ranks.per_node),
         "launcher": ranks.launcher,
         "python": _python(launch, filler, is_builtin=is_builtin),

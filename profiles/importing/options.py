@@ -58,15 +58,18 @@ def of_torchrun(launch: Launch, ranks: Ranks, filler: Filler) -> Options:
 
 
 def without_derived(seen: Options, ranks: Ranks, env: Mapping[str, Word], **how: bool) -> Options:
-    """The fewest options from which an export would make these again."""
+    """The fewest options from which an export makes the same as from these."""
+
+    def completed(given: Options) -> Options:
+        return torchrun.options(
+            nodes=ranks.nodes, procs_per_node=ranks.per_node, given=given, env=env, **how
+        )
+
     candidates = [name for name in seen if name in _RENDEZVOUS]
     for count in range(len(candidates), 0, -1):
         for dropped in combinations(candidates, count):
             given = {name: words for name, words in seen.items() if name not in dropped}
-            made = torchrun.options(
-                nodes=ranks.nodes, procs_per_node=ranks.per_node, given=given, env=env, **how
-            )
-            if {name: made[name] for name in made if name in seen or name in _RENDEZVOUS} == seen:
+            if completed(given) == completed(seen):
                 return given
     return seen
 

@@ -76,8 +76,9 @@ def _as_text(report: Report) -> str:
         lines[0] += " by Megatron 0.21"
     lines += [f"  {report.summary}"] * bool(report.summary)
     if shape := report.shape:
-        sizes = f"{report.world_size} ranks, DP {shape.dp}, expert DP {shape.expert_dp}"
-        sizes += f", {shape.microbatches} microbatches"
+        sizes = f"{report.world_size} rank" + "s" * (report.world_size != 1)
+        sizes += f", DP {shape.dp}, expert DP {shape.expert_dp}"
+        sizes += f", {shape.microbatches} microbatch" + "es" * (shape.microbatches != 1)
         lines.append(
             f"  {sizes}" + (f", {wording.parameters(n)}" if (n := shape.params_total) else "")
         )

@@ -8,7 +8,8 @@ from engines.findings import Finding
 from engines.jobs import store
 from engines.jobs.job import Job
 from engines.masking import Masker
-from profiles import actions, long_runs, outputs, profile, watching
+from profiles import actions, long_runs, outputs, profile, sources, watching
+from profiles import store as profile_store
 from profiles.actions import Prepared
 from profiles.rehearsal import Refused
 from tui_app import wording
@@ -18,7 +19,7 @@ from tui_app.cli import check, jobs, output, report
 def run(args: Namespace) -> int:
     if bool(args.profile is not None) == bool(args.command):
         args.usage_error("give either a PROFILE, or a command after --")
-    base = actions.command_profile(args.command) if args.command else profile.load(args.profile)
+    base = actions.command_profile(args.command) if args.command else _load(args.profile)
     chosen = base.overridden(args.set, args.unset)
     mask = chosen.masker()
     try:
@@ -27,6 +28,15 @@ def run(args: Namespace) -> int:
         output.complain(mask(str(refusal)))
         return _not_launched(args, [Finding("error", "rehearsal", str(refusal))], mask)
     return _launch(args, long_runs.with_rivals(prepared), "rehearsal: ")
+
+
+def _load(reference: str) -> profile.Profile:
+    try:
+        return profile.load(reference)
+    except UserError:
+        if sources.is_profile(profile_store.find(reference)):
+            raise
+        raise UserError(f"{reference} is not a profile: `moetui import` makes one of it") from None
 
 
 def resume(args: Namespace) -> int:
@@ -121,7 +131,7 @@ def _model_list(chosen: profile.Profile) -> str:
 
 
 def export(args: Namespace) -> int:
-    chosen = profile.load(args.profile).overridden(args.set, args.unset)
+    chosen = _load(args.profile).overridden(args.set, args.unset)
     script = _model_list(chosen) if args.models else chosen.script()
     if not sys.stdout.isatty():
         sys.stdout.buffer.write(script.encode(errors="surrogateescape"))

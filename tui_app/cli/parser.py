@@ -2,7 +2,7 @@
 
 import argparse
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 _JOB = "a job's id, its last six characters, or its Slurm id"
 _LOG = f"{_JOB}, or the path of a log or of vLLM's results"
@@ -12,10 +12,31 @@ _IMPORTED = "a bash or sbatch script, a Megatron log, a config.json, or a vLLM m
 
 def parse(argv: list[str]) -> argparse.Namespace:
     """The result's `handler` names the function to call, as `module.function`."""
+    parser, commands = build()
+    first = argv[0] if argv else None
+    if first is None or (len(argv) == 1 and first not in commands and first[:1] != "-"):
+        return argparse.Namespace(handler="dashboard.dashboard", profile=first)
+    # argparse cannot tell words after `--` from the optional PROFILE.
+    split = argv.index("--") if first == "run" and "--" in argv else len(argv)
+    args = parser.parse_args(argv[:split], argparse.Namespace(command=argv[split + 1 :]))
+    if args.handler is None:
+        parser.error("name a command")
+    return args
+
+
+def build() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
+    """With each command's own parser, by name."""
     parser = argparse.ArgumentParser(
         prog="moetui",
         usage="moetui [FILE]\n       moetui COMMAND ...",
         description="Check, launch and watch MoE jobs. With no command, opens the dashboard.",
+    )
+    parser.add_argument(
+        "--version",
+        dest="handler",
+        action="store_const",
+        const="about.version",
+        help="print and exit",
     )
     commands = parser.add_subparsers(prog="moetui", metavar="COMMAND")
 
@@ -95,15 +116,11 @@ def parse(argv: list[str]) -> argparse.Namespace:
 
     add("doctor", "doctor.doctor", "say what works on this machine, and what to install")
 
-    first = argv[0] if argv else None
-    if first is None or (len(argv) == 1 and first not in commands.choices and first[:1] != "-"):
-        return argparse.Namespace(handler="dashboard.dashboard", profile=first)
-    # argparse cannot tell words after `--` from the optional PROFILE.
-    split = argv.index("--") if first == "run" and "--" in argv else len(argv)
-    args = parser.parse_args(argv[:split], argparse.Namespace(command=argv[split + 1 :]))
-    if not hasattr(args, "handler"):
-        parser.error("name a command")
-    return args
+    completion = add("completion", "about.completion", "print the completion script for a shell")
+    completion.add_argument("shell", choices=["bash", "zsh"])
+    for names in ("--profiles", "--jobs"):  # for that script
+        completion.add_argument(names, help=argparse.SUPPRESS)
+    return parser, commands.choices
 
 
 def _add_overrides(command: argparse.ArgumentParser) -> None:

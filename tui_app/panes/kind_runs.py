@@ -1,34 +1,21 @@
 """The Jobs pane, with the jobs of one kind."""
 
-import asyncio
-import importlib
-from collections.abc import Mapping
 from functools import partial
-
-from rich.text import Text
 
 from engines import home
 from engines.jobs.job import Job
-from engines.logs.reading import Chart, Progress
-from engines.masking import Masker
+from engines.logs.reading import Progress
 from profiles import actions, outputs
 from profiles.kinds.kind import Kind
-from profiles.watching import Sight, Watch
 from tui_app.job_feed import JobFeed
-from tui_app.panes.jobs import cards, notice
-from tui_app.panes.jobs.board import Drawing
 from tui_app.panes.jobs.pane import JobsPane
 from tui_app.widgets.dialogs import Prompt
 from tui_app.widgets.keys import key
 from tui_app.widgets.review import Review
 from tui_app.widgets.text import one_line
 
-_POLL_S = 0.5
-
 
 class KindRuns(JobsPane):
-    """A subclass shows more of a job through `follow`, `present` and `contents`."""
-
     BINDINGS = [
         key("o", "open", "open", "Open a log or results from elsewhere"),
         key("c", "resume", "resume", "Resume the sweep: run what it failed or did not reach"),
@@ -49,18 +36,6 @@ class KindRuns(JobsPane):
             if job.is_only_a_log or (job.record and job.record.kind == self._kind.name)
         )
         return [*{job.id: job for job in (*reversed(self._opened.values()), *own)}.values()]
-
-    def follow(self, job: Job) -> Watch:
-        """Its looks are taken off the event loop."""
-        return Watch(job)
-
-    def present(self, sight: Sight, mask: Masker) -> Text | None:
-        """Bring the page's own widgets up to date. Returns the lines to show under the list."""
-        return notice.of(sight, self._feed.roster, mask)
-
-    def contents(self, sight: Sight) -> Mapping[str, Chart | Drawing]:
-        """Of the board."""
-        return cards.of(sight)
 
     def find(self, reference: str) -> Job:
         return outputs.find_job(reference)
@@ -92,18 +67,3 @@ class KindRuns(JobsPane):
         self._follow_cursor()
         ids = [job.id for job in roster.jobs]
         self._feed.focus = ids.index(self.jobs.current) if self.jobs.current in ids else None
-
-    async def _watch(self, job: Job, mask: Masker) -> None:
-        watch = self.follow(job)
-        await asyncio.to_thread(importlib.import_module, "tui_app.widgets.plot")
-        while True:
-            if self.display:
-                sight = self._sight = await asyncio.to_thread(watch.look)
-                self._set_notice(self.present(sight, mask))
-                self.log_view.poll()
-                await asyncio.shield(self.board.show(self.contents(sight)))
-                if sight.is_behind:
-                    continue
-                if sight.is_final:
-                    return
-            await asyncio.sleep(_POLL_S)

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from itertools import takewhile
 
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Vertical
+from textual.timer import Timer
 from textual.widgets import Static
 from textual_plot import HiResMode, NumericAxisFormatter, PlotWidget
 
@@ -29,6 +31,7 @@ _LOOKS = (
 _LARGEST = 1e30  # beyond this the axis arithmetic overflows; such a value has diverged anyway
 _MARKERS_ON_A_CURVE = 12
 _BEST = "★"
+_CREEP, _LATELY, _CATCH_UP_S = 0.1, 12, 10  # a share of the curve; drawn points; at the latest
 
 
 class _Axis(NumericAxisFormatter):
@@ -92,20 +95,44 @@ class Plot(Vertical):
         super().__init__()
         self.points: dict[str, list[Point]] = {}  # as drawn, by curve
         self._chart: Chart | None = None
+        self._row = 0.0  # the values that one row of cells spans
+        self._catching_up: Timer | None = None
 
     def compose(self) -> ComposeResult:
         yield Static()
         yield _Axes(allow_pan_and_zoom=False)
 
     def show(self, chart: Chart) -> None:
-        if chart != self._chart:
-            self._chart = chart
+        """A long curve that has only crept on is drawn later, since drawing is costly."""
+        if chart == self._chart:
+            return
+        self._chart = chart
+        if self._has_only_crept_on(chart):
+            line, caption = self.query_one(Static), self._caption(chart)
+            line.update(caption, layout=line.size.width < caption.cell_len < self.size.width)
+            self._catching_up = self._catching_up or self.set_timer(_CATCH_UP_S, self._draw)
+        else:
             self._draw()
+
+    def forget(self) -> None:
+        """The next chart is of something else."""
+        self.points, self._chart = {}, None
 
     def on_resize(self) -> None:
         self._draw()
 
+    def _has_only_crept_on(self, chart: Chart) -> bool:
+        curves = chart.curves
+        return (
+            curves.keys() == self.points.keys()
+            and any(len(curve.points) > 4 * self.size.width for curve in curves.values())
+            and all(_creeps(self.points[name], curves[name].points, self._row) for name in curves)
+        )
+
     def _draw(self) -> None:
+        if self._catching_up:
+            self._catching_up.stop()
+            self._catching_up = None
         if self._chart is None or not self.size.area or not self.children:
             return
         width, height = self.size
@@ -115,6 +142,7 @@ class Plot(Vertical):
         axes.display = width >= 16 and height >= 4
         every = [point for points in self.points.values() for point in points]
         low, high = _padded([y for _, y in every if abs(y) < _LARGEST] or [0.0])
+        self._row = (high - low) / height
         first, last = min(x for x, _ in every), max(x for x, _ in every)
         axes.clear()
         sweep = self._chart if isinstance(self._chart, SweepChart) else None
@@ -141,8 +169,9 @@ class Plot(Vertical):
 
     def _caption(self, chart: Chart) -> Text:
         caption = Text.assemble(one_line(chart.title, "bold"))
-        for (label, points), (colour, marker) in zip(self.points.items(), _LOOKS, strict=False):
-            latest = "" if isinstance(chart, SweepChart) else f" {wording.number(points[-1][1])}"
+        for (label, curve), (colour, marker) in zip(chart.curves.items(), _LOOKS, strict=False):
+            _, last = curve.points[-1]
+            latest = "" if isinstance(chart, SweepChart) else f" {wording.number(last)}"
             caption.append_text(
                 Text.assemble("  ", (marker, colour), one_line(f" {label}{latest}"))
             )
@@ -151,6 +180,16 @@ class Plot(Vertical):
         if any(not abs(y) < _LARGEST for points in self.points.values() for _, y in points):
             caption.append("  ✗ NaN or infinite", "red")
         return caption
+
+
+def _creeps(drawn: list[Point], now: list[Point], slack: float) -> bool:
+    """Whether `now` is a little longer at most, and stays about where `drawn` ended."""
+    (first, _), (last, _) = drawn[0], drawn[-1]
+    if not 0 <= now[-1][0] - last <= _CREEP * (last - first):
+        return False
+    lately = [y for _, y in drawn[-_LATELY:]]
+    low, high = min(lately) - slack, max(lately) + slack
+    return all(low <= y <= high for _, y in takewhile(lambda p: p[0] > last, reversed(now)))
 
 
 def _drawable(points: list[Point]) -> tuple[list[float], list[float]]:

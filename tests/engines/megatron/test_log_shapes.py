@@ -35,7 +35,7 @@ def test_lines_read_in_bulk_give_what_they_give_singly(kinds, chance):
 
 def test_ordinary_lines_are_read_in_bulk():
     block = "".join(iteration_line(n) + "chatter\n" for n in range(20, 90)).encode()
-    (alike,), gaps = log_shapes.read(block, lambda name: name == "iteration")
+    (alike,), gaps, _ = log_shapes.read(block, lambda name: name == "iteration")
     assert alike.columns["iteration"].tolist() == list(range(20, 90))
     assert {block[start:stop] for start, stop in zip(*gaps, strict=True)} == {b"chatter\n"}
 

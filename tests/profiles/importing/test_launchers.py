@@ -71,7 +71,6 @@ def test_prefixes_go_and_wrappers_stay(launch):
     )
     assert found.env == {"A": "1", "B": "2"}
     assert settings(found) == {
-        "nodes": "1",
         "procs_per_node": "1",
         "python": "/env/bin/python",
         "wrapper": ["nsys", "profile", "-o", "a b", "singularity", "exec", "i.sif"],

@@ -10,7 +10,7 @@ from engines.jobs.words import Expand
 from profiles import importing, profile, store
 from profiles.profile import Profile
 from profiles.values import Number
-from tests.support import AWKWARD
+from tests.support import AWKWARD, DATA
 
 TEXTS = st.sampled_from(AWKWARD) | st.text(
     st.sampled_from(list("ab $'\"`\\{}()[]!*?#;&|<>~=:+\n\r\té\U0010fffd")), max_size=12
@@ -125,3 +125,13 @@ def test_set_up_lines_that_belong_together_stay_together():
     setup = ["cat > f <<E\na && b\nE"]
     original = Profile("p", {("script",): "t.py", ("launch", "setup"): setup}, {})
     assert exported_and_imported(original).values["launch", "setup"] == setup
+
+
+@pytest.mark.parametrize("script", sorted(DATA.glob("scripts/*.sh")), ids=lambda path: path.stem)
+def test_an_imported_script_comes_back_as_it_was_imported(script):
+    for launch in importing.read(script).launches:
+        if not launch.unresolved:
+            Path("again.sh").write_text(Profile(launch.name, launch.values, {}).script())
+            assert importing.read(Path("again.sh")).launches[0].values == launch.values
+        else:
+            assert script.stem.startswith("unresolved")

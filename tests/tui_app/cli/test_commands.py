@@ -74,12 +74,14 @@ def test_errors_block_a_run_unless_forced():
         ("report " + "x" * 300, "no job or log file"),
         ("report broken.toml.gz", "compressed"),
         ("tiny-moe", "needs a terminal"),
+        ("run train.sh", "train.sh is not a profile: `moetui import`"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_unusable_input_exits_2_and_writes_nothing(home, command, cause):
     Path("broken.toml").write_text("format = 1\n[oops\n")
     Path("broken.toml.gz").touch()
+    Path("train.sh").write_text("#!/bin/bash\ntorchrun train.py\n")
     done = moetui(*command.split(), status=2)
     assert cause in done.stderr
     assert (done.stdout, home.exists()) == ("", False)

@@ -49,6 +49,12 @@ class Board(Grid, can_focus=True):
         self._contents = contents
         await self._arrange()
 
+    def forget(self) -> None:
+        """The next contents are another job's."""
+        for widget in self._widgets.values():
+            if not isinstance(widget, _Card):
+                widget.forget()
+
     async def on_resize(self) -> None:
         await self._arrange()
 

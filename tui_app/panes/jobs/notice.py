@@ -17,6 +17,8 @@ def of(sight: Sight, roster: Roster, mask: Masker) -> Text | None:
     job, lines = sight.job, []
     if job.state == "queued" and job.reason:
         lines.append(one_line(f"… Waiting: {reasons.explain(job.reason)}", "yellow"))
+    if sight.is_behind:
+        lines.append(one_line(f"… Reading the log: {sight.share_read:.0%}", "dim"))
     if failure := sight.failure:
         where = one_line(f"✗ {wording.whereabouts(failure)}", "bold red")
         lines.append(Text.assemble(where, ("  e jumps there", "dim")))

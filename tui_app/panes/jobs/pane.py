@@ -2,6 +2,9 @@
 
 import asyncio
 import importlib
+import math
+import time
+from collections.abc import Mapping
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -10,13 +13,14 @@ from textual.widgets import Static
 
 from engines.errors import UserError
 from engines.jobs.job import Job
+from engines.logs.reading import Chart
 from engines.masking import Masker
 from profiles import outputs
 from profiles.watching import Sight, Watch
 from tui_app.job_feed import JobFeed
 from tui_app.panes.base import Pane
 from tui_app.panes.jobs import cards, notice, questions
-from tui_app.panes.jobs.board import Board
+from tui_app.panes.jobs.board import Board, Drawing
 from tui_app.panes.jobs.compare import Comparison
 from tui_app.panes.jobs.job_list import JobList
 from tui_app.widgets import clipboard
@@ -25,10 +29,14 @@ from tui_app.widgets.log_view import LogView
 from tui_app.widgets.text import one_line
 
 _POLL_S = 0.5
+_FLOOD = 256 << 10  # bytes between two looks; nobody can read that, so half as many looks do
+_DRAW_IN_A_FLOOD_S = 3
 _NO_JOBS = "No jobs yet. Press 1 for the profiles, then r to run one."
 
 
 class JobsPane(Pane):
+    """A kind's own page shows more of a job through `follow`, `present` and `contents`."""
+
     DEFAULT_CSS = """
     JobsPane JobList { height: auto; max-height: 28%; }
     JobsPane Board { height: 2fr; }
@@ -89,6 +97,18 @@ class JobsPane(Pane):
         if self._watched and self._watched.is_only_a_log:
             self.action_focus_log()
 
+    def follow(self, job: Job) -> Watch:
+        """Its looks are taken off the event loop."""
+        return Watch(job)
+
+    def present(self, sight: Sight, mask: Masker) -> Text | None:
+        """Bring the page's own widgets up to date. Returns the lines to show under the list."""
+        return notice.of(sight, self._feed.roster, mask)
+
+    def contents(self, sight: Sight) -> Mapping[str, Chart | Drawing]:
+        """Of the board."""
+        return cards.of(sight)
+
     def _show_roster(self) -> None:
         if not self.display:
             self._feed.focus = None
@@ -111,25 +131,34 @@ class JobsPane(Pane):
         elif watched is None or watched.id != job.id:
             self._sight, mask = None, outputs.of_job(job).masker()
             self.log_view.open(job.log, mask)
+            self.board.forget()
             self.run_worker(self._watch(job, mask), group="watch", exclusive=True)
         self._watched = job
 
     async def _watch(self, job: Job, mask: Masker) -> None:
-        watch = Watch(job)
+        watch, drawn = self.follow(job), -math.inf
         while True:
             if self.display:
                 sight = await asyncio.to_thread(watch.look)
-                if sight.charts:
-                    await asyncio.to_thread(importlib.import_module, "tui_app.widgets.plot")
                 self._sight = sight
-                self._set_notice(notice.of(sight, self._feed.roster, mask))
+                self._set_notice(self.present(sight, mask))
                 self.log_view.poll()
-                await asyncio.shield(self.board.show(cards.of(sight)))  # never left half arranged
+                is_flooded = sight.is_behind or (sight.newly_read > _FLOOD and not sight.is_final)
+                if not is_flooded or time.monotonic() - drawn > _DRAW_IN_A_FLOOD_S:
+                    await self._show_board(self.contents(sight))
+                    drawn = time.monotonic()
                 if sight.is_behind:
                     continue
                 if sight.is_final:
                     return
+                if is_flooded:
+                    await asyncio.sleep(_POLL_S)
             await asyncio.sleep(_POLL_S)
+
+    async def _show_board(self, contents: Mapping[str, Chart | Drawing]) -> None:
+        if any(isinstance(content, Chart) for content in contents.values()):
+            await asyncio.to_thread(importlib.import_module, "tui_app.widgets.plot")
+        await asyncio.shield(self.board.show(contents))  # never left half arranged
 
     def _set_notice(self, text: Text | None) -> None:
         self._notice.display = text is not None
