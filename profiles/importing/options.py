@@ -58,7 +58,7 @@ def of_torchrun(launch: Launch, ranks: Ranks, filler: Filler) -> Options:
 
 
 def without_derived(seen: Options, ranks: Ranks, env: Mapping[str, Word], **how: bool) -> Options:
-    """The fewest options from which an export makes the same as from these."""
+    """The fewest options from which an export makes these again, or what it makes of these."""
 
     def completed(given: Options) -> Options:
         return torchrun.options(
@@ -69,7 +69,9 @@ def without_derived(seen: Options, ranks: Ranks, env: Mapping[str, Word], **how:
     for count in range(len(candidates), 0, -1):
         for dropped in combinations(candidates, count):
             given = {name: words for name, words in seen.items() if name not in dropped}
-            if completed(given) == completed(seen):
+            made = completed(given)
+            adds_nothing = {n: made[n] for n in made if n in seen or n in _RENDEZVOUS} == seen
+            if adds_nothing or made == completed(seen):
                 return given
     return seen
 

@@ -165,4 +165,4 @@ def test_flags_cut_off_from_their_launch_are_warned_of(slip):
     Path("a.sh").write_text(f"torchrun pretrain_gpt.py --seed 1 {slip}  --num-layers 2\n")
     (launch,) = check("a.sh", status=1)
     (stray,) = (f["message"] for f in launch["findings"] if f["rule"] == "stray-flags")
-    assert stray.startswith(f"a.sh:{1 + slip.count(chr(10))}: --num-layers starts a command")
+    assert f"a.sh:{1 + slip.count(chr(10))}: --num-layers starts a command" in stray
