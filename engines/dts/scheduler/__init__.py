@@ -1,0 +1,1 @@
+"""The scheduler itself. It runs in users' environments, so it imports nothing but torch."""

@@ -1,0 +1,169 @@
+"""What a task did to its modules, in a form that another rank can repeat on its own."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+Slot = tuple[str, str, str]  # a module's path, one of _TABLES, and a name in that table
+_TABLES = ("_parameters", "_buffers")
+_VALUES = (type(None), bool, int, float, str, torch.dtype, torch.Tensor)
+
+
+class Spec(NamedTuple):
+    """A tensor whose values travel in a flat buffer."""
+
+    dtype: Any
+    shape: tuple[int, ...]
+    device: str  # only the type: each rank has its own GPU
+    requires_grad: bool
+    is_parameter: bool
+    origin: Slot | None  # where this very object was before the task
+    is_in_place: bool  # it also has its old memory
+
+    @property
+    def size(self) -> int:
+        return int(torch.Size(self.shape).numel() * self.dtype.itemsize)
+
+
+@dataclass
+class Changes:
+    specs: list[Spec] = field(default_factory=list)
+    # By module and table: every name, with a number in `specs`, None, or a tensor sent whole.
+    tables: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)
+    transient: dict[str, set[str]] = field(default_factory=dict)  # buffers left out of state_dict
+    attributes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    children: dict[str, list[str]] = field(default_factory=dict)  # where the names have changed
+    grafts: dict[str, Any] = field(default_factory=dict)  # new modules, sent whole
+
+    def targets(self, model: Any) -> list[Any]:
+        """Make this rank's modules match. Returns the tensors, which still lack their values."""
+        tensors = [_target(model, spec) for spec in self.specs]
+        for (path, table), entries in self.tables.items():
+            held = getattr(model.get_submodule(path), table)
+            held.clear()
+            held.update({k: tensors[v] if isinstance(v, int) else v for k, v in entries.items()})
+        for path, names in self.transient.items():
+            model.get_submodule(path)._non_persistent_buffers_set = names
+        for path, values in self.attributes.items():
+            vars(model.get_submodule(path)).update(values)
+        for path, graft in self.grafts.items():
+            parent, _, name = path.rpartition(".")
+            model.get_submodule(parent)._modules[name] = graft
+        for path, order in self.children.items():
+            module = model.get_submodule(path)
+            module._modules = {name: module._modules.get(name) for name in order}
+        return tensors
+
+
+class Before:
+    """Taken just before a task. It holds references and copies no tensor."""
+
+    def __init__(self, model: Any, paths: Sequence[str]) -> None:
+        self._model = model
+        self._roots = [p for p in paths if not any(p.startswith(f"{other}.") for other in paths)]
+        self._modules: dict[str, tuple[Any, dict[str, Any], list[str]]] = {}
+        self._tensors: dict[int, tuple[Any, Slot, object]] = {}
+        for root in self._roots:
+            for path, module in model.get_submodule(root).named_modules(None, root, False):
+                self._modules[path] = module, dict(vars(module)), list(module._modules)
+                for table in _TABLES:
+                    for name, tensor in getattr(module, table).items():
+                        if _is_flat(tensor):
+                            self._tensors[id(tensor)] = tensor, (path, table, name), _memory(tensor)
+
+    def changes(self) -> tuple[Changes, list[Any]]:
+        """With the tensor of each spec. All are sent: a write through `.data` leaves no mark."""
+        changes, tensors, numbers = Changes(), list[Any](), dict[int, int]()
+
+        def entry(tensor: Any) -> Any:
+            if not _is_flat(tensor):
+                return tensor
+            if id(tensor) not in numbers:
+                numbers[id(tensor)] = len(tensors)
+                tensors.append(tensor)
+                changes.specs.append(self._spec(tensor))
+            return numbers[id(tensor)]
+
+        for root in self._roots:
+            for path, module in self._kept(root, self._model.get_submodule(root), changes):
+                _, attributes, children = self._modules[path]
+                for table in _TABLES:
+                    held = getattr(module, table)
+                    changes.tables[path, table] = {name: entry(t) for name, t in held.items()}
+                if module._buffers:
+                    changes.transient[path] = module._non_persistent_buffers_set
+                if assigned := _assigned(attributes, vars(module)):
+                    changes.attributes[path] = assigned
+                if list(module._modules) != children:
+                    changes.children[path] = list(module._modules)
+        return changes, tensors
+
+    def _kept(self, path: str, module: Any, changes: Changes) -> Iterator[tuple[str, Any]]:
+        """The modules that are where they were. The others become grafts."""
+        if path in self._modules and self._modules[path][0] is module:
+            yield path, module
+            for name, child in module._modules.items():
+                yield from self._kept(f"{path}.{name}", child, changes)
+        elif module is not None or path in self._modules:
+            changes.grafts[path] = module
+
+    def _spec(self, tensor: Any) -> Spec:
+        _, origin, memory = self._tensors.get(id(tensor), (None, None, None))
+        return Spec(
+            tensor.dtype,
+            tuple(tensor.shape),
+            tensor.device.type,
+            tensor.requires_grad,
+            isinstance(tensor, nn.Parameter),
+            origin,
+            is_in_place=memory == _memory(tensor),
+        )
+
+
+def _assigned(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in new.items()
+        if (name not in old or old[name] is not value) and _is_value(value)
+    }
+
+
+def _is_value(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return all(isinstance(item, _VALUES) for item in value)
+    return isinstance(value, _VALUES)
+
+
+def _is_flat(tensor: Any) -> bool:
+    """Whether its bytes say all there is to say, unlike those of a sparse or quantized one."""
+    return (
+        tensor is not None
+        and not nn.parameter.is_lazy(tensor)
+        and tensor.layout == torch.strided
+        and not (tensor.is_quantized or tensor.is_meta)
+        and type(tensor.data) is torch.Tensor
+    )
+
+
+def _memory(tensor: Any) -> object:
+    return tensor.data_ptr(), tensor.shape, tensor.dtype
+
+
+def _target(model: Any, spec: Spec) -> Any:
+    """The same object as before where the executor kept it, so that ties and optimizers hold."""
+    old = None
+    if spec.origin:
+        path, table, name = spec.origin
+        old = getattr(model.get_submodule(path), table).get(name)
+    if old is None or not _is_flat(old):
+        new = torch.empty(spec.shape, dtype=spec.dtype, device=spec.device)
+        return nn.Parameter(new, spec.requires_grad) if spec.is_parameter else new
+    if not (spec.is_in_place and old.shape == spec.shape and old.dtype == spec.dtype):
+        old.requires_grad_(False)
+        old.data = torch.empty(spec.shape, dtype=spec.dtype, device=spec.device)
+    if spec.is_parameter and old.requires_grad != spec.requires_grad:
+        old.requires_grad_(spec.requires_grad)
+    return old

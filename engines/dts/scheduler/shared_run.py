@@ -1,0 +1,327 @@
+"""One `run()` on one of several ranks.
+
+A rank takes a task, executes it, and notes that in a journal which all ranks read in one order.
+Each syncs the tasks in that order, and starts a task only when those that it conflicts with are
+synced on this rank. Tasks, and syncs that may not overlap one, run on the calling thread.
+"""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from engines.dts.scheduler import parcels
+from engines.dts.scheduler.agenda import Agenda, StaticAgenda
+from engines.dts.scheduler.board import Board, StoreLost
+from engines.dts.scheduler.caller import Caller, Stopped, execute, finish_gpu_work
+from engines.dts.scheduler.changes import Before
+from engines.dts.scheduler.conflicts import Graph
+from engines.dts.scheduler.exchange import Exchange
+from engines.dts.scheduler.peers import Peers
+from engines.dts.scheduler.recorder import Recorder
+from engines.dts.scheduler.syncs import Done, Finished, SyncQueue, sync_times
+from engines.dts.scheduler.tasks import Failure, Task, TaskExecutionRecord, TaskSyncContext
+
+_GRACE_S = 1.0  # after a failure, for the syncs under way to end by themselves
+_ECHO_S = 0.25  # for the death that broke a collective to be reported
+
+
+class SharedRun:
+    def __init__(
+        self,
+        model: Any,
+        tasks: Sequence[Task],
+        graph: Graph,
+        *,
+        peers: Peers,
+        board: Board,
+        recorder: Recorder,
+        is_static: bool,
+        timeout_s: float,
+    ) -> None:
+        self._model, self._tasks, self._graph, self._is_static = model, tasks, graph, is_static
+        self._peers, self._board, self._recorder, self._caller = peers, board, recorder, Caller()
+        self._exchange = Exchange(
+            board, peers, tasks, deliver=self._note, suspects=self._suspects, timeout_s=timeout_s
+        )
+        self._changed, self._timeout_s = self._exchange.changed, timeout_s
+        self._syncs = SyncQueue([t.index for t in tasks if t.parallel] if is_static else None)
+        self._agenda = Agenda(graph, range(0))
+        self._finished: dict[int, Finished] = {}
+        self._unsent: dict[int, parcels.Packed] = {}
+        self._records: dict[int, TaskExecutionRecord] = {}
+        self._taken: set[int] = set()
+        self._own = Done(peers.rank, {}, {})
+        self._reports: dict[int, Done] = {}
+        self._chain_s = 0.0  # through the stages so far
+        self._cause: BaseException | None = None
+        self._is_abandoned = False
+        self._is_over = threading.Event()
+
+    def run(self) -> list[TaskExecutionRecord]:
+        threads = [
+            threading.Thread(target=self._supervise, name="dts-exchange", daemon=True),
+            threading.Thread(target=self._sync_meanwhile, name="dts-sync", daemon=True),
+        ]
+        lifeline = self._peers.lifeline(self._exchange.report_death, linger_s=2 * _GRACE_S)
+        with self._caller.attended(), lifeline:
+            for thread in threads:
+                thread.start()
+            try:
+                self._work()
+            except Stopped:
+                self._wind_down()
+            except BaseException as error:  # such as Ctrl+C between tasks
+                rank = self._peers.rank
+                self._fail(Failure(f"rank {rank} was stopped by {error!r}", rank), error)
+            finally:
+                self._close(threads)
+        return self._outcome()
+
+    def _work(self) -> None:
+        for stage in self._graph.stages:
+            if self._tasks[stage.start].parallel:
+                self._open(stage)
+                while step := self._await(self._next_step):
+                    step()
+                self._chain_s += max(self._finished[index].chain_s for index in stage)
+            else:
+                for index in stage:
+                    self._execute_alone(self._tasks[index])
+        self._exchange.post(self._own, at_once=True)
+        self._await(lambda: len(self._reports) == self._peers.world_size or None)
+
+    def _open(self, stage: range) -> None:
+        if self._is_static:
+            agenda: Agenda = StaticAgenda(
+                self._graph, stage, self._peers.rank, self._peers.world_size
+            )
+        else:
+            agenda = Agenda(self._graph, stage)
+        with self._changed:
+            self._agenda = agenda
+            for index in filter(self._finished.__contains__, stage):
+                agenda.finished(index)
+            self._changed.notify_all()
+
+    def _await(self, look: Callable[[], Any]) -> Any:
+        """The first answer other than None."""
+        with self._changed:
+            while not self._exchange.failure:
+                if (found := look()) is not None:
+                    self._exchange.is_awaited = False
+                    return found
+                self._exchange.is_awaited = True
+                self._exchange.hurry()
+                self._changed.wait()
+        raise Stopped
+
+    def _next_step(self) -> Callable[[], None] | bool | None:
+        """None to wait, False at the end of the stage."""
+        agenda, head = self._agenda, self._syncs.head(self._agenda.stage)
+        if not agenda.unsynced:
+            return False
+        ready = agenda.best_ready()
+        is_mine = head and (self._tasks[head.index].needs_the_caller or self._is_instant(head))
+        # A sync_fn may wait for every rank, so it is put off while there is more urgent work.
+        if head and is_mine and (ready == math.inf or agenda.best_held_back() < ready):
+            if self._syncs.is_busy:
+                return None
+            self._syncs.is_busy = True
+            return partial(self._sync_here, head)
+        return None if ready == math.inf else partial(self._try_for, agenda.take())
+
+    def _is_instant(self, note: Finished) -> bool:
+        return note.parcel.is_complete and not self._tasks[note.index].sync_fn
+
+    def _try_for(self, index: int | None) -> None:
+        agenda = self._agenda
+        try:
+            if index is None:
+                agenda.drawn = self._board.draw(agenda.stage.start) + 1
+                if agenda.drawn > len(agenda.tickets):
+                    return
+                index = agenda.tickets[agenda.drawn - 1]
+            elif not (self._is_static or self._board.claim(index)):
+                return
+            self._board.publish("running", index)
+        except StoreLost:
+            self._await(lambda: None)  # the exchange is about to say so
+        else:
+            self._execute_shared(self._tasks[index])
+
+    def _execute_shared(self, task: Task) -> None:
+        self._taken.add(task.index)
+        rank, earlier = self._peers.rank, self._graph.before[task.index]
+        try:
+            before = Before(self._model, task.paths) if task.paths and not task.sync_fn else None
+            result, exec_s = self._execute(task, "exec")
+            chain_s = exec_s + max((self._finished[i].chain_s for i in earlier), default=0)
+            self._recorder.end("exec", chain=round(self._chain_s + chain_s, 6))
+            changes, tensors = before.changes() if before else (None, [])
+            packed = parcels.pack(result, changes, tensors, self._peers)
+        except Stopped:
+            raise
+        except BaseException as error:
+            self._fail(Failure.of("", task, rank, error), error)
+            raise Stopped from None
+        self._records[task.index] = task.record(rank, exec_s, result)
+        self._unsent[task.index] = packed
+        note = Finished(task.index, rank, exec_s, chain_s, packed.parcel)
+        self._exchange.post(note, at_once=bool(self._graph.after[task.index]))
+
+    def _execute_alone(self, task: Task) -> None:
+        try:
+            with suppress(StoreLost):
+                self._board.publish("running", task.index)
+            result, exec_s = self._execute(task, "local")
+        except Stopped:
+            raise
+        except BaseException as error:
+            self._fail(Failure.of("", task, self._peers.rank, error), error, may_be_echo=True)
+            raise Stopped from None
+        self._chain_s += exec_s
+        self._recorder.end("local", chain=round(self._chain_s, 6))
+        self._records[task.index] = task.record(0, exec_s, result)
+        self._own.local_exec_s[task.index] = exec_s
+
+    def _execute(self, task: Task, kind: str) -> tuple[object, float]:
+        self._recorder.begin(kind, task)
+        try:
+            self._caller.task = task
+            if self._exchange.failure:  # its interruption came too early
+                raise Stopped
+            return execute(task)
+        finally:
+            self._caller.task = None
+
+    def _note(self, note: Finished | Done) -> None:
+        if isinstance(note, Done):
+            self._reports[note.rank] = note
+            return
+        self._finished[note.index] = note
+        self._syncs.add(note)
+        if note.index in self._agenda.stage:
+            self._agenda.finished(note.index)
+
+    def _suspects(self) -> list[Task]:
+        """The tasks that another rank may be executing, the likeliest first."""
+        return sorted(
+            (
+                t
+                for t in self._tasks
+                if t.index not in self._finished and t.index not in self._taken
+            ),
+            key=lambda task: (task.index not in self._agenda.stage, self._graph.place[task.index]),
+        )
+
+    def _sync_meanwhile(self) -> None:
+        with self._caller.imitated():
+            while note := self._claim_sync(on_caller=False):
+                self._sync(note)
+
+    def _claim_sync(self, *, on_caller: bool) -> Finished | None:
+        """Waits for one that this thread may do. None once there will be no more."""
+        with self._changed:
+            while not (self._is_abandoned or self._is_over.is_set()):
+                failure, head = self._exchange.failure, self._syncs.head(self._agenda.stage)
+                if failure and not (head and failure.syncs_can_finish):
+                    break
+                is_free = head and not self._syncs.is_busy
+                if head and is_free and self._tasks[head.index].needs_the_caller == on_caller:
+                    self._syncs.is_busy = True
+                    return head
+                self._changed.wait()
+        return None
+
+    def _sync_here(self, note: Finished) -> None:
+        self._sync(note, on_caller=True)
+
+    def _sync(self, note: Finished, *, on_caller: bool = False) -> None:
+        task, is_synced = self._tasks[note.index], False
+        try:
+            self._caller.is_syncing |= on_caller
+            try:
+                self._transfer(task, note)
+            finally:
+                if on_caller:
+                    self._caller.is_syncing = False
+            is_synced = True
+        except BaseException as error:
+            if not isinstance(error, Stopped):
+                failure = Failure.of("the sync of ", task, self._peers.rank, error)
+                self._fail(failure, error, may_be_echo=True)
+        with self._changed:
+            if is_synced:
+                self._syncs.advance()
+                self._agenda.synced(note.index)
+            self._syncs.is_busy = False
+            self._is_abandoned |= not is_synced
+            self._changed.notify_all()
+
+    def _transfer(self, task: Task, note: Finished) -> None:
+        peers, is_timed = self._peers, task.sync_fn or task.paths or not note.parcel.is_complete
+        start = self._recorder.begin("sync", task) if is_timed else 0
+        if note.executor == peers.rank:
+            self._unsent.pop(task.index).send(peers)
+        else:
+            result = parcels.receive(note.parcel, self._model, peers, note.executor)
+            self._records[task.index] = task.record(note.executor, note.exec_s, result)
+        if task.sync_fn:
+            context = TaskSyncContext(self._model, peers.rank, peers.world_size)
+            task.sync_fn(self._records[task.index], context)
+            finish_gpu_work()
+        if is_timed:
+            self._own.syncs[task.index] = start, self._recorder.end("sync")
+
+    def _fail(self, failure: Failure, cause: BaseException, *, may_be_echo: bool = False) -> None:
+        if may_be_echo and isinstance(cause, RuntimeError):
+            with self._changed:
+                self._changed.wait_for(lambda: self._exchange.failure, _ECHO_S)
+        self._exchange.post(failure, at_once=True)
+        if self._exchange.failure is failure or not isinstance(cause, Exception):
+            self._cause = cause
+
+    def _wind_down(self) -> None:
+        """All ranks do the same syncs, which leaves the process group fit for further use."""
+        while note := self._claim_sync(on_caller=True):
+            self._sync_here(note)
+        with self._changed:
+            self._changed.wait_for(lambda: not self._syncs.is_busy, 2 * _GRACE_S)
+
+    def _supervise(self) -> None:
+        self._exchange.run()
+        if not self._exchange.failure or self._is_over.is_set():
+            return
+        self._caller.interrupt(syncs_too=False)
+        if not self._is_over.wait(_GRACE_S):
+            with self._changed:
+                self._is_abandoned = True
+                self._changed.notify_all()
+            self._caller.interrupt(syncs_too=True)
+            self._peers.sever()
+
+    def _close(self, threads: list[threading.Thread]) -> None:
+        self._exchange.close()
+        with self._changed:
+            self._is_over.set()
+            self._changed.notify_all()
+        for thread in threads:
+            thread.join(_GRACE_S)
+        if self._syncs.is_busy:
+            self._peers.sever()
+        has_failed = self._exchange.failure is not None
+        self._board.leave(linger_s=_GRACE_S if has_failed else self._timeout_s, tidy=not has_failed)
+
+    def _outcome(self) -> list[TaskExecutionRecord]:
+        if self._cause and not isinstance(self._cause, Exception):
+            raise self._cause
+        if failure := self._exchange.failure:
+            raise failure.error(self._peers.rank) from self._cause
+        for index, exec_s in self._reports[0].local_exec_s.items():
+            self._records[index].exec_time_s = exec_s
+        for index, sync_s in sync_times(list(self._reports.values())).items():
+            self._records[index].sync_time_s = sync_s
+        return [self._records[task.index] for task in self._tasks]
