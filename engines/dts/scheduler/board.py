@@ -40,7 +40,7 @@ class Board:
 
     def append(self, notes: list[Any]) -> list[Any]:
         """Returns what has not been read yet, up to and including `notes`."""
-        entry, read = pickle.dumps((self._rank, notes)), []
+        entry, read = pickle.dumps((self._rank, notes)), list[Any]()
         while True:
             key = f"journal/{self._length}"
             found = self._call("compare_set", key, "", entry)

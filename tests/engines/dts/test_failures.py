@@ -5,9 +5,9 @@ import time
 from signal import SIGKILL, SIGSTOP
 
 import pytest
-from tests.engines.dts.ranks import dist, layers, on_ranks, signal, torch, wait_for
 
 from engines.dts import DistributedTaskScheduler, SchedulerError
+from tests.engines.dts.ranks import dist, layers, on_ranks, signal, torch, wait_for
 
 FOR_GOOD_S = 600
 

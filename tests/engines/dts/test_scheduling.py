@@ -9,10 +9,10 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from tests.engines.dts.ranks import dist, layers, on_ranks, outcomes, signal, torch, wait_for
 
 import engines
 from engines.dts import DistributedTaskScheduler, summary
+from tests.engines.dts.ranks import dist, layers, on_ranks, outcomes, signal, torch, wait_for
 
 
 def nothing(*_):

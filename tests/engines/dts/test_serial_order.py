@@ -5,17 +5,17 @@ import time
 from functools import partial
 
 import pytest
-from tests.engines.dts.ranks import dist, layers, on_ranks, state, torch
 
 from engines.dts import DistributedTaskScheduler
 from engines.dts.scheduler import parcels
+from tests.engines.dts.ranks import dist, layers, on_ranks, state, torch
 
 nn = torch.nn
 PRIME = 1_000_003
 
 
 def tree():
-    """Integers, so that any change of order shows. One leaf is too large to go through the store."""
+    """Integers, so that any change of order shows. One leaf is too large for the store."""
     model = nn.ModuleList(nn.ModuleList(nn.Module() for _ in range(3)) for _ in range(3))
     for number, module in enumerate(model.modules()):
         module.register_buffer("value", torch.arange(9000 if number == 3 else 4) + number)
