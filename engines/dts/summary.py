@@ -6,6 +6,7 @@ PREFIX = "【DTS】 "
 SUMMARY = "Summary: "
 EXECUTORS = "Executors: "
 EVENTS = "Events: "
+BOUNDS = "Bounds: "
 QUEUES = {"queue": "shared", "static": "static_rr"}  # by policy
 _EXECUTORS_ON_A_LINE = 512
 
@@ -30,6 +31,11 @@ def executor_lines(timings: Sequence[Timing]) -> Iterator[str]:
     for first in range(0, len(timings), _EXECUTORS_ON_A_LINE):
         ranks = (str(timing[0]) for timing in timings[first : first + _EXECUTORS_ON_A_LINE])
         yield f"{EXECUTORS}from={first} ranks={','.join(ranks)}"
+
+
+def bounds_line(*, longest_s: float, chain_s: float, busiest_s: float) -> str:
+    """The longest task, the longest chain of conflicting tasks, and the most that one rank ran."""
+    return f"{BOUNDS}longest_s={longest_s:.4f} chain_s={chain_s:.4f} busiest_s={busiest_s:.4f}"
 
 
 def comparison(timings: Sequence[Timing], *, rank: int, world_size: int) -> str | None:

@@ -79,7 +79,7 @@ class LaneIndex:
         chosen = list(_shares_drawn(bars, edges))
         cells = [(look.fill, look.colour) if look else (IDLE, "dim") for look, _ in chosen]
         middles = [(left + right) / 2 for left, right in pairwise(edges)]
-        spans = [track and track.at(t) for (_, track), t in zip(chosen, middles, strict=True)]
+        spans = [on.at(t) if on else None for (_, on), t in zip(chosen, middles, strict=True)]
         for span, run in groupby(range(len(spans)), spans.__getitem__):
             if span:
                 _label(cells, [*run], span, looks[span.kind], window)

@@ -5,6 +5,7 @@ import math
 import os
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -168,7 +169,7 @@ class DistributedTaskScheduler:
         with recorder.recording(
             run=int(number), world_size=peers.world_size, tasks=len(tasks), mode=mode
         ):
-            return SharedRun(
+            run = SharedRun(
                 self.model,
                 tasks,
                 graph,
@@ -177,7 +178,11 @@ class DistributedTaskScheduler:
                 recorder=recorder,
                 is_static=is_static,
                 timeout_s=self._timeout_s,
-            ).run()
+            )
+            records = run.run()
+        if peers.rank == 0 and mode in summary.QUEUES:
+            _report_bounds(tasks, records, run.chain_s)
+        return records
 
 
 def _trace_name(world_size: int) -> str:
@@ -197,6 +202,18 @@ def _events_folder(trace: str, rank: int) -> Path | None:
         _announced.add(folder)
         log.info(f"{summary.EVENTS}{folder}")
     return folder
+
+
+def _report_bounds(tasks: list[Task], records: list[TaskExecutionRecord], chain_s: float) -> None:
+    busy_s, on_all_s, longest_s = defaultdict[int, float](float), 0.0, 0.0
+    for task, record in zip(tasks, records, strict=True):
+        if task.parallel:
+            busy_s[record.executor_rank] += record.exec_time_s
+            longest_s = max(longest_s, record.exec_time_s)
+        else:
+            on_all_s += record.exec_time_s
+    busiest_s = max(busy_s.values()) + on_all_s
+    log.info(summary.bounds_line(longest_s=longest_s, chain_s=chain_s, busiest_s=busiest_s))
 
 
 def _report(

@@ -55,7 +55,7 @@ class SharedRun:
         self._taken: set[int] = set()
         self._own = Done(peers.rank, {}, {})
         self._reports: dict[int, Done] = {}
-        self._chain_s = 0.0  # through the stages so far
+        self.chain_s = 0.0  # the longest chain of tasks, through the stages so far
         self._cause: BaseException | None = None
         self._is_abandoned = False
         self._is_over = threading.Event()
@@ -86,7 +86,7 @@ class SharedRun:
                 self._open(stage)
                 while step := self._await(self._next_step):
                     step()
-                self._chain_s += max(self._finished[index].chain_s for index in stage)
+                self.chain_s += max(self._finished[index].chain_s for index in stage)
             else:
                 for index in stage:
                     self._execute_alone(self._tasks[index])
@@ -159,7 +159,7 @@ class SharedRun:
             before = Before(self._model, task.paths) if task.paths and not task.sync_fn else None
             result, exec_s = self._execute(task, "exec")
             chain_s = exec_s + max((self._finished[i].chain_s for i in earlier), default=0)
-            self._recorder.end("exec", chain=round(self._chain_s + chain_s, 6))
+            self._recorder.end("exec", chain=round(self.chain_s + chain_s, 6))
             changes, tensors = before.changes() if before else (None, [])
             packed = parcels.pack(result, changes, tensors, self._peers)
         except Stopped:
@@ -182,8 +182,8 @@ class SharedRun:
         except BaseException as error:
             self._fail(Failure.of("", task, self._peers.rank, error), error, may_be_echo=True)
             raise Stopped from None
-        self._chain_s += exec_s
-        self._recorder.end("local", chain=round(self._chain_s, 6))
+        self.chain_s += exec_s
+        self._recorder.end("local", chain=round(self.chain_s, 6))
         self._records[task.index] = task.record(0, exec_s, result)
         self._own.local_exec_s[task.index] = exec_s
 
@@ -264,6 +264,7 @@ class SharedRun:
     def _transfer(self, task: Task, note: Finished) -> None:
         peers, is_timed = self._peers, task.sync_fn or task.paths or not note.parcel.is_complete
         start = self._recorder.begin("sync", task) if is_timed else 0
+        overlaps = self._caller.task is not None
         if note.executor == peers.rank:
             self._unsent.pop(task.index).send(peers)
         else:
@@ -274,7 +275,7 @@ class SharedRun:
             task.sync_fn(self._records[task.index], context)
             finish_gpu_work()
         if is_timed:
-            self._own.syncs[task.index] = start, self._recorder.end("sync")
+            self._own.syncs[task.index] = start, self._recorder.end("sync", overlaps=overlaps)
 
     def _fail(self, failure: Failure, cause: BaseException, *, may_be_echo: bool = False) -> None:
         if may_be_echo and isinstance(cause, RuntimeError):

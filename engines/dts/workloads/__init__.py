@@ -1,0 +1,1 @@
+"""The work that a `dts` profile runs. `main` is the worker."""

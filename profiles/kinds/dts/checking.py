@@ -1,0 +1,116 @@
+"""What is wrong with a DTS profile, and what it needs of this machine."""
+
+import os
+
+from engines import interpreters
+from engines.dts import checkpoints
+from engines.errors import UserError
+from engines.files import why_missing
+from engines.findings import Finding
+from engines.home import typed_path
+from profiles.kinds import launching
+from profiles.kinds.dts import planning
+from profiles.kinds.dts.spec import DtsSpec
+from profiles.kinds.runner import Outline
+
+INSTALL_HINT = 'in moetui\'s folder, run pip install ".[dts]"'
+_GENERATED = {"layers", "experts", "hidden", "ffn", "seed"}
+
+
+def check(spec: DtsSpec) -> list[Finding]:
+    findings = launching.check(spec, {})
+    for key, why in _without_effect(spec).items():
+        message = f"{key} has no effect, as {why}"
+        findings.append(Finding("warning", "no-effect", message, (key,), {key: None}))
+    if spec.quantizes and spec.quantize.checkpoint and not spec.quantize.output:
+        message = "the result will go to the job's folder, in your home: set quantize.output"
+        findings.append(Finding("warning", "no-output", message, ("quantize.output",)))
+    return findings
+
+
+def _without_effect(spec: DtsSpec) -> dict[str, str]:
+    given = {f"quantize.{name}" for name in spec.quantize.model_fields_set}
+    if spec.script:
+        given |= {"dts.policy"} if "policy" in spec.dts.model_fields_set else set()
+        given |= {"sweep.policies"} if spec.sweep.policies else set()
+        return dict.fromkeys(sorted(given), "the script decides what runs and how")
+    unused = {"extra_args": "script is not set"} if spec.extra_args else {}
+    if spec.dts.task:
+        return unused | dict.fromkeys(sorted(given), "dts.task runs instead")
+    generated = given & {f"quantize.{name}" for name in _GENERATED if spec.quantize.checkpoint}
+    return unused | dict.fromkeys(sorted(generated), "the model comes from quantize.checkpoint")
+
+
+def preflight(spec: DtsSpec) -> list[Finding]:
+    return launching.preflight(spec) or [*_files(spec), *_interpreter(spec), *_cores(spec)]
+
+
+def outline(spec: DtsSpec) -> Outline:
+    script, *args = planning.program(spec, spec.dts.policy)
+    return Outline(max(spec.rank_counts), script, args, summary(spec), _files(spec))
+
+
+def summary(spec: DtsSpec) -> str:
+    settings, tasks = spec.quantize, spec.dts.task
+    if spec.script:
+        work = "your script"
+    elif tasks:
+        count, total_s = sum(t.repeat for t in tasks), sum(t.repeat * t.exec_s for t in tasks)
+        work = f"{count:,} stand-in task{'s' * (count > 1)}, {total_s:.4g} s in all"
+    elif settings.checkpoint:
+        work = "quantises a checkpoint"
+    else:
+        work = f"quantises {settings.layers * settings.experts:,} generated experts"
+    counts = ", ".join(map(str, spec.rank_counts))
+    return f"{work}, on {counts} rank{'s' * (counts != '1')}"
+
+
+def _files(spec: DtsSpec) -> list[Finding]:
+    cwd, settings = launching.working_folder(spec), spec.quantize
+    if isinstance(spec.script, str) and spec.script:
+        cause = why_missing(path := typed_path(spec.script, cwd))
+        return [launching.missing(spec, f"the script {path} {cause}", "script")] if cause else []
+    key, shards = "quantize.checkpoint", []
+    try:
+        if spec.quantizes and isinstance(settings.checkpoint, str) and settings.checkpoint:
+            shards = checkpoints.shards(typed_path(settings.checkpoint, cwd))
+        key = "quantize.output"
+        if spec.quantizes and isinstance(settings.output, str) and settings.output:
+            checkpoints.check_output(typed_path(settings.output, cwd), shards)
+    except UserError as error:
+        return [launching.missing(spec, str(error), key)]
+    return []
+
+
+def _interpreter(spec: DtsSpec) -> list[Finding]:
+    key, python = "launch.python", planning.python_of(spec)
+    if missing := launching.missing_program(spec, python, "interpreter", key):
+        return missing
+    changes_imports = (
+        launching.changes_path(spec) or spec.launch.wrapper or "PYTHONPATH" in spec.env
+    )
+    if changes_imports or not isinstance(python, str):
+        return []  # the job's own log will say what it lacks
+    needed = ["torch", *["safetensors"] * spec.quantizes]
+    try:
+        found = interpreters.probe(python, *needed, cwd=launching.working_folder(spec))
+    except UserError as error:
+        return [Finding("error", "interpreter", str(error), (key,))]
+    if lacking := [name for name in needed if not found.packages[name]]:
+        message = f"{python} lacks {' and '.join(lacking)}: {INSTALL_HINT}, or set {key}"
+    elif found.version < (3, 11) and not spec.script:
+        message = f"the workloads need Python 3.11 or later, which {python} is not"
+    else:
+        return []
+    return [Finding("error", "interpreter", message, (key,))]
+
+
+def _cores(spec: DtsSpec) -> list[Finding]:
+    if not spec.quantizes or spec.quantize.device != "cpu" or spec.launch.backend != "local":
+        return []
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    threads = max(spec.rank_counts) // spec.launch.nodes * spec.quantize.threads
+    if not cores or threads <= cores:
+        return []
+    message = f"{threads} threads will share {cores} cores, so the summary's speedup will flatter"
+    return [Finding("warning", "too-few-cores", message, ("launch.procs_per_node",))]

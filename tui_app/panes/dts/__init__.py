@@ -1,0 +1,1 @@
+"""The pane of the distributed task scheduler."""

@@ -1,0 +1,115 @@
+"""What the DTS pane shows of a job, beside its timeline."""
+
+from collections.abc import Sequence
+
+from rich.table import Table
+from rich.text import Text
+
+from engines.dts.scaling import Point
+from engines.logs.curve import Curve
+from engines.logs.reading import Chart
+from profiles.kinds.dts.watching import DtsSight, Shown
+from tui_app.panes.jobs.board import Drawing
+from tui_app.widgets.charts import SweepChart
+from tui_app.widgets.text import one_line
+from tui_app.widgets.timeline_rows import seconds
+
+
+def of(sight: DtsSight) -> dict[str, Chart | Drawing]:
+    contents: dict[str, Chart | Drawing] = {}
+    if (shown := sight.shown) and shown.speedup.points and shown.world_size > 1:
+        contents["Speedup"] = over_time(shown)
+    if any(point.speedup and point.ranks > 1 for point in sight.points):
+        contents["Scaling"] = by_ranks(sight.points, are_measured=sight.are_measured)
+    if sight.are_measured:
+        contents["Steps"] = lambda size: _steps(sight.points, size.height)
+    elif shown and shown.summaries:
+        contents["Runs"] = lambda size: _runs(shown, size.height)
+    return contents
+
+
+def over_time(shown: Shown) -> Chart:
+    ends = sorted({0.0, shown.speedup.points[-1][0]})
+    levels = {"ideal": shown.world_size, "serial": 1}
+    lines = {name: Curve([(x, level) for x in ends]) for name, level in levels.items()}
+    own = {"so far" if shown.lanes else "each run": shown.speedup}
+    return Chart("Speedup", "Speedup over seconds", own | lines)
+
+
+def by_ranks(points: Sequence[Point], *, are_measured: bool) -> Chart:
+    counts = sorted({1, *(point.ranks for point in points)})
+    shared = [point for point in points if point.speedup and point.ranks > 1]
+    curves: dict[str, Curve] = {}
+    for point in sorted(shared, key=lambda point: point.ranks):
+        curve = curves.setdefault(point.policy or "no-parallel", Curve([(0, 1.0)]))
+        curve.add(counts.index(point.ranks), point.speedup or 0)
+    curves["ideal"] = Curve([*enumerate(counts)])
+    best = max(shared, key=lambda point: point.speedup or 0)
+    return SweepChart(
+        "Scaling",
+        f"{'Measured' if are_measured else 'Summed'} speedup by ranks",
+        curves,
+        settings=[*map(str, counts)],
+        best=(counts.index(best.ranks), best.speedup or 0),
+        note=f"{best.speedup:.2f}x",
+    )
+
+
+def status(sight: DtsSight, shown: Shown) -> list[Text]:
+    """The figures, the verdict, and what to do about it."""
+    exec_s, wall_s = (sum(getattr(r, name) for r in shown.runs) for name in ("exec_s", "wall_s"))
+    done, size = sum(run.tasks for run in shown.runs), shown.world_size
+    facts = [f"{size} ranks, {shown.mode}" if size > 1 else "1 rank"]
+    facts += [f"{done:,}" + f" of {shown.tasks:,}" * (done < shown.tasks) + " tasks"]
+    facts += [seconds(wall_s)]
+    if size > 1 and wall_s:
+        facts += [f"speedup {exec_s / wall_s:.2f} of {size}"]
+    place = f"< {shown.number + 1} of {shown.of} >  " * (shown.of > 1)
+    lines = [Text.assemble((place, "dim"), one_line(" · ".join(facts)))]
+    verdict = shown.verdict
+    mark, style = ("✓", "green") if verdict.limit == "none" else ("!", "bold yellow")
+    lines.append(Text(f"{mark} {verdict.finding}", style) if size > 1 else Text(verdict.finding))
+    if shown.problem:
+        lines.append(one_line(f"? {shown.problem}", "magenta"))
+    elif warning := _flattery(sight, shown, exec_s):
+        lines.append(Text(f"! {warning}", "yellow"))
+    elif verdict.advice:
+        lines.append(Text(f"  {verdict.advice}", "dim"))
+    return lines
+
+
+def _flattery(sight: DtsSight, shown: Shown, exec_s: float) -> str | None:
+    serial_s = next((p.wall_s for p in sight.points if sight.are_measured and p.ranks == 1), 0)
+    if not serial_s or exec_s < 1.15 * serial_s:
+        return None
+    slower = exec_s / serial_s
+    return f"Tasks ran {slower:.1f}x slower than on one rank: go by the measured speedup."
+
+
+def _steps(points: Sequence[Point], height: int) -> Table:
+    rows = [
+        (p.ranks, p.policy or "", seconds(p.wall_s), _ratio(p.speedup), p.limit) for p in points
+    ]
+    return _table(["Ranks", "Policy", "Wall", "Speedup", "Limit"], rows, height)
+
+
+def _runs(shown: Shown, height: int) -> Table:
+    rows = [
+        (r.tasks, *map(seconds, (r.exec_s, r.sync_s, r.wall_s)), _ratio(r.speedup), r.row["limit"])
+        for r in shown.summaries[-height:]
+    ]
+    return _table(["Tasks", "Exec", "Sync", "Wall", "Speedup", "Limit"], rows, height)
+
+
+def _ratio(speedup: float | None) -> str:
+    return "-" if speedup is None else f"{speedup:.2f}x"
+
+
+def _table(headings: list[str], rows: Sequence[Sequence[object]], height: int) -> Table:
+    """The latest rows that fit."""
+    table = Table(*headings, box=None, pad_edge=False)
+    for column in table.columns:
+        column.no_wrap = True
+    for row in rows[-max(1, height - 1) :]:
+        table.add_row(*(one_line(str(cell)) for cell in row))
+    return table

@@ -1,0 +1,169 @@
+"""The page of runs: speedup, a lane for each rank, and the verdict."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import replace
+from io import StringIO
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.widget import Widget
+
+from engines import spreadsheet
+from engines.errors import UserError
+from engines.jobs.job import Job
+from engines.logs.reading import Chart
+from engines.masking import Masker
+from profiles import actions, outputs
+from profiles.kinds.dts.watching import DtsSight, DtsWatch, uses_the_scheduler
+from profiles.kinds.kind import Kind
+from profiles.watching import Sight
+from tui_app.job_feed import JobFeed
+from tui_app.panes.dts import cards, scaling_dialog
+from tui_app.panes.jobs.board import Board, Drawing
+from tui_app.panes.kind_runs import KindRuns
+from tui_app.widgets.keys import key
+from tui_app.widgets.saving import save_dialog
+from tui_app.widgets.timeline import Look, Timeline
+
+LOOKS = {
+    "sync": Look("sync", "▒", "yellow"),
+    "exec": Look("task", "█", "cyan"),
+    "local": Look("on every rank", "▓", "blue"),
+    "cut": Look("cut short", "✗", "red", is_mark=True),
+}
+_TALL = 36  # rows from which the log fits below the timeline
+_GLANCED_AT = 50  # of the latest jobs of other kinds
+_GLANCE_EVERY_S = 1
+
+
+class _Plots(Board):
+    def _shape(self) -> tuple[int, int]:
+        """Two large plots say more than six small ones."""
+        return min(2, super()._shape()[0]), 1
+
+
+class DtsRuns(KindRuns):
+    DEFAULT_CSS = """
+    DtsRuns JobList { max-height: 20%; }
+    DtsRuns #notice { text-wrap: nowrap; text-overflow: ellipsis; }
+    DtsRuns Timeline { max-height: 35%; }
+    DtsRuns.empty Timeline, DtsRuns.no-lanes Timeline, DtsRuns.no-log LogView { display: none; }
+    DtsRuns.zoomed Timeline { max-height: 100%; min-height: 100%; }
+    """
+    BINDINGS = [
+        key("S", "scale", "scaling run", "Run it again, on several numbers of ranks"),
+        key("greater_than_sign", "launch(1)", "step", "Next step of a scaling run"),
+        key("less_than_sign", "launch(-1)", "step", "Previous step of a scaling run", hint=False),
+        key("E", "export", "CSV", "Export the steps of a scaling run, or the summaries, as CSV"),
+    ]
+    OPENS = "Path of a log, of this scheduler or of msmodelslim's:"
+
+    def __init__(self, kind: Kind, feed: JobFeed) -> None:
+        super().__init__(kind, feed)
+        self.board = _Plots()
+        self.timeline = Timeline(LOOKS, boundary="next run()", classes="panel")
+        self.timeline.border_title = "Ranks"
+        self._others: dict[str, bool] = {}  # whether a job of another kind uses the scheduler
+        self._steps: dict[str, int] = {}  # by job, where the latest is not the one to show
+        self._drawn: tuple[str, int] | None = None
+
+    def compose(self) -> ComposeResult:
+        yield from (self.jobs, self._notice, self.board, self.timeline, self.log_view)
+
+    def on_mount(self) -> None:
+        self.run_worker(self._glance_at_others())
+
+    def on_resize(self) -> None:
+        self._arrange()
+
+    @property
+    def _seen(self) -> DtsSight | None:
+        return self._sight if isinstance(self._sight, DtsSight) else None
+
+    def listed(self) -> list[Job]:
+        own = {job.id: job for job in super().listed()}
+        every = {**self._opened, **{job.id: job for job in self._feed.roster.jobs}}
+        return [job for job in every.values() if job.id in own or self._others.get(job.id)]
+
+    async def _glance_at_others(self) -> None:
+        settled: set[str] = set()
+        while True:
+            for job in self._feed.roster.jobs[:_GLANCED_AT] if self.display else ():
+                if job.id not in settled and job.record and job.record.kind != self._kind.name:
+                    self._others[job.id] = found = await asyncio.to_thread(uses_the_scheduler, job)
+                    settled.update([job.id] if found or not job.is_live else [])
+                    if found:
+                        self._show_roster()
+            await asyncio.sleep(_GLANCE_EVERY_S)
+
+    def follow(self, job: Job) -> DtsWatch:
+        return DtsWatch(job, self._steps.get(job.id))
+
+    def present(self, sight: Sight, mask: Masker) -> Text | None:
+        assert isinstance(sight, DtsSight)
+        shown, self._exact = sight.shown, {sight.job.id: sight.progress}
+        if (drawn := (sight.job.id, shown.number if shown else 0)) != self._drawn:
+            self._drawn = drawn
+            self.timeline.reset()
+        self.timeline.show(*((shown.lanes, shown.end, shown.boundaries) if shown else ([], 0)))
+        self._arrange()
+        trouble = super().present(sight, mask)
+        lines = [*trouble.split()] if trouble else []
+        if shown:
+            lines += cards.status(sight, shown)
+        elif not (lines or sight.is_behind):
+            yet = (
+                "Waiting for the first run()." if sight.job.is_live else "It has no scheduler run."
+            )
+            lines.append(Text(yet, "dim"))
+        return Text("\n").join(lines[:3]) if lines else None
+
+    def contents(self, sight: Sight) -> Mapping[str, Chart | Drawing]:
+        assert isinstance(sight, DtsSight)
+        return {**cards.of(sight), **super().contents(replace(sight, charts=[]))}
+
+    def _arrange(self) -> None:
+        """On a short screen the log gives way to the lanes, until it is asked for."""
+        has_lanes, is_short = bool(self.timeline.lanes), self.size.height < _TALL
+        wants_log = self.screen.focused is self.log_view or self.log_view.has_class("chosen")
+        self.set_class(not has_lanes or (is_short and wants_log), "no-lanes")
+        self.set_class(has_lanes and is_short and not wants_log, "no-log")
+        self.timeline.styles.height = self.timeline.wanted_height + 2
+
+    def _go_to(self, panel: Widget) -> None:
+        self.timeline.set_class(panel is self.timeline, "chosen")
+        if panel is self.log_view:
+            self.remove_class("no-log")
+        super()._go_to(panel)
+        self._arrange()
+
+    def action_back(self) -> None:
+        super().action_back()
+        self._go_to(self.jobs)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action not in ("mark", "compare")
+
+    def action_launch(self, direction: int) -> None:
+        if not (shown := self._seen and self._seen.shown) or shown.of == 1:
+            raise UserError("this job has one step: S makes a scaling run of it")
+        job = self._chosen()
+        number = max(0, self._steps.pop(job.id, shown.of - 1) + direction)
+        if number < shown.of - 1:
+            self._steps[job.id] = number
+        watching = self._watch(job, outputs.of_job(job).masker())
+        self.run_worker(watching, group="watch", exclusive=True)
+
+    async def action_scale(self) -> None:
+        await self.app.push_screen(scaling_dialog.ask(self.app, actions.profile_of(self._chosen())))
+
+    async def action_export(self) -> None:
+        job, tables = self._chosen(), self._sight.tables if self._sight else {}
+        if not (rows := tables.get("scaling") or tables.get("dts")):
+            raise UserError(f"{job.name} has no finished run to export")
+        spreadsheet.write(rows, text := StringIO())
+        about = f"A row for each {'step' if 'scaling' in tables else 'summary'} of {job.name}."
+        await self.app.push_screen(
+            save_dialog(self.app, "Export as CSV", about, "dts.csv", text.getvalue)
+        )
