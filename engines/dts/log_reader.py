@@ -30,7 +30,9 @@ _SUMMARY = re.compile(
     rf" +(?:speedup={_S} +queue=(shared|static_rr|\w+)|mode=([a-z-]{{1,40}}))"
 )
 _EXECUTORS = re.compile(rf"{summary.EXECUTORS}from={_N} ranks=(\d{{1,9}}(?:,\d{{1,9}})*)")
-_BOUNDS = re.compile(rf"{summary.BOUNDS}longest_s={_S} chain_s={_S} busiest_s={_S}")
+_BOUNDS = re.compile(
+    rf"{summary.BOUNDS}longest_s={_S} chain_s={_S} busiest_s={_S} exposed_sync_s={_S}"
+)
 _EVENTS = re.compile(rf"DTS\S{{1,3}} {summary.EVENTS}(/.*/\d{{8}}-\d{{6}}-[0-9a-f]{{8}})")
 _POLICIES = {queue: policy for policy, queue in summary.QUEUES.items()}
 

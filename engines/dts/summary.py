@@ -33,9 +33,12 @@ def executor_lines(timings: Sequence[Timing]) -> Iterator[str]:
         yield f"{EXECUTORS}from={first} ranks={','.join(ranks)}"
 
 
-def bounds_line(*, longest_s: float, chain_s: float, busiest_s: float) -> str:
-    """The longest task, the longest chain of conflicting tasks, and the most that one rank ran."""
-    return f"{BOUNDS}longest_s={longest_s:.4f} chain_s={chain_s:.4f} busiest_s={busiest_s:.4f}"
+def bounds_line(*, longest_s: float, chain_s: float, busiest_s: float, exposed_s: float) -> str:
+    """The fields of `verdict.Bounds`."""
+    return (
+        f"{BOUNDS}longest_s={longest_s:.4f} chain_s={chain_s:.4f} busiest_s={busiest_s:.4f}"
+        f" exposed_sync_s={exposed_s:.4f}"
+    )
 
 
 def comparison(timings: Sequence[Timing], *, rank: int, world_size: int) -> str | None:

@@ -19,23 +19,24 @@ MOST_SPANS = 500_000
 _READ_PER_LOOK = 2 << 20
 _FILE = re.compile(r"rank-(0|[1-9]\d{0,5})\.jsonl")
 _MOST_POINTS = 240
-_ROOMY = 8  # ranks up to which overlapped syncs get lanes of their own
 _LONGEST_S = 1e9
 
 
 @dataclass
 class _Run:
-    start: float
+    entered: float  # when rank 0 called run()
+    start: float  # when the ranks met, from which their times count
     world_size: int
     tasks: int
     mode: str
-    length_s: float | None = None  # once rank 0 has ended it
+    end: float | None = None  # once rank 0 has ended it
     done: int = 0
     exec_s: float = 0
     longest_s: float = 0
     chain_s: float = 0
     sync_s: float = 0
     busy_s: dict[int, float] = field(default_factory=dict)
+    exposed_s: dict[int, float] = field(default_factory=dict)
     syncs: dict[int, tuple[float, float]] = field(default_factory=dict)
 
 
@@ -94,11 +95,11 @@ class Trace:
 
     @property
     def boundaries(self) -> list[float]:
-        return [run.start for run in self._runs.values()][1:]
+        return [run.entered for run in self._runs.values()][1:]
 
-    @property
-    def lanes(self) -> list[Lane]:
-        is_split = len(self._ranks) <= _ROOMY and self._overlapped_s > self.end / 50
+    def lanes(self, *, with_room: bool) -> list[Lane]:
+        """`with_room`, syncs that hide behind tasks get lanes of their own."""
+        is_split = with_room and self._overlapped_s > self.end / 50
         lanes = []
         for number, rank in sorted(self._ranks.items()):
             if is_split:
@@ -124,15 +125,23 @@ class Trace:
         found = []
         for run in self._runs.values():
             exec_s, longest_s, busy_s = run.exec_s, run.longest_s, dict(run.busy_s)
-            wall_s = self._horizon - run.start if run.length_s is None else run.length_s
+            until = self._horizon if run.end is None else run.end
             for rank in self._ranks.values() if run is self.latest else ():
                 for span in (s for s in rank.unfinished if s.kind != "sync"):
-                    so_far_s = max(0, min(span.end, run.start + wall_s) - span.start)
+                    so_far_s = max(0, min(span.end, until) - span.start)
                     exec_s += so_far_s * rank.counts(span)
                     longest_s = max(longest_s, so_far_s * (span.kind == "exec"))
                     busy_s[rank.number] = busy_s.get(rank.number, 0) + so_far_s
-            bounds = Bounds(longest_s, max(run.chain_s, longest_s), max(busy_s.values(), default=0))
-            times, is_shared = (exec_s, run.sync_s, max(0, wall_s)), run.mode != "no-parallel"
+            bounds = Bounds(
+                longest_s,
+                max(run.chain_s, longest_s),
+                max(busy_s.values(), default=0),
+                min(run.exposed_s.values(), default=0),
+            )
+            times, is_shared = (
+                (exec_s, run.sync_s, max(0, until - run.entered)),
+                run.mode != "no-parallel",
+            )
             found.append(Figures(run.world_size, run.done, *times, is_shared, bounds))
         return found
 
@@ -174,7 +183,8 @@ class Trace:
                 raise UserError(f"{path} has format {event['format']}, from a newer moetui")
             if rank.number == 0 and event["run"] not in self._runs:
                 sizes = max(1, int(event["world_size"])), int(event["tasks"])
-                self._runs[event["run"]] = _Run(rank.time, *sizes, str(event["mode"]))
+                met = rank.time + _seconds(event.get("waited", 0))
+                self._runs[event["run"]] = _Run(rank.time, met, *sizes, str(event["mode"]))
             rank.run = self._runs.get(event["run"])
             return rank.run is not None
         if run is None:
@@ -184,7 +194,7 @@ class Trace:
             rank.unfinished = [_span(run, each, time) for each in event.get("open", ())]
             rank.time = max(rank.time, run.start + time)
             if kind == "end" and rank.number == 0:
-                run.length_s = time
+                run.end = run.start + time
         elif kind in ("exec", "local", "sync"):
             self._add(rank, run, _span(run, event, _seconds(event["end"])), event)
         return True
@@ -196,7 +206,9 @@ class Trace:
             start, end = run.syncs.get(event["task"], (0, 0))
             run.syncs[event["task"]] = now = max(start, span.start), max(end, span.end)
             run.sync_s += (now[1] - now[0]) - (end - start)
-            self._overlapped_s += length_s * bool(event.get("overlaps"))
+            overlap_s = min(length_s, _seconds(event.get("overlap", 0)))
+            run.exposed_s[rank.number] = run.exposed_s.get(rank.number, 0) + length_s - overlap_s
+            self._overlapped_s += overlap_s
         else:
             run.chain_s = max(run.chain_s, _seconds(event.get("chain", 0)))
             run.busy_s[rank.number] = run.busy_s.get(rank.number, 0) + length_s

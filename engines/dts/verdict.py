@@ -14,6 +14,7 @@ class Bounds:
     longest_s: float  # of the shared tasks
     chain_s: float  # the longest chain of tasks that had to run one after another
     busiest_s: float  # the most that one rank executed
+    exposed_sync_s: float  # the least that any rank spent syncing with no task running
 
 
 @dataclass(frozen=True)
@@ -36,13 +37,14 @@ class Figures:
             return {"dependencies": self.wall_s - ideal_s}
         if self.bounds:
             least_s = max(self.bounds.chain_s, self.bounds.busiest_s)
+            exposed_s = min(self.sync_s, self.bounds.exposed_sync_s)
             has_chains = self.bounds.chain_s > 1.2 * self.bounds.longest_s
             is_chained = has_chains and self.bounds.chain_s > _NEAR_THE_IDEAL * least_s
         else:  # a wave's syncs follow its tasks, and a conflict cuts a wave short
             least_s = min(self.exec_s, self.wall_s - self.sync_s)
-            has_chains, is_chained = False, self.tasks < self.world_size
+            exposed_s, has_chains, is_chained = self.sync_s, False, self.tasks < self.world_size
         least_s = min(max(least_s, ideal_s), self.wall_s)
-        sync_s = min(self.sync_s, self.wall_s - least_s)
+        sync_s = min(exposed_s, self.wall_s - least_s)
         losses: dict[Limit, float] = {"sync": sync_s, "dependencies": 0}
         losses["dependencies" if is_chained else "straggler"] = least_s - ideal_s
         # What is left was spent waiting, unless the tasks are so short that handing them out shows.
@@ -85,7 +87,7 @@ def judge(runs: Iterable[Figures]) -> Verdict:
     if limit == "dependencies":
         advice = "Name only the modules that a task touches, and keep parallel=False rare."
         return Verdict(limit, f"Limited by dependencies: waiting {cost}.", advice)
-    advice = "The tasks are too short or too few, or the ranks reached run() at different times."
+    advice = "Tasks are very short, or the ranks reached run() at different times."
     return Verdict(limit, f"Limited by overhead, which {cost}.", advice)
 
 
@@ -93,4 +95,4 @@ def _for_stragglers(runs: list[Figures]) -> str:
     worst = max(runs, key=lambda run: run.losses.get("straggler", 0))
     if worst.bounds and worst.bounds.longest_s > _NEAR_THE_IDEAL * worst.bounds.busiest_s:
         return f"One task alone takes {worst.bounds.longest_s:.3g} s: split it, or use fewer ranks."
-    return "One rank had more than its share: use the queue policy, with a cost for each task."
+    return "One rank had more than its share. The queue policy and cost hints help."

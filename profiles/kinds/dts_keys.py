@@ -1,7 +1,7 @@
 """The keys of a DTS profile, and their help."""
 
 from profiles.fields import Entry, Field
-from profiles.kinds.keys import COMMON, RESUME, launch, top
+from profiles.kinds.keys import COMMON, RESUME, launch
 from profiles.kinds.kind import Kind
 
 
@@ -43,8 +43,12 @@ DTS = Kind(
         _sweep("policies", "words", "Policies to compare in a scaling run: queue static."),
         _sweep("results", "word", "Folder for the logs of a scaling run's steps.", "dts-scaling"),
         RESUME,
-        top("script", "word", "Your own script that uses the scheduler, to run instead."),
-        top("extra_args", "words", "Words for that script, passed as they are."),
+        Field(
+            ("script",), "Your script", "word", "A script that uses the scheduler, to run instead."
+        ),
+        Field(
+            ("extra_args",), "Your script", "words", "Words for that script, passed as they are."
+        ),
         launch("nodes", "integer", "Machines in the job.", "1"),
         launch("procs_per_node", "integer", "Ranks on each machine.", "1"),
         launch("launcher", "text", "What starts the ranks.", "torchrun", "torchrun srun"),

@@ -150,7 +150,8 @@ class Timeline(Widget, can_focus=True):
                 Text.assemble((look.fill, look.colour), facts, one_line(span.label, "bold"))
             )
         else:
-            keys = [(look.fill, look.colour, look.legend) for look in self._looks.values()]
+            kinds = {kind for number in shown for kind in self._index(number).kinds}
+            keys = [(v.fill, v.colour, v.legend) for k, v in self._looks.items() if k in kinds]
             keys += [(IDLE, "dim", self._idle)]
             keys += [(BRIEF, "", "brief")] * (BRIEF in seen)
             keys += [(BOUNDARY, "bold", self._boundary)] * (BOUNDARY in seen)

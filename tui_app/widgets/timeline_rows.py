@@ -59,6 +59,10 @@ class LaneIndex:
             for kind in {span.kind for span in spans}:
                 tracks[kind].extend([span for span in spans if span.kind == kind])
 
+    @property
+    def kinds(self) -> set[str]:
+        return {*self._tracks, *self._unfinished}
+
     def beside(self, span: Span, direction: int) -> Span | None:
         """The next or the previous, by start."""
         found = []
@@ -121,9 +125,9 @@ def _shares_drawn(
 
 
 def _label(cells: list[Cell], columns: list[int], span: Span, look: Look, window: Window) -> None:
-    if len(columns) < 2:
-        return
     is_solid = look.fill == _SOLID
+    if len(columns) < (2 if is_solid else 5):  # too little of its fill would be left
+        return
     if window.column(span.start) > columns[0] - 1:
         cells[columns[0]] = _START if is_solid else "▏", look.colour
     label, room = one_line(span.label).plain, len(columns) - 2

@@ -23,12 +23,14 @@ class Agenda:
         self._unfinished_before = {index: len(graph.before[index]) for index in stage}
         self._unsynced_before = dict(self._unfinished_before)
         self._finished: set[int] = set()
+        self._unfinished_cost = sum(graph.cost[index] for index in stage)
         self._ready: list[tuple[int, int]] = []
         self._held_back: list[tuple[int, int]] = []
 
     def finished(self, index: int) -> None:
         """On any rank."""
         self._finished.add(index)
+        self._unfinished_cost -= self._graph.cost[index]
         self._count_down(self._unfinished_before, index, self._held_back)
 
     def synced(self, index: int) -> None:
@@ -44,6 +46,14 @@ class Agenda:
         while self._held_back and not self._unsynced_before[self._held_back[0][1]]:
             heapq.heappop(self._held_back)
         return self._held_back[0][0] if self._held_back else math.inf
+
+    def is_worth_waiting_after(self, own: int | None, world_size: int) -> bool:
+        """Whether a chain that this rank has just worked on will decide when the stage ends."""
+        if self.best_held_back() >= self.best_ready():
+            return False
+        index = self._held_back[0][1]
+        is_critical = self._graph.ahead[index] * world_size >= self._unfinished_cost
+        return is_critical and own in self._graph.before[index]
 
     def take(self) -> int | None:
         """The best ready task, or None if that is the next ticket's."""
@@ -76,6 +86,9 @@ class StaticAgenda(Agenda):
 
     def best_ready(self) -> float:
         return self._own[0] if self._own and not self._unsynced_before[self._own[0]] else math.inf
+
+    def is_worth_waiting_after(self, own: int | None, world_size: int) -> bool:
+        return False
 
     def take(self) -> int:
         return self._own.popleft()

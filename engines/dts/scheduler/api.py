@@ -123,7 +123,7 @@ class DistributedTaskScheduler:
             records = self._run_alone(tasks, rank, world_size, mode) if tasks else []
         else:
             mode = self._policy if any(task.parallel for task in tasks) else mode
-            records = self._run_shared(tasks, mode)
+            records = self._run_shared(tasks, mode, start)
         if records:
             _report(records, rank, world_size, time.perf_counter() - start, mode)
         return records
@@ -157,7 +157,7 @@ class DistributedTaskScheduler:
                 records.append(task.record(0, exec_s, result))
         return records
 
-    def _run_shared(self, tasks: list[Task], mode: str) -> list[TaskExecutionRecord]:
+    def _run_shared(self, tasks: list[Task], mode: str, start: float) -> list[TaskExecutionRecord]:
         peers, is_static = Peers(), self._policy == "static"
         graph = conflicts.build(self.model, tasks, reorder=not is_static)
         offer = f"{_trace_name(peers.world_size)}/{next(_run_numbers):012}"
@@ -166,8 +166,13 @@ class DistributedTaskScheduler:
             return []
         trace, _, number = name.partition("/")
         recorder = Recorder(_events_folder(trace, peers.rank), peers.rank)
+        waited_s = round(time.perf_counter() - start, 6)
         with recorder.recording(
-            run=int(number), world_size=peers.world_size, tasks=len(tasks), mode=mode
+            run=int(number),
+            world_size=peers.world_size,
+            tasks=len(tasks),
+            mode=mode,
+            waited=waited_s,
         ):
             run = SharedRun(
                 self.model,
@@ -181,7 +186,7 @@ class DistributedTaskScheduler:
             )
             records = run.run()
         if peers.rank == 0 and mode in summary.QUEUES:
-            _report_bounds(tasks, records, run.chain_s)
+            _report_bounds(tasks, records, run)
         return records
 
 
@@ -204,7 +209,7 @@ def _events_folder(trace: str, rank: int) -> Path | None:
     return folder
 
 
-def _report_bounds(tasks: list[Task], records: list[TaskExecutionRecord], chain_s: float) -> None:
+def _report_bounds(tasks: list[Task], records: list[TaskExecutionRecord], run: SharedRun) -> None:
     busy_s, on_all_s, longest_s = defaultdict[int, float](float), 0.0, 0.0
     for task, record in zip(tasks, records, strict=True):
         if task.parallel:
@@ -213,7 +218,14 @@ def _report_bounds(tasks: list[Task], records: list[TaskExecutionRecord], chain_
         else:
             on_all_s += record.exec_time_s
     busiest_s = max(busy_s.values()) + on_all_s
-    log.info(summary.bounds_line(longest_s=longest_s, chain_s=chain_s, busiest_s=busiest_s))
+    log.info(
+        summary.bounds_line(
+            longest_s=longest_s,
+            chain_s=run.chain_s,
+            busiest_s=busiest_s,
+            exposed_s=run.exposed_sync_s,
+        )
+    )
 
 
 def _report(

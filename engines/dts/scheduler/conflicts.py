@@ -18,6 +18,8 @@ class Graph:
     stages: list[range]  # runs of tasks that are all parallel, or all not
     before: list[tuple[int, ...]]
     after: list[list[int]]
+    cost: list[float]
+    ahead: list[float]  # the cost of the costliest chain that starts with it
     place: list[int]  # in the order of urgency: 0 goes first
 
 
@@ -26,7 +28,7 @@ def build(model: Any, tasks: Sequence[Task], *, reorder: bool) -> Graph:
     stages: list[range] = []
     before: list[tuple[int, ...]] = []
     after: list[list[int]] = [[] for _ in tasks]
-    costs = []
+    costs: list[float] = []
     for parallel, stage in groupby(tasks, lambda task: task.parallel):
         first, last_user = len(before), dict[int, int]()
         for task in stage:
@@ -38,10 +40,12 @@ def build(model: Any, tasks: Sequence[Task], *, reorder: bool) -> Graph:
             size = sum(sizes.get(part, 0) for part in parts)
             costs.append(size if task.cost is None else task.cost)
         stages.append(range(first, len(before)))
-    return Graph(stages, before, after, _places(costs, after) if reorder else [*range(len(tasks))])
+    costs = costs if any(costs) else [1] * len(costs)
+    ahead, places = _urgency(costs, after)
+    return Graph(stages, before, after, costs, ahead, places if reorder else [*range(len(tasks))])
 
 
-def _places(costs: list[float], after: list[list[int]]) -> list[int]:
+def _urgency(costs: list[float], after: list[list[int]]) -> tuple[list[float], list[int]]:
     """First comes the task with the costliest chain ahead of it, then the longest, then oldest."""
     ahead = [(0.0, 0)] * len(costs)
     for index in reversed(range(len(costs))):
@@ -50,7 +54,7 @@ def _places(costs: list[float], after: list[list[int]]) -> list[int]:
     places = [0] * len(costs)
     for place, index in enumerate(sorted(range(len(costs)), key=ahead.__getitem__, reverse=True)):
         places[index] = place
-    return places
+    return [cost for cost, _ in ahead], places
 
 
 def _footprints(model: Any, paths: set[str]) -> tuple[dict[str, set[int]], dict[int, int]]:

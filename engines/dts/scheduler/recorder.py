@@ -26,12 +26,19 @@ class Recorder:
         self._origin = time.perf_counter()
         self._unwritten: deque[Event] = deque()
         self._open: dict[str, Event] = {}
+        self._executed: tuple[float, float | None] = 0.0, None  # before, and since when again
 
     def now(self) -> float:
         return time.perf_counter() - self._origin
 
+    def executed_s(self) -> float:
+        before_s, since = self._executed
+        return before_s if since is None else before_s + self.now() - since
+
     def begin(self, kind: str, task: Task) -> float:
         start = self.now()
+        if kind != "sync":
+            self._executed = self._executed[0], start
         if self._path:
             event = {"event": kind, "task": task.index, "name": task.name, "start": round(start, 6)}
             self._open[kind] = event
@@ -39,6 +46,8 @@ class Recorder:
 
     def end(self, kind: str, **facts: object) -> float:
         end = self.now()
+        if kind != "sync":
+            self._executed = self.executed_s(), None
         if event := self._open.pop(kind, None):
             self._unwritten.append({**event, "end": round(end, 6), **facts})
         return end

@@ -53,6 +53,7 @@ class SharedRun:
         self._unsent: dict[int, parcels.Packed] = {}
         self._records: dict[int, TaskExecutionRecord] = {}
         self._taken: set[int] = set()
+        self._last: int | None = None  # of those
         self._own = Done(peers.rank, {}, {})
         self._reports: dict[int, Done] = {}
         self.chain_s = 0.0  # the longest chain of tasks, through the stages so far
@@ -79,6 +80,14 @@ class SharedRun:
             finally:
                 self._close(threads)
         return self._outcome()
+
+    @property
+    def exposed_sync_s(self) -> float:
+        """What no task hid, on the rank that lost the least to it."""
+        return min(
+            sum(max(0, end - start - overlap_s) for start, end, overlap_s in done.syncs.values())
+            for done in self._reports.values()
+        )
 
     def _work(self) -> None:
         for stage in self._graph.stages:
@@ -131,7 +140,9 @@ class SharedRun:
                 return None
             self._syncs.is_busy = True
             return partial(self._sync_here, head)
-        return None if ready == math.inf else partial(self._try_for, agenda.take())
+        if ready == math.inf or agenda.is_worth_waiting_after(self._last, self._peers.world_size):
+            return None
+        return partial(self._try_for, agenda.take())
 
     def _is_instant(self, note: Finished) -> bool:
         return note.parcel.is_complete and not self._tasks[note.index].sync_fn
@@ -154,6 +165,7 @@ class SharedRun:
 
     def _execute_shared(self, task: Task) -> None:
         self._taken.add(task.index)
+        self._last = task.index
         rank, earlier = self._peers.rank, self._graph.before[task.index]
         try:
             before = Before(self._model, task.paths) if task.paths and not task.sync_fn else None
@@ -264,7 +276,7 @@ class SharedRun:
     def _transfer(self, task: Task, note: Finished) -> None:
         peers, is_timed = self._peers, task.sync_fn or task.paths or not note.parcel.is_complete
         start = self._recorder.begin("sync", task) if is_timed else 0
-        overlaps = self._caller.task is not None
+        executed_s = self._recorder.executed_s()
         if note.executor == peers.rank:
             self._unsent.pop(task.index).send(peers)
         else:
@@ -275,7 +287,9 @@ class SharedRun:
             task.sync_fn(self._records[task.index], context)
             finish_gpu_work()
         if is_timed:
-            self._own.syncs[task.index] = start, self._recorder.end("sync", overlaps=overlaps)
+            overlap_s = self._recorder.executed_s() - executed_s
+            end = self._recorder.end("sync", overlap=round(overlap_s, 6))
+            self._own.syncs[task.index] = start, end, overlap_s
 
     def _fail(self, failure: Failure, cause: BaseException, *, may_be_echo: bool = False) -> None:
         if may_be_echo and isinstance(cause, RuntimeError):

@@ -18,10 +18,10 @@ class Finished:
 
 @dataclass(frozen=True)
 class Done:
-    """A rank's last note. By task: when its sync began and ended there, and what it ran alone."""
+    """A rank's last note, with its times by task."""
 
     rank: int
-    syncs: dict[int, tuple[float, float]]
+    syncs: dict[int, tuple[float, float, float]]  # start, end, and the overlap with execution
     local_exec_s: dict[int, float]
 
 

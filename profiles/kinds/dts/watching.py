@@ -35,6 +35,7 @@ class Shown:
     summaries: list[Summary]
     tasks: int  # submitted so far
     lanes: list[Lane] = field(default_factory=list)
+    roomy_lanes: list[Lane] = field(default_factory=list)
     boundaries: list[float] = field(default_factory=list)
     end: float = 0
     problem: str | None = None
@@ -98,7 +99,8 @@ class DtsWatch(Watch):
                 trace.speedup(),
                 summaries,
                 tasks=max(trace.tasks, sum(each.tasks for each in runs)),
-                lanes=trace.lanes,
+                lanes=trace.lanes(with_room=False),
+                roomy_lanes=trace.lanes(with_room=True),
                 boundaries=trace.boundaries,
                 end=trace.end,
                 problem=trace.problem,

@@ -47,7 +47,7 @@ class DtsRuns(KindRuns):
     DEFAULT_CSS = """
     DtsRuns JobList { max-height: 20%; }
     DtsRuns #notice { text-wrap: nowrap; text-overflow: ellipsis; }
-    DtsRuns Timeline { max-height: 35%; }
+    DtsRuns Timeline { max-height: 38%; }
     DtsRuns.empty Timeline, DtsRuns.no-lanes Timeline, DtsRuns.no-log LogView { display: none; }
     DtsRuns.zoomed Timeline { max-height: 100%; min-height: 100%; }
     """
@@ -106,7 +106,6 @@ class DtsRuns(KindRuns):
         if (drawn := (sight.job.id, shown.number if shown else 0)) != self._drawn:
             self._drawn = drawn
             self.timeline.reset()
-        self.timeline.show(*((shown.lanes, shown.end, shown.boundaries) if shown else ([], 0)))
         self._arrange()
         trouble = super().present(sight, mask)
         lines = [*trouble.split()] if trouble else []
@@ -125,6 +124,13 @@ class DtsRuns(KindRuns):
 
     def _arrange(self) -> None:
         """On a short screen the log gives way to the lanes, until it is asked for."""
+        if shown := self._seen and self._seen.shown:
+            is_zoomed = self.has_class("zoomed") and self.timeline.has_class("chosen")
+            has_room = len(shown.roomy_lanes) + 4 <= self.size.height * (1 if is_zoomed else 0.3)
+            lanes = shown.roomy_lanes if has_room else shown.lanes
+            self.timeline.show(lanes, shown.end, shown.boundaries)
+        else:
+            self.timeline.show([], 0)
         has_lanes, is_short = bool(self.timeline.lanes), self.size.height < _TALL
         wants_log = self.screen.focused is self.log_view or self.log_view.has_class("chosen")
         self.set_class(not has_lanes or (is_short and wants_log), "no-lanes")
