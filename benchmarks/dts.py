@@ -136,9 +136,10 @@ def timeline_frame() -> Iterator[Result]:
     async def frame_ms(count: int) -> float:
         each, timeline, times = count // 8, Timeline(LOOKS), []
         spans = [Span(n, n + 0.8, "exec" if n % 3 else "sync", f"t{n}") for n in range(each)]
-        async with (app := App[None]()).run_test(size=(160, 12)):
+        async with (app := App[None]()).run_test(size=(160, 12)) as pilot:
             await app.mount(timeline)
             timeline.show([Lane(f"rank {n}", spans) for n in range(8)], each)
+            await pilot.pause()
             for _ in range(30):
                 start = time.perf_counter()
                 timeline.render()

@@ -3,6 +3,7 @@
 It runs in the msmodelslim rig, and forks its ranks so that torch is imported only once.
 """
 
+import gc
 import json
 import logging
 import multiprocessing
@@ -66,6 +67,7 @@ def _rank(rank: int, asked: dict[str, Any], server: socket.socket, queue: Any, w
 
 def _measure(asked: dict[str, Any]) -> float:
     """The time inside run(), on the slowest rank."""
+    gc.collect()  # or whichever rank is due for a full collection would copy the whole heap
     queue, walls = _FORK.Queue(), _FORK.Queue()
     with socket.create_server(("127.0.0.1", 0)) as server:
         processes = [

@@ -20,6 +20,7 @@ _READ_PER_LOOK = 2 << 20
 _FILE = re.compile(r"rank-(0|[1-9]\d{0,5})\.jsonl")
 _MOST_POINTS = 240
 _LONGEST_S = 1e9
+_SPANS = ("exec", "local", "sync")
 
 
 @dataclass
@@ -195,7 +196,7 @@ class Trace:
             rank.time = max(rank.time, run.start + time)
             if kind == "end" and rank.number == 0:
                 run.end = run.start + time
-        elif kind in ("exec", "local", "sync"):
+        elif kind in _SPANS:
             self._add(rank, run, _span(run, event, _seconds(event["end"])), event)
         return True
 
@@ -226,8 +227,10 @@ class Trace:
 
 
 def _span(run: _Run, event: Any, end: float) -> Span:
-    start = _seconds(event["start"])
-    return Span(run.start + start, run.start + max(start, end), event["event"], str(event["name"]))
+    start, kind = _seconds(event["start"]), str(event["event"])
+    if kind not in _SPANS:
+        raise ValueError("not a span")
+    return Span(run.start + start, run.start + max(start, end), kind, str(event["name"]))
 
 
 def _seconds(value: Any) -> float:

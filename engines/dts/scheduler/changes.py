@@ -23,10 +23,6 @@ class Spec(NamedTuple):
     origin: Slot | None  # where this very object was before the task
     is_in_place: bool  # it also has its old memory
 
-    @property
-    def size(self) -> int:
-        return int(torch.Size(self.shape).numel() * self.dtype.itemsize)
-
 
 @dataclass
 class Changes:
@@ -42,18 +38,18 @@ class Changes:
         """Make this rank's modules match. Returns the tensors, which still lack their values."""
         tensors = [_target(model, spec) for spec in self.specs]
         for (path, table), entries in self.tables.items():
-            held = getattr(model.get_submodule(path), table)
+            held = getattr(module_at(model, path), table)
             held.clear()
             held.update({k: tensors[v] if isinstance(v, int) else v for k, v in entries.items()})
         for path, names in self.transient.items():
-            model.get_submodule(path)._non_persistent_buffers_set = names
+            module_at(model, path)._non_persistent_buffers_set = names
         for path, values in self.attributes.items():
-            vars(model.get_submodule(path)).update(values)
+            vars(module_at(model, path)).update(values)
         for path, graft in self.grafts.items():
             parent, _, name = path.rpartition(".")
-            model.get_submodule(parent)._modules[name] = graft
+            module_at(model, parent)._modules[name] = graft
         for path, order in self.children.items():
-            module = model.get_submodule(path)
+            module = module_at(model, path)
             module._modules = {name: module._modules.get(name) for name in order}
         return tensors
 
@@ -65,12 +61,14 @@ class Before:
         self._model = model
         self._roots = [p for p in paths if not any(p.startswith(f"{other}.") for other in paths)]
         self._modules: dict[str, tuple[Any, dict[str, Any], list[str]]] = {}
+        self._filled: set[tuple[str, str]] = set()  # tables
         self._tensors: dict[int, tuple[Any, Slot, object]] = {}
         for root in self._roots:
-            for path, module in model.get_submodule(root).named_modules(None, root, False):
+            for path, module in module_at(model, root).named_modules(None, root, False):
                 self._modules[path] = module, dict(vars(module)), list(module._modules)
                 for table in _TABLES:
                     for name, tensor in getattr(module, table).items():
+                        self._filled.add((path, table))
                         if _is_flat(tensor):
                             self._tensors[id(tensor)] = tensor, (path, table, name), _memory(tensor)
 
@@ -79,7 +77,7 @@ class Before:
         changes, tensors, numbers = Changes(), list[Any](), dict[int, int]()
 
         def entry(tensor: Any) -> Any:
-            if not _is_flat(tensor):
+            if id(tensor) not in self._tensors and not _is_flat(tensor):
                 return tensor
             if id(tensor) not in numbers:
                 numbers[id(tensor)] = len(tensors)
@@ -88,11 +86,11 @@ class Before:
             return numbers[id(tensor)]
 
         for root in self._roots:
-            for path, module in self._kept(root, self._model.get_submodule(root), changes):
+            for path, module in self._kept(root, module_at(self._model, root), changes):
                 _, attributes, children = self._modules[path]
                 for table in _TABLES:
-                    held = getattr(module, table)
-                    changes.tables[path, table] = {name: entry(t) for name, t in held.items()}
+                    if (held := getattr(module, table)) or (path, table) in self._filled:
+                        changes.tables[path, table] = {name: entry(t) for name, t in held.items()}
                 if module._buffers:
                     changes.transient[path] = module._non_persistent_buffers_set
                 if assigned := _assigned(attributes, vars(module)):
@@ -123,12 +121,17 @@ class Before:
         )
 
 
+def module_at(model: Any, path: str) -> Any:
+    """A tenth of the time of `get_submodule`, which is left for what is not a plain child."""
+    module = model
+    for name in path.split(".") if path else ():
+        if (module := module._modules.get(name)) is None:
+            return model.get_submodule(path)
+    return module
+
+
 def _assigned(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: value
-        for name, value in new.items()
-        if (name not in old or old[name] is not value) and _is_value(value)
-    }
+    return {name: v for name, v in new.items() if old.get(name, old) is not v and _is_value(v)}
 
 
 def _is_value(value: object) -> bool:
@@ -139,13 +142,11 @@ def _is_value(value: object) -> bool:
 
 def _is_flat(tensor: Any) -> bool:
     """Whether its bytes say all there is to say, unlike those of a sparse or quantized one."""
-    return (
-        tensor is not None
-        and not nn.parameter.is_lazy(tensor)
-        and tensor.layout == torch.strided
-        and not (tensor.is_quantized or tensor.is_meta)
-        and type(tensor.data) is torch.Tensor
-    )
+    if type(tensor) not in (torch.Tensor, nn.Parameter) and (
+        tensor is None or nn.parameter.is_lazy(tensor) or type(tensor.data) is not torch.Tensor
+    ):
+        return False
+    return tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_meta)
 
 
 def _memory(tensor: Any) -> object:
@@ -157,7 +158,7 @@ def _target(model: Any, spec: Spec) -> Any:
     old = None
     if spec.origin:
         path, table, name = spec.origin
-        old = getattr(model.get_submodule(path), table).get(name)
+        old = getattr(module_at(model, path), table).get(name)
     if old is None or not _is_flat(old):
         new = torch.empty(spec.shape, dtype=spec.dtype, device=spec.device)
         return nn.Parameter(new, spec.requires_grad) if spec.is_parameter else new

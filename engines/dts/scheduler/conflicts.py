@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from engines.dts.scheduler.changes import module_at
 from engines.dts.scheduler.tasks import Task
 
 
@@ -62,7 +63,7 @@ def _footprints(model: Any, paths: set[str]) -> tuple[dict[str, set[int]], dict[
 
     Going by identity rather than by name finds tied weights and shared modules too.
     """
-    modules = {path: list(model.get_submodule(path).modules()) for path in paths}
+    modules = {path: list(module_at(model, path).modules()) for path in paths}
     owned = {id(module): list(_tensors(module)) for found in modules.values() for module in found}
     stretch_of, sizes = _stretches({id(t): t for tensors in owned.values() for t in tensors})
     touched = {

@@ -1,9 +1,11 @@
 """Carries a task's result and changes to the other ranks, in as few transfers as it can."""
 
 import io
+import math
 import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -60,9 +62,8 @@ def pack(result: object, changes: Changes | None, tensors: list[Any], peers: Pee
         pickled = None
     header = _dumps((pickled, changes)) if pickled or changes else b""
     size, values = sum(map(_padded, tensors)), None
-    if size <= INLINE_BYTES:
-        values = bytearray(size)
-        _fill(_as_tensor(values), tensors) if size else None
+    if size <= INLINE_BYTES and (values := bytearray(size)):
+        _fill(_as_tensor(values), tensors)
     parcel = Parcel(
         header if len(header) <= INLINE_BYTES else len(header),
         None if values is None else bytes(values),
@@ -85,8 +86,7 @@ def receive(parcel: Parcel, model: Any, peers: Peers, executor: int) -> object:
             peers.broadcast(flat := _wire(parcel, size), executor)
         else:
             flat = _as_tensor(bytearray(parcel.values))
-        for view, tensor in _views(flat, bucket):
-            _copy_into(tensor.data, view)
+        _drain(flat, bucket)
     try:
         return pickled and pickle.loads(pickled)
     except Exception as error:
@@ -106,23 +106,35 @@ def _buckets(tensors: Sequence[Any]) -> Iterator[tuple[list[Any], int]]:
         yield bucket, size
 
 
-def _views(flat: Any, tensors: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
-    at = 0
+def _views(flat: Any, tensors: Sequence[Any]) -> list[Any]:
+    """One call a tensor, since with small ones the calls cost more than the copying."""
+    typed = {dtype: flat.view(dtype) for dtype in {tensor.dtype for tensor in tensors}}
+    views, at = [], 0
     for tensor in tensors:
-        yield flat[at : at + tensor.nbytes].view(tensor.dtype).view(tensor.shape), tensor
+        shape, dtype = tensor.shape, tensor.dtype
+        views.append(typed[dtype].as_strided(shape, _dense_strides(shape), at // dtype.itemsize))
         at += _padded(tensor)
+    return views
+
+
+@lru_cache(maxsize=1024)
+def _dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[dimension + 1 :]) for dimension in range(len(shape)))
 
 
 def _fill(flat: Any, tensors: Sequence[Any]) -> None:
-    for view, tensor in _views(flat, tensors):
-        view.copy_(tensor.data)
+    with torch.no_grad():
+        for view, tensor in zip(_views(flat, tensors), tensors, strict=True):
+            view.copy_(tensor)
 
 
-def _copy_into(target: Any, values: Any) -> None:
-    for dimension, step in enumerate(target.stride()):
-        if step == 0 and target.numel():  # expanded, and torch refuses to write an element twice
-            target, values = target.narrow(dimension, 0, 1), values.narrow(dimension, 0, 1)
-    target.copy_(values)
+def _drain(flat: Any, tensors: Sequence[Any]) -> None:
+    for view, tensor in zip(_views(flat, tensors), tensors, strict=True):
+        target = tensor.data
+        for dimension, step in enumerate(() if target.is_contiguous() else target.stride()):
+            if step == 0:  # expanded, and torch refuses to write an element twice
+                target, view = target.narrow(dimension, 0, 1), view.narrow(dimension, 0, 1)
+        target.copy_(view)
 
 
 def _padded(tensor: Any) -> int:

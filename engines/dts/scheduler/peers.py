@@ -26,6 +26,7 @@ class Peers:
         if "cpu:gloo" not in backends and world not in _side_groups:
             _side_groups[world] = dist.new_group(backend="gloo")
         self._gloo = _side_groups.get(world, world)
+        self._farewell: list[Any] | None = None
 
     def gather_bytes(self, own: bytes) -> list[bytes]:
         """Every rank gives as many."""
@@ -65,16 +66,22 @@ class Peers:
         try:
             yield
         finally:
+            self.say_farewell()
             with suppress(RuntimeError):
-                watcher = (self.rank + 1) % self.world_size
-                farewell = torch.zeros(1, device="cpu")
-                dist.isend(farewell, watcher, self._gloo, _LIFELINE_TAG).wait(
-                    timedelta(0, linger_s)
-                )
+                for work in self._farewell or ():
+                    work.wait(timedelta(seconds=linger_s))
             listener.join(linger_s)
             if listener.is_alive():
                 self.sever()
                 listener.join(linger_s)
+
+    def say_farewell(self) -> None:
+        """From now on this rank's death is no longer news."""
+        if self._farewell is None:
+            self._farewell, watcher = [], (self.rank + 1) % self.world_size
+            with suppress(RuntimeError):
+                word = torch.zeros(1, device="cpu")
+                self._farewell = [dist.isend(word, watcher, self._gloo, _LIFELINE_TAG)]
 
     def sever(self) -> list[int]:
         """Make every pending collective fail, here and on the peers. Returns those already gone."""

@@ -58,20 +58,17 @@ class Recorder:
             yield
             return
         self._unwritten.append({"event": "run", "format": FORMAT, **facts})
-        over, failure = threading.Event(), None
+        over = threading.Event()
         writer = threading.Thread(target=self._keep_up, args=[over], name="dts-events", daemon=True)
         writer.start()
         try:
             yield
-        except BaseException as error:
-            failure = str(error) or type(error).__name__
-            raise
         finally:
             over.set()
             writer.join()
             for kind in list(self._open):
                 self.end(kind, unfinished=True)
-            self._write({"event": "end", "time": round(self.now(), 6), "failure": failure})
+            self._write({"event": "end", "time": round(self.now(), 6)})
 
     def _keep_up(self, over: threading.Event) -> None:
         while not over.wait(_FLUSH_EVERY_S):

@@ -100,6 +100,7 @@ class SharedRun:
                 for index in stage:
                     self._execute_alone(self._tasks[index])
         self._exchange.post(self._own, at_once=True)
+        self._peers.say_farewell()
         self._await(lambda: len(self._reports) == self._peers.world_size or None)
 
     def _open(self, stage: range) -> None:

@@ -17,7 +17,7 @@ class DtsProfiles(KindProfiles):
     BINDINGS = [key("S", "scale", "scaling run", "Run it on several numbers of ranks")]
 
     async def action_scale(self) -> None:
-        await self.app.push_screen(scaling_dialog.ask(self.app, self.profiles.draft.resolved()))
+        await self.app.push_screen(scaling_dialog.ask(self.profiles.draft.resolved()))
 
     def _present(self) -> None:
         super()._present()

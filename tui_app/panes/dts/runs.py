@@ -162,7 +162,7 @@ class DtsRuns(KindRuns):
         self.run_worker(watching, group="watch", exclusive=True)
 
     async def action_scale(self) -> None:
-        await self.app.push_screen(scaling_dialog.ask(self.app, actions.profile_of(self._chosen())))
+        await self.app.push_screen(scaling_dialog.ask(actions.profile_of(self._chosen())))
 
     async def action_export(self) -> None:
         job, tables = self._chosen(), self._sight.tables if self._sight else {}

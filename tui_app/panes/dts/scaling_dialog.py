@@ -1,10 +1,6 @@
 """Turns a profile into a scaling run, for one launch."""
 
-from collections.abc import Awaitable
 from functools import partial
-from typing import Any
-
-from textual.app import App
 
 from engines.errors import UserError
 from profiles import actions
@@ -16,7 +12,7 @@ from tui_app.widgets.review import Review
 _ABOUT = "Numbers of ranks to run it on. One rank is always measured, as the baseline."
 
 
-def ask(app: App[Any], profile: Profile) -> Dialog:
+def ask(profile: Profile) -> Dialog:
     spec = profile.spec()
     if not isinstance(spec, DtsSpec):
         raise UserError('a scaling run needs a profile with kind = "dts"; it may name your script')
@@ -24,9 +20,9 @@ def ask(app: App[Any], profile: Profile) -> Dialog:
     counts = spec.sweep.ranks or sorted({most, *(2**n for n in range(most.bit_length()))})
     policies = [] if spec.script or spec.sweep.policies else ["sweep.policies=queue static"]
 
-    def accept(typed: str) -> Awaitable[None]:
+    def accept(typed: str) -> Dialog:
         scaled = profile.overridden([f"sweep.ranks={typed}", *policies], [])
         scaled.script()  # so that a bad number is refused while it can still be retyped
-        return app.push_screen(Review(f"Scale {profile.name}", partial(actions.prepare, scaled)))
+        return Review(f"Scale {profile.name}", partial(actions.prepare, scaled))
 
     return Prompt("Scaling run", _ABOUT, accept, ",".join(map(str, counts)))
