@@ -9,6 +9,7 @@ import pytest
 
 from profiles import actions, profile
 from tests.support import moetui, moetui_json
+from tests.test_docs import blocks
 
 needs_torch = pytest.mark.skipif(
     not importlib.util.find_spec("torch"), reason="needs the dts extra"
@@ -145,3 +146,15 @@ finally:
     assert (failure["kind"], failure["rank"]) == ("exception", 1)
     assert "invalid literal" in failure["text"]
     assert "task t1 (int) failed on rank 1" in moetui("logs", job["id"]).stdout
+
+
+@needs_torch
+def test_the_manual():
+    for text in blocks("docs/dts.md", "toml"):
+        Path("example.toml").write_text(text)
+        assert actions.check(profile.load("example.toml")) == []
+    (program,) = blocks("docs/dts.md", "python")
+    Path("mine.py").write_text(f"{program}assert all((m.weight == 0).any() for m in model)")
+    written('script = "mine.py"\n[launch]\nprocs_per_node = 2')
+    job = moetui_json("run", "mine.toml", "--wait")
+    assert moetui_json("report", job["id"])["dts"][0]["tasks"] == 8

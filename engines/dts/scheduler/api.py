@@ -22,6 +22,7 @@ from engines.dts.scheduler.shared_run import SharedRun
 from engines.dts.scheduler.tasks import Failure, SyncFn, Task, TaskExecutionRecord
 
 MOST_TASKS = 200_000  # in one run: a rank's last note must fit in the store
+_LONGEST_S = 366 * 86_400
 _run_numbers = itertools.count()
 _trace_names: dict[tuple[int, int], str] = {}
 _announced: set[Path] = set()
@@ -51,8 +52,8 @@ class DistributedTaskScheduler:
     ) -> None:
         if policy not in summary.QUEUES:
             raise ValueError(f"policy is {policy!r}: it must be 'queue' or 'static'")
-        if not timeout_s > 0:
-            raise ValueError(f"timeout_s is {timeout_s!r}: it must be above 0")
+        if not 0 < timeout_s <= _LONGEST_S:
+            raise ValueError(f"timeout_s is {timeout_s!r}: it must be above 0, and at most a year")
         self.model, self.disable_parallel = model, disable_parallel
         self._policy, self._timeout_s = policy, timeout_s
         self._tasks: list[Task] = []

@@ -52,7 +52,9 @@ class Peers:
         work.wait()
 
     @contextmanager
-    def lifeline(self, on_death: Callable[[int], None], *, linger_s: float) -> Iterator[None]:
+    def lifeline(
+        self, on_death: Callable[[int], None], *, patience_s: Callable[[], float]
+    ) -> Iterator[None]:
         """Each rank awaits a farewell from the one before it. A death closes that connection."""
 
         def listen() -> None:
@@ -67,6 +69,7 @@ class Peers:
             yield
         finally:
             self.say_farewell()
+            linger_s = patience_s()
             with suppress(RuntimeError):
                 for work in self._farewell or ():
                     work.wait(timedelta(seconds=linger_s))

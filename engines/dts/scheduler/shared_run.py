@@ -66,7 +66,7 @@ class SharedRun:
             threading.Thread(target=self._supervise, name="dts-exchange", daemon=True),
             threading.Thread(target=self._sync_meanwhile, name="dts-sync", daemon=True),
         ]
-        lifeline = self._peers.lifeline(self._exchange.report_death, linger_s=2 * _GRACE_S)
+        lifeline = self._peers.lifeline(self._exchange.report_death, patience_s=self._patience_s)
         with self._caller.attended(), lifeline:
             for thread in threads:
                 thread.start()
@@ -328,8 +328,11 @@ class SharedRun:
             thread.join(_GRACE_S)
         if self._syncs.is_busy:
             self._peers.sever()
-        has_failed = self._exchange.failure is not None
-        self._board.leave(linger_s=_GRACE_S if has_failed else self._timeout_s, tidy=not has_failed)
+        self._board.leave(linger_s=self._patience_s(), tidy=not self._exchange.failure)
+
+    def _patience_s(self) -> float:
+        """For the other ranks to take their leave."""
+        return 1.5 * _GRACE_S if self._exchange.failure else self._timeout_s
 
     def _outcome(self) -> list[TaskExecutionRecord]:
         if self._cause and not isinstance(self._cause, Exception):

@@ -10,6 +10,7 @@ from torch import nn
 from engines.dts.scheduler.api import DistributedTaskScheduler
 
 Table = Mapping[str, Any]  # one [[dts.task]], without the keys that are not set
+_RESERVED = frozenset(dir(nn.Module()))
 
 
 def model_for(tables: Sequence[Table]) -> Any:
@@ -25,7 +26,7 @@ def model_for(tables: Sequence[Table]) -> Any:
 def paths_of(table: Table) -> list[str]:
     """A module cannot have a child named like one of its methods, such as `train` or `type`."""
     return [
-        ".".join(f"{name}:" if hasattr(nn.Module(), name) else name for name in path.split("."))
+        ".".join(f"{name}:" if name in _RESERVED else name for name in path.split("."))
         for path in table.get("dependencies", ())
     ]
 
