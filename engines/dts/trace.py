@@ -82,6 +82,12 @@ class Trace:
         self._new_work.clear()
         return is_behind
 
+    def break_off(self) -> None:
+        """The job is over, so whatever was still going on was cut short."""
+        for rank in self._ranks.values():
+            cuts = [_cut(span) for span in rank.unfinished if span.kind != "cut"]
+            rank.unfinished = [span for span in rank.unfinished if span.kind != "cut"] + cuts
+
     @property
     def latest(self) -> _Run | None:
         return next(reversed(self._runs.values()), None)
@@ -128,7 +134,7 @@ class Trace:
             exec_s, longest_s, busy_s = run.exec_s, run.longest_s, dict(run.busy_s)
             until = self._horizon if run.end is None else run.end
             for rank in self._ranks.values() if run is self.latest else ():
-                for span in (s for s in rank.unfinished if s.kind != "sync"):
+                for span in (s for s in rank.unfinished if s.kind in ("exec", "local")):
                     so_far_s = max(0, min(span.end, until) - span.start)
                     exec_s += so_far_s * rank.counts(span)
                     longest_s = max(longest_s, so_far_s * (span.kind == "exec"))
@@ -218,7 +224,7 @@ class Trace:
             run.done += not event.get("unfinished")
             run.exec_s += length_s
             self._new_work.append(span)
-        spans = [span, *([Span(span.end, span.end, "cut", span.label)] * ("unfinished" in event))]
+        spans = [span, *([_cut(span)] * ("unfinished" in event))]
         (rank.syncs if span.kind == "sync" else rank.tasks).extend(spans)
         rank.every += spans
         rank.unfinished = [each for each in rank.unfinished if each.kind != span.kind]
@@ -231,6 +237,10 @@ def _span(run: _Run, event: Any, end: float) -> Span:
     if kind not in _SPANS:
         raise ValueError("not a span")
     return Span(run.start + start, run.start + max(start, end), kind, str(event["name"]))
+
+
+def _cut(span: Span) -> Span:
+    return Span(span.end, span.end, "cut", span.label)
 
 
 def _seconds(value: Any) -> float:

@@ -48,7 +48,11 @@ sys.exit(0 if rank else os.wait()[1])
 def test_one_program_gives_the_same_with_msmodelslim():
     with Path("both.log").open("w") as log:
         subprocess.run(
-            [MSMODELSLIM, "-c", ONE_PROGRAM_FOR_BOTH], stdout=log, check=True, timeout=120
+            [MSMODELSLIM, "-c", ONE_PROGRAM_FOR_BOTH],
+            stdout=log,
+            stderr=log,
+            check=True,
+            timeout=120,
         )
     theirs, ours = moetui_json("report", "both.log")["dts"]
     same = ("rank", "tasks", "world_size", "mode")

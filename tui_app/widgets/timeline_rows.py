@@ -15,6 +15,7 @@ from tui_app.widgets.text import one_line
 
 IDLE, BRIEF, BOUNDARY = "·", "╷", "│"
 _START, _SOLID = "▐", "█"
+_SHORTEST_TAIL = 8  # of a label that does not fit
 
 Cell = tuple[str, str]  # a character and its style
 
@@ -87,8 +88,9 @@ class LaneIndex:
         for span, run in groupby(range(len(spans)), spans.__getitem__):
             if span:
                 _label(cells, [*run], span, looks[span.kind], window)
+        closed = [*edges[:-1], edges[-1] + window.length * 1e-9]  # so a mark at the very end shows
         for look, track in tracks:
-            for column, (before, after) in enumerate(pairwise(map(track.started, edges))):
+            for column, (before, after) in enumerate(pairwise(map(track.started, closed))):
                 if after > before and look.is_mark:
                     cells[column] = look.fill, f"bold {look.colour}"
                 elif after > before and cells[column][0] == IDLE and not any(spans[column:][:2]):
@@ -132,7 +134,7 @@ def _label(cells: list[Cell], columns: list[int], span: Span, look: Look, window
         cells[columns[0]] = _START if is_solid else "▏", look.colour
     label, room = one_line(span.label).plain, len(columns) - 2
     if len(label) > room:  # the end of a path says the most
-        label = f"…{label[1 - room :]}" if room > 2 else ""
+        label = f"…{label[1 - room :]}" if room >= _SHORTEST_TAIL else ""
     for column, character in zip(columns[1:], label, strict=False):
         narrow = character if cell_len(character) == 1 else "?"
         cells[column] = narrow, f"{look.colour} reverse" if is_solid else look.colour

@@ -41,6 +41,10 @@ class Shown:
     problem: str | None = None
 
     @property
+    def done(self) -> int:
+        return sum(run.tasks for run in self.runs)
+
+    @property
     def verdict(self) -> Verdict:
         return judge(self.runs)
 
@@ -67,14 +71,18 @@ class DtsWatch(Watch):
         launches = reader.launches
         number = min(len(launches) - 1, len(launches) if self._chosen is None else self._chosen)
         is_behind = bool(launches) and self._follow(launches[number])
+        if self._trace and not (is_behind or sight.job.is_live or sight.job.is_only_a_log):
+            self._trace.break_off()
+        shown = self._shown(launches, number) if launches else None
+        tasks_done = Progress(shown.done, shown.tasks, None) if shown and shown.tasks else None
         measured = scaling.measured(launches, reader.sweep)
         are_measured = any(point.speedup for point in measured)
         return DtsSight(
             **vars(replace(sight, is_behind=sight.is_behind or is_behind)),
-            shown=self._shown(launches, number) if launches else None,
+            shown=shown,
             points=measured if are_measured else scaling.summed(launches),
             are_measured=are_measured,
-            progress=reader.progress,
+            progress=reader.progress or tasks_done,
         )
 
     def _follow(self, launch: Launch) -> bool:

@@ -153,6 +153,16 @@ def test_released_event_files():
     assert (speedup[0.2], speedup[0.5]) == pytest.approx(expected, abs=0.01)
 
 
+def test_a_killed_rank_leaves_its_task_cut_short():
+    shutil.copytree(EVENTS, "events")
+    path = Path("events/rank-1.jsonl")
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:-2]))
+    found = followed("events")
+    found.break_off(), found.break_off()
+    lane = found.lanes(with_room=False)[1]
+    assert [(span.kind, span.label) for span in lane.unfinished] == [("exec", "t4"), ("cut", "t4")]
+
+
 def test_files_that_grow_by_the_byte_and_out_of_step():
     found, whole = Trace(Path("events")), followed(EVENTS)
     assert not found.advance()

@@ -43,7 +43,7 @@ async def test_the_plot_of_a_users_script_grows_while_its_ranks_work():
     async with dashboard() as user:
         await user.press("4", "t")
         before = await user.until(lambda: plotted(user, "so far"))
-        await user.until(lambda: len(plotted(user, "so far")) > len(before))
+        await user.until(lambda: sum(x > before[-1][0] for x, _ in plotted(user, "so far")) > 2)
         await user.sees("Limited by a straggler")
         assert "1 of 2 tasks" in user.screen
         assert "running" in user.screen

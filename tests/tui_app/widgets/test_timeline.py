@@ -54,6 +54,12 @@ async def test_a_crowded_row_keeps_the_proportions():
         assert [row.count(fill) for fill in "█▒│"] == pytest.approx([50, 20, 0], abs=1)
 
 
+async def test_a_mark_at_the_very_end():
+    app = Showing([Lane("a", [Span(0, 3, "work"), Span(3, 3, "miss")])], 3)
+    async with app.run_test(size=(20, 4)):
+        assert app.lines[0].endswith("█✗")
+
+
 async def test_zooming_panning_and_following():
     spans = [Span(0, 8, "work")]
     app = Showing([Lane("a", spans)], 8)

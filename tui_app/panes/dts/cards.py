@@ -58,7 +58,7 @@ def by_ranks(points: Sequence[Point], *, are_measured: bool) -> Chart:
 def status(sight: DtsSight, shown: Shown) -> list[Text]:
     """The figures, the verdict, and what to do about it."""
     exec_s, wall_s = (sum(getattr(r, name) for r in shown.runs) for name in ("exec_s", "wall_s"))
-    done, size = sum(run.tasks for run in shown.runs), shown.world_size
+    done, size = shown.done, shown.world_size
     facts = [f"{size} ranks, {shown.mode}" if size > 1 else "1 rank"]
     facts += [f"{done:,}" + f" of {shown.tasks:,}" * (done < shown.tasks) + " tasks"]
     facts += [seconds(wall_s)]
