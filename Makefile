@@ -18,7 +18,7 @@ setup: .venv/base.stamp
 test: setup .venv/dev.stamp
 	$(BIN)/pytest
 
-test-rigs: setup .venv/dev.stamp .rigs/megatron/ready.stamp .rigs/vllm/ready.stamp
+test-rigs: setup .venv/dev.stamp .rigs/megatron/ready.stamp .rigs/msmodelslim/ready.stamp .rigs/vllm/ready.stamp
 	$(BIN)/pytest -m rig
 
 lint: .venv/dev.stamp
@@ -27,7 +27,7 @@ lint: .venv/dev.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: setup .rigs/megatron/ready.stamp
+bench: setup .rigs/megatron/ready.stamp .rigs/msmodelslim/ready.stamp
 	$(BIN)/python -m benchmarks
 
 $(BIN)/pip:
@@ -40,7 +40,7 @@ $(BIN)/pip:
 
 .venv/train.stamp: .venv/base.stamp
 	@echo "Installing torch and megatron-core, which takes a few minutes the first time."
-	$(INSTALL) '.[train]'
+	$(INSTALL) '.[train,dts]'
 	@touch $@
 
 .venv/dev.stamp: .venv/base.stamp
@@ -49,6 +49,10 @@ $(BIN)/pip:
 
 .rigs/megatron/ready.stamp: constraints.txt $(wildcard tests/rigs/megatron/*.sh) | $(BIN)/pip
 	tests/rigs/megatron/setup.sh $(BIN)/python $(@D)
+	@touch $@
+
+.rigs/msmodelslim/ready.stamp: tests/rigs/msmodelslim/setup.sh | $(BIN)/pip
+	tests/rigs/msmodelslim/setup.sh $(BIN)/python $(@D)
 	@touch $@
 
 .rigs/vllm/ready.stamp: $(shell find tests/rigs/vllm -type f ! -name '*.pyc') | $(BIN)/pip

@@ -1,3 +1,3 @@
-"""Headless engines. Private to moetui: no name in here is part of the public interface."""
+"""Headless engines. Private to moetui, but for the names that `engines.dts` exports."""
 
 __all__: list[str] = []

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
+from engines.dts.log_reader import DtsReader
 from engines.jobs.log_sweep import SweepLog
 from engines.logs.alerts import Losses
 from engines.logs.failure import Steps
@@ -26,6 +27,7 @@ class AnyReader:
     keep_rows: bool
     training: TrainingReader = field(default_factory=partial(TrainingReader, keep_rows=False))
     vllm: VllmReader = field(default_factory=partial(VllmReader, keep_rows=False))
+    dts: DtsReader = field(default_factory=partial(DtsReader, keep_rows=False))
 
     def __post_init__(self) -> None:
         readers = [getattr(self, each.name) for each in fields(self)[1:]]

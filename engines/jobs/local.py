@@ -41,6 +41,7 @@ class LocalBackend:
         detach = [sys.executable, "-I", "-S", str(Path(__file__).with_name("detach.py"))]
         # It reveals the folder, so that a job is there just if it starts, whenever we are killed.
         detach += [str(folder.hidden.path), str(folder.path)]
+        own = {processes.MARK: folder.id, "MOETUI_JOB_FOLDER": str(folder.path)}
         with explained("start the job"), folder.hidden.log(record).open("ab") as log:
             done = subprocess.run(
                 [*detach, bash, "--norc", "-c", _SUPERVISOR, "moetui-job", str(folder.path)],
@@ -48,7 +49,7 @@ class LocalBackend:
                 stdout=log,
                 stderr=log,
                 # Python would hold its output back, as the log is no terminal.
-                env={"PYTHONUNBUFFERED": "1", **os.environ, processes.MARK: folder.id},
+                env={"PYTHONUNBUFFERED": "1", **os.environ, **own},
                 start_new_session=True,
                 check=False,
             )

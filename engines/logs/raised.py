@@ -14,6 +14,7 @@ EXCEPTION = re.compile(
 
 # Applied in order to a line that states an exception; one that fits none is a plain `exception`.
 EXCEPTIONS = (
+    sign("exception", AFTERMATH, r"SchedulerError: stopped by another rank"),
     sign("host_oom", CAUSE, r"aclrtMallocHost|Failed to CUDA host alloc"),
     sign(
         "gpu_oom",

@@ -1,7 +1,7 @@
 # Runs run.sh, and leaves in the job's folder what outlasts Slurm's memory of the job.
 folder=$1 attempt=${SLURM_RESTART_COUNT:-0}
 cd "$folder" || exit
-export PYTHONUNBUFFERED=${PYTHONUNBUFFERED-1}
+export PYTHONUNBUFFERED=${PYTHONUNBUFFERED-1} MOETUI_JOB_FOLDER=$folder
 mask=$(umask)
 umask 077
 printf '   \n' > .exit  # space for the status, in case the job fills the disk

@@ -6,6 +6,7 @@ for its keys is declared apart from that module, which the first frame does with
 
 from engines.megatron.args import FLAGS
 from profiles.fields import of_flag
+from profiles.kinds.dts_keys import DTS
 from profiles.kinds.keys import COMMON, RANKS, top
 from profiles.kinds.kind import Kind
 from profiles.kinds.vllm_keys import VLLM
@@ -26,4 +27,4 @@ COMMAND = Kind(
     "any command",
     [top("command", "words", "The program and its arguments. No shell reads them."), *COMMON],
 )
-KINDS = {kind.name: kind for kind in (TRAIN, VLLM, COMMAND)}
+KINDS = {kind.name: kind for kind in (TRAIN, VLLM, DTS, COMMAND)}

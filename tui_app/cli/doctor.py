@@ -11,6 +11,7 @@ from engines import home, interpreters
 from engines.errors import UserError
 from engines.jobs import gpus
 from engines.slurm import client
+from profiles.kinds.dts import checking as dts
 from profiles.kinds.train.preflight import INSTALL_HINT
 from profiles.kinds.vllm import preflight as vllm
 from tui_app import wording
@@ -22,8 +23,9 @@ _OK, _ABSENT, _PROBLEM = "ok", "absent", "PROBLEM"
 
 def doctor(args: Namespace) -> int:
     """Only what stops every job is a problem; an absent extra is not."""
-    packages = interpreters.probe(sys.executable, "torch", "megatron-core", "vllm").packages
-    own_vllm = packages.pop("vllm")
+    wanted = ("torch", "megatron-core", "vllm", "safetensors")
+    packages = interpreters.probe(sys.executable, *wanted).packages
+    own_vllm, safetensors = packages.pop("vllm"), packages.pop("safetensors")
     found_gpus = gpus.names()
     rows = [
         (_OK, "python", f"{platform.python_version()} at {sys.executable}"),
@@ -36,6 +38,9 @@ def doctor(args: Namespace) -> int:
             (_OK, name, version) if version else (_ABSENT, name, f"for tiny-moe: {INSTALL_HINT}")
             for name, version in packages.items()
         ),
+        (_OK, "safetensors", safetensors)
+        if safetensors
+        else (_ABSENT, "safetensors", f"for dts-quantize: {dts.INSTALL_HINT}"),
         _vllm(own_vllm),
         (_OK, "GPUs", f"{len(found_gpus)} x {found_gpus[0]}")
         if found_gpus

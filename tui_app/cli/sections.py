@@ -20,6 +20,24 @@ SECTIONS: dict[str, dict[str, str]] = {
     },
     "failed_points": {**_POINT, "model": "Failed", "cause": "Cause"},
     "server": {"address": "Server", "ready": "Ready", "since": "Since"},
+    "scaling": {
+        "ranks": "Ranks",
+        "policy": "Policy",
+        "wall_s": "Wall s",
+        "speedup": "Measured speedup",
+        "efficiency": "Efficiency",
+        "limit": "Limit",
+    },
+    "dts": {
+        "tasks": "Tasks",
+        "world_size": "Ranks",
+        "mode": "Mode",
+        "exec_s": "Exec s",
+        "sync_s": "Sync s",
+        "wall_s": "Wall s",
+        "speedup": "Speedup",
+        "limit": "Limit",
+    },
 }
 
 

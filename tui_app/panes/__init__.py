@@ -29,6 +29,7 @@ TABS = (
     CONFIGURE,
     JOBS,
     Tab("3", "vLLM", "vllm", "vllm.pane:VllmPane"),
+    Tab("4", "DTS", "dts", "dts.pane:DtsPane"),
 )
 
 

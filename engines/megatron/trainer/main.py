@@ -1,7 +1,6 @@
 """One rank of the built-in trainer, started by torchrun with Megatron's flags."""
 
 import os
-import socket
 import sys
 import warnings
 from datetime import timedelta
@@ -11,6 +10,7 @@ import torch
 from engines.megatron.run import Run
 from engines.megatron.trainer.sizes import derive
 from engines.megatron.trainer.support import as_trained
+from engines.ranks import join_ranks
 
 _NOT_THE_USERS_DOING = (
     "(?s).*(Transformer Engine|transformer.engine|Apex|absl|deprecated|experimental|not a leaf)"
@@ -31,26 +31,10 @@ def main(argv: list[str]) -> None:
         from engines.megatron.trainer import cpu
 
         cpu.adapt()
-    _join_ranks("nccl" if on_cuda else "gloo", timedelta(minutes=args.distributed_timeout_minutes))
+    join_ranks("nccl" if on_cuda else "gloo", timedelta(minutes=args.distributed_timeout_minutes))
 
     from engines.megatron.trainer import loop  # imports Megatron, which the lines above prepare
 
     loop.train(args, sizes, torch.device("cuda" if on_cuda else "cpu"))
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()
-
-
-def _join_ranks(backend: str, timeout: timedelta) -> None:
-    if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
-        torch.distributed.init_process_group(backend, timeout=timeout)
-        return
-    # Left to itself the store would listen on every interface, whatever the address says.
-    rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-    listener = socket.create_server((host, port)).detach() if rank == 0 else None
-    store = torch.distributed.TCPStore(
-        host, port, world_size, is_master=rank == 0, timeout=timeout, master_listen_fd=listener
-    )
-    torch.distributed.init_process_group(
-        backend, store=store, rank=rank, world_size=world_size, timeout=timeout
-    )
