@@ -143,7 +143,9 @@ class Analysis:
         spreads = self.modes[step.mode].spreads
         if len(self._fired) == 2:
             spreads.pop()
-        self._fired = [min(self._fired[0], time), max(self._fired[-1], time)] if self._fired else [time]
+        self._fired = (
+            [min(self._fired[0], time), max(self._fired[-1], time)] if self._fired else [time]
+        )
         if len(self._fired) == 2:
             spreads.append((self._fired[1] - self._fired[0]) / (step.end - step.start))
 
@@ -156,7 +158,9 @@ class Analysis:
         starts_over = before and firing.gen > before[-1].gen and firing.layer <= before[-1].layer
         if starts_over or firing.layer in self._layers_fired:
             if firing.seconds > before[0].seconds:  # or this is another run, with its own clock
-                step = self._begin(Step(before[0].gen, "prefetch", before[0].seconds, firing.seconds))
+                step = self._begin(
+                    Step(before[0].gen, "prefetch", before[0].seconds, firing.seconds)
+                )
                 for earlier in before:
                     self._note_callback(earlier.seconds)
             self._firings, self._layers_fired = [], set()

@@ -36,6 +36,10 @@ class Firing(NamedTuple):
     gen: int
     layer: int
 
+    @property
+    def event(self) -> Event:
+        return Event("fired", self.gen, self.layer, -1, self.seconds, self.seconds, 0)
+
 
 class Dropped(NamedTuple):
     events: int

@@ -1,8 +1,6 @@
 """What a run of the workload is told. A profile's keys and the worker's flags are these fields."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 SWEPT = ("width", "cap", "cache", "readers")
 PAGE_CACHE = ("bypass", "drop", "keep")
@@ -18,8 +16,8 @@ class Shape:
     layers: int = 8
     experts: int = 32
     top_k: int = 2
-    hidden: int = 512
-    ffn: int = 512
+    hidden: int = 256
+    ffn: int = 1024
 
     @property
     def expert_bytes(self) -> int:
@@ -28,12 +26,6 @@ class Shape:
     @property
     def bytes(self) -> int:
         return self.layers * self.experts * self.expert_bytes
-
-
-class Problem(NamedTuple):
-    key: str
-    message: str
-    least: int  # that would do
 
 
 @dataclass(frozen=True)
@@ -49,7 +41,10 @@ class Settings:
     page_cache: str = PAGE_CACHE[0]
     predictor: str = PREDICTORS[0]
 
-    def problems(self, experts: int, top_k: int) -> Iterator[Problem]:
-        if self.cache < (needed := min(experts, self.batch * top_k)):
-            message = f"cache {self.cache} cannot hold the {needed} experts that one layer may need"
-            yield Problem("cache", message, needed)
+    def least_cache(self, experts: int, top_k: int) -> int:
+        return min(experts, self.batch * top_k)
+
+    def problem(self, experts: int, top_k: int) -> str | None:
+        if self.cache < (needed := self.least_cache(experts, top_k)):
+            return f"cache {self.cache} cannot hold the {needed} experts that one layer may need"
+        return None

@@ -1,19 +1,20 @@
 """Follows a trace file as it grows."""
 
 import re
+from codecs import BOM_UTF8
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from engines.errors import UserError
-from engines.logs.file import Bookmark, open_log
+from engines.logs.file import Bookmark, LogFile, open_log
 from engines.prefetch import events
 from engines.prefetch.analysis import Analysis
 from engines.prefetch.events import Entry, Event, Firing, Step
 
 MAX_KEPT = 100_000  # events for the timeline; the sums cover the older ones too
-DRAWN = frozenset(["compute", "stall", "fired", "read", "demand", "warm", "wasted"])
+_DRAWN = frozenset(["compute", "stall", "fired", "read", "demand", "warm", "wasted"])
 _NUMBER = rb"\s*[-+.\deE]+\s*"
 _FIRST_LINE = re.compile(
     rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*"%s"|(?:\[\s*)?\[%s,%s,%s[],])'
@@ -21,19 +22,23 @@ _FIRST_LINE = re.compile(
 )
 
 
-def starts_like_one(content: bytes) -> bool:
-    return bool(_FIRST_LINE.match(content[:512]))
-
-
 def is_one(path: Path) -> bool:
     with suppress(UserError), open_log(path) as file:
-        return starts_like_one(file.read(0, 512))
+        return bool(_FIRST_LINE.match(file.read(0, 512)))
     return False
 
 
+def entries(path: Path) -> Iterator[Entry]:
+    """All of them, one at a time. Raises UserError at a bad line."""
+    lines = _Lines(path)
+    with open_log(path) as file:
+        for block in _blocks(file, 0):
+            yield from lines.entries(block)
+
+
 class TraceFile:
-    def __init__(self, path: Path, *, most_kept: int | None = MAX_KEPT) -> None:
-        self.path, self._most_kept = path, most_kept
+    def __init__(self, path: Path) -> None:
+        self.path = path
         self._start_over()
 
     def read_whole(self) -> Analysis:
@@ -49,47 +54,60 @@ class TraceFile:
             if self._place and not file.still_has(self._place):
                 self._start_over()
             if self._problem:
-                raise UserError(self._problem)
-            began = self._place.offset if self._place else 0
-            for start, block in file.blocks(began, finished=True):
-                if start + len(block) == file.size and not _is_whole(block):
-                    return False
-                self._place = file.bookmark(start + len(block))
-                self._feed(block)
-                if limit is not None and self._place.offset - began >= limit:
-                    return self._place.offset < file.size
+                raise self._problem
+            began = offset = self._place.offset if self._place else 0
+            for block in _blocks(file, began):
+                offset += len(block)
+                self._place = file.bookmark(offset)
+                try:
+                    self._feed(block)
+                except UserError as error:
+                    self._problem = error
+                    raise
+                if limit is not None and offset - began >= limit:
+                    return offset < file.size
         return False
 
     def _start_over(self) -> None:
         self.analysis = Analysis()
-        self.events = deque[Event](maxlen=self._most_kept)
-        self.steps = deque[Step](maxlen=self._most_kept)
+        self.events = deque[Event](maxlen=MAX_KEPT)
+        self.steps = deque[Step](maxlen=MAX_KEPT)
+        self._lines = _Lines(self.path)
         self._place: Bookmark | None = None
-        self._lines, self._problem = 0, ""
+        self._problem: UserError | None = None
 
     def _feed(self, block: bytes) -> None:
-        try:
-            for entry in self._entries(block):
+        for entry in self._lines.entries(block):
+            try:
                 if step := self.analysis.add(entry):
                     self.steps.append(step)
-                if isinstance(entry, Firing):
-                    time = entry.seconds
-                    self.events.append(Event("fired", entry.gen, entry.layer, -1, time, time, 0))
-                elif isinstance(entry, Event) and (entry.kind in DRAWN or not self._most_kept):
-                    self.events.append(entry)
-        except ValueError as error:
-            self._problem = f"{self.path}:{self._lines}: {error}"
-            raise UserError(self._problem) from None
+            except ValueError as error:
+                raise self._lines.error(error) from None
+            event = entry.event if isinstance(entry, Firing) else entry
+            if isinstance(event, Event) and event.kind in _DRAWN:
+                self.events.append(event)
 
-    def _entries(self, block: bytes) -> Iterator[Entry]:
+
+class _Lines:
+    def __init__(self, path: Path) -> None:
+        self._path, self._number = path, 0
+
+    def entries(self, block: bytes) -> Iterator[Entry]:
         for line in block.splitlines():
-            self._lines += 1
-            if text := line.decode("utf-8-sig", "replace").strip():
-                yield from events.parse(text)
+            self._number += 1
+            try:
+                if text := line.removeprefix(BOM_UTF8).decode(errors="replace").strip():
+                    yield from events.parse(text)
+            except ValueError as error:
+                raise self.error(error) from None
+
+    def error(self, cause: ValueError) -> UserError:
+        return UserError(f"{self._path}:{self._number}: {cause}")
 
 
-def _is_whole(last: bytes) -> bool:
-    """A last line without its line break may still be being written."""
-    return last.endswith((b"\n", b"\r")) or last.count(b"[") + last.count(b"{") == last.count(
-        b"]"
-    ) + last.count(b"}")
+def _blocks(file: LogFile, start: int) -> Iterator[bytes]:
+    """A last line with no line break is left out while a bracket is open: more may come."""
+    for offset, block in file.blocks(start, finished=True):
+        is_last = offset + len(block) == file.size and not block.endswith(b"\n")
+        if not is_last or sum(map(block.count, b"[{")) == sum(map(block.count, b"]}")):
+            yield block

@@ -27,7 +27,7 @@ class Comparison:
         self._future: list[Routes] = []
         prefetch.staging_configure(readers=settings.readers, page_cache=settings.page_cache)  # type: ignore[arg-type]
 
-        predictor = by_gate(self._model, settings.width)
+        predictor = by_gate(self._model, self.index.layers, settings.width)
         if settings.predictor == "perfect":
             self._future, predictor = self._rehearse(), self._foresee
         self._decoders = {"demand": self._streamed(None), "prefetch": self._streamed(predictor)}

@@ -18,12 +18,12 @@ from engines.prefetch.workload.sources import Weights
 Predictor = Callable[[int, mx.array], mx.array]
 
 
-def by_gate(model: Model, width: int) -> Predictor:
-    def predict(layer: int, hidden: mx.array) -> mx.array:
-        chances = model.gate(layer, model.mlp_input(layer, hidden))
-        return mx.argsort(-chances.max(axis=0))[:width]
-
-    return predict
+def by_gate(model: Model, layers: Sequence[int], width: int) -> Predictor:
+    """Each token's best guess comes first, then each token's second, and so on."""
+    # A ranking needs neither the norm's division nor the softmax, which leaves one product.
+    gates = {layer: -model.gate_with_norm(layer) for layer in layers}
+    mx.eval(gates)
+    return lambda layer, hidden: mx.argsort(gates[layer] @ hidden.T, axis=0)[:width]
 
 
 def unpack(row: mx.array, index: Index) -> Weights:

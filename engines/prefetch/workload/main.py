@@ -56,8 +56,8 @@ def _blobs(model: Path | None, shape: Shape, settings: Settings, store: Path) ->
     if settings.steps:  # before the wait for the blobs
         config = architecture.read_config(model) if model else architecture.config_of(shape)
         sizes = architecture.of(config)
-        for problem in settings.problems(sizes.experts, sizes.top_k):
-            raise UserError(problem.message)
+        if problem := settings.problem(sizes.experts, sizes.top_k):
+            raise UserError(problem)
     if model and (model / blobs.INDEX).exists():
         return model
     source = sources.checkpoint(model) if model else sources.generated(shape, settings.seed)

@@ -31,23 +31,24 @@ class Model:
         self.architecture, self.weights = architecture, weights
         mx.eval(weights)
 
-    def embed(self, tokens: mx.array) -> mx.array:
-        name = "model.embed_tokens"
-        rows = self.weights[f"{name}.weight"][tokens]
+    def rows(self, name: str, numbers: mx.array) -> mx.array:
+        """Of a matrix as wide as the hidden state, which may be quantized."""
+        rows = self.weights[f"{name}.weight"][numbers]
         if f"{name}.scales" not in self.weights:
             return rows
-        scales, biases = (self.weights[f"{name}.{part}"][tokens] for part in ("scales", "biases"))
-        return mx.dequantize(rows, scales, biases, *_packing(rows, scales, self.architecture.hidden))
+        scales, biases = (self.weights[f"{name}.{part}"][numbers] for part in ("scales", "biases"))
+        return mx.dequantize(
+            rows, scales, biases, *_packing(rows, scales, self.architecture.hidden)
+        )
 
     def norm(self, name: str, x: mx.array) -> mx.array:
         return mx.fast.rms_norm(x, self.weights[f"{name}.weight"], self.architecture.epsilon)
 
-    def mlp_input(self, layer: int, hidden: mx.array) -> mx.array:
-        return self.norm(f"model.layers.{layer}.post_attention_layernorm", hidden)
-
-    def gate(self, layer: int, x: mx.array) -> mx.array:
-        scores = linear(self.weights, f"model.layers.{layer}.mlp.gate", x)
-        return mx.softmax(scores.astype(mx.float32), axis=-1)
+    def gate_with_norm(self, layer: int) -> mx.array:
+        """The layer's gate as a plain matrix, with the weights of the norm before it."""
+        at = f"model.layers.{layer}"
+        scales = self.weights[f"{at}.post_attention_layernorm.weight"]
+        return self.rows(f"{at}.mlp.gate", mx.arange(self.architecture.experts)) * scales
 
     def logits(self, hidden: mx.array) -> mx.array:
         head = "lm_head" if "lm_head.weight" in self.weights else "model.embed_tokens"
@@ -71,11 +72,12 @@ class Decoder:
         self._steps, self.routes = self._steps + 1, {}
         if position == 0:
             self._past.clear()
-        hidden = model.embed(self.tokens)
+        hidden = model.rows("model.embed_tokens", self.tokens)
         self._experts.begin(gen, hidden)
         for layer in range(model.architecture.layers):
             hidden = hidden + self._attention(layer, hidden, position)
             hidden = computed(layer, hidden + self._mlp(layer, hidden))
+            mx.async_eval(hidden)  # while Python puts the next layer's graph together
         logits = model.logits(hidden).astype(mx.float32)
         key = mx.random.key(self._seed << 32 | self._steps)
         self.tokens = mx.random.categorical(logits, key=key)
@@ -93,12 +95,11 @@ class Decoder:
                 y = model.norm(f"{at}.{letter}_norm", y.reshape(-1, weight.size))
             return y.reshape(len(x), heads, 1, -1)
 
-        def rotate(y: mx.array) -> mx.array:
-            return mx.fast.rope(
-                y, y.shape[-1], traditional=False, base=sizes.rope_base, scale=1, offset=position
-            )
-
-        queries, keys = rotate(project("q", sizes.heads)), rotate(project("k", sizes.kv_heads))
+        both = mx.concatenate([project("q", sizes.heads), project("k", sizes.kv_heads)], 1)
+        both = mx.fast.rope(
+            both, both.shape[-1], traditional=False, base=sizes.rope_base, scale=1, offset=position
+        )
+        queries, keys = both[:, : sizes.heads], both[:, sizes.heads :]
         values = project("v", sizes.kv_heads)
         if past := self._past.get(layer):
             keys, values = mx.concatenate([past[0], keys], 2), mx.concatenate([past[1], values], 2)
@@ -109,7 +110,7 @@ class Decoder:
 
     def _mlp(self, layer: int, hidden: mx.array) -> mx.array:
         weights, at = self._model.weights, f"model.layers.{layer}.mlp"
-        x = self._model.mlp_input(layer, hidden)
+        x = self._model.norm(f"model.layers.{layer}.post_attention_layernorm", hidden)
         if f"{at}.gate.weight" not in weights:
             return swiglu(weights, f"{at}.", x)
         routed = self._routed(layer, x, hidden)
@@ -120,7 +121,8 @@ class Decoder:
 
     def _routed(self, layer: int, x: mx.array, hidden: mx.array) -> mx.array:
         top_k = self._model.architecture.top_k
-        chances = self._model.gate(layer, x)
+        scores = linear(self._model.weights, f"model.layers.{layer}.mlp.gate", x)
+        chances = mx.softmax(scores.astype(mx.float32), axis=-1)
         chosen = mx.argsort(-chances, axis=-1)[:, :top_k]
         choices = defaultdict[int, list[int]](list)  # by expert, as indices of the flat `chosen`
         for number, expert in enumerate(flat_list(chosen)):

@@ -1,0 +1,28 @@
+"""The runs that a log stands for, whether it names traces or is one."""
+
+from pathlib import Path
+from typing import Any
+
+from engines.logs.file import LogMissing
+from engines.prefetch import trace_file
+from engines.prefetch.log_reader import LoggedRun, PrefetchReader
+from engines.prefetch.trace_file import TraceFile
+
+
+def runs(log: Path, reader: object) -> list[LoggedRun]:
+    if trace_file.is_one(log):
+        return [LoggedRun("", str(log))]
+    own = getattr(reader, "prefetch", reader)  # a reader of any kind holds one
+    return own.runs if isinstance(own, PrefetchReader) else []
+
+
+def tables(log: Path, reader: object) -> dict[str, list[dict[str, Any]]]:
+    """With the sums of each trace that has no result in the log, unless it is a sweep's."""
+    rows = []
+    for run in runs(log, reader):
+        try:
+            is_open = run.trace and not (run.results or run.label)
+            rows += TraceFile(Path(run.trace or "")).read_whole().rows() if is_open else run.rows
+        except LogMissing:
+            continue  # the log may have come from another machine
+    return {"prefetch": rows} if rows else {}

@@ -1,0 +1,113 @@
+"""What can be said of a prefetch profile: at every edit, and before a launch."""
+
+from collections.abc import Iterator
+
+from engines.errors import UserError
+from engines.files import why_missing
+from engines.findings import Finding
+from engines.prefetch import architecture, requirements
+from profiles.kinds import launching
+from profiles.kinds.prefetch import planning
+from profiles.kinds.prefetch.spec import PrefetchSpec
+from profiles.kinds.runner import Outline
+
+_MODEL = "prefetch.model"
+
+
+def check(spec: PrefetchSpec) -> list[Finding]:
+    findings = [*launching.check(spec, {}), *_without_effect(spec)]
+    if spec.script:
+        return findings
+    table, shape = spec.prefetch, spec.shape
+    if table.page_cache == "keep":
+        message = "with the page cache in use, reads after the first do not measure the disk"
+        findings.append(Finding("warning", "warm-cache", message, ("prefetch.page_cache",)))
+    if table.model:
+        return findings
+    if shape.top_k > shape.experts:
+        message = f"top_k {shape.top_k} is more than the {shape.experts} experts"
+        fix = {"generate.top_k": str(shape.experts)}
+        findings.append(Finding("error", "top-k", message, (*fix, "generate.experts"), {**fix}))
+    return [*findings, *_sizes(spec, shape.layers, shape.experts, shape.top_k)]
+
+
+def preflight(spec: PrefetchSpec) -> list[Finding]:
+    return launching.preflight(spec) or [*_files(spec), *_interpreter(spec)]
+
+
+def outline(spec: PrefetchSpec) -> Outline:
+    if spec.script:
+        return Outline(1, spec.script, spec.extra_args, "your own script", [*_files(spec)])
+    shape, count = spec.shape, len(spec.points)
+    size = f"{shape.layers} x {shape.experts} generated experts, {shape.bytes / 2**20:,.0f} MiB"
+    summary = "a checkpoint" if spec.prefetch.model else size
+    summary += f", at {count} points" if count > 1 else ""
+    return Outline(1, None, planning.worker_words(spec), summary, [*_files(spec)])
+
+
+def _sizes(spec: PrefetchSpec, layers: int, experts: int, top_k: int) -> Iterator[Finding]:
+    table, tightest = spec.prefetch, min(spec.points, key=lambda point: point.cache)
+    if message := tightest.problem(experts, top_k):
+        needed = tightest.least_cache(experts, top_k)
+        fix = ",".join(dict.fromkeys(str(max(size, needed)) for size in table.cache))
+        yield Finding("error", "small-cache", message, ("prefetch.cache",), {"prefetch.cache": fix})
+    elif min(table.cache) >= layers * experts:
+        message = f"the cache holds all {layers * experts} experts, so soon nothing is read"
+        yield Finding("warning", "all-cached", message, ("prefetch.cache",))
+    if max(table.width) < top_k and table.predictor == "gate":
+        message = f"width {max(table.width)} cannot cover the {top_k} experts that a token uses"
+        yield Finding(
+            "warning", "narrow", message, ("prefetch.width",), {"prefetch.width": str(top_k)}
+        )
+
+
+def _without_effect(spec: PrefetchSpec) -> Iterator[Finding]:
+    def given(table: str) -> list[str]:
+        return [f"{table}.{name}" for name in sorted(getattr(spec, table).model_fields_set)]
+
+    several = ("launch.nodes", "launch.procs_per_node", "launch.launcher")
+    unused = dict.fromkeys((key for key in given("launch") if key in several), "on one process")
+    if spec.script:
+        unused |= dict.fromkeys([*given("prefetch"), *given("generate")], "on your own script")
+    elif spec.prefetch.model:
+        unused |= dict.fromkeys(given("generate"), f"once {_MODEL} is set")
+    if spec.extra_args and not spec.script:
+        unused["extra_args"] = "without a script"
+    for why in dict.fromkeys(unused.values()):
+        keys = tuple(key for key, reason in unused.items() if reason == why)
+        message = f"{', '.join(keys)} {'have' if keys[1:] else 'has'} no effect {why}"
+        yield Finding("warning", "no-effect", message, keys)
+
+
+def _files(spec: PrefetchSpec) -> Iterator[Finding]:
+    role, key = ("script", "script") if spec.script else ("model", _MODEL)
+    word = launching.with_home(spec.script or spec.prefetch.model or "")
+    if not word or not isinstance(word, str):
+        return
+    path = launching.working_folder(spec) / word
+    if cause := why_missing(path):
+        yield launching.missing(spec, f"the {role} {path} {cause}", key)
+    elif not spec.script:
+        try:
+            config = architecture.read_config(path)
+            if spec.prefetch.steps:
+                sizes = architecture.of(config)
+                yield from _sizes(spec, sizes.layers, sizes.experts, sizes.top_k)
+        except UserError as error:
+            yield Finding("error", "model", str(error), (key,))
+
+
+def _interpreter(spec: PrefetchSpec) -> list[Finding]:
+    key, python = "launch.python", planning.python_of(spec)
+    if missing := launching.missing_program(spec, python, "interpreter", key):
+        return missing
+    changes_imports = (
+        launching.changes_path(spec) or spec.launch.wrapper or "PYTHONPATH" in spec.env
+    )
+    if changes_imports or not isinstance(python, str):
+        return []  # the job's own log will say what it lacks
+    try:
+        lacking = requirements.lacking(python, launching.working_folder(spec))
+    except UserError as error:
+        lacking = str(error)
+    return [Finding("error", "interpreter", lacking, (key,))] if lacking else []

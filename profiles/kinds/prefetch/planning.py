@@ -1,0 +1,77 @@
+"""The job that a prefetch profile stands for."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from engines import home, worker
+from engines.jobs import sweep
+from engines.jobs.plan import JobPlan
+from engines.jobs.sweep import Sweep, SweepStep
+from engines.jobs.words import Expand, Word
+from engines.prefetch import log_lines
+from engines.prefetch.settings import Settings
+from profiles.kinds import launching
+from profiles.kinds.prefetch.spec import PrefetchSpec
+
+_WORKER = Path(worker.__file__).resolve()
+_MODULE = "engines.prefetch.workload.main"
+_TRACE_IN_THE_JOBS_FOLDER = '[[ -e ${0%/*}/job.json ]] && export MOETUI_TRACE_DIR="${0%/*}"'
+
+
+def plan(spec: PrefetchSpec) -> JobPlan:
+    if spec.script:
+        script = launching.with_home(spec.script)
+        base = _base(spec, [python_of(spec), script, *spec.extra_args])
+        return replace(base, code=base.cwd / script if isinstance(script, str) else None)
+    base = _base(spec, [python_of(spec), "-P", str(_WORKER), _MODULE, *worker_words(spec)])
+    note = f"The workload needs moetui's files at {_WORKER.parents[1]}."
+    base = replace(base, code=_WORKER, notes=(note,))
+    if not spec.swept:
+        return base
+    steps = [_step(point, spec.swept) for point in spec.points]
+    folder, commands = (
+        launching.with_home(spec.sweep.results or "results"),
+        [("measure", *base.steps)],
+    )
+    made = Sweep(folder, steps, log_lines.REPEATED, spec.sweep.resume, commands)
+    return sweep.planned(replace(base, prologue=base.prologue[:-1]), made)
+
+
+def python_of(spec: PrefetchSpec) -> Word:
+    return launching.with_home(spec.launch.python or sys.executable)
+
+
+def blobs_of(spec: PrefetchSpec) -> Word:
+    return launching.with_home(spec.prefetch.blobs or str(home.scratch_folder() / "blobs"))
+
+
+def worker_words(spec: PrefetchSpec) -> list[Word]:
+    """Those that all points have."""
+    model, first = spec.prefetch.model, spec.points[0]
+    shared = {name: value for name, value in vars(first).items() if name not in spec.swept}
+    source = {"model": launching.with_home(model)} if model else vars(spec.shape)
+    return _flags({**source, "blobs": blobs_of(spec), **shared})
+
+
+def _base(spec: PrefetchSpec, command: list[Word]) -> JobPlan:
+    base = launching.plan(spec, command, wants_gpus=False)
+    return replace(base, prologue=(*base.prologue, _TRACE_IN_THE_JOBS_FOLDER))
+
+
+def _step(point: Settings, swept: list[str]) -> SweepStep:
+    values = {name: getattr(point, name) for name in swept}
+    label = " ".join(f"{name}={value}" for name, value in values.items())
+    stem = label.replace("=", "").replace(" ", "_")
+    flags = _flags({**values, "trace": Expand(f"$sweep_folder/{stem}.jsonl")})
+    return SweepStep(label, f"{stem}.log", ("measure", *flags))
+
+
+def _flags(values: Mapping[str, Word | int]) -> list[Word]:
+    words: list[Word] = []
+    for name, value in values.items():
+        word = str(value) if isinstance(value, int) else value
+        is_like_a_flag = isinstance(word, str) and word.startswith("-")  # only a path can be
+        words += [f"--{name.replace('_', '-')}", f"./{word}" if is_like_a_flag else word]
+    return words
