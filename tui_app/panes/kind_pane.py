@@ -49,6 +49,8 @@ def _kind_of(path: Path, _written: int) -> Kind | None:
 class KindProfiles(ConfigurePane):
     """The Configure pane, with the profiles of one kind."""
 
+    BINDINGS = [key("p", "turn_preview", "script", "Show the script, or hide it")]
+
     def __init__(self, kind: Kind, first: Path, every: ProfileList) -> None:
         super().__init__(first)
         self.profiles = _OfOneKind(first, kind, every)
@@ -104,9 +106,13 @@ class KindPane(Pane):
 
     def reveal(self, job_id: str) -> None:
         self._page = self.runs
-        self.runs.admit(job_id)
         self.enter()
         self.runs.reveal(job_id)
+
+    async def action_import(self, path: str = "") -> None:
+        self._page = self.editor
+        self.enter()
+        await self.editor.action_import(path)
 
     def action_turn_page(self) -> None:
         self._page = self.runs if self._page is self.editor else self.editor
