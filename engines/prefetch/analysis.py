@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
+from engines.logs.curve import Curve
 from engines.prefetch.events import Dropped, Entry, Event, Firing, Header, Step
 
 HITS = ("cached", "staged")
@@ -26,6 +27,7 @@ class Totals:
     bytes_read: int = 0
     bytes_wasted: int = 0
     counts: Counter[str] = field(default_factory=Counter)  # of events, by kind
+    step_ms: Curve = field(default_factory=Curve)
     spreads: deque[float] = field(default_factory=lambda: deque(maxlen=_RECENT))
 
     def row(self) -> dict[str, Any]:
@@ -100,6 +102,7 @@ class Analysis:
         totals = self._totals(step.mode)
         totals.steps += 1
         totals.seconds += step.end - step.start
+        totals.step_ms.add(totals.steps, (step.end - step.start) * 1e3)
         self._step, self._fired = step, []
         self._mode_of_gen[step.gen] = step.mode
         if len(self._mode_of_gen) > _RECENT:

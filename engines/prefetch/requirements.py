@@ -1,27 +1,31 @@
 """What an interpreter lacks for the workload, and how to get it."""
 
+import importlib.util
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from engines import interpreters
 
+_NEEDED = ("mlx", "moetui_prefetch")
 _BUILD = "in moetui's folder, run pip install ./ext"
 
 
-def advice() -> str:
-    if any(map(shutil.which, ("c++", "g++", "clang++"))):
-        return _BUILD
-    return f"no C++20 compiler is on PATH; with one, such as g++ 11 or later, {_BUILD}"
+def lacking_here() -> str | None:
+    return _explained(name for name in _NEEDED if not importlib.util.find_spec(name))
 
 
-def lacking(python: str, cwd: Path | None = None) -> str | None:
+def lacking(python: str, cwd: Path) -> str | None:
     """Raises UserError if it is no Python."""
-    found = interpreters.probe(python, "mlx", "moetui_prefetch", cwd=cwd)
+    found = interpreters.probe(python, *_NEEDED, cwd=cwd)
     if found.version < (3, 11):
         return f"the prefetch workload needs Python 3.11 or later, which {python} is not"
-    names = [name for name, version in found.packages.items() if version is None]
-    return (
-        f"{' and '.join(names)} {'are' if names[1:] else 'is'} missing: {advice()}"
-        if names
-        else None
-    )
+    return _explained(name for name, version in found.packages.items() if version is None)
+
+
+def _explained(missing: Iterable[str]) -> str | None:
+    if not (names := " and ".join(missing)):
+        return None
+    if any(map(shutil.which, ("c++", "g++", "clang++"))):
+        return f"{names} not installed: {_BUILD}"
+    return f"{names} not installed, and no C++20 compiler is on PATH: get one, then {_BUILD}"

@@ -2,7 +2,6 @@
 
 import re
 from codecs import BOM_UTF8
-from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,10 +10,9 @@ from engines.errors import UserError
 from engines.logs.file import Bookmark, LogFile, open_log
 from engines.prefetch import events
 from engines.prefetch.analysis import Analysis
-from engines.prefetch.events import Entry, Event, Firing, Step
+from engines.prefetch.events import Entry, Event, Firing
+from engines.prefetch.lanes import Lanes
 
-MAX_KEPT = 100_000  # events for the timeline; the sums cover the older ones too
-_DRAWN = frozenset(["compute", "stall", "fired", "read", "demand", "warm", "wasted"])
 _NUMBER = rb"\s*[-+.\deE]+\s*"
 _FIRST_LINE = re.compile(
     rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*"%s"|(?:\[\s*)?\[%s,%s,%s[],])'
@@ -69,9 +67,7 @@ class TraceFile:
         return False
 
     def _start_over(self) -> None:
-        self.analysis = Analysis()
-        self.events = deque[Event](maxlen=MAX_KEPT)
-        self.steps = deque[Step](maxlen=MAX_KEPT)
+        self.analysis, self.lanes = Analysis(), Lanes()
         self._lines = _Lines(self.path)
         self._place: Bookmark | None = None
         self._problem: UserError | None = None
@@ -80,12 +76,12 @@ class TraceFile:
         for entry in self._lines.entries(block):
             try:
                 if step := self.analysis.add(entry):
-                    self.steps.append(step)
+                    self.lanes.add_step(step)
             except ValueError as error:
                 raise self._lines.error(error) from None
             event = entry.event if isinstance(entry, Firing) else entry
-            if isinstance(event, Event) and event.kind in _DRAWN:
-                self.events.append(event)
+            if isinstance(event, Event):
+                self.lanes.add_event(event)
 
 
 class _Lines:
@@ -93,13 +89,21 @@ class _Lines:
         self._path, self._number = path, 0
 
     def entries(self, block: bytes) -> Iterator[Entry]:
+        """hprof's firings come sorted, whichever way they were saved."""
+        firings = []
         for line in block.splitlines():
             self._number += 1
+            text = line.removeprefix(BOM_UTF8).decode(errors="replace").strip()
             try:
-                if text := line.removeprefix(BOM_UTF8).decode(errors="replace").strip():
-                    yield from events.parse(text)
+                for entry in events.parse(text) if text else ():
+                    if isinstance(entry, Firing):
+                        firings.append(entry)
+                    else:
+                        yield entry
             except ValueError as error:
+                yield from sorted(firings)
                 raise self.error(error) from None
+        yield from sorted(firings)
 
     def error(self, cause: ValueError) -> UserError:
         return UserError(f"{self._path}:{self._number}: {cause}")

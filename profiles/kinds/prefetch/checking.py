@@ -36,13 +36,16 @@ def preflight(spec: PrefetchSpec) -> list[Finding]:
 
 
 def outline(spec: PrefetchSpec) -> Outline:
+    words = spec.extra_args if spec.script else planning.worker_words(spec)
+    return Outline(1, spec.script or None, words, summary(spec), [*_files(spec)])
+
+
+def summary(spec: PrefetchSpec) -> str:
     if spec.script:
-        return Outline(1, spec.script, spec.extra_args, "your own script", [*_files(spec)])
+        return "your own script"
     shape, count = spec.shape, len(spec.points)
     size = f"{shape.layers} x {shape.experts} generated experts, {shape.bytes / 2**20:,.0f} MiB"
-    summary = "a checkpoint" if spec.prefetch.model else size
-    summary += f", at {count} points" if count > 1 else ""
-    return Outline(1, None, planning.worker_words(spec), summary, [*_files(spec)])
+    return ("a checkpoint" if spec.prefetch.model else size) + f", at {count} points" * (count > 1)
 
 
 def _sizes(spec: PrefetchSpec, layers: int, experts: int, top_k: int) -> Iterator[Finding]:

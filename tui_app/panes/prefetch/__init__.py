@@ -1,0 +1,1 @@
+"""The Prefetch pane: when experts were read, and what that hid."""

@@ -1,0 +1,246 @@
+"""The page of runs and saved traces."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import Horizontal
+from textual.widget import Widget
+from textual.widgets import Static
+
+from engines.errors import UserError
+from engines.jobs.job import Job
+from engines.logs.reading import Chart
+from engines.masking import Masker
+from engines.prefetch import chrome
+from profiles import outputs
+from profiles.kinds.kind import Kind
+from profiles.kinds.prefetch import watching
+from profiles.kinds.prefetch.watching import PrefetchSight, PrefetchWatch, TraceSight
+from profiles.watching import Sight
+from tui_app.job_feed import JobFeed
+from tui_app.panes.jobs.board import Drawing
+from tui_app.panes.kind_runs import KindRuns
+from tui_app.panes.prefetch import points, summary
+from tui_app.widgets import clipboard
+from tui_app.widgets.keys import key
+from tui_app.widgets.saving import save_dialog
+from tui_app.widgets.text import one_line
+from tui_app.widgets.timeline import Look, Timeline
+
+# Where they overlap, the last is on top.
+_LOOKS = {
+    "demand step": Look("on demand", "═", "bright_black"),
+    "step": Look("ahead", "━", "cyan"),
+    "compute": Look("compute", "█", "blue"),
+    "read": Look("read", "▒", "green"),
+    "wasted": Look("wasted", "░", "yellow"),
+    "stall": Look("stall", "╳", "red"),
+    "callback": Look("callback", "▼", "magenta", is_mark=True),
+}
+_TALL = 38  # rows from which all panels are shown at once
+_COLUMNS_FOR_A_STEP = 70
+
+
+class PrefetchRuns(KindRuns):
+    DEFAULT_CSS = """
+    PrefetchRuns JobList { max-height: 23%; }
+    PrefetchRuns #summary { height: auto; padding: 0 1; text-wrap: nowrap; text-overflow: ellipsis; }
+    PrefetchRuns #middle, PrefetchRuns LogView { height: 1fr; min-height: 3; }
+    PrefetchRuns.tall #middle { height: 2fr; }
+    PrefetchRuns #middle > .panel { width: 1fr; height: 100%; }
+    PrefetchRuns.zoomed #middle { display: none; }
+    PrefetchRuns.zoomed #middle.chosen { display: block; }
+    """
+    BINDINGS = [
+        key("v", "next_view", "view", "Next view: timeline, points, plots, log"),
+        key("E", "export", "Perfetto", "Export the trace as Chrome trace JSON, for Perfetto"),
+        key("y", "copy", "copy", "Copy the trace's path"),
+        key("enter", "descend", "open", "Go to the timeline, and from there the log", hint=False),
+    ]
+    OPENS = "Path of a trace or an hprof file, or a job or log that names one:"
+
+    def __init__(self, kind: Kind, feed: JobFeed) -> None:
+        super().__init__(kind, feed)
+        self.timeline = Timeline(_LOOKS, boundary="step", classes="panel")
+        self.points = points.PointTable()
+        self.points.on_move = self._follow_point
+        self._summary = Static(id="summary")
+        self._middle = Horizontal(self.points, self.board, id="middle")
+        self._point: int | None = None  # whose trace is shown; None follows the newest
+        self._drawn: Path | None = None  # the trace that the timeline is set up for
+        self._front: Widget | None = None  # where only one panel fits, the one that was chosen
+        self._awaits_a_trace = False  # to give it the keys
+
+    def compose(self) -> ComposeResult:
+        yield from (self.jobs, self._notice, self._summary, self.timeline)
+        yield from (self._middle, self.log_view)
+
+    def on_resize(self) -> None:
+        self._draw()
+
+    def reveal(self, job_id: str) -> None:
+        self.jobs.select(job_id)
+        self._awaits_a_trace = True
+        self._draw()
+
+    @property
+    def _seen(self) -> PrefetchSight | None:
+        return self._sight if isinstance(self._sight, PrefetchSight) and self._watched else None
+
+    def find(self, reference: str) -> Job:
+        """The dialog has made a path of what may be a job's id."""
+        path = Path(reference)
+        try:
+            return watching.as_trace(super().find(reference))
+        except UserError:
+            if path.parent != Path.cwd():
+                raise
+            return super().find(path.name)
+
+    def follow(self, job: Job) -> PrefetchWatch:
+        if self._sight is None:  # another job, rather than another point of the same
+            self._point = self._drawn = None
+            self.points.present([])
+        return PrefetchWatch(job, self._point)
+
+    def present(self, sight: Sight, mask: Masker) -> Text | None:
+        assert isinstance(sight, PrefetchSight)
+        self._exact = {sight.job.id: sight.progress}
+        self.points.present(sight.points)
+        if self._point is None:
+            self.points.select(str(len(sight.points) - 1))
+        self._draw()
+        if sight.trace and sight.trace.problem:
+            return super().present(sight, mask) or one_line(f"✗ {sight.trace.problem}", "red")
+        is_over = sight.job.is_only_a_log or sight.job.state == "succeeded"
+        lacking = Text("It has no trace. docs/prefetch.md says how a script makes one.", "dim")
+        return super().present(sight, mask) or (lacking if is_over and not sight.points else None)
+
+    def contents(self, sight: Sight) -> Mapping[str, Chart | Drawing]:
+        assert isinstance(sight, PrefetchSight)
+        charts: dict[str, Chart] = {**points.charts(sight.points)} if sight.points[1:] else {}
+        if sight.trace and sight.trace.step_times.curves:
+            charts[sight.trace.step_times.name] = sight.trace.step_times
+        return {**charts, **super().contents(sight)}
+
+    def _draw(self) -> None:
+        sight = self._seen
+        trace = sight.trace if sight else None
+        rows = trace.rows if trace else []
+        if sight and sight.points and not rows:  # the trace is gone, but its log is not
+            rows = sight.points[min(self.points.cursor, len(sight.points) - 1)].rows
+        self._summary.display = bool(rows)
+        if rows and (text := summary.text(rows, self.size.width - 2)) != self._summary.content:
+            self._summary.update(text)
+        if trace and trace.lanes:
+            self._draw_timeline(trace)
+        else:
+            self.timeline.show([], 0)
+        self._arrange()
+        if self._awaits_a_trace and self.timeline.lanes:
+            self._awaits_a_trace = False
+            if self.jobs.has_focus:
+                self._go_to(self.timeline)
+
+    def _draw_timeline(self, trace: TraceSight) -> None:
+        self.timeline.show(trace.lanes, trace.end, trace.boundaries)
+        if trace.path != self._drawn and trace.boundaries:
+            self._drawn = trace.path
+            self.timeline.reset()
+            steps = max(2, self.size.width // _COLUMNS_FOR_A_STEP)
+            if len(trace.boundaries) > steps or (self._watched and self._watched.own_folder):
+                self.timeline.focus_on(None, steps * max(r["step_s"] or 0 for r in trace.rows))
+        point = next((p for p in self._points if p.trace == trace.path), None)
+        self.timeline.border_title = one_line(" ".join(["Timeline", point.label if point else ""]).strip())
+        self.timeline.border_subtitle = one_line("; ".join(trace.notes))
+
+    @property
+    def _points(self) -> list[watching.Point]:
+        return self._seen.points if self._seen else []
+
+    @property
+    def _views(self) -> list[Widget]:
+        """The panels that have something to show."""
+        is_a_trace = any(self._watched and p.trace == self._watched.log for p in self._points)
+        shown: dict[Widget, object] = {
+            self.timeline: self.timeline.lanes,
+            self.points: self._points[1:],
+            self.board: self._watched,
+            self.log_view: self._watched and not is_a_trace,
+        }
+        return [panel for panel, has_content in shown.items() if has_content]
+
+    def _arrange(self) -> None:
+        views = self._views
+        is_tall = self.size.height >= _TALL and not self.has_class("zoomed")
+        if views and not is_tall:
+            usual = self.timeline if self.timeline in views else views[-1]
+            views = [self._front if self._front in views else usual]
+        for panel in (self.timeline, self.points, self.board, self.log_view):
+            panel.display = panel in views
+        self._middle.display = self.points.display or self.board.display
+        self.set_class(is_tall, "tall")
+        wanted = min(self.timeline.wanted_height + 2, self.size.height * 3 // 5)
+        self.timeline.styles.height = wanted if is_tall else "1fr"
+        if self.display and (focused := self.screen.focused) and not focused.display:
+            self.screen.set_focus(views[0] if views else self.jobs)
+
+    def _follow_point(self) -> None:
+        """The last point stands for whichever is the newest."""
+        point = None if self.points.cursor == len(self._points) - 1 else self.points.cursor
+        if self.points.has_focus and point != self._point and (job := self._watched):
+            self._point, mask = point, outputs.of_job(job).masker()
+            self.run_worker(self._watch(job, mask), group="watch", exclusive=True)
+
+    def _go_to(self, panel: Widget) -> None:
+        if panel is not self.jobs:
+            self._front, self._awaits_a_trace = panel, False
+        self._arrange()
+        for own in (self.timeline, self.points):
+            own.set_class(own is panel, "chosen")
+        self._middle.set_class(panel in (self.points, self.board), "chosen")
+        super()._go_to(panel)
+
+    def action_back(self) -> None:
+        super().action_back()
+        self._front = None
+        self._arrange()
+
+    def action_next_view(self) -> None:
+        self._chosen()
+        views = self._views
+        now = next((v for v in views if v.has_focus), None) or next(v for v in views if v.display)
+        self._go_to(views[(views.index(now) + 1) % len(views)])
+
+    def action_descend(self) -> None:
+        if self.timeline.lanes and not self.timeline.has_focus:
+            self._go_to(self.timeline)
+        elif self.log_view in self._views:
+            self.action_focus_log()
+
+    async def action_turn(self, direction: int) -> None:
+        if self.board.display:
+            await super().action_turn(direction)
+        else:
+            self.timeline.action_jump(direction)
+
+    async def action_export(self) -> None:
+        if not (self._seen and (trace := self._seen.trace)):
+            raise UserError(f"{self._chosen().name} has no trace to export")
+        traces = [(trace.path.stem, trace.path)]
+        dialog = save_dialog(
+            self.app,
+            "Export for Perfetto",
+            "Chrome trace JSON, which ui.perfetto.dev opens.",
+            f"{trace.path.stem}.chrome.json",
+            lambda: "".join(chrome.text(traces)),
+        )
+        await self.app.push_screen(dialog)
+
+    def action_copy(self) -> None:
+        if self._seen and (trace := self._seen.trace):
+            clipboard.copy(self.app, str(trace.path), "the trace's path")
+        else:
+            super().action_copy()

@@ -1,0 +1,86 @@
+"""What a trace adds up to: a row for each mode, and a line that compares them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from rich.text import Text
+
+from tui_app import wording
+from tui_app.widgets.text import one_line
+
+Row = Mapping[str, Any]
+
+_VERDICTS = {
+    "spread": ("callbacks spread", "green"),
+    "mixed": ("callbacks partly spread", "yellow"),
+    "bunched": ("callbacks bunched", "red"),
+}
+_MOST_ROWS = 4
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.{2 if seconds < 0.01 else 1 if seconds < 0.1 else 0}f}"
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}"
+
+
+_COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "step_s": ("Step ms", milliseconds),
+    "stall_s": ("Stall ms", milliseconds),
+    "hit_rate": ("Hits", percent),
+    "unpredicted": ("Unpredicted", str),
+    "late": ("Late", str),
+    "evicted": ("Evicted", str),
+    "bytes_read": ("Read", wording.size),
+    "bytes_wasted": ("Wasted", wording.size),
+    "bytes_per_s": ("GB/s", lambda rate: f"{rate / 1e9:.2f}"),
+}
+
+
+def cell(row: Row | None, key: str, show: Callable[[float], str]) -> str:
+    return "-" if row is None or row.get(key) is None else show(row[key])
+
+
+def of_mode(rows: Sequence[Row], mode: str) -> Row | None:
+    return next((row for row in rows if row["mode"] == mode), None)
+
+
+def text(rows: Sequence[Row], width: int) -> Text:
+    keys = [key for key in _COLUMNS if any(row.get(key) is not None for row in rows)]
+    table = [["Mode", *(_COLUMNS[key][0] for key in keys)]] + [
+        [one_line(row["mode"]).plain[:16], *(cell(row, key, _COLUMNS[key][1]) for key in keys)]
+        for row in rows[:_MOST_ROWS]
+    ]
+    first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
+    gap = " " * max(1, min(3, (width - first - sum(widths)) // max(1, len(widths))))
+    lines = [
+        Text(gap.join([name.ljust(first), *map(str.rjust, cells, widths)]))
+        for name, *cells in table
+    ]
+    lines[0].stylize("bold dim")
+    return Text("\n").join([*(lines if keys else []), _conclusion(rows)])
+
+
+def _conclusion(rows: Sequence[Row]) -> Text:
+    demand = of_mode(rows, "demand")
+    ahead = of_mode(rows, "prefetch") or next((row for row in rows if row is not demand), None)
+    if ahead is None:
+        return Text("Every expert that was missing was read on demand.", "dim")
+    parts = []
+    if ahead.get("verdict") in _VERDICTS:
+        words, colour = _VERDICTS[ahead["verdict"]]
+        parts.append(Text.assemble((words, f"bold {colour}"), f" ({cell(ahead, 'spread', percent)})"))
+    else:
+        parts.append(Text("too few callbacks for a verdict", "dim"))
+    if ahead.get("recall") is not None:
+        parts.append(Text(f"recall {ahead['recall']:.0%}"))
+    changes = [
+        f"{name} {ahead[key] / demand[key] - 1:+.0%}"
+        for name, key in (("step", "step_s"), ("stall", "stall_s"))
+        if demand and demand[key] and ahead[key] is not None
+    ]
+    if changes:
+        parts.append(Text.assemble((", ".join(changes), "bold"), " vs demand"))
+    return Text(" · ").join(parts)
