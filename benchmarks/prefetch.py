@@ -35,9 +35,9 @@ def staging_reads() -> Iterator[Result]:
         mx.zeros((_EXPERTS, _STRIDE), mx.uint8),
     )
     with _blob() as path:
-        yield _against_pread("staging, from disk", path, aligned, "bypass")
-        yield _against_pread("staging, from disk to mx.zeros", path, plain, "bypass")
-        yield _against_pread("staging, from the page cache", path, aligned, "keep")
+        yield _against_pread("staging, page cache bypassed", path, aligned, "bypass")
+        yield _against_pread("staging, page cache cold", path, plain, "keep", is_cold=True)
+        yield _against_pread("staging, page cache warm", path, plain, "keep")
 
 
 def probe_cost() -> Iterator[Result]:
@@ -94,7 +94,7 @@ def _run_demo(*words: str) -> tuple[list[dict[str, Any]], Path]:
     source = outputs.find(trace.parent.name)
     reading = source.reading()
     reading.advance(finished=True)
-    return source.tables(reading)["prefetch"], trace
+    return reading.reader.tables()["prefetch"], trace
 
 
 @contextmanager
@@ -107,7 +107,9 @@ def _blob() -> Iterator[str]:
         yield file.name
 
 
-def _against_pread(name: str, path: str, staging: Any, mode: Literal["bypass", "keep"]) -> Result:
+def _against_pread(
+    name: str, path: str, staging: Any, mode: Literal["bypass", "keep"], *, is_cold: bool = False
+) -> Result:
     """The baseline reads whole experts on as many threads, straight into aligned memory."""
     import mlx.core as mx
     import moetui_prefetch as prefetch
@@ -115,7 +117,8 @@ def _against_pread(name: str, path: str, staging: Any, mode: Literal["bypass", "
     prefetch.staging_configure(readers=_READERS, page_cache=mode)
     experts = [*range(_EXPERTS)]
     memory = mmap.mmap(-1, _EXPERTS * _STRIDE, mmap.MAP_PRIVATE)
-    memory.madvise(mmap.MADV_HUGEPAGE)
+    if mode == "bypass":
+        memory.madvise(mmap.MADV_HUGEPAGE)  # as staging_array does
     descriptor = os.open(path, os.O_RDONLY | (os.O_DIRECT if mode == "bypass" else 0))
 
     def read_share(first: int) -> None:
@@ -127,9 +130,14 @@ def _against_pread(name: str, path: str, staging: Any, mode: Literal["bypass", "
         mx.eval(prefetch.prefetch_into_staging(staging, mx.array(experts), *place, _EXPERTS, True))
         prefetch.prefetch_staging_fetch(staging, experts, *place)
 
+    def timed(read: Callable[[], object]) -> float:
+        if is_cold:
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        return _timed(read)
+
     with ThreadPoolExecutor(_READERS) as pool:
         rounds = [
-            (_timed(stage), _timed(lambda: [*pool.map(read_share, range(_READERS))]))
+            (timed(stage), timed(lambda: [*pool.map(read_share, range(_READERS))]))
             for _ in range(_ROUNDS)
         ]
     os.close(descriptor)

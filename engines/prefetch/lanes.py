@@ -8,7 +8,7 @@ from engines.spans import Lane, Span
 MAX_SPANS = 200_000  # past it the older half goes; the sums still cover them
 _STEPS, _NO_LAYER = -2, -1
 _KINDS = {"compute": "compute", "stall": "stall", "fired": "callback", "wasted": "wasted"}
-_KINDS |= dict.fromkeys(["read", "demand", "warm"], "read")
+_KINDS |= {"read": "read", "warm": "read"}  # a read on demand is shown as its stall
 
 
 class Lanes:
@@ -28,15 +28,13 @@ class Lanes:
         return [Lane(names.get(n, f"L{n}"), spans) for n, spans in sorted(self._spans.items())]
 
     def add_step(self, step: Step) -> None:
-        kind = "demand step" if step.mode == "demand" else "step"
-        start = self._add(_STEPS, step.start, step.end, kind, f"{step.gen} {step.mode}")
+        start = self._add(_STEPS, step.start, step.end, "step", f"{step.gen} {step.mode}")
         if not self.boundaries or start > self.boundaries[-1]:
             self.boundaries.append(start)
 
     def add_event(self, event: Event) -> None:
         if kind := _KINDS.get(event.kind):
             label = f"e{event.expert}" if event.expert >= 0 else ""
-            label += " on demand" * (event.kind == "demand")
             self._add(event.layer, event.start, event.end, kind, label)
 
     def _add(self, lane: int, start: float, end: float, kind: str, label: str) -> float:

@@ -111,7 +111,11 @@ class _Lines:
 
 def _blocks(file: LogFile, start: int) -> Iterator[bytes]:
     """A last line with no line break is left out while a bracket is open: more may come."""
+    held = b""
     for offset, block in file.blocks(start, finished=True):
-        is_last = offset + len(block) == file.size and not block.endswith(b"\n")
-        if not is_last or sum(map(block.count, b"[{")) == sum(map(block.count, b"]}")):
-            yield block
+        if offset + len(block) < file.size or block.endswith(b"\n"):
+            yield from filter(None, [held])
+            held = block
+        elif sum(map(block.count, b"[{")) == sum(map(block.count, b"]}")):
+            held += block  # to be sorted with the lines before it
+    yield from filter(None, [held])

@@ -146,6 +146,8 @@ void translate(const std::exception_ptr& thrown, void*) {
   } catch (const FileError& error) {
     errno = error.code().value();
     PyErr_SetFromErrnoWithFilename(PyExc_OSError, error.path.c_str());
+  } catch (const std::invalid_argument& error) {
+    PyErr_Format(PyExc_ValueError, "%s", error.what());  // which copes with a path not in UTF-8
   }
 }
 

@@ -14,6 +14,14 @@ bool overlap(std::span<std::byte> one, std::span<std::byte> other) {
          std::less()(other.data(), one.data() + one.size());
 }
 
+// Small pieces can be called off sooner, but each costs a system call and an interrupt. So they
+// grow with the backlog, of which the pieces under way remain a small share.
+std::size_t piece_length(std::uint64_t left, std::uint64_t backlog, int readers) {
+  constexpr std::uint64_t least = ReaderPool::smallest_piece;
+  const std::uint64_t share = backlog / (4 * readers) / least * least;
+  return std::min(left, std::clamp<std::uint64_t>(share, least, ReaderPool::largest_piece));
+}
+
 }  // namespace
 
 void ErrorBox::put(std::exception_ptr error) {
@@ -85,7 +93,7 @@ void ReaderPool::enqueue(const Reads& reads, Queue& queue) {
   }
   queue.insert(queue.end(), reads.begin(), reads.end());
   lock.unlock();
-  work_.notify_all();
+  work_.notify_one();  // which wakes the next, so that the model's own thread pays for only one
 }
 
 void ReaderPool::serve(int number) {
@@ -110,7 +118,8 @@ bool ReaderPool::read_next_piece(Queue& queue, Lock& lock) {
   const auto read = queue.front();
   const Read::Order& order = read->order;
   const std::uint64_t from = read->issued_;
-  const std::size_t length = std::min<std::uint64_t>(piece_size, order.stride - from);
+  const std::size_t length =
+      piece_length(order.stride - from, queue.size() * order.stride, readers_);
   const auto piece = order.target ? std::span(order.target + from, length) : std::span<std::byte>();
   // An abandoned read may still be writing there, and must not finish after this one.
   if (std::ranges::any_of(being_written_, [&](auto other) { return overlap(piece, other); })) {
@@ -122,7 +131,9 @@ bool ReaderPool::read_next_piece(Queue& queue, Lock& lock) {
   ++read->pieces_under_way_;
   if (from == 0) read->start_ = now();
 
+  const bool has_more = read->issued_ < order.stride || urgent_.size() + ahead_.size() > 1;
   lock.unlock();
+  if (has_more) work_.notify_one();
   bool has_failed = false;
   try {
     order.file->read(order.subject.expert * order.stride + from, length, piece.data());

@@ -56,7 +56,7 @@ using Reads = std::vector<std::shared_ptr<Read>>;
 class ReaderPool {
  public:
   static constexpr int default_readers = 4, max_readers = 256;
-  static constexpr std::size_t piece_size = 512 << 10;
+  static constexpr std::size_t smallest_piece = 512 << 10, largest_piece = 8 << 20;
 
   explicit ReaderPool(Trace& trace) : trace_(trace) {}
   ~ReaderPool() { stop(); }

@@ -2,8 +2,10 @@
 
 from engines.prefetch.settings import PAGE_CACHE, PREDICTORS, Settings, Shape
 from profiles.fields import Entry, Field
-from profiles.kinds.keys import COMMON, RESUME, launch, top
+from profiles.kinds.keys import COMMON, RESUME, launch
 from profiles.kinds.kind import Kind
+
+_OWN = "Your own script"
 
 
 def _key(name: str, group: str, entry: Entry, help: str, choices: tuple[str, ...] = ()) -> Field:
@@ -64,8 +66,8 @@ PREFETCH = Kind(
             "results",
         ),
         RESUME,
-        top("script", "word", "Your own MLX script, which opens a Trace, in the workload's place."),
-        top("extra_args", "words", "Words for that script."),
+        Field(("script",), _OWN, "word", "An MLX script that opens a Trace, to run instead."),
+        Field(("extra_args",), _OWN, "words", "Words for that script."),
         launch("python", "word", "Interpreter that has moetui_prefetch; if unset, moetui's own."),
         *COMMON,
     ],

@@ -79,13 +79,19 @@ class PrefetchWatch(Watch):
         sight = super().look()
         points = self._points(results.runs(sight.job.log, self.reader), sight.job)
         newest = next((point for point in reversed(points) if point.trace), None)
-        wanted = newest if self._point is None or self._point >= len(points) else points[self._point]
+        wanted = (
+            newest if self._point is None or self._point >= len(points) else points[self._point]
+        )
         trace, is_behind = self._read(wanted.trace) if wanted and wanted.trace else (None, False)
         sight = replace(sight, is_behind=sight.is_behind or is_behind)
-        return PrefetchSight(**vars(sight), points=points, trace=trace, progress=self.reader.progress)
+        return PrefetchSight(
+            **vars(sight), points=points, trace=trace, progress=self.reader.progress
+        )
 
     def _points(self, runs: list[LoggedRun], job: Job) -> list[Point]:
-        points = [Point(run.label, run.rows, "", Path(run.trace) if run.trace else None) for run in runs]
+        points = [
+            Point(run.label, run.rows, "", Path(run.trace) if run.trace else None) for run in runs
+        ]
         if not (isinstance(reader := self.reader, SweepReader) and reader.sweep.steps and points):
             return points
         by_label = {point.label: point for point in points}

@@ -31,13 +31,12 @@ from tui_app.widgets.timeline import Look, Timeline
 
 # Where they overlap, the last is on top.
 _LOOKS = {
-    "demand step": Look("on demand", "═", "bright_black"),
-    "step": Look("ahead", "━", "cyan"),
+    "step": Look("step", "━", "cyan"),
     "compute": Look("compute", "█", "blue"),
     "read": Look("read", "▒", "green"),
     "wasted": Look("wasted", "░", "yellow"),
     "stall": Look("stall", "╳", "red"),
-    "callback": Look("callback", "▼", "magenta", is_mark=True),
+    "callback": Look("callback", "▼", "bright_white", is_mark=True),
 }
 _TALL = 38  # rows from which all panels are shown at once
 _COLUMNS_FOR_A_STEP = 70
@@ -55,6 +54,7 @@ class PrefetchRuns(KindRuns):
     """
     BINDINGS = [
         key("v", "next_view", "view", "Next view: timeline, points, plots, log"),
+        key("z", "zoom", "enlarge", "Give the focused panel the whole screen, or go back"),
         key("E", "export", "Perfetto", "Export the trace as Chrome trace JSON, for Perfetto"),
         key("y", "copy", "copy", "Copy the trace's path"),
         key("enter", "descend", "open", "Go to the timeline, and from there the log", hint=False),
@@ -63,13 +63,14 @@ class PrefetchRuns(KindRuns):
 
     def __init__(self, kind: Kind, feed: JobFeed) -> None:
         super().__init__(kind, feed)
-        self.timeline = Timeline(_LOOKS, boundary="step", classes="panel")
+        self.timeline = Timeline(_LOOKS, boundary="start", classes="panel")
         self.points = points.PointTable()
         self.points.on_move = self._follow_point
         self._summary = Static(id="summary")
         self._middle = Horizontal(self.points, self.board, id="middle")
         self._point: int | None = None  # whose trace is shown; None follows the newest
         self._drawn: Path | None = None  # the trace that the timeline is set up for
+        self._fitted: tuple[float, float] | None = None  # the view that was last set for it
         self._front: Widget | None = None  # where only one panel fits, the one that was chosen
         self._awaits_a_trace = False  # to give it the keys
 
@@ -113,7 +114,8 @@ class PrefetchRuns(KindRuns):
             self.points.select(str(len(sight.points) - 1))
         self._draw()
         if sight.trace and sight.trace.problem:
-            return super().present(sight, mask) or one_line(f"✗ {sight.trace.problem}", "red")
+            problem = sight.trace.problem.replace(str(sight.trace.path), sight.trace.path.name)
+            return super().present(sight, mask) or one_line(f"✗ {problem}", "red")
         is_over = sight.job.is_only_a_log or sight.job.state == "succeeded"
         lacking = Text("It has no trace. docs/prefetch.md says how a script makes one.", "dim")
         return super().present(sight, mask) or (lacking if is_over and not sight.points else None)
@@ -137,6 +139,7 @@ class PrefetchRuns(KindRuns):
         if trace and trace.lanes:
             self._draw_timeline(trace)
         else:
+            self._drawn = None
             self.timeline.show([], 0)
         self._arrange()
         if self._awaits_a_trace and self.timeline.lanes:
@@ -145,16 +148,20 @@ class PrefetchRuns(KindRuns):
                 self._go_to(self.timeline)
 
     def _draw_timeline(self, trace: TraceSight) -> None:
-        self.timeline.show(trace.lanes, trace.end, trace.boundaries)
-        if trace.path != self._drawn and trace.boundaries:
-            self._drawn = trace.path
-            self.timeline.reset()
-            steps = max(2, self.size.width // _COLUMNS_FOR_A_STEP)
-            if len(trace.boundaries) > steps or (self._watched and self._watched.own_folder):
-                self.timeline.focus_on(None, steps * max(r["step_s"] or 0 for r in trace.rows))
-        point = next((p for p in self._points if p.trace == trace.path), None)
-        self.timeline.border_title = one_line(" ".join(["Timeline", point.label if point else ""]).strip())
-        self.timeline.border_subtitle = one_line("; ".join(trace.notes))
+        """The view holds the latest whole steps, until the user moves it."""
+        timeline = self.timeline
+        if trace.path != self._drawn:
+            self._drawn, self._fitted = trace.path, None
+            timeline.reset()
+        is_untouched = self._fitted in (None, (timeline.window.start, timeline.window.length))
+        timeline.show(trace.lanes, trace.end, trace.boundaries)
+        if is_untouched and not timeline.chosen:
+            latest = trace.boundaries[-max(2, self.size.width // _COLUMNS_FOR_A_STEP) :]
+            timeline.focus_on(None, trace.end - (latest[0] if latest else 0))
+            self._fitted = timeline.window.start, timeline.window.length
+        labels = [point.label for point in self._points if point.trace == trace.path]
+        timeline.border_title = one_line(" · ".join(filter(None, ["Timeline", *labels, "v views"])))
+        timeline.border_subtitle = one_line("; ".join(trace.notes))
 
     @property
     def _points(self) -> list[watching.Point]:

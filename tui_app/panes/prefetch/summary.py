@@ -71,7 +71,9 @@ def _conclusion(rows: Sequence[Row]) -> Text:
     parts = []
     if ahead.get("verdict") in _VERDICTS:
         words, colour = _VERDICTS[ahead["verdict"]]
-        parts.append(Text.assemble((words, f"bold {colour}"), f" ({cell(ahead, 'spread', percent)})"))
+        parts.append(
+            Text.assemble((words, f"bold {colour}"), f" ({cell(ahead, 'spread', percent)})")
+        )
     else:
         parts.append(Text("too few callbacks for a verdict", "dim"))
     if ahead.get("recall") is not None:
