@@ -88,8 +88,10 @@ def _hideable_s(trace: Path) -> float:
 
 
 def _run_demo(*words: str) -> tuple[list[dict[str, Any]], Path]:
-    command = [Path(sys.executable).with_name("moetui"), "run", "prefetch-demo", "--wait", *words]
-    subprocess.run(command, check=True, capture_output=True)
+    command = Path(sys.executable).with_name("moetui")
+    subprocess.run(
+        [command, "run", "prefetch-demo", "--wait", *words], check=True, capture_output=True
+    )
     trace = max(home.jobs_folder().glob("*/trace-*.jsonl"), key=os.path.getmtime)
     source = outputs.find(trace.parent.name)
     reading = source.reading()

@@ -35,6 +35,9 @@ def entries(path: Path) -> Iterator[Entry]:
 
 
 class TraceFile:
+    _place: Bookmark | None
+    _problem: UserError | None
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._start_over()
@@ -69,8 +72,7 @@ class TraceFile:
     def _start_over(self) -> None:
         self.analysis, self.lanes = Analysis(), Lanes()
         self._lines = _Lines(self.path)
-        self._place: Bookmark | None = None
-        self._problem: UserError | None = None
+        self._place = self._problem = None
 
     def _feed(self, block: bytes) -> None:
         for entry in self._lines.entries(block):

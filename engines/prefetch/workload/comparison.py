@@ -25,7 +25,7 @@ class Comparison:
         self._gens = itertools.count()
         self._coming: Routes = {}
         self._future: list[Routes] = []
-        prefetch.staging_configure(readers=settings.readers, page_cache=settings.page_cache)  # type: ignore[arg-type]
+        prefetch.staging_configure(readers=settings.readers, page_cache=settings.page_cache)
 
         predictor = by_gate(self._model, self.index.layers, settings.width)
         if settings.predictor == "perfect":

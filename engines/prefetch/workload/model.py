@@ -125,7 +125,7 @@ class Decoder:
         chances = mx.softmax(scores.astype(mx.float32), axis=-1)
         chosen = mx.argsort(-chances, axis=-1)[:, :top_k]
         choices = defaultdict[int, list[int]](list)  # by expert, as indices of the flat `chosen`
-        for number, expert in enumerate(flat_list(chosen)):
+        for number, expert in enumerate(chosen.flatten().tolist()):
             choices[expert].append(number)
         needed = self.routes[layer] = [*choices]
 
@@ -139,10 +139,6 @@ class Decoder:
         if self._model.architecture.renormalizes:
             shares = shares / shares.sum(axis=-1, keepdims=True)
         return (by_token * shares[..., None].astype(x.dtype)).sum(axis=1)
-
-
-def flat_list(ids: mx.array) -> list[int]:
-    return ids.reshape(-1).tolist()  # type: ignore[return-value]
 
 
 def swiglu(weights: Weights, prefix: str, x: mx.array) -> mx.array:

@@ -31,11 +31,8 @@ def plan(spec: PrefetchSpec) -> JobPlan:
     if not spec.swept:
         return base
     steps = [_step(point, spec.swept) for point in spec.points]
-    folder, commands = (
-        launching.with_home(spec.sweep.results or "results"),
-        [("measure", *base.steps)],
-    )
-    made = Sweep(folder, steps, log_lines.REPEATED, spec.sweep.resume, commands)
+    folder = launching.with_home(spec.sweep.results or "results")
+    made = Sweep(folder, steps, log_lines.REPEATED, spec.sweep.resume, [("measure", base.steps[0])])
     return sweep.planned(replace(base, prologue=base.prologue[:-1]), made)
 
 

@@ -74,7 +74,7 @@ async def test_a_saved_trace_shows_its_sums_and_is_stepped_through_and_exported(
         await user.sees("callbacks spread (70%) · recall 75% · step -50%, stall -90% vs demand")
         (row,) = (line for line in user.screen.splitlines() if line.startswith(" prefetch"))
         assert " ".join(row.split()) == "prefetch 500 50.0 50% 0 1 1 10 MiB 2 MiB 0.04"
-        assert all(mark in user.screen.partition("L0")[2].partition("L1")[0] for mark in "█▒░╳▼│")
+        assert all(mark in user.screen.partition("L0")[2].partition("L1")[0] for mark in "█▒░✗▼│")
         assert "made for a test" in user.screen
 
         await user.press("j", "full_stop", "full_stop")

@@ -35,7 +35,7 @@ _LOOKS = {
     "compute": Look("compute", "█", "blue"),
     "read": Look("read", "▒", "green"),
     "wasted": Look("wasted", "░", "yellow"),
-    "stall": Look("stall", "╳", "red"),
+    "stall": Look("stall", "✗", "red"),
     "callback": Look("callback", "▼", "bright_white", is_mark=True),
 }
 _TALL = 38  # rows from which all panels are shown at once
@@ -45,7 +45,7 @@ _COLUMNS_FOR_A_STEP = 70
 class PrefetchRuns(KindRuns):
     DEFAULT_CSS = """
     PrefetchRuns JobList { max-height: 23%; }
-    PrefetchRuns #summary { height: auto; padding: 0 1; text-wrap: nowrap; text-overflow: ellipsis; }
+    PrefetchRuns #summary { padding: 0 1; text-wrap: nowrap; text-overflow: ellipsis; }
     PrefetchRuns #middle, PrefetchRuns LogView { height: 1fr; min-height: 3; }
     PrefetchRuns.tall #middle { height: 2fr; }
     PrefetchRuns #middle > .panel { width: 1fr; height: 100%; }
