@@ -1,4 +1,4 @@
-"""Writes these checkpoints, and their libraries' own logits. Needs torch, transformers and mlx-lm."""
+"""Writes these checkpoints and their own logits. Needs torch, transformers and mlx-lm."""
 
 import json
 import shutil
