@@ -14,14 +14,6 @@ bool overlap(std::span<std::byte> one, std::span<std::byte> other) {
          std::less()(other.data(), one.data() + one.size());
 }
 
-// Small pieces can be called off sooner, but each costs a system call and an interrupt. So they
-// grow with the backlog, of which the pieces under way remain a small share.
-std::size_t piece_length(std::uint64_t left, std::uint64_t backlog, int readers) {
-  constexpr std::uint64_t least = ReaderPool::smallest_piece;
-  const std::uint64_t share = backlog / (4 * readers) / least * least;
-  return std::min(left, std::clamp<std::uint64_t>(share, least, ReaderPool::largest_piece));
-}
-
 }  // namespace
 
 void ErrorBox::put(std::exception_ptr error) {
@@ -118,8 +110,7 @@ bool ReaderPool::read_next_piece(Queue& queue, Lock& lock) {
   const auto read = queue.front();
   const Read::Order& order = read->order;
   const std::uint64_t from = read->issued_;
-  const std::size_t length =
-      piece_length(order.stride - from, queue.size() * order.stride, readers_);
+  const std::size_t length = std::min(order.stride - from, piece_length(queue));
   const auto piece = order.target ? std::span(order.target + from, length) : std::span<std::byte>();
   // An abandoned read may still be writing there, and must not finish after this one.
   if (std::ranges::any_of(being_written_, [&](auto other) { return overlap(piece, other); })) {
@@ -129,7 +120,8 @@ bool ReaderPool::read_next_piece(Queue& queue, Lock& lock) {
   being_written_.push_back(piece);
   read->issued_ += length;
   ++read->pieces_under_way_;
-  if (from == 0) read->start_ = now();
+  const double began = now();
+  if (from == 0) read->start_ = began;
 
   const bool has_more = read->issued_ < order.stride || urgent_.size() + ahead_.size() > 1;
   lock.unlock();
@@ -147,6 +139,8 @@ bool ReaderPool::read_next_piece(Queue& queue, Lock& lock) {
       std::ranges::find(being_written_, piece.data(), &std::span<std::byte>::data));
   memory_freed_.notify_all();
   read->end_ = now();
+  seconds_a_byte_ += ((read->end_ - began) / length - seconds_a_byte_) *
+                     std::min(1.0, double(length) / usual_piece) / 4;
   read->arrived_ += has_failed ? 0 : length;
   --read->pieces_under_way_;
   const bool is_whole = read->arrived_ == order.stride;
@@ -158,6 +152,20 @@ bool ReaderPool::read_next_piece(Queue& queue, Lock& lock) {
     report(*read);
   }
   return true;
+}
+
+// Each piece costs a system call and an interrupt, so pieces grow with the backlog. But what is
+// needed at once has to wait behind the pieces of a wrong guess, so on a slow disk those are small.
+std::uint64_t ReaderPool::piece_length(const Queue& queue) const {
+  constexpr std::uint64_t unit = 128 << 10, largest = 8 << 20;
+  constexpr double guess_seconds = 0.5e-3;
+  const Read::Order& order = queue.front()->order;
+  const double share = double(queue.size()) * order.stride / readers_;
+  const double length =
+      order.may_be_called_off && &queue == &ahead_
+          ? std::max(share / 32, std::min<double>(guess_seconds / seconds_a_byte_, usual_piece))
+          : std::max<double>(share / 4, usual_piece);
+  return std::clamp<std::uint64_t>(length, unit, largest) / unit * unit;
 }
 
 void ReaderPool::report(const Read& read) {

@@ -35,6 +35,7 @@ class Read {
     std::byte* target;            // null to warm the page cache
     std::shared_ptr<void> owner;  // of `target`, kept for as long as a piece may be written
     std::shared_ptr<ErrorBox> errors;
+    bool may_be_called_off = false;
   };
 
   explicit Read(Order what) : order(std::move(what)) {}
@@ -56,7 +57,7 @@ using Reads = std::vector<std::shared_ptr<Read>>;
 class ReaderPool {
  public:
   static constexpr int default_readers = 4, max_readers = 256;
-  static constexpr std::size_t smallest_piece = 512 << 10, largest_piece = 8 << 20;
+  static constexpr std::size_t usual_piece = 512 << 10;
 
   explicit ReaderPool(Trace& trace) : trace_(trace) {}
   ~ReaderPool() { stop(); }
@@ -75,6 +76,7 @@ class ReaderPool {
   void enqueue(const Reads& reads, Queue& queue);
   void serve(int number);
   bool read_next_piece(Queue& queue, Lock& lock);
+  std::uint64_t piece_length(const Queue& queue) const;
   void report(const Read& read);
 
   Trace& trace_;
@@ -84,6 +86,7 @@ class ReaderPool {
   std::vector<std::span<std::byte>> being_written_;
   std::vector<std::thread> threads_;  // started by the first read
   int readers_ = default_readers;
+  double seconds_a_byte_ = 1e-9;  // that a reader has lately taken
   bool is_stopped_ = false;
 };
 

@@ -194,7 +194,7 @@ bool Stager::is_stale(const Request& request, const Layer& layer) const {
   if (layer.batch && !layer.batch->is_taken && request.gen < layer.batch->gen) return true;
   const auto& served = layer.served;
   return served && request.made < served->time &&
-         (request.gen < served->gen || (served->is_final && request.gen == served->gen));
+         (request.gen < served->gen || (served->by_fetch && request.gen == served->gen));
 }
 
 // Whichever layer held the row, or a part of it, loses it from its record.
@@ -207,13 +207,11 @@ Stager::Placed Stager::place(Kind kind, const Request& request, const Staging& s
     pool.abandon(*holder);
     holders_.erase(std::prev(after));
   }
-  auto read = std::make_shared<Read>(Read::Order{kind,
-                                                 {request.gen, request.layer, expert},
-                                                 request.file,
-                                                 request.stride,
-                                                 target,
-                                                 staging.owner,
-                                                 layers_[request.layer].errors});
+  const Layer& layer = layers_[request.layer];
+  const bool is_fetched = layer.served && layer.served->by_fetch;
+  const Subject subject{request.gen, request.layer, expert};
+  auto read = std::make_shared<Read>(Read::Order{kind, subject, request.file, request.stride,
+                                                 target, staging.owner, layer.errors, is_fetched});
   holders_[target] = read;
   return {row, std::move(read)};
 }

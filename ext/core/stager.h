@@ -53,7 +53,7 @@ class Stager {
   struct Served {
     std::int64_t gen;
     double time;
-    bool is_final;  // the same generation is too late as well
+    bool by_fetch;  // then the same generation is too late as well
   };
 
   struct Layer {

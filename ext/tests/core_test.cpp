@@ -20,8 +20,8 @@ namespace {
 
 constexpr std::int64_t experts = 8;
 // Several pieces long, and one that no direct read can take as it is.
-constexpr std::uint64_t even_stride = 2 * ReaderPool::smallest_piece + page_size;
-constexpr std::uint64_t odd_stride = ReaderPool::smallest_piece + 1001;
+constexpr std::uint64_t even_stride = 2 * ReaderPool::usual_piece + page_size;
+constexpr std::uint64_t odd_stride = ReaderPool::usual_piece + 1001;
 
 std::string folder;
 

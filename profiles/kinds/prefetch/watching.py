@@ -113,7 +113,7 @@ class PrefetchWatch(Watch):
             problem = str(error)
         analysis, lanes = self._file.analysis, self._file.lanes
         curves = {mode: totals.step_ms for mode, totals in sorted(analysis.modes.items())}
-        times = Chart("Steps", "Step time, ms", {m: c for m, c in curves.items() if c.points})
+        times = Chart("History", "Step time, ms", {m: c for m, c in curves.items() if c.points})
         notes = [
             "older steps are summed but not drawn" * (not lanes.is_whole),
             f"{analysis.dropped:,} events were lost" * bool(analysis.dropped),

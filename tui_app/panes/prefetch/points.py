@@ -42,7 +42,7 @@ def charts(points: Sequence[Point]) -> dict[str, SweepChart]:
     swept = "/".join(name for name, _, _ in pairs[0]) or "run"
     made = {}
     for name, key in (("Stall", "stall_s"), ("Step", "step_s")):
-        chart = SweepChart(f"{name}s by point", f"{name} ms by {swept}", settings=settings)
+        chart = SweepChart(name, f"{name} ms by {swept}", settings=settings)
         for number, point in enumerate(points):
             for row in point.rows:
                 chart.curves.setdefault(row["mode"], Curve()).add(number, row[key] * 1e3)
