@@ -5,6 +5,7 @@ import math
 import os
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from engines.dts.scheduler.shared_run import SharedRun
 from engines.dts.scheduler.tasks import Failure, SyncFn, Task, TaskExecutionRecord
 
 MOST_TASKS = 200_000  # in one run: a rank's last note must fit in the store
+_LONGEST_S = 366 * 86_400
 _run_numbers = itertools.count()
 _trace_names: dict[tuple[int, int], str] = {}
 _announced: set[Path] = set()
@@ -50,8 +52,8 @@ class DistributedTaskScheduler:
     ) -> None:
         if policy not in summary.QUEUES:
             raise ValueError(f"policy is {policy!r}: it must be 'queue' or 'static'")
-        if not timeout_s > 0:
-            raise ValueError(f"timeout_s is {timeout_s!r}: it must be above 0")
+        if not 0 < timeout_s <= _LONGEST_S:
+            raise ValueError(f"timeout_s is {timeout_s!r}: it must be above 0, and at most a year")
         self.model, self.disable_parallel = model, disable_parallel
         self._policy, self._timeout_s = policy, timeout_s
         self._tasks: list[Task] = []
@@ -122,7 +124,7 @@ class DistributedTaskScheduler:
             records = self._run_alone(tasks, rank, world_size, mode) if tasks else []
         else:
             mode = self._policy if any(task.parallel for task in tasks) else mode
-            records = self._run_shared(tasks, mode)
+            records = self._run_shared(tasks, mode, start)
         if records:
             _report(records, rank, world_size, time.perf_counter() - start, mode)
         return records
@@ -156,7 +158,7 @@ class DistributedTaskScheduler:
                 records.append(task.record(0, exec_s, result))
         return records
 
-    def _run_shared(self, tasks: list[Task], mode: str) -> list[TaskExecutionRecord]:
+    def _run_shared(self, tasks: list[Task], mode: str, start: float) -> list[TaskExecutionRecord]:
         peers, is_static = Peers(), self._policy == "static"
         graph = conflicts.build(self.model, tasks, reorder=not is_static)
         offer = f"{_trace_name(peers.world_size)}/{next(_run_numbers):012}"
@@ -165,10 +167,15 @@ class DistributedTaskScheduler:
             return []
         trace, _, number = name.partition("/")
         recorder = Recorder(_events_folder(trace, peers.rank), peers.rank)
+        waited_s = round(time.perf_counter() - start, 6)
         with recorder.recording(
-            run=int(number), world_size=peers.world_size, tasks=len(tasks), mode=mode
+            run=int(number),
+            world_size=peers.world_size,
+            tasks=len(tasks),
+            mode=mode,
+            waited=waited_s,
         ):
-            return SharedRun(
+            run = SharedRun(
                 self.model,
                 tasks,
                 graph,
@@ -177,7 +184,11 @@ class DistributedTaskScheduler:
                 recorder=recorder,
                 is_static=is_static,
                 timeout_s=self._timeout_s,
-            ).run()
+            )
+            records = run.run()
+        if peers.rank == 0 and mode in summary.QUEUES:
+            _report_bounds(tasks, records, run)
+        return records
 
 
 def _trace_name(world_size: int) -> str:
@@ -197,6 +208,25 @@ def _events_folder(trace: str, rank: int) -> Path | None:
         _announced.add(folder)
         log.info(f"{summary.EVENTS}{folder}")
     return folder
+
+
+def _report_bounds(tasks: list[Task], records: list[TaskExecutionRecord], run: SharedRun) -> None:
+    busy_s, on_all_s, longest_s = defaultdict[int, float](float), 0.0, 0.0
+    for task, record in zip(tasks, records, strict=True):
+        if task.parallel:
+            busy_s[record.executor_rank] += record.exec_time_s
+            longest_s = max(longest_s, record.exec_time_s)
+        else:
+            on_all_s += record.exec_time_s
+    busiest_s = max(busy_s.values()) + on_all_s
+    log.info(
+        summary.bounds_line(
+            longest_s=longest_s,
+            chain_s=run.chain_s,
+            busiest_s=busiest_s,
+            exposed_s=run.exposed_sync_s,
+        )
+    )
 
 
 def _report(

@@ -53,9 +53,10 @@ class SharedRun:
         self._unsent: dict[int, parcels.Packed] = {}
         self._records: dict[int, TaskExecutionRecord] = {}
         self._taken: set[int] = set()
+        self._last: int | None = None  # of those
         self._own = Done(peers.rank, {}, {})
         self._reports: dict[int, Done] = {}
-        self._chain_s = 0.0  # through the stages so far
+        self.chain_s = 0.0  # the longest chain of tasks, through the stages so far
         self._cause: BaseException | None = None
         self._is_abandoned = False
         self._is_over = threading.Event()
@@ -65,7 +66,7 @@ class SharedRun:
             threading.Thread(target=self._supervise, name="dts-exchange", daemon=True),
             threading.Thread(target=self._sync_meanwhile, name="dts-sync", daemon=True),
         ]
-        lifeline = self._peers.lifeline(self._exchange.report_death, linger_s=2 * _GRACE_S)
+        lifeline = self._peers.lifeline(self._exchange.report_death, patience_s=self._patience_s)
         with self._caller.attended(), lifeline:
             for thread in threads:
                 thread.start()
@@ -80,17 +81,26 @@ class SharedRun:
                 self._close(threads)
         return self._outcome()
 
+    @property
+    def exposed_sync_s(self) -> float:
+        """What no task hid, on the rank that lost the least to it."""
+        return min(
+            sum(max(0, end - start - overlap_s) for start, end, overlap_s in done.syncs.values())
+            for done in self._reports.values()
+        )
+
     def _work(self) -> None:
         for stage in self._graph.stages:
             if self._tasks[stage.start].parallel:
                 self._open(stage)
                 while step := self._await(self._next_step):
                     step()
-                self._chain_s += max(self._finished[index].chain_s for index in stage)
+                self.chain_s += max(self._finished[index].chain_s for index in stage)
             else:
                 for index in stage:
                     self._execute_alone(self._tasks[index])
         self._exchange.post(self._own, at_once=True)
+        self._peers.say_farewell()
         self._await(lambda: len(self._reports) == self._peers.world_size or None)
 
     def _open(self, stage: range) -> None:
@@ -131,7 +141,9 @@ class SharedRun:
                 return None
             self._syncs.is_busy = True
             return partial(self._sync_here, head)
-        return None if ready == math.inf else partial(self._try_for, agenda.take())
+        if ready == math.inf or agenda.is_worth_waiting_after(self._last, self._peers.world_size):
+            return None
+        return partial(self._try_for, agenda.take())
 
     def _is_instant(self, note: Finished) -> bool:
         return note.parcel.is_complete and not self._tasks[note.index].sync_fn
@@ -154,12 +166,13 @@ class SharedRun:
 
     def _execute_shared(self, task: Task) -> None:
         self._taken.add(task.index)
+        self._last = task.index
         rank, earlier = self._peers.rank, self._graph.before[task.index]
         try:
             before = Before(self._model, task.paths) if task.paths and not task.sync_fn else None
             result, exec_s = self._execute(task, "exec")
             chain_s = exec_s + max((self._finished[i].chain_s for i in earlier), default=0)
-            self._recorder.end("exec", chain=round(self._chain_s + chain_s, 6))
+            self._recorder.end("exec", chain=round(self.chain_s + chain_s, 6))
             changes, tensors = before.changes() if before else (None, [])
             packed = parcels.pack(result, changes, tensors, self._peers)
         except Stopped:
@@ -182,8 +195,8 @@ class SharedRun:
         except BaseException as error:
             self._fail(Failure.of("", task, self._peers.rank, error), error, may_be_echo=True)
             raise Stopped from None
-        self._chain_s += exec_s
-        self._recorder.end("local", chain=round(self._chain_s, 6))
+        self.chain_s += exec_s
+        self._recorder.end("local", chain=round(self.chain_s, 6))
         self._records[task.index] = task.record(0, exec_s, result)
         self._own.local_exec_s[task.index] = exec_s
 
@@ -264,6 +277,7 @@ class SharedRun:
     def _transfer(self, task: Task, note: Finished) -> None:
         peers, is_timed = self._peers, task.sync_fn or task.paths or not note.parcel.is_complete
         start = self._recorder.begin("sync", task) if is_timed else 0
+        executed_s = self._recorder.executed_s()
         if note.executor == peers.rank:
             self._unsent.pop(task.index).send(peers)
         else:
@@ -274,7 +288,9 @@ class SharedRun:
             task.sync_fn(self._records[task.index], context)
             finish_gpu_work()
         if is_timed:
-            self._own.syncs[task.index] = start, self._recorder.end("sync")
+            overlap_s = self._recorder.executed_s() - executed_s
+            end = self._recorder.end("sync", overlap=round(overlap_s, 6))
+            self._own.syncs[task.index] = start, end, overlap_s
 
     def _fail(self, failure: Failure, cause: BaseException, *, may_be_echo: bool = False) -> None:
         if may_be_echo and isinstance(cause, RuntimeError):
@@ -312,8 +328,11 @@ class SharedRun:
             thread.join(_GRACE_S)
         if self._syncs.is_busy:
             self._peers.sever()
-        has_failed = self._exchange.failure is not None
-        self._board.leave(linger_s=_GRACE_S if has_failed else self._timeout_s, tidy=not has_failed)
+        self._board.leave(linger_s=self._patience_s(), tidy=not self._exchange.failure)
+
+    def _patience_s(self) -> float:
+        """For the other ranks to take their leave."""
+        return 1.5 * _GRACE_S if self._exchange.failure else self._timeout_s
 
     def _outcome(self) -> list[TaskExecutionRecord]:
         if self._cause and not isinstance(self._cause, Exception):
