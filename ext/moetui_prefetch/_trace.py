@@ -20,7 +20,7 @@ _FORMAT = 1
 class Trace:
     """Records from `with` to its end. A process has one open at a time.
 
-    Without a path it makes a new file in `$MOETUI_TRACE_DIR`, or else in the working folder.
+    Without a path it makes a new file in the folder of its moetui job, or else in the working one.
     """
 
     _is_one_open = False
@@ -81,7 +81,8 @@ class Trace:
 
 
 def _new_file() -> str:
-    folder, prefix = os.environ.get("MOETUI_TRACE_DIR", "."), time.strftime("trace-%Y%m%d-%H%M%S-")
+    folder, prefix = os.environ.get("MOETUI_JOB_FOLDER", "."), time.strftime("trace-%Y%m%d-%H%M%S-")
+    folder = folder if Path(folder).is_dir() else "."  # a container may not see it
     descriptor, name = tempfile.mkstemp(".jsonl", prefix, folder)
     os.close(descriptor)
     return name

@@ -75,7 +75,7 @@ def test_callbacks_bunch_at_the_end_unless_later_work_depends_on_them(blob, laye
 
 def test_a_trace_says_where_it_is_and_is_written_step_by_step(monkeypatch, capsys):
     Path("traces").mkdir()
-    monkeypatch.setenv("MOETUI_TRACE_DIR", "traces")
+    monkeypatch.setenv("MOETUI_JOB_FOLDER", "traces")
     with prefetch.Trace(note="mine") as trace:
         assert capsys.readouterr().err == f"prefetch trace: {trace.path}\n"
         assert trace.path.parent == Path("traces").absolute()

@@ -45,6 +45,8 @@ def main(words: list[str]) -> None:
     except UserError as error:
         sys.exit(f"ValueError: {error}")
     except KeyError as error:
+        if not str(error.args[0]).endswith((".weight", ".biases")):
+            raise
         sys.exit(f"ValueError: the model has no weight named {error}: is the checkpoint whole?")
 
 

@@ -17,7 +17,6 @@ from profiles.kinds.prefetch.spec import PrefetchSpec
 
 _WORKER = Path(worker.__file__).resolve()
 _MODULE = "engines.prefetch.workload.main"
-_TRACE_IN_THE_JOBS_FOLDER = '[[ -e ${0%/*}/job.json ]] && export MOETUI_TRACE_DIR="${0%/*}"'
 
 
 def plan(spec: PrefetchSpec) -> JobPlan:
@@ -33,7 +32,7 @@ def plan(spec: PrefetchSpec) -> JobPlan:
     steps = [_step(point, spec.swept) for point in spec.points]
     folder = launching.with_home(spec.sweep.results or "results")
     made = Sweep(folder, steps, log_lines.REPEATED, spec.sweep.resume, [("measure", base.steps[0])])
-    return sweep.planned(replace(base, prologue=base.prologue[:-1]), made)
+    return sweep.planned(base, made)
 
 
 def python_of(spec: PrefetchSpec) -> Word:
@@ -53,8 +52,7 @@ def worker_words(spec: PrefetchSpec) -> list[Word]:
 
 
 def _base(spec: PrefetchSpec, command: list[Word]) -> JobPlan:
-    base = launching.plan(spec, command, wants_gpus=False)
-    return replace(base, prologue=(*base.prologue, _TRACE_IN_THE_JOBS_FOLDER))
+    return launching.plan(spec, command, wants_gpus=False)
 
 
 def _step(point: Settings, swept: list[str]) -> SweepStep:

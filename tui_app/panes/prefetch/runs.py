@@ -92,7 +92,7 @@ class PrefetchRuns(KindRuns):
 
     def find(self, reference: str) -> Job:
         """The dialog has made a path of what may be a job's id."""
-        path = Path(reference)
+        path, self._awaits_a_trace = Path(reference), True
         try:
             return watching.as_trace(super().find(reference))
         except UserError:
