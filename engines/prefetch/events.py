@@ -52,8 +52,9 @@ def parse(line: str) -> Iterator[Entry]:
     """Raises ValueError, with the cause. Kinds of line that a later release adds are skipped."""
     try:
         value = json.loads(line)
-    except (ValueError, RecursionError):
-        raise ValueError("expected a line of a trace, or [gen, layer, seconds]") from None
+    except (ValueError, RecursionError) as error:
+        cause = error.msg if isinstance(error, json.JSONDecodeError) else "too large or too deep"
+        raise ValueError(f"expected one whole JSON value on each line ({cause})") from None
     match value:
         case ["step", gen, str(mode), start, end, *_]:
             yield Step(_whole(gen, "gen"), mode, *_interval(start, end))

@@ -13,17 +13,25 @@ from engines.prefetch.analysis import Analysis
 from engines.prefetch.events import Entry, Event, Firing
 from engines.prefetch.lanes import Lanes
 
-_NUMBER = rb"\s*[-+.\deE]+\s*"
-_FIRST_LINE = re.compile(
-    rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*"%s"|(?:\[\s*)?\[%s,%s,%s[],])'
-    % (events.HEADER_KEY.encode(), _NUMBER, _NUMBER, _NUMBER)
-)
+_HEADER = re.compile(rb'\s*(?:\[\s*)?\{[^\n]*"%s"' % events.HEADER_KEY.encode())
+_FIRING = re.compile(rb'\s*(?:\[\s*)?\[(?:[-+.\deE\s"]+,){2}[-+.\deE\s"]+[],]')
+_LOOKED_AT = 2048
 
 
 def is_one(path: Path) -> bool:
+    """By its first line or, in case that is the bad one, by the two after it."""
     with suppress(UserError), open_log(path) as file:
-        return bool(_FIRST_LINE.match(file.read(0, 512)))
+        lines = file.read(0, _LOOKED_AT).removeprefix(BOM_UTF8).splitlines()
+        lines = [line for line in lines if _content(line)]
+        starts = [b"\n".join(lines[number:]) for number in range(3)]
+        first, second, third = map(_FIRING.match, starts)
+        return bool(first or (second and third) or any(map(_HEADER.match, starts[:2])))
     return False
+
+
+def _content(line: bytes) -> str:
+    text = line.removeprefix(BOM_UTF8).decode(errors="replace").strip()
+    return "" if text.startswith("#") else text
 
 
 def entries(path: Path) -> Iterator[Entry]:
@@ -95,7 +103,7 @@ class _Lines:
         firings = []
         for line in block.splitlines():
             self._number += 1
-            text = line.removeprefix(BOM_UTF8).decode(errors="replace").strip()
+            text = _content(line)
             try:
                 for entry in events.parse(text) if text else ():
                     if isinstance(entry, Firing):

@@ -3,7 +3,7 @@
 import itertools
 import math
 from dataclasses import fields
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -25,15 +25,18 @@ def _distinct(counts: list[int]) -> list[int]:
     return [*dict.fromkeys(counts)]
 
 
-_Swept = BeforeValidator(_listed), AfterValidator(_distinct)
+_Value = TypeVar("_Value")
+_Swept = Annotated[list[_Value], BeforeValidator(_listed), AfterValidator(_distinct)]
 _Positive = Annotated[Count, Field(ge=1, le=1_000_000)]
+_NotNegative = Annotated[Count, Field(ge=0, le=1_000_000)]
+_Readers = Annotated[Count, Field(ge=1, le=256)]
 
 
 class PrefetchTable(Table):
-    width: Annotated[list[_Positive], *_Swept] = [Settings.width]
-    cap: Annotated[list[Annotated[Count, Field(ge=0, le=1_000_000)]], *_Swept] = [Settings.cap]
-    cache: Annotated[list[_Positive], *_Swept] = [Settings.cache]
-    readers: Annotated[list[Annotated[Count, Field(ge=1, le=256)]], *_Swept] = [Settings.readers]
+    width: _Swept[_Positive] = Field(default=Settings.width, validate_default=True)
+    cap: _Swept[_NotNegative] = Field(default=Settings.cap, validate_default=True)
+    cache: _Swept[_Positive] = Field(default=Settings.cache, validate_default=True)
+    readers: _Swept[_Readers] = Field(default=Settings.readers, validate_default=True)
     ahead: _Positive = Settings.ahead
     predictor: Annotated[Literal["gate", "perfect"], AnyCase] = "gate"
     page_cache: Annotated[Literal["bypass", "drop", "keep"], AnyCase] = "bypass"

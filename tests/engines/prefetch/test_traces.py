@@ -70,6 +70,7 @@ def test_one_step_of_hprof_gives_no_verdict():
         lambda lines: "\n\n" + "".join(f"  {json.dumps(line)} \r" for line in lines),
         lambda lines: "\n".join(json.dumps([*map(float, line)]) for line in lines),
         lambda lines: "\n".join(map(json.dumps, random.Random(0).sample(lines, len(lines)))),
+        lambda lines: "# gen, layer, seconds\n" + "\n".join(map(json.dumps, lines)),
         json.dumps,
         lambda lines: json.dumps([number for line in lines for number in line]),
     ],
@@ -80,7 +81,19 @@ def test_hprof_reads_the_same_however_it_was_saved(save):
     assert TraceFile(Path("saved")).read_whole().rows() == rows(hprof(0.9))
 
 
-@pytest.mark.parametrize("start", ["[rank0]: hello", "[2026-01-01 10:00:00] x", '{"a": 1}', ""])
+@pytest.mark.parametrize("first", ["[null, 0, 1]", "gen layer seconds", "["])
+def test_a_bad_first_line_does_not_make_it_a_log(first):
+    path = write_lines("trace", hprof(0.9))
+    path.write_text(f"{first}\n{path.read_text()}")
+    assert trace_file.is_one(path)
+    with pytest.raises(UserError, match="trace:1: "):
+        TraceFile(path).advance()
+
+
+@pytest.mark.parametrize(
+    "start",
+    ["sizes:\n[1, 2, 3]\nnext", "[rank0]: hello", "[2026-01-01 10:00:00] x", '{"a": 1}', ""],
+)
 def test_a_log_is_not_taken_for_a_trace(start):
     Path("log").write_text(f"{start}\n")
     assert not trace_file.is_one(Path("log"))
@@ -89,7 +102,7 @@ def test_a_log_is_not_taken_for_a_trace(start):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("hello", "expected a line of a trace"),
+        ("hello", "expected one whole JSON value"),
         ("[1, 2]", "expected a line of a trace"),
         ("[1, 2, NaN]", "seconds must be a finite number"),
         ("[1, 2.5, 3]", "the layer must be a whole number"),
@@ -98,7 +111,7 @@ def test_a_log_is_not_taken_for_a_trace(start):
         ('["read", 1, 2]', "a 'read' line has too few fields"),
         ('["step", 1, "demand", 5, 4]', "it ends before it starts"),
         ('{"prefetch_trace": 2}', "the trace has format 2, from a newer moetui"),
-        pytest.param("[" * 100_000, "expected a line of a trace", id="deep"),
+        pytest.param("[" * 100_000, "expected one whole JSON value", id="deep"),
     ],
 )
 def test_a_bad_line_is_named_and_what_came_before_is_kept(line, cause):
