@@ -32,7 +32,7 @@ class Shape:
 class Settings:
     width: int = 4
     cap: int = 3
-    cache: int = 32
+    cache: int = 48
     readers: int = 4
     ahead: int = 1
     steps: int = 100

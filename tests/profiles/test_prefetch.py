@@ -58,7 +58,7 @@ def test_lists_are_crossed_however_they_are_written(written):
         ({"rope_parameters": {"rope_type": "yarn"}}, "RoPE type is 'yarn'"),
         ({"quantization_config": {"quant_method": "fp8"}}, "quantization is 'fp8'"),
         ({"num_local_experts": "8"}, "must be a whole number"),
-        ({"num_local_experts": 512, "num_experts_per_tok": 100}, "cache 32 cannot hold the 100"),
+        ({"num_local_experts": 512, "num_experts_per_tok": 100}, "cache 48 cannot hold the 100"),
     ],
 )
 def test_a_checkpoint_that_would_not_run_is_refused_before_the_launch(change, words):
