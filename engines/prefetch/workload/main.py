@@ -27,7 +27,7 @@ _PAGE_CACHE = {
 
 
 def main(words: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="prefetch", allow_abbrev=False)
+    parser = argparse.ArgumentParser(prog="worker.py", allow_abbrev=False)
     for name in ("model", "blobs", "trace"):
         parser.add_argument(f"--{name}", type=Path, required=name == "blobs")
     for field in (*fields(Settings), *fields(Shape)):
@@ -43,11 +43,11 @@ def main(words: list[str]) -> None:
             with explained("stream the experts"):
                 _compare(folder, settings, args.trace)
     except UserError as error:
-        sys.exit(f"ValueError: {error}")
+        sys.exit(f"worker.py: error: {error}")
     except KeyError as error:
         if not str(error.args[0]).endswith((".weight", ".biases")):
             raise
-        sys.exit(f"ValueError: the model has no weight named {error}: is the checkpoint whole?")
+        sys.exit(f"worker.py: error: the model has no weight {error}: is the checkpoint whole?")
 
 
 def _group(kind: type[_Group], args: argparse.Namespace) -> _Group:

@@ -44,6 +44,7 @@ def test_a_sweep_goes_past_a_failed_point_and_resumes():
     job = run(*swept, "--force", status=1)
     report = moetui_json("report", job["id"], status=1)
     assert "cache 1 cannot hold the 2 experts" in report["failure"]["text"]
+    assert report["failure"]["kind"] == "config"
     assert [(r["cache"], r["mode"]) for r in report["prefetch"]] == [(4, "demand"), (4, "prefetch")]
     assert Path("results/cache4.jsonl").exists()
     resumed = moetui_json("resume", job["id"], "--wait", "--force", status=1)

@@ -100,6 +100,19 @@ async def test_an_hprof_file_is_followed_and_a_bad_line_named():
         assert "▼" in user.screen
 
 
+async def test_a_long_trace_fits_and_its_callbacks_do_not_hide_the_rest():
+    lines = TRACE[:1]
+    for gen in range(300):
+        lines += [["step", gen, "prefetch", gen, gen + 1], ["fired", gen, 0, -1, gen, gen, 0]]
+        lines += [["compute", gen, 0, -1, gen, gen + 1, 0], ["late", gen, 0, 1, gen, gen, 0]]
+        lines += [[kind, gen, 1, 1, gen, gen + 0.5, 10**10] for kind in ("read", "wasted")]
+    async with dashboard() as user:
+        await open_trace(user, write_lines("long.jsonl", lines).name)
+        await user.sees("2794.0 GiB 2794.0 GiB 20.00")
+        await user.press("a")
+        await user.sees("L0   ████████")
+
+
 async def test_the_pane_says_what_is_missing(monkeypatch):
     monkeypatch.setattr(requirements, "_NEEDED", ("no_such_module",))
     monkeypatch.setenv("PATH", "")

@@ -15,6 +15,7 @@ _VERDICTS = {
     "mixed": ("callbacks partly spread", "yellow"),
     "bunched": ("callbacks bunched", "red"),
 }
+_SHORTER = {"Unpredicted": "Unpred.", "Evicted": "Evict."}
 _MOST_ROWS = 4
 
 
@@ -53,7 +54,9 @@ def text(rows: Sequence[Row], width: int) -> Text:
         [one_line(row["mode"]).plain[:16], *(cell(row, key, _COLUMNS[key][1]) for key in keys)]
         for row in rows[:_MOST_ROWS]
     ]
-    first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
+    if sum(_widths(table)) + len(keys) > width:
+        table[0] = [_SHORTER.get(heading, heading) for heading in table[0]]
+    first, *widths = _widths(table)
     gap = " " * max(1, min(3, (width - first - sum(widths)) // max(1, len(widths))))
     lines = [
         Text(gap.join([name.ljust(first), *map(str.rjust, cells, widths)]))
@@ -61,6 +64,10 @@ def text(rows: Sequence[Row], width: int) -> Text:
     ]
     lines[0].stylize("bold dim")
     return Text("\n").join([*(lines if keys else []), _conclusion(rows)])
+
+
+def _widths(table: list[list[str]]) -> list[int]:
+    return [max(map(len, column)) for column in zip(*table, strict=True)]
 
 
 def _conclusion(rows: Sequence[Row]) -> Text:
