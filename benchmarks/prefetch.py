@@ -64,7 +64,7 @@ def prefetch_demo() -> Iterator[Result]:
 def perfect_prediction() -> Iterator[Result]:
     (demand, ahead), trace = _run_demo("--set", "prefetch.predictor=perfect")
     hideable = _hideable_s(trace) / demand["steps"]
-    left = hideable - (demand["stall_s"] - ahead["stall_s"])
+    left = max(0, hideable - (demand["stall_s"] - ahead["stall_s"]))
     yield Result("hideable stall that is left", left * 1e3, "ms", 0.2, hideable * 1e3)
 
 

@@ -83,7 +83,9 @@ class Streamed:
         _, *pairs = prefetch.prefetch_staging_fetch(
             self._memory, needed, layer, self._gen, path, self._stride, resident, rows=rows
         )
-        self._cache.settle(layer, rows, dict(zip(pairs[::2], pairs[1::2], strict=True)))
+        arrived = dict(zip(pairs[::2], pairs[1::2], strict=True))
+        # In the order of need and not of arrival, so that both modes evict the same experts.
+        self._cache.settle(layer, rows, {e: arrived[e] for e in needed if e in arrived})
         # Only now, or the guesses would compete for the disk with what is needed at once.
         if layer in self._next:
             self._stage(self._next[layer], hidden)

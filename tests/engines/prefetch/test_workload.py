@@ -68,6 +68,7 @@ def test_a_streamed_checkpoint_gives_the_logits_of_its_own_library(name):
         {"cache": 1000, "cap": 1000, "width": 1000},
         {"batch": 3, "cache": 6, "ahead": 2, "page_cache": "keep"},
         {"cap": 0, "ahead": 9},
+        {"cache": 9},
         {"predictor": "perfect", "batch": 2, "cap": 4},
     ],
 )
