@@ -11,7 +11,7 @@ run: setup
 	@$(BIN)/moetui
 
 # Without the trainer's packages everything else still works, so their failure is not fatal.
-setup: .venv/base.stamp
+setup: .venv/base.stamp extension
 	@$(MAKE) --no-print-directory --silent .venv/train.stamp || \
 		echo "torch and megatron-core could not be installed: tiny-moe will not run." >&2
 
@@ -58,3 +58,5 @@ $(BIN)/pip:
 .rigs/vllm/ready.stamp: $(shell find tests/rigs/vllm -type f ! -name '*.pyc') | $(BIN)/pip
 	PYTHON=$(abspath $(BIN))/python tests/rigs/vllm/setup.sh $(@D)
 	@touch $@
+
+include ext/build.mk

@@ -4,7 +4,7 @@ import os
 import sys
 import tempfile
 
-from benchmarks import checker, dashboard, dts, log_view, reading, vllm_sweep
+from benchmarks import checker, dashboard, dts, log_view, prefetch, reading, vllm_sweep
 
 BENCHMARKS = (
     dashboard.first_frame,
@@ -22,6 +22,10 @@ BENCHMARKS = (
     reading.whole_log_memory,
     dashboard.past_jobs,
     vllm_sweep.vllm_point,
+    prefetch.staging_reads,
+    prefetch.probe_cost,
+    prefetch.prefetch_demo,
+    prefetch.perfect_prediction,
     dts.dts_two_ranks,
     dts.dts_four_ranks,
     dts.dts_sync,

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
+from engines.dts import log_reader as dts
 from engines.dts.log_reader import DtsReader
 from engines.jobs.log_sweep import SweepLog
 from engines.logs.alerts import Losses
@@ -13,10 +14,12 @@ from engines.logs.pace import Pace
 from engines.logs.reading import Chart, ExpertLoad, Progress, Reader
 from engines.megatron import log_reader as training
 from engines.megatron.log_reader import TrainingReader
+from engines.prefetch import log_reader as prefetch
+from engines.prefetch.log_reader import PrefetchReader
 from engines.vllm import log_reader as vllm
 from engines.vllm.log_reader import VllmReader
 
-_OTHERS = Needles(*dict.fromkeys(each for kind in (vllm,) for each in kind.NEEDLES.literals))
+_OTHERS = Needles(*sorted({each for kind in (vllm, dts, prefetch) for each in kind.NEEDLES.literals}))
 _EVERY_NEEDLE = Needles(*training.NEEDLES.literals, *_OTHERS.literals)
 
 
@@ -27,6 +30,7 @@ class AnyReader:
     keep_rows: bool
     training: TrainingReader = field(default_factory=partial(TrainingReader, keep_rows=False))
     vllm: VllmReader = field(default_factory=partial(VllmReader, keep_rows=False))
+    prefetch: PrefetchReader = field(default_factory=partial(PrefetchReader, keep_rows=False))
     dts: DtsReader = field(default_factory=partial(DtsReader, keep_rows=False))
 
     def __post_init__(self) -> None:

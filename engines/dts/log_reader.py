@@ -17,9 +17,9 @@ from engines.logs.pace import Pace
 from engines.logs.reading import Chart, Progress
 
 # Without the prefix, whose brackets do not survive every locale and editor.
-NEEDLES = (b"Summary: tasks=", b"Executors: from=", b"Bounds: longest_s=", b" Events: /")
-REPEATED = "|".join(needle.decode() for needle in NEEDLES)
-_NEEDLES = Needles(*NEEDLES, *log_sweep.NEEDLES)
+OWN_LINES = (b"Summary: tasks=", b"Executors: from=", b"Bounds: longest_s=", b" Events: /")
+REPEATED = "|".join(needle.decode() for needle in OWN_LINES)
+NEEDLES = Needles(*OWN_LINES, *log_sweep.NEEDLES)
 _LONGEST_LINE = 64 << 10
 _MOST_KEPT = 20_000  # summaries, unless all rows are wanted
 
@@ -66,7 +66,7 @@ class DtsReader:
     def feed(self, offset: int, block: bytes) -> Steps:
         """A summary counts as a step: the program got over the errors before it."""
         good = []
-        for start in _NEEDLES.lines(block):
+        for start in NEEDLES.lines(block):
             drawings = text.decode(line_at(block, start, _LONGEST_LINE)).split("\r")
             if sum(self._read(offset + start, text.plain(each)) for each in drawings):
                 good.append(start)

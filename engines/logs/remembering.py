@@ -64,5 +64,5 @@ def _seal(body: bytes) -> bytes:
 def _our_code() -> bytes:
     """Any other version of the readers might make something else of the same log."""
     engines = Path(__file__).parents[1]
-    sources = sorted({*engines.glob("logs/*.py"), *engines.glob("*/log_*.py")})
+    sources = sorted({*engines.glob("logs/*.py"), *engines.rglob("log_*.py")})
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).digest()

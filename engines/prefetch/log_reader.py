@@ -17,7 +17,7 @@ from engines.logs.reading import Chart, Progress
 from engines.prefetch import log_lines
 from engines.prefetch.analysis import MAX_MODES
 
-_NEEDLES = Needles(*log_lines.NEEDLES, *log_sweep.NEEDLES)
+NEEDLES = Needles(*log_lines.NEEDLES, *log_sweep.NEEDLES)
 _LONGEST_LINE = 8 << 10
 _MOST_RUNS = 4000
 
@@ -57,7 +57,7 @@ class PrefetchReader:
 
     def feed(self, offset: int, block: bytes) -> Steps:
         good = []
-        for start in _NEEDLES.lines(block):
+        for start in NEEDLES.lines(block):
             if self._read(offset + start, text.plain_line(line_at(block, start, _LONGEST_LINE))):
                 good.append(start)
         del self.runs[:-_MOST_RUNS]

@@ -9,6 +9,7 @@ from profiles.fields import of_flag
 from profiles.kinds.dts_keys import DTS
 from profiles.kinds.keys import COMMON, RANKS, top
 from profiles.kinds.kind import Kind
+from profiles.kinds.prefetch_keys import PREFETCH
 from profiles.kinds.vllm_keys import VLLM
 
 TRAIN = Kind(
@@ -27,4 +28,4 @@ COMMAND = Kind(
     "any command",
     [top("command", "words", "The program and its arguments. No shell reads them."), *COMMON],
 )
-KINDS = {kind.name: kind for kind in (TRAIN, VLLM, DTS, COMMAND)}
+KINDS = {kind.name: kind for kind in (TRAIN, VLLM, DTS, PREFETCH, COMMAND)}

@@ -19,7 +19,8 @@ def test_the_help_agrees_with_the_model(kind):
             info = model.model_fields[key[-1]]
             default = str(info.default).lower() if field.entry == "switch" else info.default
             is_derived = kind.name == "vllm" and field.name == "procs_per_node"
-            assert field.default == ("" if is_derived else str(default or ""))
+            shown = "0" if default == 0 else str(default or "")
+            assert field.default == ("" if is_derived else shown)
             is_choice = get_origin(info.annotation) is Literal
             assert field.choices == (get_args(info.annotation) if is_choice else ())
     own = kind.runner.spec.model_fields.keys() - Spec.model_fields.keys()

@@ -18,8 +18,14 @@ def dashboard(args: Namespace) -> int:
         raise UserError(f"{error}. `moetui --help` lists the commands.") from None
     if path is None or sources.is_profile(path):
         return _open(path)
+    from engines.prefetch import trace_file
     from profiles import importing
 
+    if trace_file.is_one(path):
+        from profiles import outputs
+        from profiles.kinds.prefetch.watching import as_trace
+
+        return _open(watched=as_trace(outputs.find_job(str(path))))
     return _open(to_import=path, kind_of_import=importing.likely_kind(path))
 
 
@@ -28,9 +34,10 @@ def watch(args: Namespace) -> int:
 
     job = outputs.find_job(args.job, may_be_late=True)
     if job.is_only_a_log and job.log.suffix not in (".log", ".out", ".err"):
+        from profiles.kinds.prefetch.watching import as_trace
         from profiles.kinds.vllm import watching
 
-        job = watching.as_stored(job)
+        job = watching.as_stored(as_trace(job))
     return _open(watched=job)
 
 

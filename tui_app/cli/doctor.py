@@ -10,6 +10,7 @@ from pathlib import Path
 from engines import home, interpreters
 from engines.errors import UserError
 from engines.jobs import gpus
+from engines.prefetch import requirements
 from engines.slurm import client
 from profiles.kinds.dts import checking as dts
 from profiles.kinds.train.preflight import INSTALL_HINT
@@ -42,6 +43,9 @@ def doctor(args: Namespace) -> int:
         if safetensors
         else (_ABSENT, "safetensors", f"for dts-quantize: {dts.INSTALL_HINT}"),
         _vllm(own_vllm),
+        (_ABSENT, "prefetch", f"traces open without it; {lacking}")
+        if (lacking := requirements.lacking_here())
+        else (_OK, "prefetch", "MLX and the extension"),
         (_OK, "GPUs", f"{len(found_gpus)} x {found_gpus[0]}")
         if found_gpus
         else (_ABSENT, "GPUs", "no NVIDIA driver or GPU; the built-in trainer will use the CPU"),

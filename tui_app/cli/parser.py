@@ -114,6 +114,9 @@ def build() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentPars
     export.add_argument("--models", action="store_true", help="print its vLLM model list instead")
     _add_overrides(export)
 
+    trace = add("trace", "trace.trace", "print a prefetch trace as Chrome trace JSON, for Perfetto")
+    trace.add_argument("job", metavar="JOB", help=f"{_LOG} or trace")
+
     add("doctor", "doctor.doctor", "say what works on this machine, and what to install")
 
     completion = add("completion", "about.completion", "print the completion script for a shell")

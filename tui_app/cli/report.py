@@ -10,6 +10,7 @@ from argparse import Namespace
 from engines import spreadsheet
 from engines.logs.failure import Failure
 from engines.logs.reading import Reading
+from engines.prefetch import results as traced
 from engines.vllm import folders, results
 from profiles import outputs
 from profiles.outputs import Output
@@ -28,7 +29,7 @@ def report(args: Namespace) -> int:
     reading, iterations = _read_rows(source) if args.json or args.csv else (_read(source), [])
     failure = source.failure(reading)
     alerts = reading.alerts(time.time(), is_live=source.seems_live(failure))
-    tables = source.masked(reading.reader.tables())
+    tables = source.masked(reading.reader.tables() | traced.tables(source.log, reading.reader))
     if args.json:
         _print_json(
             {

@@ -19,6 +19,14 @@ SECTIONS: dict[str, dict[str, str]] = {
         "output_tokens_per_s": "Output tokens/s",
     },
     "failed_points": {**_POINT, "model": "Failed", "cause": "Cause"},
+    "prefetch": {
+        **{name: name.title() for name in ("mode", "width", "cap", "cache", "readers")},
+        "step_s": "Step s",
+        "stall_s": "Stall s",
+        "hit_rate": "Hit rate",
+        "recall": "Recall",
+        "verdict": "Callbacks",
+    },
     "server": {"address": "Server", "ready": "Ready", "since": "Since"},
     "scaling": {
         "ranks": "Ranks",

@@ -30,6 +30,7 @@ TABS = (
     JOBS,
     Tab("3", "vLLM", "vllm", "vllm.pane:VllmPane"),
     Tab("4", "DTS", "dts", "dts.pane:DtsPane"),
+    Tab("5", "Prefetch", "prefetch", "prefetch.pane:PrefetchPane"),
 )
 
 

@@ -90,7 +90,10 @@ class LaneIndex:
                 _label(cells, [*run], span, looks[span.kind], window)
         closed = [*edges[:-1], edges[-1] + window.length * 1e-9]  # so a mark at the very end shows
         for look, track in tracks:
-            for column, (before, after) in enumerate(pairwise(map(track.started, closed))):
+            counts = [*map(track.started, closed)]
+            if look.is_mark and bars and len({*counts}) > window.columns // 3:
+                continue  # so many marks would hide the spans
+            for column, (before, after) in enumerate(pairwise(counts)):
                 if after > before and look.is_mark:
                     cells[column] = look.fill, f"bold {look.colour}"
                 elif after > before and cells[column][0] == IDLE and not any(spans[column:][:2]):

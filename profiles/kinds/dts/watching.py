@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from engines.dts import scaling
-from engines.dts.log_reader import NEEDLES, DtsReader
+from engines.dts.log_reader import OWN_LINES, DtsReader
 from engines.dts.log_runs import Launch, Summary
 from engines.dts.scaling import Point
 from engines.dts.trace import Trace
@@ -135,5 +135,5 @@ def uses_the_scheduler(job: Job) -> bool:
             return True
         with open_log(job.log) as log:
             end = log.read(max(0, log.size - _PEEK), _PEEK)
-        return any(needle in end for needle in NEEDLES)
+        return any(needle in end for needle in OWN_LINES)
     return False
