@@ -19,13 +19,14 @@ from engines.prefetch.log_reader import PrefetchReader
 from engines.vllm import log_reader as vllm
 from engines.vllm.log_reader import VllmReader
 
-_OTHERS = Needles(*sorted({each for kind in (vllm, dts, prefetch) for each in kind.NEEDLES.literals}))
+_KINDS = (vllm, dts, prefetch)
+_OTHERS = Needles(*sorted({each for kind in _KINDS for each in kind.NEEDLES.literals}))
 _EVERY_NEEDLE = Needles(*training.NEEDLES.literals, *_OTHERS.literals)
 
 
 @dataclass(kw_only=True)
 class AnyReader:
-    """Another kind's reader is one more field, and its module is in `_OTHERS`."""
+    """Another kind's reader is one more field, and its module is in `_KINDS`."""
 
     keep_rows: bool
     training: TrainingReader = field(default_factory=partial(TrainingReader, keep_rows=False))
