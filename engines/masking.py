@@ -16,6 +16,7 @@ _SECRET_NAME = re.compile(
 )
 _NAMES_SOMETHING_ELSE = re.compile(
     r"[_-](file|path|dir|sock|type|policy|size|count|limit|budget|len|length|prefix)$"
+    r"|^pass_config$"  # vLLM's, of its compiler's passes
     r"|(?<![a-z])((bos|eos|eod|pad|mask|unk|per|moe|num|max)[_-]token|(sort|json|input)[_-]key)",
     re.IGNORECASE,
 )

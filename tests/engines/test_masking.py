@@ -18,7 +18,7 @@ def test_secret_names(name):
     "name",
     "TOKENIZERS_PARALLELISM MAX_TOKENS PATH SSH_AUTH_SOCK HF_TOKEN_PATH MONKEY KEYBOARD"
     " moe-token-dispatcher-type moe-token-drop-policy tokenizer-model calculate-per-token-loss"
-    " GIT_AUTHOR_NAME PWD OLDPWD TOKEN_BUDGET EOS_TOKEN pad-token-id".split(),
+    " GIT_AUTHOR_NAME PWD OLDPWD TOKEN_BUDGET EOS_TOKEN pad-token-id pass_config".split(),
 )
 def test_ordinary_names(name):
     assert not is_secret(name)

@@ -165,7 +165,7 @@ class Plot(Vertical):
         if broken := [x for x, y in every if not abs(y) < _LARGEST]:
             axes.scatter(broken, [high - (high - low) / 100] * len(broken), "✗", "bold red")
         if sweep and sweep.best:
-            axes.scatter([sweep.best[0]], [sweep.best[1]], _BEST, "bold bright_white")
+            axes.scatter([sweep.best[0]], [sweep.best[1]], _BEST, "bold green")
 
     def _caption(self, chart: Chart) -> Text:
         caption = Text.assemble(one_line(chart.title, "bold"))

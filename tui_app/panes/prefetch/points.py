@@ -8,8 +8,8 @@ from engines.logs.curve import Curve
 from profiles.kinds.prefetch.watching import Point
 from tui_app import wording
 from tui_app.panes.prefetch.summary import cell, milliseconds, of_mode, percent
-from tui_app.panes.vllm.points import STATES, Figures
 from tui_app.widgets.charts import SweepChart
+from tui_app.widgets.figures import STATES, Figures
 from tui_app.widgets.text import one_line
 
 _HEADINGS = (" Point", "Step ms", "On demand", "Stall ms", "Hits", "Wasted")

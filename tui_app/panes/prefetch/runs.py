@@ -36,7 +36,7 @@ _LOOKS = {
     "read": Look("read", "▒", "green"),
     "wasted": Look("wasted", "░", "yellow"),
     "stall": Look("stall", "✗", "red"),
-    "callback": Look("callback", "▼", "bright_white", is_mark=True),
+    "callback": Look("callback", "▼", "magenta", is_mark=True),
 }
 _TALL = 38  # rows from which all panels are shown at once
 _COLUMNS_FOR_A_STEP = 70

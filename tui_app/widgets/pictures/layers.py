@@ -34,7 +34,7 @@ def _cell(stage: Stage, moe_layers: list[bool]) -> Text:
     if count > 0:
         has_dense = any(moe_layers) and not all(moe_layers[first : first + count])
         numbers = str(first + 1) + f"-{first + count}" * (count > 1)
-        parts.append(Text(numbers + "d" * has_dense, "bright_white" if has_dense else "cyan"))
+        parts.append(Text(numbers + "d" * has_dense, "bold" if has_dense else "cyan"))
     elif count < 0:
         parts.append(Text(f"{count}!", "bold red"))
     parts += [Text("m" * min(stage.mtp_layers, 4), "bold green")] * (stage.mtp_layers > 0)

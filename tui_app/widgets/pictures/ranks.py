@@ -10,7 +10,7 @@ from engines.megatron.run import Run
 from tui_app.widgets.pictures.fitting import counted
 
 _MARKS = string.digits + string.ascii_letters
-_COLOURS = "cyan yellow magenta green bright_blue red bright_white".split()
+_COLOURS = "cyan yellow magenta green bright_blue red bright_black".split()
 _USUAL_NODE = 8
 _MOST_RANKS = 1 << 17
 
