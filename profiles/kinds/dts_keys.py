@@ -1,7 +1,7 @@
 """The keys of a DTS profile, and their help."""
 
 from profiles.fields import Entry, Field
-from profiles.kinds.keys import COMMON, RESUME, launch
+from profiles.kinds.keys import COMMON, RANKS, RESUME, launch
 from profiles.kinds.kind import Kind
 
 
@@ -38,7 +38,7 @@ DTS = Kind(
         _quantize("experts", "integer", "Experts in each layer of the generated model.", "8"),
         _quantize("hidden", "integer", "Hidden size of the generated model.", "256"),
         _quantize("ffn", "integer", "Inner size of each generated expert.", "1024"),
-        _quantize("seed", "integer", "Decides the generated weights.", "0"),
+        _quantize("seed", "integer", "Decides the generated weights.", "1"),
         _sweep("ranks", "counts", "Makes it a scaling run, on these numbers of ranks: 1,2,4."),
         _sweep("policies", "words", "Policies to compare in a scaling run: queue static."),
         _sweep("results", "word", "Folder for the logs of a scaling run's steps.", "dts-scaling"),
@@ -49,9 +49,7 @@ DTS = Kind(
         Field(
             ("extra_args",), "Your script", "words", "Words for that script, passed as they are."
         ),
-        launch("nodes", "integer", "Machines in the job.", "1"),
-        launch("procs_per_node", "integer", "Ranks on each machine.", "1"),
-        launch("launcher", "text", "What starts the ranks.", "torchrun", "torchrun srun"),
+        *(field for field in RANKS if field.name != "python"),
         launch("python", "word", "Interpreter that has torch; if unset, moetui's own."),
         *COMMON,
     ],

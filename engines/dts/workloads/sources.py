@@ -35,9 +35,10 @@ class StoredShard:
         self.name = path.name
         try:
             with explained(f"read {path}"):
-                self._file: Any = safe_open(path, "pt")
+                file: Any = safe_open(path, "pt")
         except SafetensorError as error:
             raise UserError(f"{path} is not a whole safetensors file: {error}") from None
+        self._file = file
         slices = {name: self._file.get_slice(name) for name in self._file.keys()}  # noqa: SIM118
         self.shapes = {name: tuple(found.get_shape()) for name, found in slices.items()}
         for matrix in (matrix for found in experts(self).values() for matrix in found):

@@ -84,7 +84,7 @@ class Quantizing(Table):
     experts: Size = 8
     hidden: Size = 256
     ffn: Size = 1024
-    seed: Count = 0
+    seed: Count = 1
 
 
 class Scaling(Table):
