@@ -19,7 +19,33 @@ SECTIONS: dict[str, dict[str, str]] = {
         "output_tokens_per_s": "Output tokens/s",
     },
     "failed_points": {**_POINT, "model": "Failed", "cause": "Cause"},
+    "prefetch": {
+        **{name: name.title() for name in ("mode", "width", "cap", "cache", "readers")},
+        "step_s": "Step s",
+        "stall_s": "Stall s",
+        "hit_rate": "Hit rate",
+        "recall": "Recall",
+        "verdict": "Callbacks",
+    },
     "server": {"address": "Server", "ready": "Ready", "since": "Since"},
+    "scaling": {
+        "ranks": "Ranks",
+        "policy": "Policy",
+        "wall_s": "Wall s",
+        "speedup": "Measured speedup",
+        "efficiency": "Efficiency",
+        "limit": "Limit",
+    },
+    "dts": {
+        "tasks": "Tasks",
+        "world_size": "Ranks",
+        "mode": "Mode",
+        "exec_s": "Exec s",
+        "sync_s": "Sync s",
+        "wall_s": "Wall s",
+        "speedup": "Speedup",
+        "limit": "Limit",
+    },
 }
 
 
