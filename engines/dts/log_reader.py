@@ -8,13 +8,10 @@ from engines.dts import scaling, summary
 from engines.dts.log_runs import Launch, Summary
 from engines.dts.verdict import Bounds
 from engines.jobs import log_sweep
-from engines.jobs.log_sweep import SweepLog
 from engines.logs import text
-from engines.logs.alerts import Losses
 from engines.logs.failure import Steps
 from engines.logs.needles import Needles, line_at
-from engines.logs.pace import Pace
-from engines.logs.reading import Chart, Progress
+from engines.logs.reading import Chart
 
 # Without the prefix, whose brackets do not survive every locale and editor.
 OWN_LINES = (b"Summary: tasks=", b"Executors: from=", b"Bounds: longest_s=", b" Events: /")
@@ -38,19 +35,10 @@ _POLICIES = {queue: policy for policy, queue in summary.QUEUES.items()}
 
 
 @dataclass(kw_only=True)
-class DtsReader:
-    keep_rows: bool
-    sweep: SweepLog = field(default_factory=SweepLog)
+class DtsReader(log_sweep.Stepwise):
     launches: list[Launch] = field(default_factory=list)
     executors: list[int] = field(default_factory=list)  # these two are for the next summary
     bounds: Bounds | None = None
-    expert_load: None = None
-    pace: Pace = field(default_factory=Pace)
-    losses: Losses = field(default_factory=Losses)
-
-    @property
-    def progress(self) -> Progress | None:
-        return self.sweep.progress
 
     @property
     def charts(self) -> list[Chart]:

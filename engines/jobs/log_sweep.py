@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from statistics import mean
 from typing import Literal, Protocol, runtime_checkable
 
+from engines.logs.alerts import Losses
+from engines.logs.pace import Pace
 from engines.logs.reading import Progress
 from engines.masking import hide_credentials
 
@@ -73,6 +75,21 @@ class SweepLog:
         else:
             return False
         return True
+
+
+@dataclass(kw_only=True)
+class Stepwise:
+    """What the readers of jobs that may be sweeps, and are no training, have in common."""
+
+    keep_rows: bool
+    sweep: SweepLog = field(default_factory=SweepLog)
+    expert_load: None = None
+    pace: Pace = field(default_factory=Pace)
+    losses: Losses = field(default_factory=Losses)
+
+    @property
+    def progress(self) -> Progress | None:
+        return self.sweep.progress
 
 
 @runtime_checkable

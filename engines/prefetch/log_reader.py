@@ -7,12 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from engines.jobs import log_sweep
-from engines.jobs.log_sweep import SweepLog
 from engines.logs import text
-from engines.logs.alerts import Losses
 from engines.logs.failure import Steps
 from engines.logs.needles import Needles, line_at
-from engines.logs.pace import Pace
 from engines.logs.reading import Chart, Progress
 from engines.prefetch import log_lines
 from engines.prefetch.analysis import MAX_MODES
@@ -36,16 +33,11 @@ class LoggedRun:
 
 
 @dataclass(kw_only=True)
-class PrefetchReader:
-    keep_rows: bool
-    sweep: SweepLog = field(default_factory=SweepLog)
+class PrefetchReader(log_sweep.Stepwise):
     runs: list[LoggedRun] = field(default_factory=list)
     done: int = 0
     total: int = 0
     charts: list[Chart] = field(default_factory=list)
-    expert_load: None = None
-    pace: Pace = field(default_factory=Pace)
-    losses: Losses = field(default_factory=Losses)
 
     @property
     def progress(self) -> Progress | None:

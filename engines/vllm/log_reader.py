@@ -4,13 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from engines.jobs import log_sweep
-from engines.jobs.log_sweep import SweepLog
 from engines.logs import text
-from engines.logs.alerts import Losses
 from engines.logs.failure import Steps
 from engines.logs.needles import Needles, line_at
-from engines.logs.pace import Pace
-from engines.logs.reading import Chart, Progress
+from engines.logs.reading import Chart
 from engines.vllm import log_lines, results
 from engines.vllm.load import LoadCharts
 from engines.vllm.log_lines import Asked, Load, Rates
@@ -24,9 +21,7 @@ _LOGGED_EVERY_S = 10
 
 
 @dataclass(kw_only=True)
-class VllmReader:
-    keep_rows: bool
-    sweep: SweepLog = field(default_factory=SweepLog)
+class VllmReader(log_sweep.Stepwise):
     measurements: list[Measurement] = field(default_factory=list)
     asked: Asked = field(default_factory=Asked)
     requests: int | None = None  # as the latest progress bar counts them
@@ -37,13 +32,6 @@ class VllmReader:
     engines: dict[int, Load] = field(default_factory=dict)
     stamp: float | None = None  # on the latest line about load
     seconds: float = 0  # from the first such line to that one
-    expert_load: None = None
-    pace: Pace = field(default_factory=Pace)
-    losses: Losses = field(default_factory=Losses)
-
-    @property
-    def progress(self) -> Progress | None:
-        return self.sweep.progress
 
     @property
     def charts(self) -> list[Chart]:

@@ -3,8 +3,12 @@
 import os
 import re
 import shutil
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 
+from engines import interpreters
+from engines.errors import UserError
 from engines.files import why_missing
 from engines.findings import Finding
 from engines.home import typed_path
@@ -87,6 +91,39 @@ def missing_program(spec: Spec, program: Word, role: str, key: str) -> list[Find
         message = f"the {role} {program!r} is not on PATH here, though the nodes may have it"
         return [Finding("warning", "missing-file", message, (key,))]
     return [missing(spec, f"the {role} {program!r} is not on PATH", key)]
+
+
+def unfit_python(
+    spec: Spec,
+    python: Word,
+    packages: Sequence[str],
+    remedy: str,
+    *,
+    runs_our_code: bool = True,
+) -> list[Finding]:
+    """Whether `python` is there, is recent enough, and has the packages."""
+    key = "launch.python"
+    if absent := missing_program(spec, python, "interpreter", key):
+        return absent
+    changes_imports = changes_path(spec) or spec.launch.wrapper or "PYTHONPATH" in spec.env
+    if changes_imports or not isinstance(python, str):
+        return []  # the job's own log will say what it lacks
+    try:
+        found = interpreters.probe(python, *packages, cwd=working_folder(spec))
+    except UserError as error:
+        return [Finding("error", "interpreter", str(error), (key,))]
+    if runs_our_code and found.version < (3, 11):
+        message = f"moetui's own workloads need Python 3.11 or later, which {python} is not"
+    elif lacking := [name for name in packages if not found.packages[name]]:
+        message = f"{python} lacks {' and '.join(lacking)}: {remedy}, or set {key}"
+    else:
+        return []
+    return [Finding("error", "interpreter", message, (key,))]
+
+
+def python_of(spec: Spec) -> Word:
+    """For a workload of ours, which has no use for whatever is on PATH."""
+    return with_home(spec.launch.python or sys.executable)
 
 
 def missing(spec: Spec, message: str, key: str) -> Finding:

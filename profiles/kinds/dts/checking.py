@@ -2,7 +2,6 @@
 
 import os
 
-from engines import interpreters
 from engines.dts import checkpoints
 from engines.errors import UserError
 from engines.files import why_missing
@@ -83,26 +82,8 @@ def _files(spec: DtsSpec) -> list[Finding]:
 
 
 def _interpreter(spec: DtsSpec) -> list[Finding]:
-    key, python = "launch.python", planning.python_of(spec)
-    if missing := launching.missing_program(spec, python, "interpreter", key):
-        return missing
-    changes_imports = (
-        launching.changes_path(spec) or spec.launch.wrapper or "PYTHONPATH" in spec.env
-    )
-    if changes_imports or not isinstance(python, str):
-        return []  # the job's own log will say what it lacks
-    needed = ["torch", *["safetensors"] * spec.quantizes]
-    try:
-        found = interpreters.probe(python, *needed, cwd=launching.working_folder(spec))
-    except UserError as error:
-        return [Finding("error", "interpreter", str(error), (key,))]
-    if lacking := [name for name in needed if not found.packages[name]]:
-        message = f"{python} lacks {' and '.join(lacking)}: {INSTALL_HINT}, or set {key}"
-    elif found.version < (3, 11) and not spec.script:
-        message = f"the workloads need Python 3.11 or later, which {python} is not"
-    else:
-        return []
-    return [Finding("error", "interpreter", message, (key,))]
+    python, needed = launching.python_of(spec), ["torch", *["safetensors"] * spec.quantizes]
+    return launching.unfit_python(spec, python, needed, INSTALL_HINT, runs_our_code=not spec.script)
 
 
 def _cores(spec: DtsSpec) -> list[Finding]:

@@ -1,6 +1,5 @@
 """The job that a DTS profile stands for."""
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -39,10 +38,6 @@ def plan(spec: DtsSpec) -> JobPlan:
             )
     folder = launching.with_home(spec.sweep.results or "dts-scaling")
     return sweep.planned(whole, Sweep(folder, steps, REPEATED, spec.sweep.resume))
-
-
-def python_of(spec: DtsSpec) -> Word:
-    return launching.with_home(spec.launch.python or sys.executable)
 
 
 def program(spec: DtsSpec, policy: str) -> list[Word]:
@@ -102,7 +97,7 @@ def _launch(
     is_alone = launch.nodes == 1 and by_torchrun and not spec.script
     loopback = is_alone and not torchrun.names_a_meeting_point(given, spec.env)
     # -P keeps the working folder off the import path.
-    command = [python_of(spec), *["-P"] * (not spec.script)]
+    command = [launching.python_of(spec), *["-P"] * (not spec.script)]
     if by_torchrun:
         options = torchrun.options(
             nodes=nodes,

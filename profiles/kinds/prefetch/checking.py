@@ -101,16 +101,5 @@ def _files(spec: PrefetchSpec) -> Iterator[Finding]:
 
 
 def _interpreter(spec: PrefetchSpec) -> list[Finding]:
-    key, python = "launch.python", planning.python_of(spec)
-    if missing := launching.missing_program(spec, python, "interpreter", key):
-        return missing
-    changes_imports = (
-        launching.changes_path(spec) or spec.launch.wrapper or "PYTHONPATH" in spec.env
-    )
-    if changes_imports or not isinstance(python, str):
-        return []  # the job's own log will say what it lacks
-    try:
-        lacking = requirements.lacking(python, launching.working_folder(spec))
-    except UserError as error:
-        lacking = str(error)
-    return [Finding("error", "interpreter", lacking, (key,))] if lacking else []
+    python = launching.python_of(spec)
+    return launching.unfit_python(spec, python, requirements.NEEDED, requirements.remedy())

@@ -1,6 +1,5 @@
 """The job that a prefetch profile stands for."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -22,9 +21,11 @@ _MODULE = "engines.prefetch.workload.main"
 def plan(spec: PrefetchSpec) -> JobPlan:
     if spec.script:
         script = launching.with_home(spec.script)
-        base = _base(spec, [python_of(spec), script, *spec.extra_args])
+        base = _base(spec, [launching.python_of(spec), script, *spec.extra_args])
         return replace(base, code=base.cwd / script if isinstance(script, str) else None)
-    base = _base(spec, [python_of(spec), "-P", str(_WORKER), _MODULE, *worker_words(spec)])
+    base = _base(
+        spec, [launching.python_of(spec), "-P", str(_WORKER), _MODULE, *worker_words(spec)]
+    )
     note = f"The workload needs moetui's files at {_WORKER.parents[1]}."
     base = replace(base, code=_WORKER, notes=(note,))
     if not spec.swept:
@@ -33,10 +34,6 @@ def plan(spec: PrefetchSpec) -> JobPlan:
     folder = launching.with_home(spec.sweep.results or "results")
     made = Sweep(folder, steps, log_lines.REPEATED, spec.sweep.resume, [("measure", base.steps[0])])
     return sweep.planned(base, made)
-
-
-def python_of(spec: PrefetchSpec) -> Word:
-    return launching.with_home(spec.launch.python or sys.executable)
 
 
 def blobs_of(spec: PrefetchSpec) -> Word:

@@ -1,9 +1,5 @@
 """What a training job needs of this machine."""
 
-import sys
-
-from engines import interpreters
-from engines.errors import UserError
 from engines.files import why_missing
 from engines.findings import Finding
 from engines.megatron import paths
@@ -64,23 +60,7 @@ def _missing_python(spec: TrainSpec) -> list[Finding]:
         return (
             [] if own_torchrun() else launching.missing_program(spec, "torchrun", "launcher", key)
         )
-    python = python or sys.executable
-    changes_imports = (
-        launching.changes_path(spec) or spec.launch.wrapper or "PYTHONPATH" in spec.env
-    )
-    if not spec.is_builtin or not isinstance(python, str) or changes_imports:
-        return []  # the job's own log will say what it lacks
-    try:
-        found = interpreters.probe(
-            python, "torch", "megatron-core", cwd=launching.working_folder(spec)
-        )
-    except UserError as error:
-        return [Finding("error", "interpreter", str(error), (key,))]
-    lacking = [name for name, version in found.packages.items() if version is None]
-    if found.version < (3, 11):
-        message = f"the built-in trainer needs Python 3.11 or later, which {python} is not"
-    elif lacking:
-        message = f"{python} lacks {' and '.join(lacking)}: {INSTALL_HINT}, or set {key}"
-    else:
+    if not spec.is_builtin:
         return []
-    return [Finding("error", "interpreter", message, (key,))]
+    needed = ["torch", "megatron-core"]
+    return launching.unfit_python(spec, launching.python_of(spec), needed, INSTALL_HINT)

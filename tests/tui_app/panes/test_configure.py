@@ -68,7 +68,7 @@ async def test_flags_and_variables_are_added_and_unset(mine):
 
 async def test_create_duplicate_rename_and_delete():
     async with dashboard() as user:
-        await user.press("c", "enter")
+        await user.press("A", "enter")
         await user.enter("first")
         await user.enter("dsecond")
         await user.enter("mfirst")

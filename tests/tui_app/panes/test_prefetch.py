@@ -109,7 +109,7 @@ async def test_a_long_trace_fits_and_its_callbacks_do_not_hide_the_rest():
     async with dashboard() as user:
         await open_trace(user, write_lines("long.jsonl", lines).name)
         await user.sees("2794.0 GiB 2794.0 GiB 20.00")
-        await user.press("a")
+        await user.press("0")
         await user.sees("L0   ████████")
 
 
@@ -118,7 +118,7 @@ async def test_the_pane_says_what_is_missing(monkeypatch):
     monkeypatch.setenv("PATH", "")
     async with dashboard() as user:
         await user.press("5")
-        await user.sees("no_such_module not installed, and no C++20 compiler")
+        await user.sees("no_such_module not installed: no C++20 compiler")
         await user.sees("pip install ./ext")
 
 

@@ -40,7 +40,7 @@ async def test_points_are_sorted_plotted_and_exported():
         assert re.search(r"★=1\+1 +1 +32 ", user.screen)
         await user.press("tab", "z", ">")
         assert batches_on(user.screen) == ["32", "128", "1", "1", "32", "128"]
-        await user.press("-")
+        await user.press("I")
         assert batches_on(user.screen)[:4] == ["1", "1", "128", "32"]
         await user.press("G")
         await user.sees("✗ torch.OutOfMemoryError")
@@ -111,7 +111,7 @@ async def test_the_model_under_the_cursor_is_served(size):
     Path("loading").touch()
     async with dashboard(write_profile("a", "b", more=f"serve.port = {port}"), size) as user:
         await user.enter("/model.2.path")
-        await user.press("S", "enter")
+        await user.press("V", "enter")
         await user.sees("not ready for requests yet")
         Path("loading").unlink()
         await user.sees(f"Ready at http://127.0.0.1:{port} since 12-25 13:52:29")

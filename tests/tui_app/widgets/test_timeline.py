@@ -76,7 +76,7 @@ async def test_zooming_panning_and_following():
         for key, view in [("g", (0, 2)), ("h", (0, 2)), ("G", (8, 10)), ("minus", (6, 10))]:
             await pilot.press(key)
             assert app.view == view
-        await pilot.press("a")
+        await pilot.press("0")
         app.timeline.show([Lane("a", [])], 12)
         assert app.view == (0, 12)
         assert "█" not in app.lines[0]

@@ -64,7 +64,7 @@ class ConfigurePane(Pane):
         key("a", "add", "add", "Add a flag or an environment variable"),
         key("u", "undo", "undo", "Undo the last edit"),
         key("R", "run(True)", "rehearse", "Rehearse: train a shrunken copy for a few steps, here"),
-        key("c", "file('new')", "create", "Create a profile"),
+        key("A", "file('new')", "create", "Create a profile"),
         key("v", "toggle_all", "all flags", "Show every flag, or only those that are set"),
         key("backspace,delete", "unset", "unset", "Unset the field"),
         key("o", "file('open')", "open", "Open a profile from any path"),

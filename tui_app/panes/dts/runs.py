@@ -53,8 +53,10 @@ class DtsRuns(KindRuns):
     """
     BINDINGS = [
         key("S", "scale", "scaling run", "Run it again, on several numbers of ranks"),
-        key("greater_than_sign", "launch(1)", "step", "Next step of a scaling run"),
-        key("less_than_sign", "launch(-1)", "step", "Previous step of a scaling run", hint=False),
+        key("right_curly_bracket", "launch(1)", "step", "Next step of a scaling run"),
+        key(
+            "left_curly_bracket", "launch(-1)", "step", "Previous step of a scaling run", hint=False
+        ),
         key("E", "export", "CSV", "Export the steps of a scaling run, or the summaries, as CSV"),
     ]
     OPENS = "Path of a log, of this scheduler or of msmodelslim's:"
@@ -138,7 +140,6 @@ class DtsRuns(KindRuns):
         self.timeline.styles.height = self.timeline.wanted_height + 2
 
     def _go_to(self, panel: Widget) -> None:
-        self.timeline.set_class(panel is self.timeline, "chosen")
         if panel is self.log_view:
             self.remove_class("no-log")
         super()._go_to(panel)

@@ -57,7 +57,7 @@ class JobsPane(Pane):
         key("slash", "search", "find", "Find text or a regular expression in the log"),
         key("z", "zoom", "zoom", "Zoom the focused panel to the whole screen, or back"),
         key("c", "resume", "continue", "Continue the job from its latest checkpoint"),
-        key("f", "filter", "filter", "Filter the log by severity or rank"),
+        key("ampersand", "filter", "filter", "Filter the log by severity or rank"),
         key("F", "fold", "fold", "Fold the lines that many ranks print, or unfold them"),
         key("space", "mark", "mark", "Mark the job, to compare or export several"),
         key("C", "compare", "compare", "Compare the marked jobs"),
@@ -239,8 +239,9 @@ class JobsPane(Pane):
         self._go_to(self.screen.focused or self.jobs)
 
     def _go_to(self, panel: Widget) -> None:
-        for other in (self.jobs, self.board, self.log_view):
-            other.set_class(other is panel, "chosen")
+        """A zoom leaves just the chosen panel, and whatever holds it."""
+        for other in self.query(".panel, #middle"):
+            other.set_class(other in panel.ancestors_with_self, "chosen")
         self.screen.set_focus(panel)
 
     def action_copy(self) -> None:

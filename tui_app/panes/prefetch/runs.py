@@ -205,9 +205,6 @@ class PrefetchRuns(KindRuns):
         if panel is not self.jobs:
             self._front, self._awaits_a_trace = panel, False
         self._arrange()
-        for own in (self.timeline, self.points):
-            own.set_class(own is panel, "chosen")
-        self._middle.set_class(panel in (self.points, self.board), "chosen")
         super()._go_to(panel)
 
     def action_back(self) -> None:

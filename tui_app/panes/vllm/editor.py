@@ -29,7 +29,7 @@ class VllmProfiles(KindProfiles):
     BINDINGS = [
         key("i", "import", "import", "Import a model list, or a script that runs vLLM"),
         key("a", "add", "add", "Add models, flags or environment variables"),
-        key("S", "serve", "serve", "Serve the model under the cursor"),
+        key("V", "serve", "serve", "Serve the model under the cursor"),
         key("X", "remove_model", "remove", "Remove the model under the cursor", hint=False),
         key("E", "export_list", "list", "Export the models as a list", hint=False),
     ]

@@ -6,7 +6,6 @@ from pathlib import Path
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Horizontal
-from textual.widget import Widget
 
 from engines.errors import UserError
 from engines.jobs.job import Job
@@ -45,7 +44,7 @@ class VllmRuns(KindRuns):
     BINDINGS = [
         key("greater_than_sign", "sort(1)", "sort", "Sort by the next column", hint=False),
         key("less_than_sign", "sort(-1)", "sort", "Sort by the previous column", hint=False),
-        key("minus", "reverse", "reverse", "Reverse the order of the points", hint=False),
+        key("I", "reverse", "reverse", "Reverse the order of the points", hint=False),
         key("C", "compare", "compare", "Show the marked sweeps side by side"),
         key("E", "export", "CSV", "Export the points as CSV"),
         key("y", "copy", "copy", "Copy the server's address, or the path of the results"),
@@ -123,11 +122,6 @@ class VllmRuns(KindRuns):
     def _follow_point(self) -> None:
         if (sight := self._seen) and self.points.has_focus:
             self._set_notice(self.present(sight, self._mask))
-
-    def _go_to(self, panel: Widget) -> None:
-        self.points.set_class(panel is self.points, "chosen")
-        self._middle.set_class(panel in (self.points, self.board), "chosen")
-        super()._go_to(panel)
 
     def action_zoom(self) -> None:
         if self.screen.focused in (self.points, self.board):

@@ -14,16 +14,16 @@ async def shows(user, *lines):
 
 async def test_the_dialog_filters_by_severity_and_rank_and_undoes_both():
     async with viewing(RANKS, SIZE) as (view, user):
-        await user.press("f", "enter")
+        await user.press("ampersand", "enter")
         await shows(user, "[rank2]: ERROR no")
-        await user.press("f", "j", "j", "enter")
+        await user.press("ampersand", "j", "j", "enter")
         await user.enter("one")
         assert "'one' is no rank" in user.screen
         await user.press("ctrl+u")
         await user.enter("0-1")
-        await shows(user, "No line passes the filter. f changes it.")
+        await shows(user, "No line passes the filter. & changes it.")
         assert view.border_title == "Log · errors · ranks 0-1"
-        await user.press("f", "G", "enter")
+        await user.press("ampersand", "G", "enter")
         await shows(user, *RANKS.decode().splitlines())
 
 

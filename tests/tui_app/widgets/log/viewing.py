@@ -17,7 +17,7 @@ class Viewer(KeyboardApp):
         ("slash", "search"),
         ("n", "find(False)"),
         ("N", "find(True)"),
-        ("f", "filter"),
+        ("ampersand", "filter"),
         ("F", "fold"),
         ("x,escape", "note"),
     ]
