@@ -58,7 +58,7 @@ def log_memory() -> Iterator[Result]:
         with _watch(log) as terminal:
             terminal.wait_for(_LAST_WORDS)
             peaks = []
-            for keys in ("", f"/{big_log.NEEDLE}\r", "f\r", "F", "g"):
+            for keys in ("", f"/{big_log.NEEDLE}\r", "&\r", "F", "g"):
                 terminal.type(keys)
                 peaks.append(_peak_mb_until_idle(terminal))
             return max(peaks)

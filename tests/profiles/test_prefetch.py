@@ -77,7 +77,7 @@ def test_an_interpreter_without_the_extension_is_told_what_to_install(monkeypatc
     Path("bare").write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')
     Path("bare").chmod(0o755)
     (finding,) = actions.prepare(demo("launch.python=./bare")).findings
-    assert "mlx and moetui_prefetch not installed" in finding.message
+    assert "./bare lacks mlx and moetui_prefetch" in finding.message
     assert "pip install ./ext" in finding.message
     monkeypatch.setenv("PATH", "")
-    assert "no C++20 compiler" in requirements.lacking("./bare", Path.cwd())
+    assert "no C++20 compiler" in requirements.remedy()

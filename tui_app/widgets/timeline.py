@@ -44,7 +44,7 @@ class Timeline(Widget, can_focus=True):
         Binding("comma", "step(-1)", show=False),
         key("right_square_bracket", "jump(1)", "next part", "Next boundary; [ goes back"),
         Binding("left_square_bracket", "jump(-1)", show=False),
-        key("a", "all", "all", "Show the whole timeline"),
+        key("0", "all", "all", "Show the whole timeline"),
         Binding("h,left", "pan(-0.25)", show=False),
         Binding("l,right", "pan(0.25)", show=False),
         *moves(up="lane(-1)", down="lane(1)", top="start", bottom="follow"),

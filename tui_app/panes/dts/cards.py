@@ -64,7 +64,7 @@ def status(sight: DtsSight, shown: Shown) -> list[Text]:
     facts += [seconds(wall_s)]
     if size > 1 and wall_s:
         facts += [f"speedup {exec_s / wall_s:.2f} of {size}"]
-    place = f"< {shown.number + 1} of {shown.of} >  " * (shown.of > 1)
+    place = f"{{ {shown.number + 1} of {shown.of} }}  " * (shown.of > 1)
     lines = [Text.assemble((place, "dim"), one_line(" · ".join(facts)))]
     verdict = shown.verdict
     mark, style = ("✓", "green") if verdict.limit == "none" else ("!", "bold yellow")

@@ -17,6 +17,7 @@ from profiles.kinds.vllm import watching
 from tui_app.panes.jobs.compare import Comparison
 from tui_app.panes.vllm import plots, points
 from tui_app.widgets.dialogs import Dialog
+from tui_app.widgets.figures import STATES, Figures
 from tui_app.widgets.keys import key
 from tui_app.widgets.saving import save_dialog
 from tui_app.widgets.text import one_line
@@ -37,7 +38,7 @@ class SideBySide(Comparison):
 
     def __init__(self, jobs: Sequence[Job], rate: str) -> None:
         super().__init__(jobs)
-        self.table, self.board = points.Figures(), plots.Plots()
+        self.table, self.board = Figures(), plots.Plots()
         self._rate = rate
         self._sweeps: Sweeps = {}
 
@@ -90,7 +91,7 @@ class SideBySide(Comparison):
 
 def _cell(result: Result | None, rate: str) -> str:
     if result and result.state != "succeeded":
-        return points.STATES[result.state][0]
+        return STATES[result.state][0]
     return points.rate_text(result.rate(rate)) if result else ""
 
 
