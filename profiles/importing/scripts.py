@@ -12,9 +12,10 @@ from engines.shell import files, reading
 from engines.shell.shell import Shell
 from engines.vllm.commands import as_plain_calls
 from engines.vllm.launches import lacks_a_size, mode_of
+from profiles import exporting
 from profiles.fields import require_text
 from profiles.importing import exported, flags, launches
-from profiles.importing.found import Import
+from profiles.importing.found import Import, Imported
 from profiles.importing.writing import names_for
 
 _LONGEST_NOTE = 200
@@ -24,7 +25,11 @@ _A_SWEEP_DOES = ("mkdir ", "tee ")
 
 def read(path: Path, variables: Mapping[str, str]) -> Import:
     _check(variables)
-    if sweep.is_in(text := as_plain_calls(files.read_text(path))):
+    text = files.read_text(path)
+    if values := exporting.carried(path, files.with_unix_line_ends(text)):
+        (name,) = names_for(path, 1)
+        return Import([Imported(name, str(path), values, "", (), {}, None, [])], [])
+    if sweep.is_in(text := as_plain_calls(text)):
         raise UserError(
             f"{path} holds a sweep of moetui's that cannot be read back: run it as it is"
         )

@@ -8,7 +8,7 @@ from engines.findings import Finding
 from engines.jobs import store
 from engines.jobs.job import Job
 from engines.masking import Masker
-from profiles import actions, long_runs, outputs, profile, sources, watching
+from profiles import actions, exporting, long_runs, outputs, profile, sources, watching
 from profiles import store as profile_store
 from profiles.actions import Prepared
 from profiles.rehearsal import Refused
@@ -132,7 +132,7 @@ def _model_list(chosen: profile.Profile) -> str:
 
 def export(args: Namespace) -> int:
     chosen = _load(args.profile).overridden(args.set, args.unset)
-    script = _model_list(chosen) if args.models else chosen.script()
+    script = _model_list(chosen) if args.models else exporting.script(chosen)
     if not sys.stdout.isatty():
         sys.stdout.buffer.write(script.encode(errors="surrogateescape"))
         return output.FINE

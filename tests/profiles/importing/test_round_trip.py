@@ -1,13 +1,15 @@
 """Export, then import, gives the same profile."""
 
+import subprocess
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from engines.errors import UserError
 from engines.jobs.words import Expand
-from profiles import importing, profile, store
+from profiles import actions, exporting, importing, profile, store
 from profiles.profile import Profile
 from profiles.values import Number
 from tests.support import AWKWARD, DATA
@@ -91,7 +93,7 @@ WAYS = {
 
 
 def exported_and_imported(original):
-    Path("job.sh").write_bytes(original.script().encode())
+    Path("job.sh").write_bytes(exporting.script(original).encode())
     found = importing.read(Path("job.sh"))
     assert (found.left_out, found.unresolved) == ([], [])
     (path,) = importing.write(found, Path("out"))
@@ -135,3 +137,13 @@ def test_an_imported_script_comes_back_as_it_was_imported(script):
             assert importing.read(Path("again.sh")).launches[0].values == launch.values
         else:
             assert script.stem.startswith("unresolved")
+
+
+def test_a_command_is_carried_by_its_script_until_that_is_edited():
+    original = actions.command_profile(["printf", "[%s]", *AWKWARD, "a\r\nb"])
+    assert exported_and_imported(original).values == original.values
+    said = subprocess.check_output(["bash", "job.sh"]).decode()
+    assert said == "".join(f"[{word}]" for word in (*AWKWARD, "a\r\nb"))
+    Path("job.sh").write_text(exporting.script(original).replace("printf", "echo", 1))
+    with pytest.raises(UserError, match="edited after its export"):
+        importing.read(Path("job.sh"))

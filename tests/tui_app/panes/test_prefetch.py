@@ -114,7 +114,7 @@ async def test_a_long_trace_fits_and_its_callbacks_do_not_hide_the_rest():
 
 
 async def test_the_pane_says_what_is_missing(monkeypatch):
-    monkeypatch.setattr(requirements, "_NEEDED", ("no_such_module",))
+    monkeypatch.setattr(requirements, "NEEDED", ("no_such_module",))
     monkeypatch.setenv("PATH", "")
     async with dashboard() as user:
         await user.press("5")
