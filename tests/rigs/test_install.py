@@ -101,7 +101,7 @@ def test_the_extras_from_a_git_url_run_the_three_examples(newcomer):
     git = ["git", "-C", "../source", "-c", "user.name=test", "-c", "user.email=test@localhost"]
     for words in (["init"], ["add", "."], ["commit", "--message=all"]):
         newcomer.run(*git, *words)
-    url, pinned = f"git+file://{newcomer.home}/source", "--constraint=../source/constraints.txt"
+    url, pinned = f"git+file://localhost{newcomer.home}/source", "-c../source/constraints.txt"
     newcomer.pip("install", pinned, f"moetui[train,dts] @ {url}", compiler=False)
     newcomer.pip("install", pinned, f"moetui-prefetch @ {url}#subdirectory=ext")
 
