@@ -1,4 +1,7 @@
-"""How many parameters the unsharded model has: tied embeddings once, the vocabulary padded."""
+"""How many parameters the model has: tied embeddings once, the vocabulary padded.
+
+A function that takes `tp` counts what one of that many tensor-parallel ranks holds.
+"""
 
 from engines.megatron.run import Run, known
 
@@ -9,72 +12,96 @@ def total(run: Run) -> int:
     count = embeddings(run) + norm(run, run.hidden)
     count += moe_layers * layer(run, moe=True) if moe_layers else 0
     count += (run.layers - moe_layers) * layer(run, moe=False)
-    depths = max(run.mtp_num_layers or 0, 0)
-    return count + (min(depths, 1) if run.mtp_use_repeated_layer else depths) * mtp_layer(run)
+    if copies := mtp_copies(run):
+        count += copies * (layer(run, moe=run.moe_layers[-1]) + mtp_join(run))
+    return count
+
+
+def active(run: Run) -> int:
+    """Without the experts that a token does not visit."""
+    moe_layers = sum(run.moe_layers) + mtp_copies(run) * run.moe_layers[-1]
+    idle = max(run.experts - run.moe_router_topk, 0)
+    return total(run) - moe_layers * idle * routed_expert(run)
+
+
+def vocabulary(run: Run) -> int:
+    return known(run.padded_vocab_size or run.padded_vocab(known(run.vocab_size)))
 
 
 def embeddings(run: Run) -> int:
-    rows = run.padded_vocab_size or run.padded_vocab(known(run.vocab_size))
-    rows *= 2 if run.untie_embeddings_and_output_weights else 1
-    if run.positions == "learned_absolute":
-        rows += known(run.max_position_embeddings)
-    return rows * run.hidden
+    tables = 2 if run.untie_embeddings_and_output_weights else 1
+    return tables * vocabulary(run) * run.hidden + positions(run)
+
+
+def positions(run: Run) -> int:
+    is_learned = run.positions == "learned_absolute"
+    return known(run.max_position_embeddings) * run.hidden if is_learned else 0
 
 
 def layer(run: Run, *, moe: bool) -> int:
-    feed_forward = experts(run) if moe else mlp(run, run.hidden, run.ffn)
-    return 2 * norm(run, run.hidden) + attention(run) + feed_forward
+    return apart_from_experts(run, moe=moe) + (run.experts * routed_expert(run) if moe else 0)
 
 
-def mtp_layer(run: Run) -> int:
-    """A copy of the last layer, three norms, and a projection of two inputs joined."""
-    return layer(run, moe=run.moe_layers[-1]) + 3 * norm(run, run.hidden) + 2 * run.hidden**2
+def apart_from_experts(run: Run, *, moe: bool, tp: int = 1) -> int:
+    """A layer without its routed experts."""
+    feed_forward = _around_experts(run, tp) if moe else mlp(run, run.hidden, run.ffn, tp)
+    return 2 * norm(run, run.hidden) + attention(run, tp) + feed_forward
 
 
-def attention(run: Run) -> int:
+def mtp_copies(run: Run) -> int:
+    """Each is a copy of the last layer, and a join."""
+    depths = max(run.mtp_num_layers or 0, 0)
+    return min(depths, 1) if run.mtp_use_repeated_layer else depths
+
+
+def mtp_join(run: Run, tp: int = 1) -> int:
+    """Three norms, and a projection of two inputs joined."""
+    return 3 * norm(run, run.hidden) + 2 * run.hidden * run.hidden // tp
+
+
+def attention(run: Run, tp: int = 1) -> int:
+    sinks = run.heads // tp if run.softmax_type == "learnable" else 0
     if run.multi_latent_attention:
-        return _latent_attention(run)
+        return _latent_attention(run, tp) + sinks
     queries, keys = run.heads * run.head_width, run.query_groups * run.head_width
-    projected = queries * (1 + run.attention_output_gate) + 2 * keys
+    projected = (queries * (1 + run.attention_output_gate) + 2 * keys) // tp
     count = projected * (run.hidden + (not run.disable_bias_linear or run.add_qkv_bias))
-    count += _linear(run, queries, run.hidden)
+    count += _linear(run, queries // tp, run.hidden)
     if run.qk_layernorm and not run.qk_l2_norm:
         count += 2 * norm(run, run.head_width)
-    return count + _sinks(run)
+    return count + sinks
 
 
-def _latent_attention(run: Run) -> int:
-    queries = run.heads * (run.qk_head_dim + run.qk_pos_emb_head_dim)
+def _latent_attention(run: Run, tp: int) -> int:
+    """Every rank holds the whole of the two down projections."""
+    heads = run.heads // tp
+    queries = heads * (run.qk_head_dim + run.qk_pos_emb_head_dim)
     rank = run.q_lora_rank
     count = run.hidden * queries if rank is None else rank * (run.hidden + queries)
     count += run.hidden * (run.kv_lora_rank + run.qk_pos_emb_head_dim)
-    count += run.kv_lora_rank * run.heads * (run.qk_head_dim + run.v_head_dim)
+    count += run.kv_lora_rank * heads * (run.qk_head_dim + run.v_head_dim)
     if run.qk_layernorm:  # without a query rank, the norm is on the layer's input
         count += norm(run, rank or run.hidden) + norm(run, run.kv_lora_rank)
-    return count + _linear(run, run.heads * run.v_head_dim, run.hidden) + _sinks(run)
+    return count + _linear(run, heads * run.v_head_dim, run.hidden)
 
 
-def _sinks(run: Run) -> int:
-    return run.heads if run.softmax_type == "learnable" else 0
-
-
-def experts(run: Run) -> int:
-    """Of one layer: the router, routed and shared experts, and latent projections."""
-    count = _linear(run, run.hidden, run.experts) + run.experts * routed_expert(run)
+def _around_experts(run: Run, tp: int) -> int:
+    """The router, shared experts and latent projections."""
+    count = _linear(run, run.hidden, run.experts)
     if latent := run.moe_latent_size:
         count += _linear(run, run.hidden, latent) + _linear(run, latent, run.hidden)
         count += norm(run, latent) * run.moe_use_norm_before_up_proj
     if shared := run.moe_shared_expert_intermediate_size:
-        count += mlp(run, run.hidden, shared) + run.hidden * run.moe_shared_expert_gate
+        count += mlp(run, run.hidden, shared, tp) + run.hidden * run.moe_shared_expert_gate
     return count
 
 
-def routed_expert(run: Run) -> int:
-    return mlp(run, run.moe_latent_size or run.hidden, run.expert_ffn)
+def routed_expert(run: Run, tp: int = 1) -> int:
+    return mlp(run, run.moe_latent_size or run.hidden, run.expert_ffn, tp)
 
 
-def mlp(run: Run, outer: int, inner: int) -> int:
-    return _linear(run, outer, inner * (1 + run.is_gated)) + _linear(run, inner, outer)
+def mlp(run: Run, outer: int, inner: int, tp: int = 1) -> int:
+    return _linear(run, outer, inner * (1 + run.is_gated) // tp) + _linear(run, inner // tp, outer)
 
 
 def norm(run: Run, width: int) -> int:

@@ -1,8 +1,11 @@
 """Megatron's 1F1B pipeline schedule, interleaved or not, with stages of equal cost."""
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate
+from typing import NamedTuple
 
 FORWARD_TICKS, BACKWARD_TICKS = 1, 2
 
@@ -19,6 +22,55 @@ class Pass:
     @property
     def end(self) -> int:
         return self.start + (BACKWARD_TICKS if self.backward else FORWARD_TICKS)
+
+
+class Plan(NamedTuple):
+    """What follows from `order`, at a cost that does not grow with the microbatches."""
+
+    pp: int
+    vpp: int
+    microbatches: int
+    group: int
+
+    def ahead(self, rank: int) -> int:
+        """The forward passes of a rank's warm-up, if there are that many."""
+        later_ranks = self.pp - 1 - rank
+        return later_ranks if self.vpp == 1 else 2 * later_ranks + (self.vpp - 1) * self.group
+
+    def most_held(self, sizes: Sequence[float], ahead: int) -> float:
+        """The peak on a rank whose chunks each hold so much from forward pass to backward pass."""
+        passes = self.microbatches * self.vpp
+        lead = min(ahead + 1, passes)
+        if min(sizes) == max(sizes):
+            return lead * sizes[0]
+        taken, freed = [*accumulate(sizes, initial=0.0)], [*accumulate(sizes[::-1], initial=0.0)]
+        # Rounds repeat, but for a short last one, and the sum turns only where a chunk ends.
+        last = (self.microbatches - 1) // self.group
+        rounds = {0, 1, 2, last - 1, last} if self.microbatches % self.group else {0, 1, 2}
+        ends = {
+            each * self.group * self.vpp + chunk * self._width(each)
+            for each in rounds
+            for chunk in range(self.vpp + 1)
+            if 0 <= each <= last
+        }
+        return max(
+            self._sum(taken, done + lead) - self._sum(freed, done)
+            for done in ends | {end - lead for end in ends}
+            if 0 <= done <= passes - lead
+        )
+
+    def _width(self, round_: int) -> int:
+        return min(self.group, self.microbatches - round_ * self.group)
+
+    def _sum(self, running: list[float], passes: int) -> float:
+        """Over the first passes of one direction, from the running sum of its chunks' sizes."""
+        rounds, rest = divmod(passes, self.group * self.vpp)
+        whole = rounds * self.group * running[-1]
+        if not rest:
+            return whole
+        width = self._width(rounds)
+        chunk, part = divmod(rest - 1, width)
+        return whole + running[chunk] * width + (part + 1) * (running[chunk + 1] - running[chunk])
 
 
 def bubble(pp: int, vpp: int, microbatches: int) -> float:
@@ -38,8 +90,7 @@ def order(
     ]
     forwards = [(microbatch, chunk, False) for microbatch, chunk in table]
     backwards = [(microbatch, vpp - 1 - chunk, True) for microbatch, chunk in table]
-    later_ranks = pp - 1 - rank
-    ahead = min(later_ranks if vpp == 1 else 2 * later_ranks + (vpp - 1) * group, len(table))
+    ahead = min(Plan(pp, vpp, microbatches, group).ahead(rank), len(table))
     steady = [each for pair in zip(forwards[ahead:], backwards, strict=False) for each in pair]
     return forwards[:ahead] + steady + backwards[len(table) - ahead :]
 

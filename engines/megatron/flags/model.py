@@ -63,4 +63,6 @@ class Attention(Group):
     rotary_scaling_factor = real(1.0, "YaRN: how many times the context is stretched.")
     mscale = real(1.0, "YaRN: attention scale.")
     mscale_all_dim = real(0.0, "YaRN: attention scale over all channels.")
+    window_size = text(None, "Sliding window: tokens seen before and after, as in 127,0.")
+    window_attn_skip_freq = text(None, "Every Nth layer sees all tokens, or a pattern of 0 and 1.")
     mla_down_proj_fusion = switch("MLA: one product for both down projections.")

@@ -48,6 +48,7 @@ class Optimizer(Group):
     lr_warmup_samples = integer(0, "With train-samples: sequences of warm-up.")
     lr_wsd_decay_samples = integer(None, "With train-samples: sequences in WSD's final decay.")
     optimizer_cpu_offload = switch("Keep optimizer state, and update it, on the CPU.")
+    optimizer_offload_fraction = real(1.0, "CPU offload: the share of the state that is moved.")
 
 
 class Memory(Group):
@@ -60,6 +61,7 @@ class Memory(Group):
         "delayed", "How FP8 scales are chosen.", "tensorwise delayed mxfp8 blockwise custom"
     )
     fp8_param_gather = switch("Keep and gather weights in FP8.")
+    reuse_grad_buf_for_mxfp8_param_ag = switch("MXFP8: gather weights in the gradients' buffer.")
     grad_reduce_in_bf16 = switch("Reduce gradients in bfloat16 rather than FP32.")
     use_precision_aware_optimizer = switch("Allow optimizer state in lower precision.")
     recompute_granularity = text(None, "Recompute whole layers or chosen parts.", "full selective")
@@ -97,7 +99,11 @@ class Kernels(Group):
         "local transformer_engine inference_optimized",
     )
     use_flash_attn = switch("Use FlashAttention.")
+    attention_backend = text(
+        "auto", "Kernel for attention; unfused keeps every score.", "flash fused unfused local auto"
+    )
     cross_entropy_loss_fusion = switch("Fused kernel for the loss.")
+    cross_entropy_fusion_impl = text("native", "Whose fused loss is used.", "native te liger")
     no_rope_fusion = switch("No fused rotary embedding.")
     no_bias_dropout_fusion = switch("No fused bias and dropout.")
     no_masked_softmax_fusion = switch("No fused masked softmax.")

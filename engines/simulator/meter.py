@@ -1,0 +1,103 @@
+"""Adds up the time of a layer's kernels and collectives, forward and backward."""
+
+import math
+from typing import NamedTuple
+
+from engines.simulator.share import Share
+
+_KERNEL_S = 4e-6  # to fill and drain the GPU
+_VECTOR_SHARE = 1 / 16  # of the tensor cores' rate, for all that is not a matrix product
+_FP32_SHARE = 1 / 16  # Megatron leaves TF32 off
+_TILE_ROWS = 128
+_HOST_BLEND = 3  # the norm that joins the host's time and the GPU's: 1 is a sum, infinity a max
+
+
+class Cost(NamedTuple):
+    """Seconds for one microbatch, forward and backward. Traffic counts where it is not hidden."""
+
+    products: float = 0.0
+    attention: float = 0.0
+    memory_bound: float = 0.0
+    recompute: float = 0.0
+    tp: float = 0.0
+    cp: float = 0.0
+    ep: float = 0.0
+    host: float = 0.0  # the GPU waits for kernels to be launched
+
+
+class Meter:
+    def __init__(self, share: Share) -> None:
+        scenario = share.scenario
+        gpu, tuning, scale = scenario.gpu, scenario.tuning, scenario.scales.kernels
+        self._share = share
+        self.peak = gpu.bf16_tflops * 1e12 / scale
+        self._plain_rate = self.peak * (tuning.products if share.element == 2 else _FP32_SHARE)
+        self._rate = self._plain_rate
+        if share.is_quantized and gpu.fp8_tflops:
+            self._rate *= gpu.fp8_tflops / gpu.bf16_tflops * tuning.fp8
+        self._bandwidth = gpu.memory_gb_s * 1e9 * tuning.memory / scale
+        self._kernel_s = _KERNEL_S * scale
+        self._call_s = tuning.call_s * scenario.scales.host
+        self.products = self.attention = self.memory_bound = self.recompute = 0.0
+        self.tp = self.cp = self.ep = 0.0
+        self.forward = 0.0  # the part of all those that a recompute would repeat
+        self.calls = 0.0  # in units of one linear layer's work on the host
+
+    def linear(
+        self, rows: float, inputs: float, outputs: float, count: int = 1, *, plain: bool = False
+    ) -> float:
+        """`count` weights, each with its own rows. Returns the seconds of one of the three passes."""
+        share = self._share
+        is_cast = share.is_quantized and not plain
+        operand = share.operand if is_cast else share.element
+        tiled = rows + _TILE_ROWS / 2 * (count > 1)  # an expert's last tile is half empty
+        compute = 2 * tiled * inputs * outputs / (self._rate if is_cast else self._plain_rate)
+        weight, edges = inputs * outputs, rows * (inputs + outputs)
+        through = math.hypot(compute, (weight * operand + edges * share.element) / self._bandwidth)
+        # The weight's gradient is read and written in FP32, however few the rows.
+        summing = math.hypot(compute, (weight * 8 + edges * operand) / self._bandwidth)
+        start = self._kernel_s * (1 + (count - 1) / 4)  # experts run on four streams
+        self.products += count * (2 * through + summing) + 3 * start
+        self.forward += count * through + start
+        self.calls += 1 + (count - 1) / 30
+        if is_cast:  # read, and written twice in FP8: as it is and transposed
+            self.stream(4 * count * rows * inputs, 4 * count * rows * outputs, calls=0.4)
+        if share.is_local:  # the gradient is added in a pass of its own
+            self.stream(0, count * weight * (8 + 2 * share.element), calls=0)
+        return count * through + start
+
+    def stream(
+        self, forward: float, backward: float, flops: float = 0.0, calls: float = 0.3
+    ) -> None:
+        """Work that is bound by the bytes it moves each way."""
+        arithmetic = flops / (self.peak * _VECTOR_SHARE)
+        ahead = self._kernel_s + math.hypot(forward / self._bandwidth, arithmetic)
+        self.memory_bound += ahead + self._kernel_s
+        self.memory_bound += math.hypot(backward / self._bandwidth, 2 * arithmetic)
+        self.forward += ahead
+        self.calls += calls
+
+    def mark(self) -> tuple[float, float]:
+        return self.forward, self.calls
+
+    def repeat(self, module: str, since: tuple[float, float]) -> None:
+        """If the module is recomputed, count what has been added since the mark once more."""
+        if module in self._share.recomputed:
+            self.recompute += self.forward - since[0]
+            self.calls += (self.calls - since[1]) / 2
+
+    def graph(self, module: str, since: tuple[float, float]) -> None:
+        """If a CUDA graph holds the module, the host has next to nothing to do for it."""
+        run = self._share.run
+        if run.cuda_graph_impl != "none" and (
+            not run.cuda_graph_modules or {module, "full"} & {*run.cuda_graph_modules}
+        ):
+            self.calls = min(self.calls, since[1] + 0.5)
+
+    def cost(self, *, recomputed: bool = False) -> Cost:
+        recompute = self.forward if recomputed else self.recompute
+        parts = (self.products, self.attention, self.memory_bound, recompute)
+        device = sum(parts) + self.tp + self.cp + self.ep
+        host = self.calls * self._call_s * (1.5 if recomputed else 1)
+        both = (device**_HOST_BLEND + host**_HOST_BLEND) ** (1 / _HOST_BLEND)
+        return Cost(*parts, self.tp, self.cp, self.ep, max(both - device, 0))

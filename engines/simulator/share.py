@@ -1,0 +1,87 @@
+"""One GPU's share of one microbatch: the sizes that both the memory and the time model read."""
+
+import math
+
+from engines.megatron import parameters, patterns
+from engines.megatron.run import Run, known
+from engines.simulator.scenario import Scenario
+
+
+class Share:
+    """Nothing here depends on the pipeline, so a search works it out once for many layouts."""
+
+    def __init__(self, run: Run, scenario: Scenario) -> None:
+        self.run, self.scenario = run, scenario
+        tp = run.tp
+        self.hidden = run.hidden
+        self.tokens = run.micro_batch * run.sequence / run.cp
+        # Between the products, where sequence parallelism divides the tokens once more.
+        self.own_tokens = self.tokens / tp if run.sequence_parallel else self.tokens
+        self.vocabulary = parameters.vocabulary(run) // tp
+        self.heads = run.heads / tp
+        if run.multi_latent_attention:
+            self.key_heads = self.heads
+            self.key_width = known(run.qk_head_dim + run.qk_pos_emb_head_dim)
+            self.value_width = known(run.v_head_dim)
+        else:
+            self.key_heads = max(run.query_groups / tp, 1)
+            self.key_width = self.value_width = run.head_width
+        self.gates = 2 if run.is_gated else 1
+        self.recomputed = run.recomputed
+
+        self.is_local = run.transformer_impl == "local"
+        self.is_quantized = bool(run.fp8_format or run.fp4_format)
+        self.keeps_scores = self.is_local or run.attention_backend in ("unfused", "local")
+        self.element = 2 if run.bf16 or run.fp16 else 4  # bytes
+        self.operand = 1 if self.is_quantized else self.element  # a product's input, as kept
+        self.has_dense_layers = not all(run.moe_layers)
+        self.has_moe_layers = run.has_moe_layers
+
+        self.local_experts = run.experts // run.ep
+        self.expert_input = run.moe_latent_size or self.hidden
+        self.sent_rows, self.imbalance = _routing(self) if self.has_moe_layers else (0.0, 1.0)
+
+    @property
+    def expert_rows(self) -> float:
+        """What a rank's experts take in, if the load is even."""
+        return self.sent_rows * self.run.etp
+
+
+def _routing(share: Share) -> tuple[float, float]:
+    """The rows that a rank sends to experts, and the busiest rank's load over the mean."""
+    run, scenario = share.run, share.scenario
+    rows, capacity = share.own_tokens * known(run.moe_router_topk), run.capacity
+    if capacity is not None and run.moe_pad_expert_input_to_capacity:
+        return math.ceil(rows * capacity / run.experts) * run.experts, 1.0
+    if scenario.imbalance is not None:
+        imbalance = scenario.imbalance
+    elif run.moe_router_force_load_balancing:
+        imbalance = 1.0
+    else:
+        # The expected largest of EP loads, each the mean over a rank's experts.
+        spread = scenario.tuning.skew / math.sqrt(share.local_experts)
+        imbalance = 1 + spread * math.sqrt(2 * math.log(run.ep))
+    imbalance = min(imbalance, run.ep)
+    if capacity is None:
+        return rows, imbalance
+    return rows * min(capacity, 1), max(min(imbalance, capacity), 1)
+
+
+def keys_seen(run: Run) -> float:
+    """By the average query in the average layer, under the causal mask and any sliding window."""
+    every = run.sequence / 2
+    before = (run.window_size or "").strip("([ ").partition(",")[0].strip()
+    if not before.isdecimal() or len(before) > 12:
+        return every
+    window = min(int(before) + 1, run.sequence)
+    return every + _windowed(run) * (window - window**2 / (2 * run.sequence) - every)
+
+
+def _windowed(run: Run) -> float:
+    try:
+        pattern = patterns.per_layer(run.window_attn_skip_freq or "0")
+    except ValueError:
+        return 0.0
+    if isinstance(pattern, int):
+        return 1 - (run.layers // pattern if pattern > 0 else 0) / run.layers
+    return sum(map(bool, pattern)) / max(len(pattern), 1)

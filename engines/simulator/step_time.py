@@ -1,0 +1,133 @@
+"""A whole step: the pipeline, then what is left of the data-parallel traffic, then the update."""
+
+from typing import NamedTuple
+
+from engines.megatron import groups
+from engines.simulator.layer_time import LayerTimes
+from engines.simulator.meter import Cost
+from engines.simulator.network import Network
+from engines.simulator.share import Share
+from engines.simulator.state import Held, Rank, State
+
+_FORWARD_SHARE = 1 / 3
+_STEP_CALLS = 40  # the host's work once a step: norms, logging, the optimizer's launches
+_HOST_LINK = 25e9  # bytes a second to the CPU, for an offloaded optimizer
+
+
+class Times(NamedTuple):
+    """Seconds of a step, as the slowest pipeline rank spends them."""
+
+    products: float
+    attention: float
+    memory_bound: float
+    recompute: float
+    tp: float
+    cp: float
+    ep: float
+    host: float
+    pp: float
+    bubble: float
+    dp: float
+    optimizer: float
+    margin: float
+
+
+def of_step(
+    share: Share, layers: LayerTimes, state: State, ranks: list[Rank], held: dict[Rank, Held]
+) -> tuple[Times, int]:
+    """With the number of the rank that sets the pace."""
+    run, network = state.run, Network(share.scenario)
+    count, vpp = run.microbatches, run.vpp
+    terms = {rank: [term for chunk in rank for term in layers.of(chunk)] for rank in held}
+    hop, waiting = _transfers(share, state, network)
+    busy = {rank: sum(n * sum(cost) for n, cost in terms[rank]) + waiting for rank in held}
+    pipeline, slowest = makespan([busy[rank] for rank in ranks], vpp, count)
+    pipeline += 2 * (run.pp - 1) * hop * (vpp > 1)
+
+    pace = ranks[slowest]
+    cost = Cost()
+    if terms[pace]:
+        columns = zip(*([count * n * part for part in c] for n, c in terms[pace]), strict=True)
+        cost = Cost(*map(sum, columns))
+    # The first rank is the last to finish its backward passes, so its traffic is the least hidden.
+    dp = _data_parallel(share, state, network, held[ranks[0]], busy[ranks[0]])
+    optimizer = max(_update(share, state, each) for each in held.values())
+    margin = (pipeline + dp + optimizer) * share.scenario.margin
+    bubble = max(pipeline - count * busy[pace], 0)
+    return Times(*cost, count * waiting, bubble, dp, optimizer, margin), slowest
+
+
+def makespan(busy: list[float], vpp: int, microbatches: int) -> tuple[float, int]:
+    """Of a 1F1B pipeline whose ranks each take `busy` seconds for a microbatch, and who decides it.
+
+    Each rank gives a path through the schedule: to it, through all its work, and back.
+    """
+    before, after, paths = 0.0, sum(busy), []
+    for rank, own in enumerate(busy):
+        after -= own
+        ahead = len(busy) - 1 - rank
+        if vpp > 1:
+            idle = (before + min(after, ahead * own)) / vpp
+        elif microbatches > ahead:
+            # It waits twice for the later ranks: with forward passes to do, and with backward ones.
+            forwards, backwards = ahead * own * _FORWARD_SHARE, ahead * own * (1 - _FORWARD_SHARE)
+            idle = before + max(after - forwards, 0) + max(after - backwards, 0)
+        else:
+            idle = before + max(after - (microbatches - 1) * own * _FORWARD_SHARE, 0)
+        paths.append(microbatches * own + idle)
+        before += own
+    longest = max(paths)
+    return longest, max(range(len(busy)), key=lambda r: (paths[r] > longest * (1 - 1e-9), busy[r]))
+
+
+def _transfers(share: Share, state: State, network: Network) -> tuple[float, float]:
+    """One hop between stages, and how long a rank waits on hops for each microbatch."""
+    run = state.run
+    if run.pp == 1:
+        return 0.0, 0.0
+    size = share.own_tokens * share.hidden * share.element
+    hop = network.send(size, *groups.stride_and_size(run, "PP"))
+    overlaps = run.vpp > 1 and not run.no_overlap_p2p_communication
+    return hop, 2 * run.vpp * hop * (1 - share.scenario.tuning.overlap * overlaps)
+
+
+def _data_parallel(share: Share, state: State, network: Network, held: Held, busy: float) -> float:
+    """The seconds of it that are not hidden."""
+    run = state.run
+    spread = run.pp if run.use_tp_pp_dp_mapping else 1
+
+    def ring(size: float) -> float:
+        dense = network.ring(held.dense * size, run.tp * spread, state.replicas)
+        stride = run.etp * run.ep * spread
+        return dense + network.ring(held.expert * size, stride, state.expert_replicas)
+
+    def exposed(seconds: float, window: float, overlaps: bool) -> float:
+        return seconds - share.scenario.tuning.overlap * min(seconds, window) * overlaps
+
+    reduce = ring(state.gradient)
+    is_narrow = state.layer_weight and run.fp8_recipe != "mxfp8"
+    gather = ring(state.layer_weight or 0 if is_narrow else state.weight)
+    if state.zero_stage >= 2:  # there is nowhere to sum gradients, so each microbatch sends its own
+        each = reduce + 2 * gather * (state.zero_stage == 3)
+        once = exposed(gather, busy * _FORWARD_SHARE, True) * (state.zero_stage == 2)
+        return run.microbatches * exposed(each, busy, True) + once
+    # A virtual stage's gradients are whole a group of microbatches before the next one's.
+    window = busy * (min(run.microbatch_group, run.microbatches) * (1 - 1 / run.vpp) + 1 / run.vpp)
+    backward = window * (1 - _FORWARD_SHARE)
+    if not state.zero_stage:
+        return exposed(2 * reduce, backward, run.overlap_grad_reduce)
+    return exposed(reduce, backward, run.overlap_grad_reduce) + exposed(
+        gather, window * _FORWARD_SHARE, run.overlap_param_gather
+    )
+
+
+def _update(share: Share, state: State, held: Held) -> float:
+    scenario = share.scenario
+    # Gradients are cleared and scaled; a shard's are then measured, clipped and applied.
+    moved = 3 * state.gradient * (held.updated if state.zero_stage >= 2 else held.total)
+    each = 4 * state.gradient + 2 * state.optimizer + 4 + state.weight
+    moved += held.updated * each * (2.5 if share.is_local else 1)
+    seconds = moved / (scenario.gpu.memory_gb_s * 1e9 * scenario.tuning.memory)
+    seconds += held.updated * state.offloaded * (state.gradient + 4) / _HOST_LINK
+    host = _STEP_CALLS * scenario.tuning.call_s
+    return seconds * scenario.scales.kernels + host * scenario.scales.host
