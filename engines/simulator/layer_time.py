@@ -2,7 +2,7 @@
 
 import copy
 
-from engines.simulator.meter import Cost, Meter
+from engines.simulator.meter import VECTOR_SHARE, Cost, Meter
 from engines.simulator.network import Network
 from engines.simulator.share import Share, keys_seen
 from engines.simulator.state import Chunk
@@ -128,7 +128,7 @@ class LayerTimes:
         else:
             seen = keys_seen(run)
             rate = meter.peak * self._tuning.attention
-            each = 2 * (share.key_width + share.value_width) + self._flops.softmax
+            each = 2 * (share.key_width + share.value_width) + self._flops.softmax / VECTOR_SHARE
             forward = rows * (seen + _ATTENTION_RAMP) * each / rate
             meter.attention += 3.5 * forward  # the backward pass works the scores out again
             meter.forward += forward
@@ -178,8 +178,7 @@ class LayerTimes:
         meter.stream(forward_bytes, backward_bytes, elements * self._flops.activation, calls=0.6)
         self._activation = meter.forward - mark[0]
         if not self._run.disable_bias_linear:
-            outputs = rows * count * (inner * share.gates + outer) * share.element
-            meter.stream(2 * rows * count * outer * share.element * (count > 1), outputs)
+            meter.stream(0, rows * count * (inner * share.gates + outer) * share.element)
         return forward + meter.linear(rows, inner, outer, count)
 
     def _dense_mlp(self, meter: Meter) -> None:
@@ -210,7 +209,7 @@ class LayerTimes:
         beside = 3 * shared_s if run.moe_shared_expert_overlap else 0.0
         if run.overlap_moe_expert_parallel_comm:
             beside = meter.products + meter.attention + meter.memory_bound
-        meter.ep += traffic - self._tuning.overlap * min(traffic, beside)
+        meter.ep += traffic - self._tuning.ep_overlap * min(traffic, beside)
         if run.cuda_graph_impl == "full_iteration" or run.moe_pad_expert_input_to_capacity:
             meter.graph("moe", start)  # only fixed shapes can be captured
 
@@ -239,6 +238,9 @@ class LayerTimes:
         count, calls = share.local_experts, meter.calls
         rows = share.expert_rows * share.imbalance / count
         self._mlp(meter, rows, share.expert_input, run.expert_ffn / run.etp, count)
+        if not run.disable_bias_linear:  # weighted, added and joined in FP32, expert by expert
+            moved = 28 * rows * count * share.expert_input
+            meter.stream(moved, moved, calls=0.5 + count / 8)
         if share.is_local or not run.grouped_gemm:
             meter.calls = calls + 2.6 * count
         if "moe_act" in share.recomputed and "moe" not in share.recomputed:
@@ -252,11 +254,11 @@ class LayerTimes:
         own, sent = share.own_tokens * row, share.sent_rows * row * share.imbalance
         received, peers = sent * run.etp, run.ep * run.etp
         kind = run.moe_token_dispatcher_type
+        is_fused = kind == "flex" and run.moe_flex_dispatcher_backend == "hybridep"
         if kind == "flex":
             reach = (run.moe_router_group_topk or 1) / (run.moe_router_num_groups or 1)
             top_k = run.moe_router_topk * run.etp
             each = network.dispatch(own * share.imbalance, 1, peers, top_k, min(reach, 1))
-            is_fused = run.moe_flex_dispatcher_backend == "hybridep"
             sorted_bytes, calls = received * (1.5 if is_fused else 2), 2 if is_fused else 4
         elif kind == "allgather":
             each = network.ring(own * peers, 1, peers)
@@ -267,6 +269,11 @@ class LayerTimes:
             calls = 4
         if not run.moe_permute_fusion:
             sorted_bytes, calls = 2 * sorted_bytes, calls + 1
+        is_padded = run.moe_router_padding_for_quantization or run.moe_router_padding_for_fp8
+        if share.is_quantized and not (is_padded or is_fused):
+            sorted_bytes, calls = sorted_bytes + 2 * received, calls + 1  # a copy, to pad the rows
+        if not (run.moe_pad_expert_input_to_capacity or run.overlap_moe_expert_parallel_comm):
+            meter.stalls += 1  # the host needs each expert's count of tokens
         meter.stream(2 * sorted_bytes, 2 * sorted_bytes, calls=calls)
         return 4 * each
 

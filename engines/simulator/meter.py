@@ -6,10 +6,13 @@ from typing import NamedTuple
 from engines.simulator.share import Share
 
 _KERNEL_S = 4e-6  # to fill and drain the GPU
-_VECTOR_SHARE = 1 / 16  # of the tensor cores' rate, for all that is not a matrix product
+VECTOR_SHARE = 1 / 16  # of the tensor cores' rate, for all that is not a matrix product
 _FP32_SHARE = 1 / 16  # Megatron leaves TF32 off
-_TILE_ROWS = 128
-_HOST_BLEND = 3  # the norm that joins the host's time and the GPU's: 1 is a sum, infinity a max
+_BLOCKWISE_SHARE = 0.85  # its scales are applied outside the tensor cores
+_TILE = 128
+_LAST_WAVE = 2**21  # outputs' worth of tiles that a product's last wave leaves idle
+_STREAMS = 4  # that a rank's experts run on
+_HOST_BLEND = 8  # the norm that joins the host's time and the GPU's: 1 is a sum, infinity a max
 
 
 class Cost(NamedTuple):
@@ -35,6 +38,8 @@ class Meter:
         self._rate = self._plain_rate
         if share.is_quantized and gpu.fp8_tflops:
             self._rate *= gpu.fp8_tflops / gpu.bf16_tflops * tuning.fp8
+            if share.run.fp8_recipe == "blockwise":
+                self._rate *= _BLOCKWISE_SHARE
         self._bandwidth = gpu.memory_gb_s * 1e9 * tuning.memory / scale
         self._kernel_s = _KERNEL_S * scale
         self._call_s = tuning.call_s * scenario.scales.host
@@ -42,6 +47,7 @@ class Meter:
         self.tp = self.cp = self.ep = 0.0
         self.forward = 0.0  # the part of all those that a recompute would repeat
         self.calls = 0.0  # in units of one linear layer's work on the host
+        self.stalls = 0.0  # likewise: the host waits for the GPU, which then waits for the host
 
     def linear(
         self, rows: float, inputs: float, outputs: float, count: int = 1, *, plain: bool = False
@@ -50,18 +56,23 @@ class Meter:
         share = self._share
         is_cast = share.is_quantized and not plain
         operand = share.operand if is_cast else share.element
-        tiled = rows + _TILE_ROWS / 2 * (count > 1)  # an expert's last tile is half empty
-        compute = 2 * tiled * inputs * outputs / (self._rate if is_cast else self._plain_rate)
+        tiled = rows + _TILE / 2 * (count > 1)  # an expert's last tile is half empty
+        tiled *= math.ceil(inputs / _TILE) * math.ceil(outputs / _TILE) * _TILE**2
+        launches = 1 + (count - 1) / _STREAMS
+        idle = _LAST_WAVE * (rows + inputs + outputs) / 3 * launches / count
+        compute = 2 * (tiled + min(idle, tiled)) / (self._rate if is_cast else self._plain_rate)
         weight, edges = inputs * outputs, rows * (inputs + outputs)
         through = math.hypot(compute, (weight * operand + edges * share.element) / self._bandwidth)
         # The weight's gradient is read and written in FP32, however few the rows.
         summing = math.hypot(compute, (weight * 8 + edges * operand) / self._bandwidth)
-        start = self._kernel_s * (1 + (count - 1) / 4)  # experts run on four streams
+        start = self._kernel_s * launches
         self.products += count * (2 * through + summing) + 3 * start
         self.forward += count * through + start
         self.calls += 1 + (count - 1) / 30
         if is_cast:  # read, and written twice in FP8: as it is and transposed
-            self.stream(4 * count * rows * inputs, 4 * count * rows * outputs, calls=0.4)
+            self.stream(4 * count * rows * inputs, 4 * count * rows * outputs, calls=0.3)
+            self.memory_bound += 2 * (count - 1) * self._kernel_s
+            self.calls += (count - 1) / 10
         if share.is_local:  # the gradient is added in a pass of its own
             self.stream(0, count * weight * (8 + 2 * share.element), calls=0)
         return count * through + start
@@ -70,7 +81,7 @@ class Meter:
         self, forward: float, backward: float, flops: float = 0.0, calls: float = 0.3
     ) -> None:
         """Work that is bound by the bytes it moves each way."""
-        arithmetic = flops / (self.peak * _VECTOR_SHARE)
+        arithmetic = flops / (self.peak * VECTOR_SHARE)
         ahead = self._kernel_s + math.hypot(forward / self._bandwidth, arithmetic)
         self.memory_bound += ahead + self._kernel_s
         self.memory_bound += math.hypot(backward / self._bandwidth, 2 * arithmetic)
@@ -98,6 +109,7 @@ class Meter:
         recompute = self.forward if recomputed else self.recompute
         parts = (self.products, self.attention, self.memory_bound, recompute)
         device = sum(parts) + self.tp + self.cp + self.ep
-        host = self.calls * self._call_s * (1.5 if recomputed else 1)
-        both = (device**_HOST_BLEND + host**_HOST_BLEND) ** (1 / _HOST_BLEND)
+        call_s = self._call_s * (1.5 if recomputed else 1)
+        host, stalled = self.calls * call_s, device + self.stalls * call_s
+        both = (stalled**_HOST_BLEND + host**_HOST_BLEND) ** (1 / _HOST_BLEND)
         return Cost(*parts, self.tp, self.cp, self.ep, max(both - device, 0))

@@ -58,9 +58,7 @@ def _routing(share: Share) -> tuple[float, float]:
     elif run.moe_router_force_load_balancing:
         imbalance = 1.0
     else:
-        # The expected largest of EP loads, each the mean over a rank's experts.
-        spread = scenario.tuning.skew / math.sqrt(share.local_experts)
-        imbalance = 1 + spread * math.sqrt(2 * math.log(run.ep))
+        imbalance = 1 + scenario.tuning.skew * math.sqrt(2 * math.log(run.ep))  # the largest of EP
     imbalance = min(imbalance, run.ep)
     if capacity is None:
         return rows, imbalance

@@ -11,6 +11,7 @@ from engines.simulator.state import Held, Rank, State
 
 _FORWARD_SHARE = 1 / 3
 _STEP_CALLS = 40  # the host's work once a step: norms, logging, the optimizer's launches
+_TENSOR_CALLS = 0.25  # and for each weight tensor
 _HOST_LINK = 25e9  # bytes a second to the CPU, for an offloaded optimizer
 
 
@@ -51,7 +52,7 @@ def of_step(
         cost = Cost(*map(sum, columns))
     # The first rank is the last to finish its backward passes, so its traffic is the least hidden.
     dp = _data_parallel(share, state, network, held[ranks[0]], busy[ranks[0]])
-    optimizer = max(_update(share, state, each) for each in held.values())
+    optimizer = max(_update(share, state, *each) for each in held.items())
     margin = (pipeline + dp + optimizer) * share.scenario.margin
     bubble = max(pipeline - count * busy[pace], 0)
     return Times(*cost, count * waiting, bubble, dp, optimizer, margin), slowest
@@ -121,7 +122,7 @@ def _data_parallel(share: Share, state: State, network: Network, held: Held, bus
     )
 
 
-def _update(share: Share, state: State, held: Held) -> float:
+def _update(share: Share, state: State, rank: Rank, held: Held) -> float:
     scenario = share.scenario
     # Gradients are cleared and scaled; a shard's are then measured, clipped and applied.
     moved = 3 * state.gradient * (held.updated if state.zero_stage >= 2 else held.total)
@@ -129,5 +130,6 @@ def _update(share: Share, state: State, held: Held) -> float:
     moved += held.updated * each * (2.5 if share.is_local else 1)
     seconds = moved / (scenario.gpu.memory_gb_s * 1e9 * scenario.tuning.memory)
     seconds += held.updated * state.offloaded * (state.gradient + 4) / _HOST_LINK
-    host = _STEP_CALLS * scenario.tuning.call_s
+    tensors = sum(8 * (c.dense + c.moe) + 2 * c.moe * share.local_experts for c in rank)
+    host = (_STEP_CALLS + _TENSOR_CALLS * tensors) * scenario.tuning.call_s
     return seconds * scenario.scales.kernels + host * scenario.scales.host

@@ -1,0 +1,94 @@
+"""Divides the layers among pipeline stages so that every rank has about as much to do."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from engines.megatron.rules.pipeline import LAYOUT, PER_RANK
+from engines.megatron.rules.rule import Change
+from engines.megatron.run import Run
+from engines.simulator.layer_time import LayerTimes
+
+
+class Work(NamedTuple):
+    """Seconds for one microbatch."""
+
+    layers: int
+    layer: float  # the mean
+    embedding: float
+    mtp: float
+    loss: float
+
+    @property
+    def total(self) -> float:
+        return self.layers * self.layer + self.embedding + self.mtp + self.loss
+
+    def busiest(self, pp: int) -> float:
+        """The least that the busiest rank can have, since layers cannot be cut."""
+        if pp == 1:
+            return self.total
+        spare = math.ceil(self.layers / pp) * pp - self.layers
+        whole = math.ceil(self.layers / pp) * self.layer
+        ends = int(self.loss / self.layer) + int(self.mtp / self.layer)
+        return max(self.total / pp, self.loss, whole + self.layer * (ends > spare))
+
+
+def work_of(run: Run, times: LayerTimes) -> Work:
+    is_full = run.recompute == "full"
+    dense, moe = (times.dense_again, times.moe_again) if is_full else (times.dense, times.moe)
+    share, depths = sum(run.moe_layers) / run.layers, run.mtp_num_layers or 0
+    last = moe if run.moe_layers[-1] else dense
+    return Work(
+        run.layers,
+        share * sum(moe) + (1 - share) * sum(dense),
+        sum(times.embedding),
+        depths * (sum(last) + sum(times.join) + sum(times.embedding)),
+        (1 + depths) * sum(times.head),
+    )
+
+
+def splits(run: Run, work: Work, pp: int, vpp: int) -> Iterator[Change]:
+    """The even split, if there is one, and the balanced one if that is another."""
+    count, depths = pp * vpp, run.mtp_num_layers or 0
+    each, rest = divmod(work.layers, count)
+    if not rest:
+        yield {PER_RANK: vpp if vpp > 1 else None}
+    if pp == 1:
+        return
+    # MTP moves to the last rank but one if the loss leaves it no room.
+    is_apart = depths > 0 and pp > 2 and work.mtp + work.loss > work.total / pp
+    fixed = [0.0] * count
+    fixed[0] += work.embedding
+    fixed[-1] += work.loss
+    fixed[-1 - is_apart] += work.mtp
+    layers = _filled(work, fixed, pp, count - is_apart)
+    if layers and (rest or is_apart or layers != [each] * count):
+        stages = [f"t*{number}" if number > 3 else "t" * number for number in layers]
+        stages[0] = "E" + stages[0]
+        stages[-1 - is_apart] += "m" * depths
+        stages[-1] += "L"
+        yield {LAYOUT: _spelled(stages)}
+
+
+def _filled(work: Work, fixed: list[float], pp: int, usable: int) -> list[int] | None:
+    """Each layer goes to the rank with least to do, and there to the stage with least."""
+    layers = [int(not seconds) for seconds in fixed]  # no stage is left with nothing
+    if sum(layers) > work.layers:
+        return None
+    stages = [seconds + count * work.layer for seconds, count in zip(fixed, layers, strict=True)]
+    # Later ranks win a tie, as they keep fewer microbatches' activations.
+    ranks = {rank: sum(stages[rank::pp]) for rank in reversed(range(min(pp, usable)))}
+    for _ in range(work.layers - sum(layers)):
+        rank = min(ranks, key=ranks.__getitem__)
+        stage = min(reversed(range(rank, usable, pp)), key=stages.__getitem__)
+        layers[stage] += 1
+        stages[stage] += work.layer
+        ranks[rank] += work.layer
+    return layers
+
+
+def _spelled(stages: list[str]) -> str:
+    runs = ((stage, len([*alike])) for stage, alike in itertools.groupby(stages[:-1]))
+    parts = (f"({stage}|)*{times}" if times > 2 else f"{stage}|" * times for stage, times in runs)
+    return "".join(parts) + stages[-1]

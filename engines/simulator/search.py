@@ -1,0 +1,253 @@
+"""Finds the fastest layouts that fit, by branch and bound.
+
+A layer's cost does not depend on the pipeline, so one costing bounds the time and memory of every
+pipeline over it. Layouts are estimated in full in the order of their bounds, until no bound is
+below the times already found.
+"""
+
+import heapq
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from engines.errors import UserError
+from engines.findings import Fix
+from engines.megatron.flags.spec import Undecided
+from engines.megatron.rules.rule import Change
+from engines.megatron.run import MAX_RANKS, Run
+from engines.simulator import admission, balancing, layouts
+from engines.simulator.activations import Activations
+from engines.simulator.estimate import Estimate, estimate
+from engines.simulator.layer_time import LayerTimes
+from engines.simulator.layouts import Grid
+from engines.simulator.scenario import Scenario
+from engines.simulator.share import Share
+from engines.simulator.state import Chunk, State
+
+RESULTS = 10
+HEADROOM = 0.04  # of usable memory, beyond the reserve: the memory model's median error target
+MAX_LAYERS = 1000
+_MOST_ESTIMATES = 20_000  # only for a space far larger than any real model's
+_MOST_GPUS_TRIED = 1 << 17
+_CLOSEST_TRIED = 60
+
+Progress = Callable[[float], None]  # is told the share done, and may raise to cancel
+
+
+class Layout(NamedTuple):
+    fix: Fix  # what makes it of the launch that was searched
+    estimate: Estimate
+
+
+@dataclass(frozen=True)
+class Outcome:
+    gpus: int
+    best: list[Layout]  # fastest first
+    closest: Layout | None = None  # if nothing fits: the one that needs least memory
+    enough_gpus: int | None = None  # if nothing fits
+
+    @property
+    def shortfall(self) -> float | None:
+        """Bytes."""
+        found = self.closest and self.closest.estimate
+        return found and found.peak - found.scenario.usable_bytes * (1 - HEADROOM)
+
+
+def search(
+    run: Run,
+    scenario: Scenario,
+    gpus: int,
+    progress: Progress = lambda _: None,
+    excused: frozenset[str] = frozenset(),
+) -> Outcome:
+    """Raises as `admission.admit` does, for faults that no layout mends.
+
+    `excused` names rules of the checker that do not bind this launch's script.
+    """
+    if not 1 <= gpus <= MAX_RANKS:
+        raise UserError(f"the number of GPUs must be from 1 to {MAX_RANKS:,}, not {gpus}")
+    space = _Space(run, scenario, gpus, excused)
+    if best := space.fastest(progress):
+        return Outcome(gpus, best)
+    closest = space.smallest(lambda _: progress(0.9))
+    larger = {n << shift for n in (1, gpus) for shift in range(18)}
+    for count in sorted(n for n in larger if gpus < n <= _MOST_GPUS_TRIED):
+        found = _Space(run, scenario, count, excused).smallest(lambda _: progress(0.95), space.room)
+        if found and found.estimate.peak <= space.room:
+            return Outcome(gpus, [], closest, count)
+    return Outcome(gpus, [], closest)
+
+
+class _Costing:
+    """One grid with one way of recomputing."""
+
+    def __init__(self, space: "_Space", grid: Grid, rung: int) -> None:
+        self.grid, self.rung = grid, rung
+        self.changes = [space.fixed, layouts.of_grid(space.run, grid), space.rungs[rung]]
+        self.run = run = space.run.changed(layouts.as_fix(space.run, *self.changes))
+        self._share = share = Share(run, space.scenario)
+        moe = sum(run.moe_layers)
+        whole = Chunk(run.layers - moe, moe, 0, embedding=True, loss=True)
+        state = State(run, space.scenario)
+        held = state.held([whole])
+        weights, gradients, optimizer = state.resident(held)
+        # A deeper pipeline has fewer replicas to shard over, so what is sharded stays the same.
+        sharded = [optimizer, gradients, weights][: state.zero_stage]
+        self._steady = sum(sharded)
+        self._divided = weights + gradients + optimizer - self._steady
+        self._kept = Activations(share, 1).of(whole)[0]
+        self._work: balancing.Work | None = None
+
+    @property
+    def work(self) -> balancing.Work:
+        if self._work is None:
+            self._work = balancing.work_of(self.run, LayerTimes(self._share))
+        return self._work
+
+    def least_peak(self, pp: int, vpp: int, microbatches: int) -> float:
+        """The mean over the ranks, which the fullest cannot be under."""
+        in_flight = min(pp, microbatches) if vpp > 1 else (min(pp, microbatches) + 1) / 2
+        return self._steady + (self._divided + in_flight * self._kept) / pp
+
+    def least_time(self, pp: int, vpp: int, microbatches: int) -> float:
+        work = self.work
+        return microbatches * work.busiest(pp) + (work.total - work.total / pp) / vpp
+
+
+class _Branch(NamedTuple):
+    bound: float
+    order: int  # so that ties never compare further
+    costing: _Costing
+    pp: int
+    vpps: list[int]  # those not yet tried, the most interleaved last
+    microbatches: int
+
+
+class _Space:
+    def __init__(self, run: Run, scenario: Scenario, gpus: int, excused: frozenset[str]) -> None:
+        self.scenario, self._excused = scenario, excused
+        self.room = scenario.usable_bytes * (1 - HEADROOM)
+        self.fixed = _fixed(run)
+        self.run = run.changed({})
+        self.run.world_size = 1
+        plain = layouts.of_grid(self.run, Grid())
+        bare = layouts.as_fix(
+            run, self.fixed, plain, layouts.of_pipeline(1, 1), layouts.NO_RECOMPUTE
+        )
+        sized, errors = admission.admit(self.run.changed(bare), scenario)
+        if errors := [error for error in errors if error.rule not in excused]:
+            raise admission.Rejected(errors)
+        if sized.run.layers > MAX_LAYERS:
+            raise UserError(f"a search takes up to {MAX_LAYERS:,} layers, not {sized.run.layers:,}")
+        self._plain = sized.run.changed({})
+        self._plain.world_size = self.run.world_size = gpus
+        self.rungs = layouts.recomputes(self._plain)
+        self._grids = [*layouts.grids(self._plain, scenario.gpu.scale_up_domain)]
+        self._costings: dict[tuple[Grid, int], _Costing] = {}
+        self._order = itertools.count()
+
+    def _costing(self, grid: Grid, rung: int) -> _Costing:
+        if (grid, rung) not in self._costings:
+            self._costings[grid, rung] = _Costing(self, grid, rung)
+        return self._costings[grid, rung]
+
+    def _branch(self, costing: _Costing, pp: int, vpps: list[int], microbatches: int) -> _Branch:
+        bound = costing.least_time(pp, vpps[-1], microbatches)
+        return _Branch(bound, next(self._order), costing, pp, vpps, microbatches)
+
+    def _roots(self, progress: Progress) -> Iterator[_Branch]:
+        for number, grid in enumerate(self._grids):
+            progress(0.6 * number / len(self._grids))
+            for pp, microbatches in layouts.pipelines(self._plain, grid):
+                if self._costing(grid, 0).least_peak(pp, 1, 0) <= self.room:
+                    vpps = layouts.virtual_stages(self._plain, pp, microbatches)
+                    yield self._branch(self._costing(grid, 0), pp, vpps, microbatches)
+
+    def fastest(self, progress: Progress) -> list[Layout]:
+        """The best of each grid and PP, so that the list is not ten shades of one layout."""
+        branches = [*self._roots(progress)]
+        heapq.heapify(branches)
+        best: dict[tuple[Grid, int], Layout] = {}
+        self._start_with_the_launch_itself(best)
+        limit, tried = float("inf"), 0
+        while branches and branches[0].bound < limit and tried < _MOST_ESTIMATES:
+            bound, _, costing, pp, vpps, microbatches = heapq.heappop(branches)
+            progress(0.9 - 0.3 * 500 / (500 + tried))
+            key, unfit = (costing.grid, pp), []
+            for vpp in reversed(vpps):
+                to_beat = min(limit, best[key].estimate.step_s) if key in best else limit
+                if costing.least_time(pp, vpp, microbatches) >= to_beat:
+                    break
+                found = []
+                if costing.least_peak(pp, vpp, microbatches) <= self.room:
+                    found = [*self._layouts(costing, pp, vpp)]
+                    tried += len(found)
+                fitting = [each for each in found if each.estimate.peak <= self.room]
+                if not fitting and not any(each.estimate.step_s >= to_beat for each in found):
+                    unfit.append(vpp)
+                faster = min(fitting, key=_step_s, default=None)
+                if faster and _step_s(faster) < to_beat and self._is_accepted(faster):
+                    best[key] = faster
+                    times = sorted(map(_step_s, best.values()))
+                    limit = times[RESULTS - 1] if len(times) >= RESULTS else limit
+            if unfit and costing.rung + 1 < len(self.rungs):
+                heavier = self._costing(costing.grid, costing.rung + 1)
+                heapq.heappush(branches, self._branch(heavier, pp, unfit[::-1], microbatches))
+        return sorted(best.values(), key=_step_s)[:RESULTS]
+
+    def _start_with_the_launch_itself(self, best: dict[tuple[Grid, int], Layout]) -> None:
+        """It may be one that the search would not think of."""
+        fix = layouts.as_fix(self.run, self.fixed)
+        with suppress(UserError):
+            own = Layout(fix, admission.admit(self.run.changed(fix), self.scenario)[0])
+            if own.estimate.peak <= self.room and self._is_accepted(own):
+                run = own.estimate.run
+                best[Grid(run.tp, run.cp, run.ep, run.etp, run.micro_batch), run.pp] = own
+
+    def smallest(self, progress: Progress, enough: float = 0) -> Layout | None:
+        """The layout with the lowest peak, or the first that is found with one low enough."""
+        bounds = []
+        for grid in (grid for grid in self._grids if grid.micro_batch == 1):
+            progress(0)
+            for pp, microbatches in layouts.pipelines(self._plain, grid):
+                costing = self._costing(grid, len(self.rungs) - 1)
+                bounds.append((costing.least_peak(pp, 1, microbatches), pp, costing))
+        least = None
+        for bound, pp, costing in heapq.nsmallest(_CLOSEST_TRIED, bounds, key=lambda b: b[:2]):
+            if (enough and bound > enough) or (least and least.estimate.peak <= max(bound, enough)):
+                break
+            for each in self._layouts(costing, pp, 1):
+                is_lower = not least or each.estimate.peak < least.estimate.peak
+                least = each if is_lower and self._is_accepted(each) else least
+        return least
+
+    def _layouts(self, costing: _Costing, pp: int, vpp: int) -> Iterator[Layout]:
+        for split in balancing.splits(costing.run, costing.work, pp, vpp):
+            fix = layouts.as_fix(self.run, *costing.changes, layouts.of_pipeline(pp, vpp), split)
+            yield Layout(fix, estimate(self.run.changed(fix), self.scenario))
+
+    def _is_accepted(self, layout: Layout) -> bool:
+        return all(
+            error.rule in self._excused for error in admission.errors_of(layout.estimate.run)
+        )
+
+
+def _step_s(layout: Layout) -> float:
+    return layout.estimate.step_s
+
+
+def _fixed(run: Run) -> Change:
+    """What must be stated if it is to stay the same under another layout."""
+    fixed: dict[str, str | float | None] = {}
+    with suppress(Undecided):
+        fixed["max-position-embeddings"] = admission.completed(run).max_position_embeddings
+    if "step-batch-size-schedule" in run.given:
+        raise UserError("a search needs one --global-batch-size, not --step-batch-size-schedule")
+    try:
+        fixed["global-batch-size"] = run.global_batch
+    except Undecided:
+        if "global-batch-size" not in run.given:
+            raise UserError("a search keeps the global batch: set --global-batch-size") from None
+    return fixed
