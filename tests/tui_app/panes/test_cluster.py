@@ -5,8 +5,10 @@ import os
 import time
 from pathlib import Path
 
+import pytest
+
 from engines.jobs import store
-from profiles import outputs
+from profiles import actions, outputs, profile
 from tests.support import finished, iteration_line, moetui_json, save_profile, shell
 from tests.training import stand_in
 from tests.tui_app.driving import dashboard
@@ -27,7 +29,8 @@ async def test_each_nodes_use_is_shown_and_a_silent_node_marked(slurm):
     job = slurm.submit()
     slurm.begin(job)
     (nodes := job.folder.path / "nodes").mkdir()
-    sample = "MemTotal: 536870912 kB\nMemAvailable: 268435456 kB\nnvidia 0, 99, 40960, 81920\nnvidia 1, 1, 0, 81920\n"
+    sample = "MemTotal: 536870912 kB\nMemAvailable: 268435456 kB\n"
+    sample += "nvidia 0, 99, 40960, 81920\nnvidia 1, 1, 0, 81920\n"
     (nodes / "n2").write_text(sample)
     slurm.later(seconds=600)
     (nodes / "n1").write_text(sample)
@@ -60,7 +63,13 @@ async def test_partitions_are_offered(slurm):
         await user.press("enter")
         await user.sees("debug  2 of 2 nodes idle, gpu:8, up to 30:00")
         await user.press("j", "enter", "s")
-    assert 'partition = "debug"' in path.read_text()
+        assert 'partition = "debug"' in path.read_text()
+        await user.press("enter")
+        await user.sees("Type another")
+        await user.press("G", "enter")
+        await user.enter("gpu,debug")
+        await user.press("s")
+        assert 'partition = "gpu,debug"' in path.read_text()
 
 
 async def test_heavy_work_on_the_login_node_needs_a_second_word(slurm):
@@ -92,6 +101,25 @@ async def test_c_continues_a_job():
         await user.press("enter")
         await user.sees("↳ steps")
         await user.sees("8/50")
+
+
+@pytest.mark.parametrize(("keys", "excluded"), [(["enter"], True), (["j", "enter"], False)])
+async def test_c_offers_to_do_without_the_host_that_failed(slurm, keys, excluded):
+    job = actions.launch(
+        actions.prepare(profile.load(stand_in()).overridden(["launch.backend=slurm"], []))
+    )
+    Path("saved").mkdir()
+    Path("saved/latest_checkpointed_iteration.txt").write_text("3")
+    slurm.begin(job)
+    job.log.write_text("srun: error: Node failure on n2\n")
+    slurm.end(job, 1, "NODE_FAIL")
+    slurm.later()
+    async with dashboard() as user:
+        await user.press("2")
+        await user.sees("on n2")
+        await user.press("c", *keys)
+        await user.sees("from step 3")
+        assert ("--exclude=n2" in user.screen) == excluded
 
 
 async def test_marked_jobs_are_compared_and_exported():
@@ -132,3 +160,5 @@ async def test_a_watched_file_may_come_late_and_then_stall():
         Path("new").rename("late.log")
         await user.sees("29/100")
         await user.sees("! No ")
+        await user.press("k")  # the keys are the log's from the start
+        await user.sees("G follows")

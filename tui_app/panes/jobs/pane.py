@@ -86,6 +86,8 @@ class JobsPane(Pane):
 
     def reveal(self, job_id: str) -> None:
         self.jobs.select(job_id)
+        if self._watched and self._watched.is_only_a_log:
+            self.action_focus_log()
 
     def _show_roster(self) -> None:
         if not self.display:
@@ -156,7 +158,7 @@ class JobsPane(Pane):
 
     async def action_resume(self) -> None:
         failure = self._sight.failure if self._sight else None
-        await self.app.push_screen(questions.resume(self.app, self._chosen(), failure))
+        await self.app.push_screen(questions.resume(self._chosen(), failure))
 
     async def action_export(self) -> None:
         await self.app.push_screen(questions.export(self.app, self._marked_and_chosen()))
