@@ -64,11 +64,7 @@ def splits(run: Run, work: Work, pp: int, vpp: int) -> Iterator[Change]:
     fixed[-1 - is_apart] += work.mtp
     layers = _filled(work, fixed, pp, count - is_apart)
     if layers and (rest or is_apart or layers != [each] * count):
-        stages = [f"t*{number}" if number > 3 else "t" * number for number in layers]
-        stages[0] = "E" + stages[0]
-        stages[-1 - is_apart] += "m" * depths
-        stages[-1] += "L"
-        yield {LAYOUT: _spelled(stages)}
+        yield {LAYOUT: spelled(layers, depths, is_apart)}
 
 
 def _filled(work: Work, fixed: list[float], pp: int, usable: int) -> list[int] | None:
@@ -88,7 +84,12 @@ def _filled(work: Work, fixed: list[float], pp: int, usable: int) -> list[int] |
     return layers
 
 
-def _spelled(stages: list[str]) -> str:
+def spelled(layers: list[int], depths: int = 0, is_mtp_apart: bool = False) -> str:
+    """As a layout string, from the layers of each stage."""
+    stages = [f"t*{number}" if number > 3 else "t" * number for number in layers]
+    stages[0] = "E" + stages[0]
+    stages[-1 - is_mtp_apart] += "m" * depths
+    stages[-1] += "L"
     runs = ((stage, len([*alike])) for stage, alike in itertools.groupby(stages[:-1]))
     parts = (f"({stage}|)*{times}" if times > 2 else f"{stage}|" * times for stage, times in runs)
     return "".join(parts) + stages[-1]

@@ -3,16 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import mean
 
 from engines.megatron.run import Run
 from engines.simulator.estimate import estimate
-from engines.simulator.fitting import least_squares
 from engines.simulator.scenario import Scales, Scenario
 
-# How far a cluster is expected to be from the published runs, as standard deviations of a log:
-# in everything alike, and then in its kernels, its network and its hosts.
-_PRIORS = (0.15, 0.08, 0.25, 0.25)
-_NOISE = 0.01
+# How far a cluster's kernels, network and hosts may each be from those of the published runs,
+# as standard deviations of a log.
+_SPREADS = (0.1, 0.4, 0.4)
+_NOISE = 0.005
+_MOST_OF_A_MODEL = 0.2  # of a miss, as a log, that may be down to the model and not the cluster
+
+Signature = tuple[int, int, int, int]
 
 
 @dataclass(frozen=True)
@@ -21,20 +24,44 @@ class Measurement:
     scenario: Scenario
     step_s: float
 
+    def miss(self, scales: Scales) -> float:
+        predicted = estimate(self.run, replace(self.scenario, scales=scales)).step_s
+        return math.log(predicted / self.step_s)
 
-def fit(measurements: Sequence[Measurement]) -> Scales:
+
+@dataclass(frozen=True)
+class Calibration:
+    scales: Scales
+    models: frozenset[Signature]  # that it has seen
+
+    def for_run(self, run: Run) -> Scales:
+        """Part of a miss belongs to the measured models, and does not carry over to another."""
+        if signature(run) in self.models:
+            return self.scales
+
+        def carried(scale: float) -> float:
+            own = math.log(scale) / (len(self.models) + 1)
+            return scale / math.exp(min(max(own, -_MOST_OF_A_MODEL), _MOST_OF_A_MODEL))
+
+        return Scales(*map(carried, self.scales))
+
+
+def signature(run: Run) -> Signature:
+    """The same for a model that is cut to fewer layers."""
+    return run.hidden, run.heads, run.experts, run.expert_ffn
+
+
+def fit(measurements: Sequence[Measurement]) -> Calibration:
     """The least change that explains them. One run moves most what takes most of its time."""
+    from engines.simulator.fitting import least_squares  # numpy, which an estimate does without
 
     def scales(logs: Sequence[float]) -> Scales:
-        kernels, network, host = (math.exp(logs[0] + own) for own in logs[1:])
-        return Scales(kernels, network, host, len(measurements))
+        return Scales(*(math.exp(logs[0] + own) for own in logs[1:]))
 
     def residuals(logs: Sequence[float]) -> list[float]:
-        trial = scales(logs)
-        times = (
-            estimate(each.run, replace(each.scenario, scales=trial)).step_s / each.step_s
-            for each in measurements
-        )
-        return [math.log(ratio) / _NOISE for ratio in times]
+        return [each.miss(scales(logs)) / _NOISE for each in measurements]
 
-    return scales(least_squares(residuals, [0.0] * len(_PRIORS), _PRIORS))
+    # A large miss is more likely to lie in everything than in one part.
+    overall = 0.05 + 3 * mean(each.miss(Scales()) for each in measurements) ** 2
+    logs = least_squares(residuals, [0.0] * 4, (overall, *_SPREADS))
+    return Calibration(scales(logs), frozenset(signature(each.run) for each in measurements))

@@ -23,7 +23,8 @@ class Estimate:
     stages: list[Memory]  # for each pipeline rank
     times: Times
     slowest: int  # the pipeline rank that sets the pace
-    imbalance: float
+    unevenness: float  # its work over the mean of the ranks
+    imbalance: float  # the tokens of the busiest EP rank over the mean
 
     @property
     def step_s(self) -> float:
@@ -31,7 +32,7 @@ class Estimate:
 
     @property
     def step_range_s(self) -> tuple[float, float]:
-        spread = _CALIBRATED_SPREAD if self.scenario.scales.runs else _SPREAD
+        spread = _CALIBRATED_SPREAD if self.scenario.is_calibrated else _SPREAD
         return self.step_s / spread, self.step_s * spread
 
     @property
@@ -95,8 +96,8 @@ def estimate(run: Run, scenario: Scenario) -> Estimate:
     share, held_state, ranks = Share(run, scenario), state.State(run, scenario), state.ranks_of(run)
     held = {rank: held_state.held(rank) for rank in dict.fromkeys(ranks)}  # most ranks are alike
     stages = memory.of_ranks(share, held_state, ranks, held)
-    times, slowest = step_time.of_step(share, LayerTimes(share), held_state, ranks, held)
-    return Estimate(run, scenario, stages, times, slowest, share.imbalance)
+    paced = step_time.of_step(share, LayerTimes(share), held_state, ranks, held)
+    return Estimate(run, scenario, stages, *paced, share.imbalance)
 
 
 def flops_per_token(run: Run) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-_ROUNDS = 12
+_ROUNDS = 20
 _NUDGE = 1e-4
 _LONGEST_STEP = 2.0
 

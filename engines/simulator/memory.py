@@ -113,7 +113,8 @@ def _buffers(share: Share, state: State, activations: Activations, rank: Rank, h
     total += shapes * state.weight
     if state.zero_stage >= 2:  # the layer in use is whole, and so is the next
         layer = max(state.dense_layer * has_dense, (state.moe_layer + state.experts) * has_moe)
-        total += 2 * layer * (state.gradient + state.weight * (state.zero_stage == 3))
+        whole = min(2 * layer, held.total - held.updated)
+        total += whole * (state.gradient + state.weight * (state.zero_stage == 3))
     if share.is_quantized and state.zero_stage < 3:
         total += (held.total - held.tables) * _quantized_copies(share, state)
     return total

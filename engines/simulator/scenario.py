@@ -1,19 +1,18 @@
 """All that an estimate rests on apart from Megatron's flags."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from engines.simulator.hardware import Gpu
 from engines.simulator.tuning import TUNINGS, Tuning
 
 
-@dataclass(frozen=True)
-class Scales:
+class Scales(NamedTuple):
     """What a calibration multiplies each kind of time by."""
 
     kernels: float = 1.0
     network: float = 1.0
     host: float = 1.0
-    runs: int = 0  # that they were fitted to
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,9 @@ class ElementFlops:
     top_k: int = 3
 
 
+_UNSCALED, _USUAL_FLOPS = Scales(), ElementFlops()
+
+
 @dataclass(frozen=True)
 class Scenario:
     gpu: Gpu
@@ -34,8 +36,9 @@ class Scenario:
     reserve: float = 0.08  # of memory, for the CUDA context, NCCL and the allocator's gaps
     margin: float = 0.0  # added to the step time, and to the peak when the fit is judged
     optimizer_states: int | None = None  # for each parameter; None takes the optimizer's own
-    element_flops: ElementFlops = ElementFlops()
-    scales: Scales = Scales()
+    element_flops: ElementFlops = _USUAL_FLOPS
+    scales: Scales = _UNSCALED
+    is_calibrated: bool = False
     trial: Tuning | None = None  # in place of the generation's constants, while those are fitted
 
     @property

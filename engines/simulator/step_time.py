@@ -35,8 +35,8 @@ class Times(NamedTuple):
 
 def of_step(
     share: Share, layers: LayerTimes, state: State, ranks: list[Rank], held: dict[Rank, Held]
-) -> tuple[Times, int]:
-    """With the number of the rank that sets the pace."""
+) -> tuple[Times, int, float]:
+    """With the number of the rank that sets the pace, and its work over the mean."""
     run, network = state.run, Network(share.scenario)
     count, vpp = run.microbatches, run.vpp
     terms = {rank: [term for chunk in rank for term in layers.of(chunk)] for rank in held}
@@ -55,7 +55,8 @@ def of_step(
     optimizer = max(_update(share, state, *each) for each in held.items())
     margin = (pipeline + dp + optimizer) * share.scenario.margin
     bubble = max(pipeline - count * busy[pace], 0)
-    return Times(*cost, count * waiting, bubble, dp, optimizer, margin), slowest
+    unevenness = busy[pace] * len(ranks) / sum(busy[rank] for rank in ranks)
+    return Times(*cost, count * waiting, bubble, dp, optimizer, margin), slowest, unevenness
 
 
 def makespan(busy: list[float], vpp: int, microbatches: int) -> tuple[float, int]:

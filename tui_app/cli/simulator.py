@@ -1,0 +1,204 @@
+"""`moetui estimate`, `search` and `calibrate`."""
+
+import math
+import shlex
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from engines.errors import UserError
+from engines.jobs.words import Expand
+from engines.megatron import parameters
+from engines.simulator import bottleneck
+from engines.simulator.admission import Rejected, UnknownVocabulary
+from engines.simulator.estimate import GIB, Estimate
+from engines.simulator.memory import Memory
+from engines.simulator.search import Layout, Progress
+from profiles.profile import Profile
+from profiles.simulating import cases
+from profiles.simulating.cases import Case, Forecast
+from tui_app import forecast_words as words
+from tui_app.cli import output
+from tui_app.cli.importing import variables_of
+
+_NO_FIGURES = "step_s tokens_per_s mfu fits params_total params_active stages".split()
+
+
+def estimate(args: Namespace) -> int:
+    variables = variables_of(args.var)
+    found: list[tuple[str, Case, Forecast | Rejected]] = []
+    for file in args.files:
+        for where, profile in cases.profiles_in(file, args.set, args.unset, variables):
+            case = cases.of(profile, args.gpu, args.calibration)
+            try:
+                with _placed(where, profile):
+                    found.append((where, case, case.forecast()))
+            except Rejected as refusal:
+                found.append((where, case, refusal))
+    if args.json:
+        output.as_json([{"name": c.profile.name, "where": w, **_either(c, f)} for w, c, f in found])
+    for number, (where, case, forecast) in enumerate(found):
+        mask = case.profile.masker()
+        if isinstance(forecast, Rejected):
+            for finding in forecast.findings:
+                output.complain(mask(f"{where}: {finding.message}"))
+        elif not args.json:
+            _print("\n" * bool(number) + where, case, forecast)
+    return output.FAILED if any(isinstance(each, Rejected) for *_, each in found) else output.FINE
+
+
+def search(args: Namespace) -> int:
+    launches = cases.profiles_in(args.file, args.set, args.unset, variables_of(args.var))
+    if not 1 <= args.launch <= len(launches):
+        raise UserError(f"--launch {args.launch}: {args.file} has {len(launches)}")
+    where, profile = launches[args.launch - 1]
+    if len(launches) > 1:
+        output.complain(f"searching launch {args.launch} of {len(launches)}; --launch picks another")
+    case = cases.of(profile, args.gpu, args.calibration)
+    gpus = case.launch.world_size if args.gpus is None else args.gpus
+    if gpus is None:
+        raise UserError(f"{where} does not say how many GPUs it has: give --gpus")
+    try:
+        with _placed(where, profile), _progress_line() as progress:
+            outcome = case.search(gpus, progress)
+    except Rejected as refusal:
+        for finding in refusal.findings:
+            output.complain(profile.masker()(f"{where}: whatever the layout, {finding.message}"))
+        outcome = None
+    best = outcome.best if outcome else []
+    if args.json:
+        output.as_json([_figures(case, each.estimate) | _launch(case, each) for each in best])
+    elif best:
+        output.table([words.LAYOUT_HEADINGS, *(words.layout_cells(e.estimate) for e in best)])
+        output.say(f"\nFor the first, on {gpus} x {case.scenario.gpu.name}:\n  {_sets(best[0])}")
+    if outcome and not best:
+        (output.complain if args.json else output.say)(words.no_fit(outcome))
+    return output.FINE if outcome else output.FAILED
+
+
+def calibrate(args: Namespace) -> int:
+    from profiles import outputs
+    from profiles.simulating import measuring
+
+    if args.step_s:
+        variables = variables_of(args.var)
+        launches = [x for f in args.jobs for x in cases.profiles_in(f, args.set, [], variables)]
+        if len(launches) != len(args.step_s):
+            raise UserError(f"give --step-s once for each launch: there are {len(launches)}")
+        if not all(0 < seconds < math.inf for seconds in args.step_s):
+            raise UserError("--step-s must be above 0")
+        runs = [measuring.Measured(*x, s) for x, s in zip(launches, args.step_s, strict=True)]
+    else:
+        logged = (measuring.of_job(outputs.find_job(job)) for job in args.jobs)
+        runs = [
+            measuring.Measured(run.name, run.profile.overridden(args.set, []), run.step_s)
+            for run in logged
+        ]
+    stored, path = measuring.calibrate(runs, args.gpu, args.name)
+    if args.json:
+        output.as_json({"name": path.stem, "path": str(path), **stored.model_dump(mode="json")})
+        return output.FINE
+    rows = [
+        [run.name, *(f"{words.seconds(s)} s" for s in (run.measured_s, run.before_s, run.after_s))]
+        for run in stored.runs
+    ]
+    output.table([["Run", "Measured", "Predicted", "Calibrated"], *rows])
+    output.say(
+        f"\nOn {stored.gpu}, kernels take {stored.kernels:.2f}x, the network {stored.network:.2f}x "
+        f"and the host {stored.host:.2f}x.\nWrote {path}"
+    )
+    return output.FINE
+
+
+@contextmanager
+def _placed(where: str, profile: Profile) -> Iterator[None]:
+    try:
+        yield
+    except Rejected:
+        raise
+    except UnknownVocabulary as error:
+        raise UserError(f"{where}: {error}, as in --set megatron.vocab-size=32000") from None
+    except UserError as error:
+        raise UserError(profile.masker()(f"{where}: {error}")) from None
+
+
+@contextmanager
+def _progress_line() -> Iterator[Progress]:
+    shown = ""
+
+    def show(done: float) -> None:
+        nonlocal shown
+        if sys.stderr.isatty() and (text := f"Searching: {done:.0%}") != shown:
+            print(f"\r{(shown := text)}", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield show
+    finally:
+        print(f"\r{' ' * len(shown)}\r" * bool(shown), end="", file=sys.stderr, flush=True)
+
+
+def _either(case: Case, forecast: Forecast | Rejected) -> dict[str, object]:
+    mask = case.profile.masker()
+    if isinstance(forecast, Rejected):
+        return {**dict.fromkeys(_NO_FIGURES), "errors": [mask(f.message) for f in forecast.findings]}
+    return {**_figures(case, forecast.estimate), "notes": [*map(mask, forecast.notes)]}
+
+
+def _figures(case: Case, found: Estimate) -> dict[str, object]:
+    def stage(memory: Memory) -> dict[str, float]:
+        parts = {f"{name}_gib": size / GIB for name, size in memory._asdict().items()}
+        return {"peak_gib": memory.peak / GIB, **parts}
+
+    return {
+        "gpu": found.scenario.gpu.name,
+        "calibration": case.calibration,
+        "world_size": found.run.ranks,
+        "step_s": found.step_s,
+        "step_range_s": [*found.step_range_s],
+        "tokens_per_s": found.tokens_per_s,
+        "mfu": found.mfu,
+        "tokens": found.token_budget,
+        "days": found.days,
+        "gpu_hours": found.gpu_hours,
+        "fits": found.fits,
+        "usable_gib": found.scenario.usable_bytes / GIB,
+        "reserve_gib": found.scenario.gpu.memory_gib - found.scenario.usable_bytes / GIB,
+        "params_total": parameters.total(found.run),
+        "params_active": parameters.active(found.run),
+        "bottleneck": bottleneck.describe(found),
+        "time_s": found.times._asdict(),
+        "stages": [*map(stage, found.stages)],
+    }
+
+
+def _launch(case: Case, layout: Layout) -> dict[str, object]:
+    mask, given = case.profile.masker(), case.words_with(layout.fix)
+    return {"args": [mask(w.template if isinstance(w, Expand) else w) for w in given]}
+
+
+def _sets(layout: Layout) -> str:
+    options = (
+        ["--unset", key] if value is None else ["--set", f"{key}={'true' if value is True else value}"]
+        for key, value in layout.fix.items()
+    )
+    return " \\\n  ".join(map(shlex.join, options)) or "no flag changes"
+
+
+def _print(where: str, case: Case, forecast: Forecast) -> None:
+    found, mask = forecast.estimate, case.profile.masker()
+    parts = sorted(found.times._asdict().items(), key=lambda part: -part[1])
+    shares = ((bottleneck.LABELS[name], seconds / found.step_s) for name, seconds in parts)
+    calibrated = f", calibrated by {case.calibration}" * bool(case.calibration)
+    lines = [
+        f"{where}: {words.layout(found.run)}; {words.model(found.run)}",
+        f"{words.fit(found)}, of {found.scenario.gpu.memory_gib:g}",
+        ", ".join([words.step(found), *words.pace(found)]) + calibrated,
+        words.budget(found),
+        ", ".join(f"{label} {share:.0%}" for label, share in shares if share >= 0.005),
+        bottleneck.describe(found),
+        *(f"note: {note}" for note in forecast.notes),
+    ]
+    output.say(mask("\n  ".join(lines)) + "\n")
+    rows = [[str(n), *map(words.gib, (each.peak, *each))] for n, each in enumerate(found.stages)]
+    output.table([["PP rank", "Peak GiB", *map(str.capitalize, Memory._fields)], *rows])
