@@ -67,8 +67,9 @@ def layout_cells(estimate: Estimate) -> list[str]:
 def no_fit(outcome: Outcome) -> str:
     if outcome.closest and outcome.shortfall:
         found = outcome.closest.estimate
+        sizes = layout(found.run).rpartition("= ")[2]
         cause = (
-            f"Nothing fits on {outcome.gpus} GPUs. The closest, {layout(found.run)}, peaks at "
+            f"Nothing fits on {outcome.gpus} GPUs. The closest layout, {sizes}, peaks at "
             f"{gib(found.peak)} GiB: {gib(outcome.shortfall)} GiB too much."
         )
         if not (found.run.use_distributed_optimizer or found.run.uses_fsdp):

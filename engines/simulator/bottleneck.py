@@ -49,7 +49,10 @@ def _explained(name: str, estimate: Estimate) -> tuple[str, str]:
     return {
         "memory_bound": ("Norms, sorting and the loss take", "Turn on fused kernels, or lower TP."),
         "recompute": ("Recompute takes", "More GPUs or more PP may make room to do without it."),
-        "tp": ("TP traffic takes", "Lower TP" + ", or overlap it" * (not run.tp_comm_overlap) + "."),
+        "tp": (
+            "TP traffic takes",
+            "Lower TP" + ", or overlap it" * (not run.tp_comm_overlap) + ".",
+        ),
         "cp": ("CP traffic takes", "Lower CP, or keep TP x CP within a node."),
         "ep": ("EP traffic takes", "Lower EP, or overlap it."),
         "host": ("Waiting for kernel launches takes", "Raise the micro-batch, or lower TP."),

@@ -52,7 +52,7 @@ class Meter:
     def linear(
         self, rows: float, inputs: float, outputs: float, count: int = 1, *, plain: bool = False
     ) -> float:
-        """`count` weights, each with its own rows. Returns the seconds of one of the three passes."""
+        """`count` weights, each with its own rows. Returns the forward pass's seconds."""
         share = self._share
         is_cast = share.is_quantized and not plain
         operand = share.operand if is_cast else share.element

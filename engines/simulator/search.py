@@ -51,8 +51,10 @@ class Outcome:
     @property
     def shortfall(self) -> float | None:
         """Bytes."""
-        found = self.closest and self.closest.estimate
-        return found and found.peak - found.scenario.usable_bytes * (1 - HEADROOM)
+        if self.closest is None:
+            return None
+        found = self.closest.estimate
+        return found.peak - found.scenario.usable_bytes * (1 - HEADROOM)
 
 
 def search(
@@ -173,7 +175,7 @@ class _Space:
         self._start_with_the_launch_itself(best)
         limit, tried = float("inf"), 0
         while branches and branches[0].bound < limit and tried < _MOST_ESTIMATES:
-            bound, _, costing, pp, vpps, microbatches = heapq.heappop(branches)
+            *_, costing, pp, vpps, microbatches = heapq.heappop(branches)
             progress(0.9 - 0.3 * 500 / (500 + tried))
             key, unfit = (costing.grid, pp), []
             for vpp in reversed(vpps):

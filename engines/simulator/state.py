@@ -115,7 +115,7 @@ class State:
         return others, moe * self.experts
 
     def _tables(self, chunk: Chunk) -> int:
-        """MTP and a tied output layer each need the embedding, and get a copy if it is elsewhere."""
+        """MTP and a tied output layer get a copy of the embedding if it is elsewhere."""
         embeds = chunk.embedding or chunk.mtp > 0
         outputs = chunk.loss and (self.run.untie_embeddings_and_output_weights or not embeds)
         positions = parameters.positions(self.run) if embeds else 0

@@ -90,7 +90,9 @@ def _transfers(share: Share, state: State, network: Network) -> tuple[float, flo
     size = share.own_tokens * share.hidden * share.element
     hop = network.send(size, *groups.stride_and_size(run, "PP"))
     overlaps = run.vpp > 1 and not run.no_overlap_p2p_communication
-    return hop, 2 * run.vpp * hop * (1 - share.scenario.tuning.overlap * overlaps)
+    tuning = share.scenario.tuning
+    switching = tuning.call_s * share.scenario.scales.host  # the schedule's own work on the host
+    return hop, run.vpp * (2 * hop * (1 - tuning.overlap * overlaps) + switching)
 
 
 def _data_parallel(share: Share, state: State, network: Network, held: Held, busy: float) -> float:
@@ -107,8 +109,8 @@ def _data_parallel(share: Share, state: State, network: Network, held: Held, bus
         return seconds - share.scenario.tuning.overlap * min(seconds, window) * overlaps
 
     reduce = ring(state.gradient)
-    is_narrow = state.layer_weight and run.fp8_recipe != "mxfp8"
-    gather = ring(state.layer_weight or 0 if is_narrow else state.weight)
+    narrow = run.fp8_recipe != "mxfp8" and state.layer_weight
+    gather = ring(narrow or state.weight)
     if state.zero_stage >= 2:  # there is nowhere to sum gradients, so each microbatch sends its own
         each = reduce + 2 * gather * (state.zero_stage == 3)
         once = exposed(gather, busy * _FORWARD_SHARE, True) * (state.zero_stage == 2)
@@ -126,7 +128,7 @@ def _data_parallel(share: Share, state: State, network: Network, held: Held, bus
 def _update(share: Share, state: State, rank: Rank, held: Held) -> float:
     scenario = share.scenario
     # Gradients are cleared and scaled; a shard's are then measured, clipped and applied.
-    moved = 3 * state.gradient * (held.updated if state.zero_stage >= 2 else held.total)
+    moved = 3.0 * state.gradient * (held.updated if state.zero_stage >= 2 else held.total)
     each = 4 * state.gradient + 2 * state.optimizer + 4 + state.weight
     moved += held.updated * each * (2.5 if share.is_local else 1)
     seconds = moved / (scenario.gpu.memory_gb_s * 1e9 * scenario.tuning.memory)

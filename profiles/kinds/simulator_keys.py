@@ -6,6 +6,7 @@ from engines.simulator.hardware import DEFAULT_GPU
 from profiles.fields import Entry, Field
 from profiles.kinds.keys import COMMON
 from profiles.kinds.kind import Kind
+from profiles.values import Values
 
 
 def _in(table: str, group: str) -> Callable[..., Field]:
@@ -91,4 +92,9 @@ SIMULATION = Kind(
     ],
     leads_with_its_own=True,
 )
-TABLES = ("model", "train", "precision", "parallel", "gpu")  # of the input; it may name no kind
+TABLES = ("model", "train", "precision", "parallel", "gpu")
+
+
+def is_an_input(values: Values) -> bool:
+    """A simulator input need not name its kind."""
+    return ("kind",) not in values and len({key[0] for key in values} & {*TABLES}) > 1

@@ -19,7 +19,7 @@ _CONNECTIONS = "env.CUDA_DEVICE_MAX_CONNECTIONS"
 
 def apply(draft: Draft, case: Case, layout: Layout) -> Path | None:
     """A simulation has no keys for most of a layout, so it gets a training profile of its own."""
-    fix = {**layout.fix, **_sizes(case, layout)}
+    fix = changes(case, layout)
     if isinstance(spec := case.profile.spec(), SimulationInput):
         path = store.path_for(store.free_name(f"{draft.path.stem[:80]}-layout"))
         made = Draft(store.create(path, dumps(translate(spec).values)).path)
@@ -32,9 +32,10 @@ def apply(draft: Draft, case: Case, layout: Layout) -> Path | None:
     return None
 
 
-def _sizes(case: Case, layout: Layout) -> Fix:
+def changes(case: Case, layout: Layout) -> Fix:
+    """To the flags, and to the launch if the layout is for another number of GPUs."""
     run, launch = layout.estimate.run, case.spec.launch
-    fix = {}
+    fix = dict(layout.fix)
     needs_one = run.tp * run.cp > 1 and not (run.uses_fsdp or run.overlap_moe_expert_parallel_comm)
     if needs_one and run.env is not None and _CONNECTIONS.partition(".")[2] not in run.env:
         fix[_CONNECTIONS] = "1"

@@ -69,7 +69,9 @@ class Case:
 
     def _caveats(self, estimate: Estimate, errors: list[Finding]) -> list[str]:
         run, gpu = estimate.run, self.scenario.gpu
-        notes = [f"Megatron would refuse: {e.message}" for e in errors if e.rule not in self._excused]
+        notes = [
+            f"Megatron would refuse: {e.message}" for e in errors if e.rule not in self._excused
+        ]
         notes += [f"--{flag} is not modelled, and is left out" for flag in run.unmodelled]
         if (run.fp8_format or run.fp4_format) and not gpu.fp8_tflops:
             notes.append(f"{gpu.name} has no FP8 units: products run at its BF16 rate")

@@ -30,7 +30,9 @@ class Policy(Table):
 
     @property
     def conflict(self) -> str | None:
-        if self.weights != self.activations and (self.weights != "fp8" or self.activations == "fp32"):
+        if self.weights != self.activations and (
+            self.weights != "fp8" or self.activations == "fp32"
+        ):
             return f"Megatron has no {self.weights} weights with {self.activations} activations"
         if self.gradients not in ("fp32", self.activations):
             return f"Megatron has no {self.gradients} gradients with {self.activations} activations"
@@ -116,7 +118,9 @@ def _named(name: str, known: Mapping[str, T], what: str) -> T:
     """In any letter case and spelling, or by its first word, as H100 is for H100-SXM."""
     wanted = _plain(name)
     matches = [each for each in known if _plain(each) == wanted] or [
-        each for each in known if wanted in (_plain(each.split("-")[0]), _plain(each.rsplit("-", 1)[0]))
+        each
+        for each in known
+        if wanted in (_plain(each.split("-")[0]), _plain(each.rsplit("-", 1)[0]))
     ]
     if len(matches) == 1:
         return known[matches[0]]

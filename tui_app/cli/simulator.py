@@ -15,8 +15,9 @@ from engines.simulator.admission import Rejected, UnknownVocabulary
 from engines.simulator.estimate import GIB, Estimate
 from engines.simulator.memory import Memory
 from engines.simulator.search import Layout, Progress
+from profiles.kinds.simulator_keys import SIMULATION
 from profiles.profile import Profile
-from profiles.simulating import cases
+from profiles.simulating import applying, cases
 from profiles.simulating.cases import Case, Forecast
 from tui_app import forecast_words as words
 from tui_app.cli import output
@@ -54,7 +55,9 @@ def search(args: Namespace) -> int:
         raise UserError(f"--launch {args.launch}: {args.file} has {len(launches)}")
     where, profile = launches[args.launch - 1]
     if len(launches) > 1:
-        output.complain(f"searching launch {args.launch} of {len(launches)}; --launch picks another")
+        output.complain(
+            f"searching launch {args.launch} of {len(launches)}; --launch picks another"
+        )
     case = cases.of(profile, args.gpu, args.calibration)
     gpus = case.launch.world_size if args.gpus is None else args.gpus
     if gpus is None:
@@ -71,7 +74,8 @@ def search(args: Namespace) -> int:
         output.as_json([_figures(case, each.estimate) | _launch(case, each) for each in best])
     elif best:
         output.table([words.LAYOUT_HEADINGS, *(words.layout_cells(e.estimate) for e in best)])
-        output.say(f"\nFor the first, on {gpus} x {case.scenario.gpu.name}:\n  {_sets(best[0])}")
+        output.say(f"\nFor the first, on {gpus} x {case.scenario.gpu.name}:")
+        output.say(f"  {_sets(case, best[0])}")
     if outcome and not best:
         (output.complain if args.json else output.say)(words.no_fit(outcome))
     return output.FINE if outcome else output.FAILED
@@ -83,7 +87,9 @@ def calibrate(args: Namespace) -> int:
 
     if args.step_s:
         variables = variables_of(args.var)
-        launches = [x for f in args.jobs for x in cases.profiles_in(f, args.set, [], variables)]
+        launches = [
+            x for f in args.jobs for x in cases.profiles_in(f, args.set, args.unset, variables)
+        ]
         if len(launches) != len(args.step_s):
             raise UserError(f"give --step-s once for each launch: there are {len(launches)}")
         if not all(0 < seconds < math.inf for seconds in args.step_s):
@@ -92,7 +98,7 @@ def calibrate(args: Namespace) -> int:
     else:
         logged = (measuring.of_job(outputs.find_job(job)) for job in args.jobs)
         runs = [
-            measuring.Measured(run.name, run.profile.overridden(args.set, []), run.step_s)
+            measuring.Measured(run.name, run.profile.overridden(args.set, args.unset), run.step_s)
             for run in logged
         ]
     stored, path = measuring.calibrate(runs, args.gpu, args.name)
@@ -141,7 +147,10 @@ def _progress_line() -> Iterator[Progress]:
 def _either(case: Case, forecast: Forecast | Rejected) -> dict[str, object]:
     mask = case.profile.masker()
     if isinstance(forecast, Rejected):
-        return {**dict.fromkeys(_NO_FIGURES), "errors": [mask(f.message) for f in forecast.findings]}
+        return {
+            **dict.fromkeys(_NO_FIGURES),
+            "errors": [mask(f.message) for f in forecast.findings],
+        }
     return {**_figures(case, forecast.estimate), "notes": [*map(mask, forecast.notes)]}
 
 
@@ -177,10 +186,14 @@ def _launch(case: Case, layout: Layout) -> dict[str, object]:
     return {"args": [mask(w.template if isinstance(w, Expand) else w) for w in given]}
 
 
-def _sets(layout: Layout) -> str:
+def _sets(case: Case, layout: Layout) -> str:
+    if case.profile.kind is SIMULATION:  # which has no keys for these
+        return shlex.join(map(str, case.words_with(layout.fix)))
     options = (
-        ["--unset", key] if value is None else ["--set", f"{key}={'true' if value is True else value}"]
-        for key, value in layout.fix.items()
+        ["--unset", key]
+        if value is None
+        else ["--set", f"{key}={'true' if value is True else value}"]
+        for key, value in applying.changes(case, layout).items()
     )
     return " \\\n  ".join(map(shlex.join, options)) or "no flag changes"
 

@@ -50,7 +50,8 @@ def translate(spec: SimulationInput) -> Translation:
     flags |= definitions.policy(spec.precision.policy_name).flags | _USUAL
     per_node = math.gcd(spec.gpu.num_gpus, _PER_NODE)
     per_node = spec.gpu.num_gpus if spec.gpu.num_gpus <= _PER_NODE else per_node
-    settings = spec.simulator.model_dump(exclude_unset=True) | {
+    settings: Flags = spec.simulator.model_dump(exclude_unset=True)
+    settings |= {
         "gpu": spec.gpu.gpu_sku,
         "tokens": spec.train.total_tokens,
         "margin": spec.train.system_overhead_ratio,
@@ -148,8 +149,8 @@ def _replicas(spec: SimulationInput, notes: list[str]) -> int:
         return sizes.dp_size
     if gpus != carved * sizes.ep_size:
         _refuse(
-            f"num_gpus is {gpus}, but dp_size x pp_size x tp_size = {carved} (as in Megatron, where "
-            f"EP takes no more GPUs), and with ep_size it is {carved * sizes.ep_size}",
+            f"num_gpus is {gpus}, but dp_size x pp_size x tp_size = {carved} (as in Megatron, "
+            f"where EP takes no more GPUs), and with ep_size it is {carved * sizes.ep_size}",
             "gpu.num_gpus",
             *(f"parallel.{name}_size" for name in ("dp", "pp", "ep", "tp")),
         )

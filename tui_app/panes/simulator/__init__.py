@@ -1,0 +1,1 @@
+"""The Simulator pane, and the predictions that other panes show."""

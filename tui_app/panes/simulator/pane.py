@@ -1,0 +1,227 @@
+"""The Configure pane's fields as a calculator: each edit gives a new estimate."""
+
+import asyncio
+from functools import partial
+from pathlib import Path
+
+from textual.app import ComposeResult
+from textual.containers import Horizontal, Vertical
+
+from engines.errors import UserError
+from engines.jobs.job import Job
+from engines.simulator.admission import VOCABULARY, UnknownVocabulary
+from engines.simulator.search import Layout
+from profiles.fields import Field
+from profiles.kinds import simulator_keys as keys
+from profiles.profile import Profile
+from profiles.simulating import applying, calibrations, cases, definitions, measuring
+from profiles.simulating.cases import Case, Forecast
+from profiles.values import Key, as_text, dotted, parse_key
+from tui_app import forecast_words as words
+from tui_app.panes.configure.pane import ConfigurePane
+from tui_app.panes.kind_pane import Surroundings
+from tui_app.panes.simulator.results import OVERVIEW, PLOT, VIEWS, Plots, Results
+from tui_app.panes.simulator.searching import Search
+from tui_app.widgets.dialogs import Choice, Choose, Dialog, Prompt
+from tui_app.widgets.field_table import FieldTable
+from tui_app.widgets.keys import key
+
+_NO_SAY = ("Profile", "Environment", "Data", "Checkpoints", "Logging", "Optimizer", "Other flags")
+_SIZES = (("launch", "nodes"), ("launch", "procs_per_node"))
+_ALWAYS = ("micro-batch-size", "global-batch-size", "recompute-granularity", "vocab-size")
+_FIRST = ("Simulator", "Launch", "Parallelism", "Pipeline", "Batch and schedule")
+_JOBS_OFFERED = 30
+
+
+class _Inputs(FieldTable):
+    """Only what bears on an estimate, and the layout's sizes even where they are unset."""
+
+    def _listed(self, profile: Profile) -> list[Field]:
+        if self.search or self.shows_all:
+            return super()._listed(profile)
+        kind = profile.kind_or_default
+
+        def bears(field: Field) -> bool:
+            if field.key[0] == "launch":
+                return field.key in _SIZES and kind is not keys.SIMULATION
+            if field.key[0] == "megatron" and field.key not in profile.values:
+                return field.name in _ALWAYS or field.name.endswith("parallel-size")
+            return field.group not in _NO_SAY
+
+        listed = [*filter(bears, kind.fields_of(profile.values))]
+        first = () if kind is keys.SIMULATION else _FIRST
+        own = [field.group for field in listed if field.key[0] != "simulator"]
+        groups = [*dict.fromkeys([*first, *own, *(field.group for field in listed)])]
+        return sorted(listed, key=lambda field: groups.index(field.group))
+
+
+class SimulatorPane(ConfigurePane):
+    DEFAULT_CSS = """
+    SimulatorPane #estimates { height: 62%; }
+    SimulatorPane Results { height: 1fr; padding: 0 0 0 1; }
+    SimulatorPane Plots { height: 1fr; display: none; }
+    SimulatorPane.plotting Plots, SimulatorPane.wide Plots { display: block; }
+    SimulatorPane.plotting Results { display: none; }
+    SimulatorPane.wide #estimates { width: 55%; height: 100%; }
+    SimulatorPane.wide Plots { height: 30%; min-height: 9; }
+    SimulatorPane.wide.plotting Plots { height: 1fr; layout: vertical; }
+    SimulatorPane.wide.plotting Plots > * { height: 1fr; }
+    SimulatorPane #about { height: 1; text-wrap: nowrap; text-overflow: ellipsis; }
+    SimulatorPane.wide #about { text-wrap: wrap; }
+    """
+    BINDINGS = [
+        key("S", "find_layouts", "search", "Search for the fastest layouts that fit"),
+        key("p", "turn_preview", "views", "Show the next view: memory, time, or the plot"),
+        key("U", "choose_gpu", "GPU", "Choose the GPU"),
+        key("C", "calibrate", "calibrate", "Calibrate on a job that has run"),
+    ]
+
+    def __init__(self, surroundings: Surroundings, first: Path | None) -> None:
+        self._elsewhere, self._feed = surroundings.profiles, surroundings.feed
+        super().__init__(first or self._elsewhere.path, _Inputs())
+        self.profiles._drafts = self._elsewhere._drafts
+        self._followed = self._elsewhere.path
+        self._results, self._plots = Results(), Plots()
+        self._view, self._lacks_vocabulary = OVERVIEW, False
+
+    def compose(self) -> ComposeResult:
+        top = Horizontal(self.profiles, self._frame, id="top")
+        yield Vertical(top, Vertical(self._results, self._plots, id="estimates"), id="body")
+        yield self._about
+        self.on_resize()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "recolour" and parameters != (True,)
+
+    def on_resize(self) -> None:
+        super().on_resize()
+        if self.is_mounted:
+            self._plot()
+
+    def enter(self) -> None:
+        """On the profile that has been chosen in Configure since, if one has."""
+        if self._elsewhere.path != self._followed:
+            self._followed = self._elsewhere.path
+            self.profiles.open(self._followed)
+        super().enter()
+
+    def _present(self) -> None:
+        super()._present()
+        self._results.present(self._forecast(), self._view)
+
+    def _forecast(self) -> Forecast | str:
+        self._lacks_vocabulary = False
+        try:
+            return self._case().forecast()
+        except UnknownVocabulary:
+            self._lacks_vocabulary = True
+            self.table.select(VOCABULARY)
+            return "How large is the vocabulary? The tokenizer sets it: press enter to type it in."
+        except UserError as error:
+            mask = self.profiles.draft.profile.masker() if not self._broken.display else str
+            fix = "\nf applies a fix." * bool(self._finding and self._finding.fix)
+            return mask("\n".join(f"✗ {line}" for line in str(error).splitlines()) + fix)
+
+    def _case(self) -> Case:
+        return cases.of(self.profiles.draft.profile)
+
+    def _follow_cursor(self) -> None:
+        super()._follow_cursor()
+        self._plot()
+
+    def _plot(self) -> None:
+        if self._view == PLOT or self.has_class("wide"):
+            profile = None if self._broken.display else self.profiles.draft.profile
+            self._plots.present(profile, self.table.field)
+
+    def action_turn_preview(self) -> None:
+        self._view = VIEWS[(VIEWS.index(self._view) + 1) % len(VIEWS)]
+        self.set_class(self._view == PLOT, "plotting")
+        if self._view == PLOT:
+            self.screen.set_focus(self.table)
+        self._present()
+
+    async def action_enter(self) -> None:
+        field = self.table.field if self.screen.focused is self.table else None
+        if field in (keys.GPU, keys.GPU_SKU):
+            await self.action_choose_gpu()
+        elif field == keys.POLICY:
+            await self._choose(field, {name: name for name in definitions.policies()})
+        elif field == keys.CALIBRATION and (names := calibrations.names()):
+            await self._choose(field, {name: name for name in names})
+        else:
+            await super().action_enter()
+
+    async def action_choose_gpu(self) -> None:
+        is_simulation = self.profiles.draft.profile.kind is keys.SIMULATION
+        labels = {
+            name: f"{name:<16}{gpu.memory_gib:>4g} GiB{gpu.bf16_tflops:>6g} TFLOP/s"
+            + "  unverified" * (not gpu.verified)
+            for name, gpu in definitions.gpus().items()
+        }
+        await self._choose(keys.GPU_SKU if is_simulation else keys.GPU, labels)
+
+    async def _choose(self, field: Field, labels: dict[str, str]) -> None:
+        choices = [Choice(label, partial(self._set, field.key, n)) for n, label in labels.items()]
+        now = as_text(self.profiles.draft.profile.values.get(field.key, field.default))
+        await self.app.push_screen(Choose(dotted(field.key), field.help, choices, labels.get(now)))
+
+    def _set(self, key: Key, name: str) -> None:
+        self.profiles.draft.set({key: name})
+        self._edited(key)
+
+    async def action_find_layouts(self) -> None:
+        case = self._case()
+        if self._lacks_vocabulary:
+            await self._editor().edit(case.profile.kind.field(parse_key(VOCABULARY)))
+            return
+
+        def accept(typed: str) -> Dialog:
+            if not (typed.strip().isdecimal() and len(typed) < 10):
+                raise UserError(f"must be a whole number, not {typed!r}")
+            return Search(case, int(typed), partial(self._apply, case))
+
+        gpus = str(case.launch.world_size or "")
+        await self.app.push_screen(Prompt("Search", "On how many GPUs?", accept, gpus))
+
+    def _apply(self, case: Case, layout: Layout) -> None:
+        path = applying.apply(self.profiles.draft, case, layout)
+        if path:
+            self.profiles.open(path)
+        self._present()
+        after = f"Saved as {path.stem}, a training profile." if path else "u undoes it."
+        self.tell(f"{words.layout(layout.estimate.run)}. {after}")
+
+    async def action_calibrate(self) -> None:
+        gpu = self._case().scenario.gpu.name
+        jobs = [
+            job
+            for job in self._feed.roster.jobs
+            if job.is_only_a_log or (job.record and job.record.kind in cases.KINDS and job.started)
+        ]
+        if not jobs:
+            raise UserError("no training job has run yet; `moetui calibrate` also takes any log")
+        choices = [
+            Choice(f"{job.id}  {job.name}, {job.state}", partial(self._name_calibration, job, gpu))
+            for job in jobs[:_JOBS_OFFERED]
+        ]
+        await self.app.push_screen(Choose("Calibrate", f"Which job ran on {gpu}?", choices))
+
+    def _name_calibration(self, job: Job, gpu: str) -> Dialog:
+        def accept(name: str) -> object:
+            calibrations.path_of(name)
+            return self._calibrate(job, gpu, name.strip())
+
+        about = "Name of the calibration. It takes the place of any other of that name."
+        return Prompt("Calibrate", about, accept, gpu.lower())
+
+    async def _calibrate(self, job: Job, gpu: str, name: str) -> None:
+        try:
+            measured = await asyncio.to_thread(measuring.of_job, job)
+            stored, _ = await asyncio.to_thread(measuring.calibrate, [measured], gpu, name)
+        except UserError as error:
+            self.notify(str(error), severity="error", markup=False)
+            return
+        self._set(keys.CALIBRATION.key, name)
+        took, predicted = map(words.seconds, (stored.runs[0].measured_s, stored.runs[0].before_s))
+        self.tell(f"Calibrated: a step took {took} s where {predicted} s was predicted.")
