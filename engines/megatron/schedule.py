@@ -1,11 +1,13 @@
-"""Megatron's 1F1B pipeline schedule, interleaved or not, with stages of equal cost."""
+"""Megatron's 1F1B pipeline schedule, interleaved or not."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
+
+from engines.megatron.run import Run
 
 FORWARD_TICKS, BACKWARD_TICKS = 1, 2
 
@@ -31,6 +33,10 @@ class Plan(NamedTuple):
     vpp: int
     microbatches: int
     group: int
+
+    @classmethod
+    def of(cls, run: Run) -> "Plan":
+        return cls(run.pp, run.vpp, run.microbatches, run.microbatch_group)
 
     def ahead(self, rank: int) -> int:
         """The forward passes of a rank's warm-up, if there are that many."""
@@ -97,11 +103,25 @@ def order(
 
 @lru_cache(maxsize=4)
 def timeline(pp: int, vpp: int, microbatches: int, group: int) -> list[list[Pass]]:
-    """Each rank's passes, every one started as soon as its input and the rank are free."""
-    waiting = [deque(order(rank, pp, vpp, microbatches, group)) for rank in range(pp)]
+    """Each rank's passes, with stages of equal cost."""
     done: list[list[Pass]] = [[] for _ in range(pp)]
-    ends: dict[tuple[int, int, bool], int] = {}  # by microbatch, stage and direction
-    last_stage, ready = pp * vpp - 1, [0]
+    ticks = [FORWARD_TICKS + BACKWARD_TICKS] * (pp * vpp)
+    for rank, each, start, _ in play(Plan(pp, vpp, microbatches, group), ticks):
+        done[rank].append(Pass(*each, round(start)))
+    return done
+
+
+def play(
+    plan: Plan, costs: Sequence[float]
+) -> Iterator[tuple[int, tuple[int, int, bool], float, float]]:
+    """Every pass with its rank, start and end: it starts once its input and the rank are free.
+
+    A cost is of a stage's forward and backward pass together.
+    """
+    pp, ticks = plan.pp, FORWARD_TICKS + BACKWARD_TICKS
+    waiting, free = [deque(order(rank, *plan)) for rank in range(pp)], [0.0] * pp
+    ends: dict[tuple[int, int, bool], float] = {}  # by microbatch, stage and direction
+    last_stage, ready = pp * plan.vpp - 1, [0]
     while ready:
         rank = ready.pop()
         while waiting[rank]:
@@ -114,9 +134,8 @@ def timeline(pp: int, vpp: int, microbatches: int, group: int) -> list[list[Pass
             arrives = 0 if source[1] < 0 else ends.get(source)
             if arrives is None:
                 break
-            waiting[rank].popleft()
-            start = max(arrives, done[rank][-1].end if done[rank] else 0)
-            done[rank].append(Pass(microbatch, chunk, backward, start))
-            ends[microbatch, stage, backward] = done[rank][-1].end
+            start = max(arrives, free[rank])
+            took = costs[stage] * (BACKWARD_TICKS if backward else FORWARD_TICKS) / ticks
+            free[rank] = ends[microbatch, stage, backward] = start + took
+            yield rank, waiting[rank].popleft(), start, free[rank]
             ready.append((rank - 1 if backward else rank + 1) % pp)
-    return done

@@ -37,6 +37,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "qk-pos-emb-head-dim": (0, 10**9),
     "mtp-num-layers": (0, 100),
     "recompute-num-layers": (0, MAX_LAYERS),
+    "cpu-offloading-num-layers": (0, MAX_LAYERS),
     "optimizer-offload-fraction": (0, 1),
 }
 _CAPACITY = (0.001, 1000)

@@ -10,6 +10,8 @@ from engines.megatron.rules.rule import Change
 from engines.megatron.run import Run
 from engines.simulator.layer_time import LayerTimes
 
+_SLACK = 1e-9  # against rounding
+
 
 class Work(NamedTuple):
     """Seconds for one microbatch."""
@@ -28,10 +30,26 @@ class Work(NamedTuple):
         """The least that the busiest rank can have, since layers cannot be cut."""
         if pp == 1:
             return self.total
-        spare = math.ceil(self.layers / pp) * pp - self.layers
-        whole = math.ceil(self.layers / pp) * self.layer
-        ends = int(self.loss / self.layer) + int(self.mtp / self.layer)
-        return max(self.total / pp, self.loss, whole + self.layer * (ends > spare))
+        fixed = [self.embedding, self.loss + self.mtp]
+        if self.keeps_mtp_apart(pp):
+            fixed[1:] = self.mtp, self.loss
+        least, others = max(self.total / pp, *fixed), pp - len(fixed)
+
+        def has_room(limit: float) -> bool:
+            counts = [int((limit - seconds) / self.layer + _SLACK) for seconds in (0, *fixed)]
+            return counts[0] * others + sum(counts[1:]) >= self.layers
+
+        # It is some rank's fixed work and a whole number of layers, and within two of the mean.
+        limits = [
+            seconds + (math.ceil((least - seconds) / self.layer - _SLACK) + more) * self.layer
+            for seconds in (0, *fixed)
+            for more in (0, 1)
+        ]
+        return min(filter(has_room, limits), default=least)
+
+    def keeps_mtp_apart(self, pp: int) -> bool:
+        """On the last rank but one, if the loss leaves it no room."""
+        return self.mtp > 0 and pp > 2 and self.mtp + self.loss > self.total / pp
 
 
 def work_of(run: Run, times: LayerTimes) -> Work:
@@ -56,8 +74,7 @@ def splits(run: Run, work: Work, pp: int, vpp: int) -> Iterator[Change]:
         yield {PER_RANK: vpp if vpp > 1 else None}
     if pp == 1:
         return
-    # MTP moves to the last rank but one if the loss leaves it no room.
-    is_apart = depths > 0 and pp > 2 and work.mtp + work.loss > work.total / pp
+    is_apart = work.keeps_mtp_apart(pp)
     fixed = [0.0] * count
     fixed[0] += work.embedding
     fixed[-1] += work.loss

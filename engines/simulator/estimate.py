@@ -7,6 +7,7 @@ from engines.megatron.run import Run
 from engines.simulator import memory, state, step_time
 from engines.simulator.layer_time import LayerTimes
 from engines.simulator.memory import Memory
+from engines.simulator.pipeline import Costs
 from engines.simulator.scenario import Scenario
 from engines.simulator.share import Share, keys_seen
 from engines.simulator.step_time import Times
@@ -22,13 +23,18 @@ class Estimate:
     scenario: Scenario
     stages: list[Memory]  # for each pipeline rank
     times: Times
+    stage_s: Costs
     slowest: int  # the pipeline rank that sets the pace
-    unevenness: float  # its work over the mean of the ranks
     imbalance: float  # the tokens of the busiest EP rank over the mean
 
     @property
     def step_s(self) -> float:
         return sum(self.times)
+
+    @property
+    def unevenness(self) -> float:
+        """The slowest rank's work over the mean."""
+        return sum(self.stage_s[self.slowest]) * self.run.pp / sum(map(sum, self.stage_s))
 
     @property
     def step_range_s(self) -> tuple[float, float]:

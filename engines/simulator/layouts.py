@@ -96,9 +96,14 @@ def pipelines(run: Run, grid: Grid) -> Iterator[tuple[int, int]]:
 
 
 def virtual_stages(run: Run, pp: int, microbatches: int) -> list[int]:
-    if pp == 1 or microbatches % pp or (pp == 2 and run.no_overlap_p2p_communication):
+    if pp < 2 + run.no_overlap_p2p_communication or not _group(pp, microbatches):
         return [1]
     return [count for count in _VIRTUAL_STAGES if count * pp <= run.layers + 2]
+
+
+def _group(pp: int, microbatches: int) -> int | None:
+    """The interleaved schedule takes microbatches in groups of at least PP."""
+    return next((size for size in range(pp, 2 * pp) if microbatches % size == 0), None)
 
 
 def of_grid(run: Run, grid: Grid) -> Change:
@@ -126,13 +131,15 @@ def of_grid(run: Run, grid: Grid) -> Change:
     return change
 
 
-def of_pipeline(pp: int, vpp: int) -> Change:
+def of_pipeline(pp: int, vpp: int, microbatches: int) -> Change:
     change: dict[str, str | float | bool | None] = {PP: pp}
     if vpp == 1:
         change |= without(
             "overlap-p2p-communication-warmup-flush", "overlap-param-gather-with-optimizer-step"
         )
         change |= _NO_EP_OVERLAP if pp > 1 else without("defer-embedding-wgrad-compute")
+    elif microbatches % pp:
+        change[_GROUP] = _group(pp, microbatches)
     return change
 
 

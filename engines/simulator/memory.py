@@ -41,7 +41,7 @@ def of_ranks(share: Share, state: State, ranks: list[Rank], held: dict[Rank, Hel
     run = state.run
     activations = Activations(share, run.pp)
     demands = {rank: _demands(share, state, activations, rank, held[rank]) for rank in held}
-    plan = schedule.Plan(run.pp, run.vpp, run.microbatches, run.microbatch_group)
+    plan = schedule.Plan.of(run)
     return [_peak(demands[rank], plan, number) for number, rank in enumerate(ranks)]
 
 

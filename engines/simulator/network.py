@@ -29,7 +29,7 @@ class Network:
         near = self.neighbours(stride, size)
         # NCCL runs a ring through the NIC of each member in the domain.
         rate = self._near if near == size else min(self._near, self._far * near)
-        latency = _LAUNCH_S + (near - 1) * _HOP_S + (size / near - 1) * _NIC_HOP_S
+        latency = _LAUNCH_S + (size - 1) * _HOP_S + (size / near - 1) * _NIC_HOP_S
         return (latency + count * (size - 1) / size / rate) * self._scale
 
     def all_to_all(self, count: float, stride: int, size: int) -> float:

@@ -17,7 +17,8 @@ from engines.findings import Fix
 from engines.megatron.flags.spec import Undecided
 from engines.megatron.rules.rule import Change
 from engines.megatron.run import MAX_RANKS, Run
-from engines.simulator import admission, balancing, layouts
+from engines.megatron.schedule import Plan
+from engines.simulator import admission, balancing, layouts, pipeline
 from engines.simulator.activations import Activations
 from engines.simulator.estimate import Estimate, estimate
 from engines.simulator.layer_time import LayerTimes
@@ -31,6 +32,7 @@ HEADROOM = 0.04  # of usable memory, beyond the reserve: the memory model's medi
 MAX_LAYERS = 1000
 _MOST_ESTIMATES = 20_000  # only for a space far larger than any real model's
 _MOST_GPUS_TRIED = 1 << 17
+_MOST_STALL = 0.02
 _CLOSEST_TRIED = 60
 
 Progress = Callable[[float], None]  # is told the share done, and may raise to cancel
@@ -101,6 +103,7 @@ class _Costing:
         self._divided = weights + gradients + optimizer - self._steady
         self._kept = Activations(share, 1).of(whole)[0]
         self._work: balancing.Work | None = None
+        self._busiest: dict[int, float] = {}  # by PP
 
     @property
     def work(self) -> balancing.Work:
@@ -108,14 +111,18 @@ class _Costing:
             self._work = balancing.work_of(self.run, LayerTimes(self._share))
         return self._work
 
+    def least_state(self, pp: int) -> float:
+        return self._steady + self._divided / pp
+
     def least_peak(self, pp: int, vpp: int, microbatches: int) -> float:
         """The mean over the ranks, which the fullest cannot be under."""
         in_flight = min(pp, microbatches) if vpp > 1 else (min(pp, microbatches) + 1) / 2
-        return self._steady + (self._divided + in_flight * self._kept) / pp
+        return self.least_state(pp) + in_flight * self._kept / pp
 
     def least_time(self, pp: int, vpp: int, microbatches: int) -> float:
-        work = self.work
-        return microbatches * work.busiest(pp) + (work.total - work.total / pp) / vpp
+        if pp not in self._busiest:
+            self._busiest[pp] = self.work.busiest(pp)
+        return microbatches * self._busiest[pp] + (self.work.total - self._busiest[pp]) / vpp
 
 
 class _Branch(NamedTuple):
@@ -136,7 +143,7 @@ class _Space:
         self.run.world_size = 1
         plain = layouts.of_grid(self.run, Grid())
         bare = layouts.as_fix(
-            run, self.fixed, plain, layouts.of_pipeline(1, 1), layouts.NO_RECOMPUTE
+            run, self.fixed, plain, layouts.of_pipeline(1, 1, 1), layouts.NO_RECOMPUTE
         )
         sized, errors = admission.admit(self.run.changed(bare), scenario)
         if errors := [error for error in errors if error.rule not in excused]:
@@ -148,6 +155,7 @@ class _Space:
         self.rungs = layouts.recomputes(self._plain)
         self._grids = [*layouts.grids(self._plain, scenario.gpu.scale_up_domain)]
         self._costings: dict[tuple[Grid, int], _Costing] = {}
+        self._stalls: dict[tuple[str | None, int, int], bool] = {}
         self._order = itertools.count()
 
     def _costing(self, grid: Grid, rung: int) -> _Costing:
@@ -163,7 +171,7 @@ class _Space:
         for number, grid in enumerate(self._grids):
             progress(0.6 * number / len(self._grids))
             for pp, microbatches in layouts.pipelines(self._plain, grid):
-                if self._costing(grid, 0).least_peak(pp, 1, 0) <= self.room:
+                if self._costing(grid, 0).least_state(pp) <= self.room:
                     vpps = layouts.virtual_stages(self._plain, pp, microbatches)
                     yield self._branch(self._costing(grid, 0), pp, vpps, microbatches)
 
@@ -184,13 +192,13 @@ class _Space:
                     break
                 found = []
                 if costing.least_peak(pp, vpp, microbatches) <= self.room:
-                    found = [*self._layouts(costing, pp, vpp)]
+                    found = [*self._layouts(costing, pp, vpp, microbatches)]
                     tried += len(found)
                 fitting = [each for each in found if each.estimate.peak <= self.room]
                 if not fitting and not any(each.estimate.step_s >= to_beat for each in found):
                     unfit.append(vpp)
-                faster = min(fitting, key=_step_s, default=None)
-                if faster and _step_s(faster) < to_beat and self._is_accepted(faster):
+                sooner = sorted((each for each in fitting if _step_s(each) < to_beat), key=_step_s)
+                if faster := next(filter(self._is_sound, sooner), None):
                     best[key] = faster
                     times = sorted(map(_step_s, best.values()))
                     limit = times[RESULTS - 1] if len(times) >= RESULTS else limit
@@ -220,15 +228,25 @@ class _Space:
         for bound, pp, costing in heapq.nsmallest(_CLOSEST_TRIED, bounds, key=lambda b: b[:2]):
             if (enough and bound > enough) or (least and least.estimate.peak <= max(bound, enough)):
                 break
-            for each in self._layouts(costing, pp, 1):
+            for each in self._layouts(costing, pp, 1, 1):
                 is_lower = not least or each.estimate.peak < least.estimate.peak
                 least = each if is_lower and self._is_accepted(each) else least
         return least
 
-    def _layouts(self, costing: _Costing, pp: int, vpp: int) -> Iterator[Layout]:
+    def _layouts(self, costing: _Costing, pp: int, vpp: int, microbatches: int) -> Iterator[Layout]:
+        staged = layouts.of_pipeline(pp, vpp, microbatches)
         for split in balancing.splits(costing.run, costing.work, pp, vpp):
-            fix = layouts.as_fix(self.run, *costing.changes, layouts.of_pipeline(pp, vpp), split)
+            fix = layouts.as_fix(self.run, *costing.changes, staged, split)
             yield Layout(fix, estimate(self.run.changed(fix), self.scenario))
+
+    def _is_sound(self, layout: Layout) -> bool:
+        """A search would home in on the few uneven splits that stall more than is estimated."""
+        run = layout.estimate.run
+        split = run.pipeline_model_parallel_layout, run.pp, run.microbatch_group
+        if run.vpp > 1 and split[0] and split not in self._stalls:
+            error = pipeline.shortcut_error(Plan.of(run), layout.estimate.stage_s)
+            self._stalls[split] = error > _MOST_STALL
+        return not self._stalls.get(split) and self._is_accepted(layout)
 
     def _is_accepted(self, layout: Layout) -> bool:
         return all(

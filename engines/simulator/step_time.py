@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-from engines.megatron import groups
+from engines.megatron import groups, schedule
 from engines.simulator.layer_time import LayerTimes
 from engines.simulator.meter import Cost
 from engines.simulator.network import Network
+from engines.simulator.pipeline import FORWARD_SHARE, Costs, makespan
 from engines.simulator.share import Share
 from engines.simulator.state import Held, Rank, State
 
-_FORWARD_SHARE = 1 / 3
 _STEP_CALLS = 40  # the host's work once a step: norms, logging, the optimizer's launches
 _TENSOR_CALLS = 0.25  # and for each weight tensor
 _HOST_LINK = 25e9  # bytes a second to the CPU, for an offloaded optimizer
@@ -35,51 +35,30 @@ class Times(NamedTuple):
 
 def of_step(
     share: Share, layers: LayerTimes, state: State, ranks: list[Rank], held: dict[Rank, Held]
-) -> tuple[Times, int, float]:
-    """With the number of the rank that sets the pace, and its work over the mean."""
+) -> tuple[Times, Costs, int]:
+    """With what each stage takes, and the number of the rank that sets the pace."""
     run, network = state.run, Network(share.scenario)
     count, vpp = run.microbatches, run.vpp
-    terms = {rank: [term for chunk in rank for term in layers.of(chunk)] for rank in held}
+    terms = {chunk: layers.of(chunk) for chunk in {chunk for rank in held for chunk in rank}}
+    seconds = {chunk: sum(n * sum(cost) for n, cost in terms[chunk]) for chunk in terms}
     hop, waiting = _transfers(share, state, network)
-    busy = {rank: sum(n * sum(cost) for n, cost in terms[rank]) + waiting for rank in held}
-    pipeline, slowest = makespan([busy[rank] for rank in ranks], vpp, count)
+    busy = {rank: sum(seconds[chunk] for chunk in rank) + waiting for rank in held}
+    by_stage = {rank: [seconds[chunk] + waiting / vpp for chunk in rank] for rank in held}
+    costs = [by_stage[rank] for rank in ranks]
+    pipeline, slowest = makespan(schedule.Plan.of(run), costs)
     pipeline += 2 * (run.pp - 1) * hop * (vpp > 1)
 
     pace = ranks[slowest]
     cost = Cost()
-    if terms[pace]:
-        columns = zip(*([count * n * part for part in c] for n, c in terms[pace]), strict=True)
+    if its_terms := [term for chunk in pace for term in terms[chunk]]:
+        columns = zip(*([count * n * part for part in c] for n, c in its_terms), strict=True)
         cost = Cost(*map(sum, columns))
     # The first rank is the last to finish its backward passes, so its traffic is the least hidden.
     dp = _data_parallel(share, state, network, held[ranks[0]], busy[ranks[0]])
     optimizer = max(_update(share, state, *each) for each in held.items())
     margin = (pipeline + dp + optimizer) * share.scenario.margin
     bubble = max(pipeline - count * busy[pace], 0)
-    unevenness = busy[pace] * len(ranks) / sum(busy[rank] for rank in ranks)
-    return Times(*cost, count * waiting, bubble, dp, optimizer, margin), slowest, unevenness
-
-
-def makespan(busy: list[float], vpp: int, microbatches: int) -> tuple[float, int]:
-    """Of a 1F1B pipeline whose ranks each take `busy` seconds for a microbatch, and who decides it.
-
-    Each rank gives a path through the schedule: to it, through all its work, and back.
-    """
-    before, after, paths = 0.0, sum(busy), []
-    for rank, own in enumerate(busy):
-        after -= own
-        ahead = len(busy) - 1 - rank
-        if vpp > 1:
-            idle = (before + min(after, ahead * own)) / vpp
-        elif microbatches > ahead:
-            # It waits twice for the later ranks: with forward passes to do, and with backward ones.
-            forwards, backwards = ahead * own * _FORWARD_SHARE, ahead * own * (1 - _FORWARD_SHARE)
-            idle = before + max(after - forwards, 0) + max(after - backwards, 0)
-        else:
-            idle = before + max(after - (microbatches - 1) * own * _FORWARD_SHARE, 0)
-        paths.append(microbatches * own + idle)
-        before += own
-    longest = max(paths)
-    return longest, max(range(len(busy)), key=lambda r: (paths[r] > longest * (1 - 1e-9), busy[r]))
+    return Times(*cost, count * waiting, bubble, dp, optimizer, margin), costs, slowest
 
 
 def _transfers(share: Share, state: State, network: Network) -> tuple[float, float]:
@@ -113,15 +92,15 @@ def _data_parallel(share: Share, state: State, network: Network, held: Held, bus
     gather = ring(narrow or state.weight)
     if state.zero_stage >= 2:  # there is nowhere to sum gradients, so each microbatch sends its own
         each = reduce + 2 * gather * (state.zero_stage == 3)
-        once = exposed(gather, busy * _FORWARD_SHARE, True) * (state.zero_stage == 2)
+        once = exposed(gather, busy * FORWARD_SHARE, True) * (state.zero_stage == 2)
         return run.microbatches * exposed(each, busy, True) + once
     # A virtual stage's gradients are whole a group of microbatches before the next one's.
     window = busy * (min(run.microbatch_group, run.microbatches) * (1 - 1 / run.vpp) + 1 / run.vpp)
-    backward = window * (1 - _FORWARD_SHARE)
+    backward = window * (1 - FORWARD_SHARE)
     if not state.zero_stage:
         return exposed(2 * reduce, backward, run.overlap_grad_reduce)
     return exposed(reduce, backward, run.overlap_grad_reduce) + exposed(
-        gather, window * _FORWARD_SHARE, run.overlap_param_gather
+        gather, window * FORWARD_SHARE, run.overlap_param_gather
     )
 
 

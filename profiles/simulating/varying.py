@@ -32,10 +32,10 @@ def over(profile: Profile, field: Field) -> list[Variant]:
             estimate = cases.of(profile.with_value(field.key, value)).forecast().estimate
             found.append(Variant(text, estimate, _is_same(text, now)))
     at = next((number for number, each in enumerate(found) if each.is_current), 0)
-    return found[max(at - _EACH_SIDE, 0) :][: 2 * _EACH_SIDE + 1] if _is_number(field) else found
+    return found[max(at - _EACH_SIDE, 0) :][: 2 * _EACH_SIDE + 1] if is_number(field) else found
 
 
-def _is_number(field: Field) -> bool:
+def is_number(field: Field) -> bool:
     return field.entry in ("integer", "real")
 
 
@@ -62,7 +62,7 @@ def _texts(field: Field, now: str) -> list[str]:
         return [*definitions.policies()]
     if field.entry == "switch":
         return ["false", "true"]
-    if not _is_number(field):
+    if not is_number(field):
         return [*field.choices]
     try:
         value = float(now or 1)

@@ -7,6 +7,7 @@ import gc
 import json
 import sys
 import weakref
+from datetime import timedelta
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[3]))
@@ -16,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from engines.megatron.run import Run
+from engines.megatron.trainer.main import _join_ranks
 from engines.megatron.trainer.sizes import derive
 
 
@@ -90,7 +92,7 @@ def main():
 
     sys.modules.update(dict.fromkeys(["transformer_engine", "apex"]))
     cpu.adapt()
-    torch.distributed.init_process_group("gloo")
+    _join_ranks("gloo", timedelta(minutes=3))
     for number, words in enumerate(json.loads(sys.argv[1])):
         sys.stdout.write(f"\nprobe {json.dumps({'launch': number, **measure(words)})}\n")
         sys.stdout.flush()

@@ -9,6 +9,8 @@ from engines.simulator import bottleneck
 from engines.simulator.estimate import Estimate
 from engines.simulator.memory import Memory
 from profiles.simulating.cases import Forecast
+from profiles.simulating.varying import Variant
+from tui_app import wording
 from tui_app import forecast_words as words
 from tui_app.widgets.text import one_line
 
@@ -22,12 +24,12 @@ _LOOKS = (
     ("=", "bright_black"),
 )
 _LIMIT = "│"
+_ROOM_FOR_NAMES = 75
 _LEAST_SHARE = 0.005
 
 
 def verdict(estimate: Estimate) -> Text:
-    mark, colour = ("✓", "green") if estimate.fits else ("✗", "bold red")
-    return one_line(f"{mark} {words.fit(estimate)}", colour)
+    return one_line(f"{'✓' if estimate.fits else '✗'} {words.fit(estimate)}", _colour(estimate))
 
 
 def overview(forecast: Forecast, width: int, height: int) -> list[Text]:
@@ -86,18 +88,22 @@ def _stacked(stage: Memory, scale: float) -> Text:
     return bar
 
 
+def _names(width: int) -> tuple[str, ...]:
+    short = ("wts", "grads", "optim", "acts", "logits", "buf")
+    return Memory._fields if width >= _ROOM_FOR_NAMES else short
+
+
 def _legend(width: int) -> Text:
-    names = [*Memory._fields, "usable"]
-    if width < sum(len(name) + 3 for name in names):
-        names = ["wts", "grads", "optim", "acts", "logits", "buf", "usable"]
-    looks = zip((*_LOOKS, (_LIMIT, "bold red")), names, strict=True)
+    looks = zip((*_LOOKS, (_LIMIT, "bold red")), (*_names(width), "usable"), strict=True)
     return Text(" ").join(Text.assemble(look, (f" {name}", "dim")) for look, name in looks)
 
 
 def memory_table(estimate: Estimate, width: int) -> list[Text]:
-    """Every rank's bar, and then its parts in figures."""
-    headings = ["PP", *(name[: max(width // 7 - 2, 4)] for name in Memory._fields)]
-    rows = [headings, *([str(n), *map(words.gib, each)] for n, each in enumerate(estimate.stages))]
+    """Every rank's parts in figures, and then its bar."""
+    rows = [["PP", "GiB", *_names(width)]]
+    rows += [
+        [str(n), *map(words.gib, (sum(each), *each))] for n, each in enumerate(estimate.stages)
+    ]
     sizes = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.rjust, row, sizes)) for row in rows]
     bars = memory(estimate, width, len(estimate.stages) + 1)
@@ -115,6 +121,25 @@ def time(estimate: Estimate, width: int) -> list[Text]:
         )
         for label, share in parts
     ]
+
+
+def compared(variants: list[Variant], width: int) -> Text:
+    """For values with no order, which a line would only pretend to have."""
+    label_width = max(len(each.label) for each in variants)
+    room, most = width - label_width - 34, max(each.estimate.tokens_per_s for each in variants)
+    return Text("\n").join(
+        Text.assemble(
+            one_line(f"{label:<{label_width}}", "bold" if is_current else ""),
+            (f" {words.gib(found.peak):>6} GiB {'✓' if found.fits else '✗'}", _colour(found)),
+            f" {wording.number(found.tokens_per_s):>7} tokens/s ",
+            ("■" * round(room * found.tokens_per_s / most), "cyan"),
+        )
+        for label, found, is_current in variants
+    )
+
+
+def _colour(estimate: Estimate) -> str:
+    return "green" if estimate.fits else "red"
 
 
 def _shares(estimate: Estimate, width: int) -> Text:

@@ -14,6 +14,7 @@ from profiles.profile import Profile
 from profiles.simulating import cases
 from tui_app import forecast_words as words
 from tui_app import wording
+from tui_app.panes.simulator import bars
 from tui_app.widgets.text import one_line
 
 if TYPE_CHECKING:
@@ -32,9 +33,7 @@ def fit_line(profile: Profile) -> Text:
         return Text("set vocab-size to see the memory and step time", "dim")
     except UserError:
         return Text()
-    mark, colour = ("✓", "green") if estimate.fits else ("✗", "red")
-    step = f" · {words.seconds(estimate.step_s)} s a step"
-    return Text.assemble(one_line(f"{mark} {words.fit(estimate)}", colour), step)
+    return Text.assemble(bars.verdict(estimate), f" · {words.seconds(estimate.step_s)} s a step")
 
 
 class Prediction:

@@ -1,10 +1,13 @@
 """The Configure pane's fields as a calculator: each edit gives a new estimate."""
 
 import asyncio
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from textual.app import ComposeResult
+from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
 
 from engines.errors import UserError
@@ -30,6 +33,7 @@ _NO_SAY = ("Profile", "Environment", "Data", "Checkpoints", "Logging", "Optimize
 _SIZES = (("launch", "nodes"), ("launch", "procs_per_node"))
 _ALWAYS = ("micro-batch-size", "global-batch-size", "recompute-granularity", "vocab-size")
 _FIRST = ("Simulator", "Launch", "Parallelism", "Pipeline", "Batch and schedule")
+_NOT_HERE = ("enter", "p", "b", "R")  # of the Configure pane's keys
 _JOBS_OFFERED = 30
 
 
@@ -46,16 +50,24 @@ class _Inputs(FieldTable):
                 return field.key in _SIZES and kind is not keys.SIMULATION
             if field.key[0] == "megatron" and field.key not in profile.values:
                 return field.name in _ALWAYS or field.name.endswith("parallel-size")
-            return field.group not in _NO_SAY
+            return field.group not in _NO_SAY and not field.name.startswith(("eval-", "exit-"))
 
-        listed = [*filter(bears, kind.fields_of(profile.values))]
+        defaults = {}
+        with suppress(UserError):
+            gpu = cases.of(profile).scenario.gpu
+            defaults = {("simulator", name): str(v or "") for name, v in vars(gpu).items()}
+            defaults[keys.GPU.key] = gpu.name
+        listed = [
+            replace(field, default=defaults.get(field.key, field.default))
+            for field in filter(bears, kind.fields_of(profile.values))
+        ]
         first = () if kind is keys.SIMULATION else _FIRST
         own = [field.group for field in listed if field.key[0] != "simulator"]
         groups = [*dict.fromkeys([*first, *own, *(field.group for field in listed)])]
         return sorted(listed, key=lambda field: groups.index(field.group))
 
 
-class SimulatorPane(ConfigurePane):
+class SimulatorPane(ConfigurePane, inherit_bindings=False):
     DEFAULT_CSS = """
     SimulatorPane #estimates { height: 62%; }
     SimulatorPane Results { height: 1fr; padding: 0 0 0 1; }
@@ -63,17 +75,19 @@ class SimulatorPane(ConfigurePane):
     SimulatorPane.plotting Plots, SimulatorPane.wide Plots { display: block; }
     SimulatorPane.plotting Results { display: none; }
     SimulatorPane.wide #estimates { width: 55%; height: 100%; }
-    SimulatorPane.wide Plots { height: 30%; min-height: 9; }
+    SimulatorPane.wide Plots { height: 12; }
     SimulatorPane.wide.plotting Plots { height: 1fr; layout: vertical; }
     SimulatorPane.wide.plotting Plots > * { height: 1fr; }
     SimulatorPane #about { height: 1; text-wrap: nowrap; text-overflow: ellipsis; }
     SimulatorPane.wide #about { text-wrap: wrap; }
     """
     BINDINGS = [
+        Binding("enter", "enter", "edit", tooltip="Edit the field", priority=True),
         key("S", "find_layouts", "search", "Search for the fastest layouts that fit"),
         key("p", "turn_preview", "views", "Show the next view: memory, time, or the plot"),
         key("U", "choose_gpu", "GPU", "Choose the GPU"),
         key("C", "calibrate", "calibrate", "Calibrate on a job that has run"),
+        *(b for b in ConfigurePane.BINDINGS if isinstance(b, Binding) and b.key not in _NOT_HERE),
     ]
 
     def __init__(self, surroundings: Surroundings, first: Path | None) -> None:
@@ -89,9 +103,6 @@ class SimulatorPane(ConfigurePane):
         yield Vertical(top, Vertical(self._results, self._plots, id="estimates"), id="body")
         yield self._about
         self.on_resize()
-
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != "recolour" and parameters != (True,)
 
     def on_resize(self) -> None:
         super().on_resize()
@@ -143,7 +154,7 @@ class SimulatorPane(ConfigurePane):
 
     async def action_enter(self) -> None:
         field = self.table.field if self.screen.focused is self.table else None
-        if field in (keys.GPU, keys.GPU_SKU):
+        if field and field.key in (keys.GPU.key, keys.GPU_SKU.key):
             await self.action_choose_gpu()
         elif field == keys.POLICY:
             await self._choose(field, {name: name for name in definitions.policies()})

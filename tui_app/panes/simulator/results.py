@@ -88,11 +88,15 @@ class Plots(Horizontal):
         plot = (await asyncio.to_thread(importlib.import_module, "tui_app.widgets.plot")).Plot
         if len(self.children) == 1:
             await asyncio.shield(self.mount(plot(), plot())())
-        has_plot = len(variants) > 1
-        self.border_title = one_line(f"Over {field.name}" if field and has_plot else PLOT)
+        has_others = len(variants) > 1
+        has_plot = has_others and field is not None and varying.is_number(field)
+        self.border_title = one_line(f"Over {field.name}" if field and has_others else PLOT)
         self._instead.display = not has_plot
-        self._instead.update("No other value of it can be estimated." if variants else _CHOOSE)
-        for widget, chart in zip(self.query(plot), _charts(variants), strict=True):
+        if has_others:
+            self._instead.update(bars.compared(variants, self.content_size.width - 2))
+        else:
+            self._instead.update("No other value of it can be estimated." if variants else _CHOOSE)
+        for widget, chart in zip(self.query(plot), _charts(variants * has_plot), strict=True):
             widget.display = has_plot
             if has_plot:
                 widget.show(chart)
@@ -114,7 +118,4 @@ def _charts(variants: list[Variant]) -> tuple[SweepChart, SweepChart]:
 
 
 def _short(label: str) -> str:
-    try:
-        return wording.number(float(label)) if len(label) > 5 else label
-    except ValueError:
-        return label.removesuffix("-80GB").removesuffix("-SXM")
+    return wording.number(float(label)) if len(label) > 5 else label
