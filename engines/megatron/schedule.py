@@ -50,23 +50,23 @@ class Plan(NamedTuple):
         if min(sizes) == max(sizes):
             return lead * sizes[0]
         taken, freed = [*accumulate(sizes, initial=0.0)], [*accumulate(sizes[::-1], initial=0.0)]
-        # Rounds repeat, but for a short last one, and the sum turns only where a chunk ends.
-        last = (self.microbatches - 1) // self.group
-        rounds = {0, 1, 2, last - 1, last} if self.microbatches % self.group else {0, 1, 2}
-        ends = {
-            each * self.group * self.vpp + chunk * self._width(each)
-            for each in rounds
-            for chunk in range(self.vpp + 1)
-            if 0 <= each <= last
-        }
         return max(
             self._sum(taken, done + lead) - self._sum(freed, done)
-            for done in ends | {end - lead for end in ends}
+            for done in self._turns(lead) | {passes - lead}
             if 0 <= done <= passes - lead
         )
 
-    def _width(self, round_: int) -> int:
-        return min(self.group, self.microbatches - round_ * self.group)
+    def _turns(self, lead: int) -> set[int]:
+        """Counts of backward passes at which either direction moves on to another chunk."""
+        period = self.group * self.vpp
+        ends = {*range(0, period, self.group)}
+        turns = ends | {(end - lead) % period for end in ends}
+        whole, short = divmod(self.microbatches, self.group)
+        if short:  # rounds repeat, but for this last one
+            ends = {*range(whole * period, whole * period + short * self.vpp, short)}
+            turns |= {turn + (whole - back) * period for turn in turns for back in (1, 2, 3)}
+            turns |= ends | {end - lead for end in ends}
+        return turns
 
     def _sum(self, running: list[float], passes: int) -> float:
         """Over the first passes of one direction, from the running sum of its chunks' sizes."""
@@ -74,7 +74,7 @@ class Plan(NamedTuple):
         whole = rounds * self.group * running[-1]
         if not rest:
             return whole
-        width = self._width(rounds)
+        width = min(self.group, self.microbatches - rounds * self.group)
         chunk, part = divmod(rest - 1, width)
         return whole + running[chunk] * width + (part + 1) * (running[chunk + 1] - running[chunk])
 

@@ -1,13 +1,12 @@
 """Which layers sit on which pipeline rank and virtual stage."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from engines.megatron.patterns import MAX_LAYERS
 from engines.megatron.run import Run, exactly, known
 
 
-@dataclass(frozen=True)
-class Stage:
+class Stage(NamedTuple):
     """One model chunk."""
 
     first_layer: int  # counted from 0

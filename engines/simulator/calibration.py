@@ -34,9 +34,12 @@ class Calibration:
     scales: Scales
     models: frozenset[Signature]  # that it has seen
 
+    def knows(self, run: Run) -> bool:
+        return signature(run) in self.models
+
     def for_run(self, run: Run) -> Scales:
         """Part of a miss belongs to the measured models, and does not carry over to another."""
-        if signature(run) in self.models:
+        if self.knows(run):
             return self.scales
 
         def carried(scale: float) -> float:

@@ -13,7 +13,7 @@ from engines.simulator.share import Share, keys_seen
 from engines.simulator.step_time import Times
 
 GIB = 2**30
-# Nine in ten published runs lie within this factor of their estimate, without and with calibration.
+# About nine in ten published runs lie within these factors of their estimate.
 _SPREAD, _CALIBRATED_SPREAD = 1.25, 1.2
 
 

@@ -21,7 +21,9 @@ class LayerTimes:
 
         attention = Meter(share)
         self._attention(attention)
-        dense, moe = copy.copy(attention), attention
+        dense = moe = attention
+        if share.has_dense_layers and share.has_moe_layers:
+            dense = copy.copy(attention)
         if share.has_dense_layers:
             self._dense_mlp(dense)
         if share.has_moe_layers:

@@ -47,15 +47,15 @@ def of_ranks(share: Share, state: State, ranks: list[Rank], held: dict[Rank, Hel
 
 def _peak(demands: _Demands, plan: schedule.Plan, rank: int) -> Memory:
     ahead, kept, logits = plan.ahead(rank), demands.kept, demands.logits
-    in_flight = plan.most_held([*kept[:-1], kept[-1] + logits], ahead)
+    in_flight = plan.most_held([*kept[:-1], kept[-1] + logits] if logits else kept, ahead)
     if logits:
         logits *= plan.most_held([*[0] * (len(kept) - 1), 1], ahead)
-    moments = (
-        (in_flight - logits, logits, demands.working),
-        (max(in_flight - logits - kept[0], 0), 0.0, demands.embedding_gradient),
-        (0.0, 0.0, demands.update),
-    )
-    activations, logits, passing = max(moments, key=sum)
+    activations, passing = in_flight - logits, demands.working
+    if demands.embedding_gradient - kept[0] > logits + passing:  # once the layers have let go
+        activations, logits, passing = activations - kept[0], 0.0, demands.embedding_gradient
+    if demands.update > activations + logits + passing:
+        activations, logits, passing = 0.0, 0.0, demands.update
+    activations = max(activations, 0.0)  # against rounding
     return Memory(*demands.resident, activations, logits, demands.buffers + passing)
 
 

@@ -38,7 +38,7 @@ class Scenario:
     optimizer_states: int | None = None  # for each parameter; None takes the optimizer's own
     element_flops: ElementFlops = _USUAL_FLOPS
     scales: Scales = _UNSCALED
-    is_calibrated: bool = False
+    is_calibrated: bool = False  # on this very model
     trial: Tuning | None = None  # in place of the generation's constants, while those are fitted
 
     @property

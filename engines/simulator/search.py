@@ -7,6 +7,7 @@ below the times already found.
 
 import heapq
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ from engines.simulator.state import Chunk, State
 RESULTS = 10
 HEADROOM = 0.04  # of usable memory, beyond the reserve: the memory model's median error target
 MAX_LAYERS = 1000
-_MOST_ESTIMATES = 20_000  # only for a space far larger than any real model's
+_MOST_ESTIMATES = 5000  # only for a space far larger than any real model's
 _MOST_GPUS_TRIED = 1 << 17
 _MOST_STALL = 0.02
 _CLOSEST_TRIED = 60
@@ -75,10 +76,12 @@ def search(
     space = _Space(run, scenario, gpus, excused)
     if best := space.fastest(progress):
         return Outcome(gpus, best)
-    closest = space.smallest(lambda _: progress(0.9))
+    closest = space.smallest(lambda _: progress(1))
+    if closest and closest.estimate.peak <= space.room:  # the search gave up before it came to it
+        return Outcome(gpus, [closest])
     larger = {n << shift for n in (1, gpus) for shift in range(18)}
     for count in sorted(n for n in larger if gpus < n <= _MOST_GPUS_TRIED):
-        found = _Space(run, scenario, count, excused).smallest(lambda _: progress(0.95), space.room)
+        found = _Space(run, scenario, count, excused).smallest(lambda _: progress(1), space.room)
         if found and found.estimate.peak <= space.room:
             return Outcome(gpus, [], closest, count)
     return Outcome(gpus, [], closest)
@@ -119,6 +122,11 @@ class _Costing:
         in_flight = min(pp, microbatches) if vpp > 1 else (min(pp, microbatches) + 1) / 2
         return self.least_state(pp) + in_flight * self._kept / pp
 
+    def least_of_family(self) -> float:
+        """If the work were spread evenly, and no rank ever waited."""
+        run, grid = self.run, self.grid
+        return self.work.total * run.global_batch / grid.micro_batch / run.dp
+
     def least_time(self, pp: int, vpp: int, microbatches: int) -> float:
         if pp not in self._busiest:
             self._busiest[pp] = self.work.busiest(pp)
@@ -156,6 +164,8 @@ class _Space:
         self._grids = [*layouts.grids(self._plain, scenario.gpu.scale_up_domain)]
         self._costings: dict[tuple[Grid, int], _Costing] = {}
         self._stalls: dict[tuple[str | None, int, int], bool] = {}
+        self._best: dict[tuple[Grid, int], Layout] = {}
+        self._limit, self._tried = math.inf, 0  # the time to beat for a place in the list
         self._order = itertools.count()
 
     def _costing(self, grid: Grid, rung: int) -> _Costing:
@@ -167,54 +177,78 @@ class _Space:
         bound = costing.least_time(pp, vpps[-1], microbatches)
         return _Branch(bound, next(self._order), costing, pp, vpps, microbatches)
 
-    def _roots(self, progress: Progress) -> Iterator[_Branch]:
-        for number, grid in enumerate(self._grids):
-            progress(0.6 * number / len(self._grids))
+    def _families(self, progress: Progress) -> Iterator[tuple[float, list[Grid]]]:
+        """Grids that differ only in micro-batch. None takes less for a sequence than the largest."""
+        families: dict[Grid, list[Grid]] = {}
+        for grid in self._grids:
+            families.setdefault(grid._replace(micro_batch=1), []).append(grid)
+        for number, grids in enumerate(families.values()):
+            progress(0.3 * number / len(families))
+            yield self._costing(grids[-1], 0).least_of_family(), grids
+
+    def _roots(self, grids: list[Grid]) -> Iterator[_Branch]:
+        for grid in grids:
             for pp, microbatches in layouts.pipelines(self._plain, grid):
-                if self._costing(grid, 0).least_state(pp) <= self.room:
+                if self._costing(grids[-1], 0).least_state(pp) <= self.room:
                     vpps = layouts.virtual_stages(self._plain, pp, microbatches)
                     yield self._branch(self._costing(grid, 0), pp, vpps, microbatches)
 
     def fastest(self, progress: Progress) -> list[Layout]:
         """The best of each grid and PP, so that the list is not ten shades of one layout."""
-        branches = [*self._roots(progress)]
-        heapq.heapify(branches)
-        best: dict[tuple[Grid, int], Layout] = {}
-        self._start_with_the_launch_itself(best)
-        limit, tried = float("inf"), 0
-        while branches and branches[0].bound < limit and tried < _MOST_ESTIMATES:
-            *_, costing, pp, vpps, microbatches = heapq.heappop(branches)
-            progress(0.9 - 0.3 * 500 / (500 + tried))
-            key, unfit = (costing.grid, pp), []
-            for vpp in reversed(vpps):
-                to_beat = min(limit, best[key].estimate.step_s) if key in best else limit
-                if costing.least_time(pp, vpp, microbatches) >= to_beat:
-                    break
-                found = []
-                if costing.least_peak(pp, vpp, microbatches) <= self.room:
-                    found = [*self._layouts(costing, pp, vpp, microbatches)]
-                    tried += len(found)
-                fitting = [each for each in found if each.estimate.peak <= self.room]
-                if not fitting and not any(each.estimate.step_s >= to_beat for each in found):
-                    unfit.append(vpp)
-                sooner = sorted((each for each in fitting if _step_s(each) < to_beat), key=_step_s)
-                if faster := next(filter(self._is_sound, sooner), None):
-                    best[key] = faster
-                    times = sorted(map(_step_s, best.values()))
-                    limit = times[RESULTS - 1] if len(times) >= RESULTS else limit
-            if unfit and costing.rung + 1 < len(self.rungs):
-                heavier = self._costing(costing.grid, costing.rung + 1)
-                heapq.heappush(branches, self._branch(heavier, pp, unfit[::-1], microbatches))
-        return sorted(best.values(), key=_step_s)[:RESULTS]
+        families = sorted(self._families(progress), reverse=True)
+        branches: list[_Branch] = []
+        self._start_with_the_launch_itself()
+        while (branches or families) and self._tried < _MOST_ESTIMATES:
+            progress(1 - 0.7 * 150 / (150 + self._tried))
+            is_family = not branches or (families and families[-1][0] < branches[0].bound)
+            if (families[-1][0] if is_family else branches[0].bound) >= self._limit:
+                break
+            found = (
+                self._roots(families.pop()[1]) if is_family else self._try(heapq.heappop(branches))
+            )
+            for branch in found:
+                heapq.heappush(branches, branch)
+        return sorted(self._best.values(), key=_step_s)[:RESULTS]
 
-    def _start_with_the_launch_itself(self, best: dict[tuple[Grid, int], Layout]) -> None:
+    def _try(self, branch: _Branch) -> Iterator[_Branch]:
+        """Yields the same with more recompute, if something fast did not fit."""
+        *_, costing, pp, vpps, microbatches = branch
+        key, unfit = (costing.grid, pp), []
+        for vpp in reversed(vpps):
+            to_beat = (
+                min(self._limit, _step_s(self._best[key])) if key in self._best else self._limit
+            )
+            if costing.least_time(pp, vpp, microbatches) >= to_beat:
+                break
+            if costing.least_peak(pp, vpp, microbatches) > self.room:
+                unfit.append(vpp)
+                continue
+            self._tried += 1
+            for each in sorted(self._layouts(costing, pp, vpp, microbatches), key=_step_s):
+                if _step_s(each) >= to_beat:
+                    break
+                if each.estimate.peak > self.room:
+                    unfit.append(vpp)
+                elif self._is_sound(each):
+                    self._keep(key, each)
+                    break
+        if unfit and costing.rung + 1 < len(self.rungs):
+            heavier = self._costing(costing.grid, costing.rung + 1)
+            yield self._branch(heavier, pp, sorted({*unfit}), microbatches)
+
+    def _keep(self, key: tuple[Grid, int], layout: Layout) -> None:
+        self._best[key] = layout
+        if len(self._best) >= RESULTS:
+            self._limit = sorted(map(_step_s, self._best.values()))[RESULTS - 1]
+
+    def _start_with_the_launch_itself(self) -> None:
         """It may be one that the search would not think of."""
         fix = layouts.as_fix(self.run, self.fixed)
         with suppress(UserError):
             own = Layout(fix, admission.admit(self.run.changed(fix), self.scenario)[0])
             if own.estimate.peak <= self.room and self._is_accepted(own):
                 run = own.estimate.run
-                best[Grid(run.tp, run.cp, run.ep, run.etp, run.micro_batch), run.pp] = own
+                self._keep((Grid(run.tp, run.cp, run.ep, run.etp, run.micro_batch), run.pp), own)
 
     def smallest(self, progress: Progress, enough: float = 0) -> Layout | None:
         """The layout with the lowest peak, or the first that is found with one low enough."""

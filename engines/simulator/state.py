@@ -31,9 +31,10 @@ def ranks_of(run: Run) -> list[Rank]:
     kinds = run.moe_layers
 
     def chunk(stage: stages.Stage) -> Chunk:
-        layers, mtp = max(stage.layers, 0), max(stage.mtp_layers, 0)
-        moe = sum(kinds[stage.first_layer : stage.first_layer + layers]) + mtp * kinds[-1]
-        return Chunk(layers + mtp - moe, moe, mtp, stage.embedding, stage.loss)
+        first, layers, embedding, loss, mtp = stage
+        own = kinds[first : first + layers] if layers > 0 else ()
+        moe = sum(own) + mtp * kinds[-1]
+        return Chunk(len(own) + mtp - moe, moe, mtp, embedding, loss)
 
     return [tuple(map(chunk, rank)) for rank in stages.split(run)]
 

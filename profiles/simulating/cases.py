@@ -103,8 +103,12 @@ def of(profile: Profile, gpu: str | None = None, calibration: str | None = None)
         scenario = replace(scenario, optimizer_states=model.gamma_adam, element_flops=flops)
     if stored:
         with suppress(Undecided):  # the estimate will say what is lacking
-            scales = stored.calibration.for_run(checking.run_of(spec))
-            scenario = replace(scenario, scales=scales, is_calibrated=True)
+            fitted, run = stored.calibration, checking.run_of(spec)
+            scenario = replace(
+                scenario, scales=fitted.for_run(run), is_calibrated=fitted.knows(run)
+            )
+            if not fitted.knows(run):
+                notes.append(f"calibration {calibration} is of another model, so it counts in part")
         if stored.gpu != device.name:
             notes.append(f"calibration {calibration} was made on {stored.gpu}")
     return Case(profile, spec, scenario, calibration, notes)

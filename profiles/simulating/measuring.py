@@ -7,6 +7,7 @@ from statistics import median
 
 from engines.errors import UserError
 from engines.jobs.job import Job
+from engines.log_reader import AnyReader
 from engines.megatron.log_reader import TrainingReader
 from engines.simulator import calibration
 from engines.simulator.estimate import estimate
@@ -39,6 +40,7 @@ def profile_of(job: Job) -> Profile:
 
 def steady_step_s(reader: object) -> float | None:
     """The median of the last logged steps. The very first also compiles and allocates."""
+    reader = reader.training if isinstance(reader, AnyReader) else reader
     if not isinstance(reader, TrainingReader):
         return None
     times = reader.pace.step_times

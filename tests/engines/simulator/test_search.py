@@ -45,7 +45,7 @@ def test_the_bounds_lose_nothing(flags, monkeypatch):
     start = run(f"{flags} --seq-length 2048 --global-batch-size 8")
     tight = replace(H100, gpu=replace(H100.gpu, memory_gib=14))
     pruned = search.search(start, tight, 4).best
-    for bound in ("least_time", "least_peak", "least_state"):
+    for bound in ("least_time", "least_peak", "least_state", "least_of_family"):
         monkeypatch.setattr(search._Costing, bound, lambda *_: 0)
     exhaustive = search.search(start, tight, 4).best
     assert len(pruned) > 2
@@ -74,7 +74,7 @@ def test_progress_rises_and_can_cancel():
     assert 0 <= seen[0] < seen[-1] <= 1
 
     def cancel(done):
-        if done > 0.3:
+        if done > 0.2:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

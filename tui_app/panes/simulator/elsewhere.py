@@ -10,6 +10,7 @@ from rich.text import Text
 from engines.errors import UserError
 from engines.simulator.admission import UnknownVocabulary
 from engines.simulator.estimate import Estimate
+from engines.simulator.scenario import Scales
 from profiles.profile import Profile
 from profiles.simulating import cases
 from tui_app import forecast_words as words
@@ -64,7 +65,7 @@ def _estimate_of(job: "Job") -> Estimate | None:
 
 
 def _beside(estimate: Estimate, step_s: float, peak: float | None) -> Table:
-    calibrated = ", calibrated" * estimate.scenario.is_calibrated
+    calibrated = ", calibrated" * (estimate.scenario.scales != Scales())
     table = Table(
         "", "Predicted", "Measured", "Off by", box=None, pad_edge=False, caption_justify="left"
     )
