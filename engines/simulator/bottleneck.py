@@ -45,9 +45,9 @@ def _explained(name: str, estimate: Estimate) -> tuple[str, str]:
         return "EP traffic between nodes takes", f"Keep EP x ETP within {domain}{flex}."
     if name == "dp" and (run.use_megatron_fsdp or run.use_torch_fsdp2):
         return "ZeRO's traffic for each microbatch takes", "Raise the micro-batch, or use ZeRO-1."
-    overlaps = run.overlap_grad_reduce
+    overlaps, less_tp = run.overlap_grad_reduce, ", or lower TP" * (run.tp > 1)
     return {
-        "memory_bound": ("Norms, sorting and the loss take", "Turn on fused kernels, or lower TP."),
+        "memory_bound": ("Memory-bound work takes", f"Use fused kernels{less_tp}."),
         "recompute": ("Recompute takes", "More GPUs or more PP may make room to do without it."),
         "tp": (
             "TP traffic takes",
@@ -55,7 +55,7 @@ def _explained(name: str, estimate: Estimate) -> tuple[str, str]:
         ),
         "cp": ("CP traffic takes", "Lower CP, or keep TP x CP within a node."),
         "ep": ("EP traffic takes", "Lower EP, or overlap it."),
-        "host": ("Waiting for kernel launches takes", "Raise the micro-batch, or lower TP."),
+        "host": ("Waiting for kernel launches takes", f"Raise the micro-batch{less_tp}."),
         "pp": ("Transfers between stages take", "Use fewer virtual stages."),
         "bubble": ("The pipeline bubble takes", "Use more microbatches or virtual stages."),
         "dp": ("DP traffic takes", "Raise the global batch." if overlaps else "Overlap it."),

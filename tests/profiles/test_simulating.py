@@ -12,6 +12,7 @@ from profiles import actions, importing, profile
 from profiles.kinds.simulation.spec import SimulationInput
 from profiles.kinds.simulator_keys import SIMULATION, TABLES
 from profiles.simulating import calibrations, cases, definitions, varying
+from tests.test_docs import blocks
 
 INPUT = {name: tomllib.loads(SIMULATION.template)[name] for name in TABLES}
 BILLIONS = {  # in all and active, as their configs give them
@@ -198,3 +199,9 @@ def test_varying_leaves_out_what_is_refused():
         ("1", True),
         *((size, False) for size in "248"),
     ]
+
+
+def test_the_definitions_in_the_docs():
+    (text,) = blocks("docs/simulator.md", "toml")
+    define(text)
+    assert forecast("gpu.gpu_sku=our-h100", "precision.policy_name=lean").estimate.fits

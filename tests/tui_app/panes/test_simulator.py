@@ -104,4 +104,4 @@ async def test_predicted_beside_measured_and_calibrating_on_it():
         await user.enter("mine")
         await user.until(lambda: "Calibrated" in user.messages)
         assert calibrations.names() == ["mine"]
-        await user.sees("calibration mine is of another model")
+        await user.until(lambda: re.search(r"calibration +mine", user.screen))

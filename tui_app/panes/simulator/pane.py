@@ -170,11 +170,14 @@ class SimulatorPane(ConfigurePane, inherit_bindings=False):
             + "  unverified" * (not gpu.verified)
             for name, gpu in definitions.gpus().items()
         }
-        await self._choose(keys.GPU_SKU if is_simulation else keys.GPU, labels)
+        now = None
+        with suppress(UserError):
+            now = self._case().scenario.gpu.name
+        await self._choose(keys.GPU_SKU if is_simulation else keys.GPU, labels, now)
 
-    async def _choose(self, field: Field, labels: dict[str, str]) -> None:
+    async def _choose(self, field: Field, labels: dict[str, str], now: str | None = None) -> None:
         choices = [Choice(label, partial(self._set, field.key, n)) for n, label in labels.items()]
-        now = as_text(self.profiles.draft.profile.values.get(field.key, field.default))
+        now = now or as_text(self.profiles.draft.profile.values.get(field.key, field.default))
         await self.app.push_screen(Choose(dotted(field.key), field.help, choices, labels.get(now)))
 
     def _set(self, key: Key, name: str) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+from functools import partial
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -78,7 +79,7 @@ class Plots(Horizontal):
         yield self._instead
 
     def present(self, profile: Profile | None, field: Field | None) -> None:
-        self.run_worker(self._draw(profile, field), group="plot", exclusive=True)
+        self.run_worker(partial(self._draw, profile, field), group="plot", exclusive=True)
 
     async def _draw(self, profile: Profile | None, field: Field | None) -> None:
         await asyncio.sleep(_SETTLE_S)
