@@ -59,6 +59,7 @@ def as_fix(run: Run, *changes: Change) -> Fix:
 def grids(run: Run, domain: int) -> Iterator[Grid]:
     gpus, is_local = run.ranks, run.transformer_impl == "local"
     sizes = sorted({*divisors(gpus)})
+    doublings = [size for size in sizes if size.bit_count() == 1]
     widths = [run.heads, *[run.ffn] * (not all(run.moe_layers))]
     if run.has_shared_experts:
         widths.append(run.moe_shared_expert_intermediate_size or 0)
@@ -70,8 +71,8 @@ def grids(run: Run, domain: int) -> Iterator[Grid]:
     if run.has_moe_layers:
         eps = [n for n in sizes if run.experts % n == 0]
         most = min(MAX_ETP, widest) if run.disable_bias_linear else 1
-        etps = [n for n in sizes if n <= most and run.expert_ffn % n == 0]
-    for tp, cp in itertools.product(tps, [n for n in sizes if n <= longest]):
+        etps = [n for n in doublings if n <= most and run.expert_ffn % n == 0]
+    for tp, cp in itertools.product(tps, [n for n in doublings if n <= longest]):
         if gpus % (tp * cp) or run.sequence % (tp * cp) or (cp > 1 and run.sequence % (2 * cp)):
             continue
         if cp > 1 and run.cp_comm_type[0] == "a2a" and run.query_groups % (tp * cp):

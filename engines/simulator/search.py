@@ -178,7 +178,7 @@ class _Space:
         return _Branch(bound, next(self._order), costing, pp, vpps, microbatches)
 
     def _families(self, progress: Progress) -> Iterator[tuple[float, list[Grid]]]:
-        """Grids that differ only in micro-batch. None takes less for a sequence than the largest."""
+        """Grids that differ only in micro-batch. The largest takes least for a sequence."""
         families: dict[Grid, list[Grid]] = {}
         for grid in self._grids:
             families.setdefault(grid._replace(micro_batch=1), []).append(grid)

@@ -72,6 +72,7 @@ class Case:
         notes = [
             f"Megatron would refuse: {e.message}" for e in errors if e.rule not in self._excused
         ]
+        notes += [f"{word.template} may hold flags, and is left out" for word in run.variable_words]
         notes += [f"--{flag} is not modelled, and is left out" for flag in run.unmodelled]
         if (run.fp8_format or run.fp4_format) and not gpu.fp8_tflops:
             notes.append(f"{gpu.name} has no FP8 units: products run at its BF16 rate")
@@ -136,7 +137,10 @@ def profiles_in(
     from profiles import importing  # its parser is of no use to a profile
 
     found = importing.read(path, variables)
-    if unknown := next((each for each in found.unresolved if not assignments), None):
+    # Any other unknown is a flag's value, which an estimate may well do without.
+    uncounted = [x for each in found.launches if not each.world_size for x in each.unresolved]
+    if uncounted:
+        unknown = uncounted[0]
         raise UserError(
             f"{unknown.where}: {unknown.name} comes from {unknown.source}; "
             f"give it with --var {unknown.name}=VALUE"

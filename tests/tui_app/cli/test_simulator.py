@@ -64,6 +64,12 @@ def test_unusable_input(words, said, home):
     assert not home.exists()
 
 
+def test_a_value_from_a_program_matters_only_if_it_is_a_size():
+    (found,) = estimate(DATA / "scripts/unresolved_from_program.sh", "--set=megatron.vocab-size=99")
+    assert (found["fits"], found["days"]) == (True, None)
+    assert "--var" in moetui("estimate", DATA / "scripts/unresolved_gpu_count.sh", status=2).stderr
+
+
 def test_what_a_search_prints_can_be_checked_and_estimated():
     found = moetui_json("search", "qwen3-30b-a3b", *H100, "--gpus", 16)
     Path("found.sh").write_text("".join(script(each["args"], 16) for each in found))

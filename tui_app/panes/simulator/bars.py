@@ -10,8 +10,8 @@ from engines.simulator.estimate import Estimate
 from engines.simulator.memory import Memory
 from profiles.simulating.cases import Forecast
 from profiles.simulating.varying import Variant
-from tui_app import wording
 from tui_app import forecast_words as words
+from tui_app import wording
 from tui_app.widgets.text import one_line
 
 # Each part has a fill of its own, so that colour is not the only signal.
