@@ -4,7 +4,7 @@ import os
 import sys
 import tempfile
 
-from benchmarks import checker, dashboard, log_view, reading, vllm_sweep
+from benchmarks import checker, dashboard, dts, log_view, prefetch, reading, vllm_sweep
 
 BENCHMARKS = (
     dashboard.first_frame,
@@ -14,6 +14,7 @@ BENCHMARKS = (
     checker.check_in_process,
     checker.check_from_cold,
     log_view.log_last_screen,
+    log_view.log_root_cause,
     log_view.log_memory,
     log_view.log_find,
     log_view.log_follow,
@@ -21,6 +22,16 @@ BENCHMARKS = (
     reading.whole_log_memory,
     dashboard.past_jobs,
     vllm_sweep.vllm_point,
+    prefetch.staging_reads,
+    prefetch.probe_cost,
+    prefetch.prefetch_demo,
+    prefetch.perfect_prediction,
+    dts.dts_two_ranks,
+    dts.dts_four_ranks,
+    dts.dts_sync,
+    dts.dts_overhead,
+    dts.dts_quantize,
+    dts.timeline_frame,
 )
 
 
