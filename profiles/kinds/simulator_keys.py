@@ -1,24 +1,14 @@
 """The keys of `[simulator]` and of a simulation profile, and their help."""
 
-from collections.abc import Callable
-
 from engines.simulator.hardware import DEFAULT_GPU
-from profiles.fields import Entry, Field
-from profiles.kinds.keys import COMMON
+from profiles.fields import Field
+from profiles.kinds.keys import COMMON, in_table
 from profiles.kinds.kind import Kind
 from profiles.values import Values
 
-
-def _in(table: str, group: str) -> Callable[..., Field]:
-    def field(name: str, entry: Entry, help: str, default: str = "") -> Field:
-        return Field((table, name), group, entry, help, default)
-
-    return field
-
-
-_setting, _figure = _in("simulator", "Simulator"), _in("simulator", "GPU and network")
-_model, _train = _in("model", "Model"), _in("train", "Training")
-_parallel, _gpu = _in("parallel", "Parallelism"), _in("gpu", "GPUs")
+_setting, _figure = in_table("simulator", "Simulator"), in_table("simulator", "GPU and network")
+_model, _train = in_table("model", "Model"), in_table("train", "Training")
+_parallel, _gpu = in_table("parallel", "Parallelism"), in_table("gpu", "GPUs")
 
 GPU = _setting("gpu", "text", f"GPU to predict for; {DEFAULT_GPU} if unset.")
 CALIBRATION = _setting("calibration", "text", "A stored fit to your own runs.")

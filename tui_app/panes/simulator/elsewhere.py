@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from engines.errors import UserError
+from engines.megatron.log_reader import STEP
 from engines.simulator.admission import UnknownVocabulary
 from engines.simulator.estimate import Estimate
 from engines.simulator.scenario import Scales
@@ -46,7 +47,8 @@ class Prediction:
     def card(self, watch: "Watch", sight: "Sight") -> dict[str, "Drawing"]:
         from profiles.simulating import measuring
 
-        step_s = measuring.steady_step_s(watch.reader)
+        is_timed = any(chart.name == STEP for chart in sight.charts)
+        step_s = measuring.steady_step_s(watch.reader) if is_timed else None
         if step_s is None or not (estimate := self._estimate()):
             return {}
         curves = (chart.curves.get("max allocated") for chart in sight.charts)
