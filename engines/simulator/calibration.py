@@ -13,7 +13,9 @@ from engines.simulator.scenario import Scales, Scenario
 # as standard deviations of a log.
 _SPREADS = (0.1, 0.4, 0.4)
 _NOISE = 0.005
-_MOST_OF_A_MODEL = 0.2  # of a miss, as a log, that may be down to the model and not the cluster
+# Among the published runs of one cluster, misses differ far more by model than they have in common.
+_MODEL_OVER_CLUSTER = 3  # the ratio of their variances
+_MOST_OF_A_MODEL = 0.3  # of a miss, as a log; the rest is the cluster's
 
 Signature = tuple[int, int, int, int]
 
@@ -43,7 +45,7 @@ class Calibration:
             return self.scales
 
         def carried(scale: float) -> float:
-            own = math.log(scale) / (len(self.models) + 1)
+            own = math.log(scale) * _MODEL_OVER_CLUSTER / (len(self.models) + _MODEL_OVER_CLUSTER)
             return scale / math.exp(min(max(own, -_MOST_OF_A_MODEL), _MOST_OF_A_MODEL))
 
         return Scales(*map(carried, self.scales))

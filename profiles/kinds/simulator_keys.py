@@ -35,7 +35,7 @@ _OF_BOTH = (
 SETTINGS = (
     GPU,
     _setting("tokens", "real", "Token budget; if unset, from train-iters or train-samples."),
-    _setting("margin", "real", "Share added to the step time, and to the peak for the fit."),
+    _setting("margin", "real", "Share added to the step time, and to the peak for the fit.", "0"),
     *_OF_BOTH,
 )
 

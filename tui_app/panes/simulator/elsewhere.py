@@ -53,7 +53,8 @@ class Prediction:
             return {}
         curves = (chart.curves.get("max allocated") for chart in sight.charts)
         peak = max((y * 2**20 for c in curves if c for _, y in c.points), default=None)
-        return {"Predicted": lambda _: _beside(estimate, step_s, peak)}
+        on_cpus = any("max resident" in chart.curves for chart in sight.charts)
+        return {"Predicted": lambda _: _beside(estimate, step_s, peak, on_cpus)}
 
 
 def _estimate_of(job: "Job") -> Estimate | None:
@@ -66,12 +67,13 @@ def _estimate_of(job: "Job") -> Estimate | None:
     return None
 
 
-def _beside(estimate: Estimate, step_s: float, peak: float | None) -> Table:
+def _beside(estimate: Estimate, step_s: float, peak: float | None, on_cpus: bool) -> Table:
     calibrated = ", calibrated" * (estimate.scenario.scales != Scales())
     table = Table(
         "", "Predicted", "Measured", "Off by", box=None, pad_edge=False, caption_justify="left"
     )
-    table.caption = one_line(f"for {estimate.scenario.gpu.name}{calibrated}", "dim")
+    elsewhere = "; it ran on CPUs" * on_cpus
+    table.caption = one_line(f"for {estimate.scenario.gpu.name}{calibrated}{elsewhere}", "dim")
 
     def row(name: str, predicted: float, measured: float, *cells: str) -> None:
         table.add_row(name, *cells, f"{predicted / measured - 1:+.0%}")

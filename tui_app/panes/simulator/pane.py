@@ -52,7 +52,7 @@ class _Inputs(FieldTable):
                 return field.name in _ALWAYS or field.name.endswith("parallel-size")
             return field.group not in _NO_SAY and not field.name.startswith(("eval-", "exit-"))
 
-        defaults = {}
+        defaults: dict[Key, str] = {}
         with suppress(UserError):
             gpu = cases.of(profile).scenario.gpu
             defaults = {("simulator", name): str(v or "") for name, v in vars(gpu).items()}

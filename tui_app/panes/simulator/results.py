@@ -2,9 +2,9 @@
 
 import asyncio
 import importlib
-from functools import partial
 
 from rich.text import Text
+from textual import work
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.widgets import Static
@@ -79,8 +79,9 @@ class Plots(Horizontal):
         yield self._instead
 
     def present(self, profile: Profile | None, field: Field | None) -> None:
-        self.run_worker(partial(self._draw, profile, field), group="plot", exclusive=True)
+        self._draw(profile, field)
 
+    @work(group="plot", exclusive=True)
     async def _draw(self, profile: Profile | None, field: Field | None) -> None:
         await asyncio.sleep(_SETTLE_S)
         variants = (
