@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import DATA, iteration_line, moetui, moetui_json
+from tests.test_docs import blocks
 
 H100 = ("--gpu", "h100-sxm")
 
@@ -104,3 +105,9 @@ def test_calibrating_on_a_log():
 
     Path("bare.log").write_text(iteration_line(1, step_ms=9000) + iteration_line(2, step_ms=1500))
     assert "--step-s 1.5" in moetui("calibrate", "bare.log", "--name", "x", status=2).stderr
+
+
+def test_the_commands_in_the_docs():
+    (commands,) = blocks("docs/simulator.md", "sh")
+    *_, last = (moetui(*shlex.split(line)[1:]) for line in commands.splitlines())
+    assert "3.9 s a step" in last.stdout

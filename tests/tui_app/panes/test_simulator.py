@@ -47,7 +47,7 @@ async def test_the_plot_follows_the_cursor():
 
 async def test_one_key_applies_what_a_search_finds():
     async with dashboard(MIXTRAL) as user:
-        await user.press("6", "S")
+        await user.press("6", "L")
         await user.enter("8")
         await user.sees("16 GPUs would do")
         await user.press("enter")
@@ -64,7 +64,7 @@ async def test_one_key_applies_what_a_search_finds():
 
 async def test_a_search_can_be_cancelled():
     async with dashboard(store.BUNDLED / "deepseek-v3.toml") as user:
-        await user.press("6", "S", "enter", "escape")
+        await user.press("6", "L", "enter", "escape")
         await user.sees("EP traffic between nodes")
         assert "unsaved" not in user.screen
 
@@ -74,7 +74,7 @@ async def test_a_simulation_opens_here_and_its_layout_becomes_a_profile():
         await user.sees("2T tokens in")
         await user.edit("num_gpus", "100")
         await user.sees("num_gpus is 100, but")
-        await user.press("u", "S")
+        await user.press("u", "L")
         await user.enter("8")
         await user.sees("The fastest that fit")
         await user.press("enter")
@@ -100,7 +100,7 @@ async def test_predicted_beside_measured_and_calibrating_on_it():
         while "Measured" not in user.screen:
             await user.press("]")
         assert re.search(r"Step +[\d.]+ s +[\d.]+ s +[-+]\d+%", user.screen)
-        await user.press("6", "C", "enter")
+        await user.press("6", "K", "enter")
         await user.enter("mine")
         await user.until(lambda: "Calibrated" in user.messages)
         assert calibrations.names() == ["mine"]

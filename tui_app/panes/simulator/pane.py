@@ -83,10 +83,10 @@ class SimulatorPane(ConfigurePane, inherit_bindings=False):
     """
     BINDINGS = [
         Binding("enter", "enter", "edit", tooltip="Edit the field", priority=True),
-        key("S", "find_layouts", "search", "Search for the fastest layouts that fit"),
+        key("L", "find_layouts", "search", "Search for the fastest layouts that fit"),
         key("p", "turn_preview", "views", "Show the next view: memory, time, or the plot"),
         key("U", "choose_gpu", "GPU", "Choose the GPU"),
-        key("C", "calibrate", "calibrate", "Calibrate on a job that has run"),
+        key("K", "calibrate", "calibrate", "Calibrate on a job that has run"),
         *(b for b in ConfigurePane.BINDINGS if isinstance(b, Binding) and b.key not in _NOT_HERE),
     ]
 
