@@ -17,8 +17,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from engines.megatron.run import Run
-from engines.megatron.trainer.main import _join_ranks
 from engines.megatron.trainer.sizes import derive
+from engines.ranks import join_ranks
 
 
 class LiveBytes(TorchDispatchMode):
@@ -92,7 +92,7 @@ def main():
 
     sys.modules.update(dict.fromkeys(["transformer_engine", "apex"]))
     cpu.adapt()
-    _join_ranks("gloo", timedelta(minutes=3))
+    join_ranks("gloo", timedelta(minutes=3))
     for number, words in enumerate(json.loads(sys.argv[1])):
         sys.stdout.write(f"\nprobe {json.dumps({'launch': number, **measure(words)})}\n")
         sys.stdout.flush()

@@ -32,7 +32,7 @@ def assert_predicted(ranks, variants, python=sys.executable):
     env = os.environ | LOOPBACK_ENV
     done = subprocess.run([python, *torchrun, *probe], capture_output=True, text=True, env=env)
     reports = [*map(json.loads, re.findall(r"^probe (.*)", done.stdout, re.M))]
-    assert len(reports) == ranks * len(variants), done.stderr[-4000:]
+    assert len(reports) == ranks * len(variants), done.stderr
     for number, flags in enumerate(launches):
         found, _ = admission.admit(admission.as_built_in(run(flags, ranks)), H100)
         for stage, predicted in enumerate(found.stages):

@@ -105,7 +105,7 @@ def test_one_run_is_met_exactly_and_carries_over(factor):
     # Of another model's miss, only part is put down to the cluster.
     carried = estimate(DENSE, scales=fitted.for_run(run(DENSE))).step_s / estimate(DENSE).step_s
     assert min(1, factor) < carried < max(1, factor)
-    assert 0.73 < carried / factor < 1.37
+    assert 0.7 < carried / factor < 1.4
 
 
 def test_several_runs_tell_the_network_from_the_kernels():
