@@ -4,7 +4,7 @@ import os
 import sys
 import tempfile
 
-from benchmarks import checker, dashboard, dts, log_view, prefetch, reading, vllm_sweep
+from benchmarks import checker, dashboard, dts, log_view, prefetch, reading, simulator, vllm_sweep
 
 BENCHMARKS = (
     dashboard.first_frame,
@@ -21,6 +21,8 @@ BENCHMARKS = (
     reading.whole_log,
     reading.whole_log_memory,
     dashboard.past_jobs,
+    simulator.simulator_accuracy,
+    simulator.simulator_speed,
     vllm_sweep.vllm_point,
     prefetch.staging_reads,
     prefetch.probe_cost,

@@ -15,6 +15,7 @@ from engines.masking import Masker
 from profiles import document, kinds, store
 from profiles.document import FORMAT, Document
 from profiles.kinds.kind import Kind
+from profiles.kinds.simulator_keys import SIMULATION, is_an_input
 from profiles.values import Key, Number, Value, Values, as_text, dumps, parse_key
 
 if TYPE_CHECKING:
@@ -53,7 +54,8 @@ class Profile:
 
     @property
     def _kind_name(self) -> str:
-        return str(self.values.get(("kind",), kinds.TRAIN.name)).strip().lower()
+        unnamed = SIMULATION if is_an_input(self.values) else kinds.TRAIN
+        return str(self.values.get(("kind",), unnamed.name)).strip().lower()
 
     def spec(self) -> "Spec":
         """Raises InvalidProfile."""

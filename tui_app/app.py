@@ -31,7 +31,12 @@ if TYPE_CHECKING:
     from tui_app.widgets.review import Launched
 
 _FIRST_PROFILE = "tiny-moe"
-_SLOW_IMPORTS = ("profiles.actions", "profiles.validation", "tui_app.job_feed")
+_SLOW_IMPORTS = (
+    "profiles.actions",
+    "profiles.validation",
+    "tui_app.job_feed",
+    "tui_app.panes.simulator.elsewhere",
+)
 
 
 def _palette_actions() -> type:
@@ -41,7 +46,8 @@ def _palette_actions() -> type:
 
 
 def _tab_of(job: "Job") -> Tab:
-    return tab_for(job.record.kind if job.record else "", JOBS)
+    kind = job.record.kind if job.record else ""
+    return JOBS if kind == "simulation" else tab_for(kind, JOBS)  # run, it is training
 
 
 class Dashboard(KeyboardApp):

@@ -35,8 +35,10 @@ def likely_kind(path: Path) -> str:
 def read(path: Path, variables: Mapping[str, str] = {}) -> Import:
     """Raises UserError for unusable input, which includes a script with no launch."""
     # A profile does without these.
-    from profiles.importing import log_dump, model_config, scripts
+    from profiles.importing import log_dump, model_config, scripts, simulator_input
 
+    if path.suffix.lower() in (".json", ".toml") and (found := simulator_input.read(path)):
+        return found
     if path.suffix.lower() == ".json":
         return model_config.read(path)
     if path.suffix.lower() in (".log", ".out", ".err") or log_dump.is_log(path):

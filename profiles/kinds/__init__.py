@@ -10,6 +10,7 @@ from profiles.kinds.dts_keys import DTS
 from profiles.kinds.keys import COMMON, RANKS, top
 from profiles.kinds.kind import Kind
 from profiles.kinds.prefetch_keys import PREFETCH
+from profiles.kinds.simulator_keys import SETTINGS, SIMULATION
 from profiles.kinds.vllm_keys import VLLM
 
 TRAIN = Kind(
@@ -21,6 +22,7 @@ TRAIN = Kind(
         *RANKS,
         *COMMON,
         *map(of_flag, FLAGS.values()),
+        *SETTINGS,
     ],
 )
 COMMAND = Kind(
@@ -28,4 +30,4 @@ COMMAND = Kind(
     "any command",
     [top("command", "words", "The program and its arguments. No shell reads them."), *COMMON],
 )
-KINDS = {kind.name: kind for kind in (TRAIN, VLLM, DTS, PREFETCH, COMMAND)}
+KINDS = {kind.name: kind for kind in (TRAIN, VLLM, DTS, PREFETCH, SIMULATION, COMMAND)}

@@ -1,5 +1,7 @@
 """The help for the keys that several kinds have."""
 
+from collections.abc import Callable
+
 from profiles.fields import Entry, Field
 
 
@@ -9,6 +11,13 @@ def top(name: str, entry: Entry, help: str, default: str = "") -> Field:
 
 def launch(name: str, entry: Entry, help: str, default: str = "", choices: str = "") -> Field:
     return Field(("launch", name), "Launch", entry, help, default, tuple(choices.split()))
+
+
+def in_table(table: str, group: str) -> Callable[..., Field]:
+    def field(name: str, entry: Entry, help: str, default: str = "", choices: str = "") -> Field:
+        return Field((table, name), group, entry, help, default, tuple(choices.split()))
+
+    return field
 
 
 def _sbatch(name: str, help: str) -> Field:

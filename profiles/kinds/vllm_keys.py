@@ -1,21 +1,15 @@
 """The keys of a vLLM profile, and their help."""
 
-from collections.abc import Callable
-
 from engines.vllm.models import DTYPES
-from profiles.fields import Entry, Field
-from profiles.kinds.keys import COMMON, RESUME, launch
+from profiles.fields import Field
+from profiles.kinds.keys import COMMON, RESUME, in_table, launch
 from profiles.kinds.kind import Kind
 
-
-def _in(table: str, group: str) -> Callable[..., Field]:
-    def field(name: str, entry: Entry, help: str, default: str = "", choices: str = "") -> Field:
-        return Field((table, name), group, entry, help, default, tuple(choices.split()))
-
-    return field
-
-
-_model, _sweep, _serve = _in("model", "Model"), _in("sweep", "Sweep"), _in("serve", "Server")
+_model, _sweep, _serve = (
+    in_table("model", "Model"),
+    in_table("sweep", "Sweep"),
+    in_table("serve", "Server"),
+)
 
 VLLM = Kind(
     "vllm",

@@ -20,7 +20,7 @@ def test_the_help_agrees_with_the_model(kind):
             default = str(info.default).lower() if field.entry == "switch" else info.default
             is_derived = kind.name == "vllm" and field.name == "procs_per_node"
             shown = "0" if default == 0 else str(default or "")
-            assert field.default == ("" if is_derived else shown)
+            assert field.default == ("" if is_derived or info.is_required() else shown)
             is_choice = get_origin(info.annotation) is Literal
             assert field.choices == (get_args(info.annotation) if is_choice else ())
     own = kind.runner.spec.model_fields.keys() - Spec.model_fields.keys()

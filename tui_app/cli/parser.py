@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 _JOB = "a job's id, its last six characters, or its Slurm id"
 _LOG = f"{_JOB}, or the path of a log or of vLLM's results"
 _PROFILE = "a TOML file, or the name of a saved or bundled profile"
+_SIMULATED = "a profile, a launch script, a Megatron log, a config.json or a simulator input"
 _IMPORTED = "a bash or sbatch script, a Megatron log, a config.json, or a vLLM model list"
 
 
@@ -117,6 +118,24 @@ def build() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentPars
     trace = add("trace", "trace.trace", "print a prefetch trace as Chrome trace JSON, for Perfetto")
     trace.add_argument("job", metavar="JOB", help=f"{_LOG} or trace")
 
+    estimate = add("estimate", "simulator.estimate", "predict memory and step time", json=True)
+    estimate.add_argument("files", nargs="+", metavar="FILE", help=_SIMULATED)
+    _add_scenario(estimate)
+
+    search = add("search", "simulator.search", "find the fastest layouts that fit", json=True)
+    search.add_argument("file", metavar="FILE", help=_SIMULATED)
+    search.add_argument("--gpus", type=int, metavar="N", help="how many; if unset, the file's")
+    search.add_argument("--launch", type=int, default=1, metavar="N", help="of several in FILE (1)")
+    _add_scenario(search)
+
+    calibrate = add("calibrate", "simulator.calibrate", "fit the simulator to runs", json=True)
+    calibrate.add_argument("jobs", nargs="+", metavar="JOB", help=f"{_JOB}, a log, or a FILE")
+    calibrate.add_argument("--name", required=True, help="to store it under")
+    calibrate.add_argument(
+        "--step-s", action="append", type=float, metavar="SECONDS", help="measured, for each FILE"
+    )
+    _add_scenario(calibrate, calibrated=False)
+
     add("doctor", "doctor.doctor", "say what works on this machine, and what to install")
 
     completion = add("completion", "about.completion", "print the completion script for a shell")
@@ -135,6 +154,14 @@ def _add_overrides(command: argparse.ArgumentParser) -> None:
         help="override a key, as in megatron.num-layers=16",
     )
     command.add_argument("--unset", action="append", default=[], metavar="KEY", help="remove a key")
+
+
+def _add_scenario(command: argparse.ArgumentParser, *, calibrated: bool = True) -> None:
+    command.add_argument("--gpu", metavar="NAME", help="if unset, the file's, or else H100-SXM")
+    if calibrated:
+        command.add_argument("--calibration", metavar="NAME", help="from moetui calibrate")
+    _add_overrides(command)
+    _add_variables(command)
 
 
 def _add_launch_options(command: argparse.ArgumentParser) -> None:

@@ -31,6 +31,7 @@ TABS = (
     Tab("3", "vLLM", "vllm", "vllm.pane:VllmPane"),
     Tab("4", "DTS", "dts", "dts.pane:DtsPane"),
     Tab("5", "Prefetch", "prefetch", "prefetch.pane:PrefetchPane"),
+    Tab("6", "Simulator", "simulation", "simulator.pane:SimulatorPane"),
 )
 
 

@@ -73,7 +73,7 @@ class FieldTable(Table):
             is_set = field.key in profile.values or dotted(field.key) in flagged
             if field.key[:2] == ("launch", "slurm"):
                 return is_set or str(profile.values.get(("launch", "backend"))).lower() == "slurm"
-            return self.shows_all or is_set or field.key[0] != "megatron"
+            return self.shows_all or is_set or field.key[0] not in ("megatron", "simulator")
 
         every = profile.kind_or_default.fields_of(profile.values)
         own = [field.group for field in every if field.group not in _GROUPS_FIRST]

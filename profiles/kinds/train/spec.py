@@ -1,6 +1,9 @@
 """What a training profile holds."""
 
+from pydantic import Field
+
 from engines.jobs.words import Word, option_words
+from profiles.kinds.simulator_settings import Settings
 from profiles.schema import OneWord, OptionTable, Spec, chosen
 
 
@@ -8,6 +11,7 @@ class TrainSpec(Spec):
     script: OneWord = ""
     extra_args: list[OneWord] = []
     megatron: OptionTable = {}
+    simulator: Settings = Field(default_factory=Settings)
 
     @property
     def is_builtin(self) -> bool:

@@ -46,7 +46,9 @@ class ConfigurePane(Pane):
     ConfigurePane.previewing #about { height: 1; }
     ConfigurePane.wide #about { height: 2; }
     ConfigurePane #about { height: 2; padding: 0 1; }
-    ConfigurePane #layout { height: 1; padding: 0 1; text-wrap: nowrap; text-overflow: ellipsis; }
+    ConfigurePane #layout, ConfigurePane #fit {
+        height: 1; padding: 0 1; text-wrap: nowrap; text-overflow: ellipsis;
+    }
     ConfigurePane #findings { height: auto; max-height: 5; padding: 0 1; display: none; }
     """
     BINDINGS = [
@@ -77,15 +79,15 @@ class ConfigurePane(Pane):
         key("escape", "end_search", "back", hint=False),
     ]
 
-    def __init__(self, first: Path) -> None:
+    def __init__(self, first: Path, table: FieldTable | None = None) -> None:
         super().__init__()
-        self.profiles, self.table = ProfileList(first), FieldTable()
+        self.profiles, self.table = ProfileList(first), table or FieldTable()
         self._search = Input(id="search", placeholder="find a field", compact=True)
         self._about, self._findings = Static(id="about"), Static(id="findings")
         self._broken, self._preview = Static(id="broken"), Preview()
         self._found: list[Finding] = []
         self._finding: Finding | None = None  # the one on show
-        self._layout_line = Static(id="layout")
+        self._layout_line, self._fit_line = Static(id="layout"), Static(id="fit")
         self._frame = Vertical(self._search, self._broken, self.table, id="fields", classes="panel")
         self._is_checking = False
         self.table.on_move = self._follow_cursor
@@ -93,7 +95,7 @@ class ConfigurePane(Pane):
     def compose(self) -> ComposeResult:
         top = Horizontal(self.profiles, self._frame, id="top")
         yield Vertical(top, self._preview, id="body")
-        yield self._layout_line
+        yield from (self._layout_line, self._fit_line)
         yield self._findings
         yield self._about
         self.on_resize()
@@ -276,6 +278,8 @@ class ConfigurePane(Pane):
         self._show_finding(next(iter(self._found), None))
         run = checked.run if checked else None
         self._layout_line.update(summary.layout(run, self._found) if run else "", layout=False)
+        self._fit_line.display = run is not None
+        self._fit_line.update(summary.fit(checked.profile) if checked and run else "", layout=False)
         self._preview.present(checked.profile if checked else None, run)
         self.table.present(draft.profile if draft else None, self._found)
         self.profiles.redraw()

@@ -13,6 +13,7 @@ from tui_app.widgets.text import findings_text, literal
 
 if TYPE_CHECKING:
     from engines.megatron.run import Run
+    from profiles.profile import Profile
 
 
 def layout(run: "Run", findings: list[Finding]) -> Text:
@@ -32,6 +33,12 @@ def layout(run: "Run", findings: list[Finding]) -> Text:
     errors = sum(finding.severity == "error" for finding in findings)
     lead = (f"{errors} error{'s' * (errors > 1)}", "bold red") if errors else ("no errors", "green")
     return Text.assemble(lead, *(f" · {part}" for part in parts))
+
+
+def fit(profile: "Profile") -> Text:
+    from tui_app.panes.simulator.elsewhere import fit_line
+
+    return fit_line(profile)
 
 
 def finding(findings: list[Finding], shown: Finding, mask: Masker) -> Text:

@@ -23,6 +23,7 @@ from tui_app.panes.jobs import cards, notice, questions
 from tui_app.panes.jobs.board import Board, Drawing
 from tui_app.panes.jobs.compare import Comparison
 from tui_app.panes.jobs.job_list import JobList
+from tui_app.panes.simulator.elsewhere import Prediction
 from tui_app.widgets import clipboard
 from tui_app.widgets.keys import key
 from tui_app.widgets.log_view import LogView
@@ -137,6 +138,7 @@ class JobsPane(Pane):
 
     async def _watch(self, job: Job, mask: Masker) -> None:
         watch, drawn = self.follow(job), -math.inf
+        prediction = Prediction(job)
         while True:
             if self.display:
                 sight = await asyncio.to_thread(watch.look)
@@ -145,7 +147,8 @@ class JobsPane(Pane):
                 self.log_view.poll()
                 is_flooded = sight.is_behind or (sight.newly_read > _FLOOD and not sight.is_final)
                 if not is_flooded or time.monotonic() - drawn > _DRAW_IN_A_FLOOD_S:
-                    await self._show_board(self.contents(sight))
+                    predicted = await asyncio.to_thread(prediction.card, watch, sight)
+                    await self._show_board({**self.contents(sight), **predicted})
                     drawn = time.monotonic()
                 if sight.is_behind:
                     continue
