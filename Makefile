@@ -16,7 +16,7 @@ setup: .venv/base.stamp extension
 		echo "torch and megatron-core could not be installed: tiny-moe will not run." >&2
 
 test: setup .venv/dev.stamp
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 test-rigs: setup .venv/dev.stamp .rigs/megatron/ready.stamp .rigs/msmodelslim/ready.stamp .rigs/vllm/ready.stamp
 	$(BIN)/pytest -m rig

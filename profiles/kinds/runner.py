@@ -30,3 +30,4 @@ class Runner:
     preflight: Callable[[Any], list[Finding]]  # looks at this machine, so only before a launch
     reader: ReaderFactory
     outline: Callable[[Any], Outline] = lambda _: Outline()
+    summary: Callable[[Any], str] = lambda _: ""  # one line, quick enough for every edit

@@ -42,6 +42,14 @@ class User:
             await asyncio.sleep(0.05)
         return result
 
+    async def settled(self, quiet_s=1.5):
+        """The screen, once it has stopped changing."""
+        before = None
+        while self.screen != before:
+            before = self.screen
+            await self.pilot.pause(quiet_s)
+        return before
+
     async def sees(self, text, timeout=60):
         await self.until(lambda: text in self.screen, timeout)
 

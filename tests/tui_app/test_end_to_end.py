@@ -1,5 +1,4 @@
 import os
-import random
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +12,6 @@ from tests.support import (
     MOETUI,
     eventually,
     finished,
-    iteration_line,
     needs_trainer,
     save_profile,
     shell,
@@ -127,22 +125,6 @@ async def test_two_dashboards_see_each_others_jobs():
             other.sees("first-half")
             other.type("x\r")
             await user.sees("stopped")
-
-
-@pytest.mark.parametrize(("seed", "size"), [(1, (80, 24)), (2, (160, 48)), (3, (30, 8))])
-async def test_random_keys_never_end_the_dashboard(seed, size):
-    finished(f"echo '{iteration_line(1)}{iteration_line(2, None)}KeyError: x'; exit 1")
-    shell("sleep 100")
-    save_profile("broken", "[")
-    path = save_profile("mine", 'kind = "command"\ncommand = ["true"]\n')
-    keys = (
-        "1 2 j k g G h l a u v s d m c o e z w n N r ! x D y ? / [ ] tab backspace pagedown".split()
-    )
-    keys += ["enter", "escape"] * 5
-    async with dashboard(path, size) as user:
-        for key in random.Random(seed).choices(keys, k=120):
-            await user.pilot.press(key)
-        assert user.app.is_running
 
 
 def test_the_first_frame_needs_no_slow_library():

@@ -6,5 +6,11 @@ from profiles.kinds.dts.spec import DtsSpec
 from profiles.kinds.runner import Runner
 
 RUNNER = Runner(
-    DtsSpec, planning.plan, checking.check, checking.preflight, DtsReader, checking.outline
+    DtsSpec,
+    planning.plan,
+    checking.check,
+    checking.preflight,
+    DtsReader,
+    checking.outline,
+    checking.summary,
 )

@@ -12,4 +12,5 @@ RUNNER = Runner(
     checking.preflight,
     PrefetchReader,
     checking.outline,
+    checking.summary,
 )

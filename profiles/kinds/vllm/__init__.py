@@ -6,5 +6,11 @@ from profiles.kinds.vllm import checking, planning, preflight
 from profiles.kinds.vllm.spec import VllmSpec
 
 RUNNER = Runner(
-    VllmSpec, planning.plan, checking.check, preflight.preflight, VllmReader, preflight.outline
+    VllmSpec,
+    planning.plan,
+    checking.check,
+    preflight.preflight,
+    VllmReader,
+    preflight.outline,
+    preflight.summary,
 )

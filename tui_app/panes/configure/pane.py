@@ -1,5 +1,6 @@
 """Lays out the Configure pane and routes its keys."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from rich.text import Text
@@ -277,7 +278,8 @@ class ConfigurePane(Pane):
         self._found = checked.findings if checked else []
         self._show_finding(next(iter(self._found), None))
         run = checked.run if checked else None
-        self._layout_line.update(summary.layout(run, self._found) if run else "", layout=False)
+        headline = self.headline(checked) if checked else ""
+        self._layout_line.update(headline, layout=run is None)
         self._fit_line.display = run is not None
         self._fit_line.update(summary.fit(checked.profile) if checked and run else "", layout=False)
         self._preview.present(checked.profile if checked else None, run)
@@ -285,6 +287,13 @@ class ConfigurePane(Pane):
         self.profiles.redraw()
         self._label()
         self._follow_cursor()
+
+    def headline(self, draft: Draft) -> Text:
+        if draft.run:
+            return summary.layout(draft.run, self._found)
+        with suppress(UserError):
+            return one_line(draft.profile.kind.runner.summary(draft.profile.spec()))
+        return Text()
 
     def _label(self) -> None:
         path, table = self.profiles.path, self.table

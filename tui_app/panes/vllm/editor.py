@@ -9,8 +9,7 @@ from engines.errors import UserError
 from profiles import actions, importing
 from profiles.draft import Draft
 from profiles.importing import vllm_lists
-from profiles.kinds.vllm import listing, preflight
-from profiles.kinds.vllm.spec import VllmSpec
+from profiles.kinds.vllm import listing
 from profiles.values import Key
 from tui_app.panes.configure.importing import Importer
 from tui_app.panes.kind_pane import KindProfiles
@@ -18,7 +17,6 @@ from tui_app.widgets.dialogs import Choice, Choose, Dialog, Prompt
 from tui_app.widgets.keys import key
 from tui_app.widgets.review import Review
 from tui_app.widgets.saving import save_dialog
-from tui_app.widgets.text import one_line
 
 _WHAT = """\
 Path of a model list, or of a script that benchmarks or serves with vLLM.
@@ -80,14 +78,6 @@ class VllmProfiles(KindProfiles):
     def _model_here(self) -> Key | None:
         field = self.table.field
         return field.key[:2] if field and field.key[0] == "model" and field.key[2:] else None
-
-    def _present(self) -> None:
-        super()._present()
-        with suppress(UserError):
-            if self._is_checking and isinstance(
-                spec := self.profiles.draft.profile.spec(), VllmSpec
-            ):
-                self._layout_line.update(one_line(preflight.summary(spec)), layout=False)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,38 @@
+#!/usr/bin/env bash
+#SBATCH --time=00:10:00
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=1
+#SBATCH --gpus-per-node=1
+#SBATCH --job-name=train
+# Runs run.sh, and leaves in the job's folder what outlasts Slurm's memory of the job.
+folder=$1 attempt=${SLURM_RESTART_COUNT:-0}
+cd "$folder" || exit
+export PYTHONUNBUFFERED=${PYTHONUNBUFFERED-1} MOETUI_JOB_FOLDER=$folder
+mask=$(umask)
+umask 077
+printf '   \n' > .exit  # space for the status, in case the job fills the disk
+# moetui may have been killed before sbatch answered.
+[[ -e slurm_id ]] || { printf '%s' "$SLURM_JOB_ID" > .id && mv -n .id slurm_id; }
+printf '%s\n' "$SLURM_JOB_NODELIST" > .started && mv .started "started.$attempt"
+
+# Before 22.05, a second step could keep the job's own step waiting for memory or GPUs.
+read -r _ version < <(srun --version)
+if ((${SLURM_JOB_NUM_NODES:-1} > 1 && ${version%%.*} >= 22)); then
+    srun --overlap --job-name=moetui-usage --mpi=none --kill-on-bad-exit=0 --ntasks-per-node=1 \
+        --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" bash "$folder/sample.sh" &
+else
+    bash "$folder/sample.sh" &
+fi < /dev/null > /dev/null 2>&1
+sampler=$!
+
+(umask "$mask"; trap - INT QUIT; exec bash "$folder/run.sh") &
+script=$!
+# `--signal=B:...` reaches only this shell. A cancel or time limit reaches the script by itself.
+for signal in HUP INT QUIT USR1 USR2 TERM; do
+    trap "kill -$signal $script 2> /dev/null; interrupted=1" "$signal"
+done
+while interrupted=; wait "$script"; code=$?; [[ $interrupted ]] && ((code > 128)); do :; done
+
+printf '%-3d' "$code" 1<> .exit && mv .exit "exit.$attempt"
+kill "$sampler" 2> /dev/null
+exit "$code"

@@ -1,0 +1,84 @@
+"""One user's afternoon, by keyboard. tests/rigs has the parts that need Slurm or vLLM."""
+
+import importlib.util
+from pathlib import Path
+
+import pytest
+
+from engines import home
+from engines.jobs import store
+from profiles import actions, profile
+from tests.support import needs_trainer
+from tests.tui_app.driving import dashboard
+from tests.vllm import support as vllm
+
+SCRIPT = """#!/bin/bash
+export CUDA_DEVICE_MAX_CONNECTIONS=1
+MODEL=(--num-layers 4 --hidden-size 1024 --num-attention-heads 8 --swiglu --disable-bias-linear
+       --seq-length 1024 --max-position-embeddings 1024 --vocab-size 32000 --bf16)
+MOE=(--num-experts 8 --moe-router-topk 1 --moe-router-pre-softmax
+     --moe-router-num-groups 4 --moe-router-group-topk 2)
+torchrun --nproc_per_node 2 pretrain_gpt.py "${MODEL[@]}" "${MOE[@]}" \\
+    --pipeline-model-parallel-size 2 --micro-batch-size 1 --global-batch-size 32 \\
+    --lr 1e-4 --train-iters 1000 --mock-data --tokenizer-type NullTokenizer
+"""
+
+
+@needs_trainer
+async def test_from_a_script_to_two_compared_runs():
+    Path("train.sh").write_text(SCRIPT)
+    async with dashboard() as user:
+        await user.press("i")
+        await user.enter("train.sh")
+        await user.sees("Imported train.sh")
+        await user.press("escape")
+        await user.sees("no tokens")
+        await user.press("f")
+        await user.until(lambda: "no tokens" not in user.screen)
+
+        await user.press("6", "L", "enter")
+        await user.sees("Recompute")
+        await user.press("enter", "s", "1")
+        saved = profile.load("train")
+        assert actions.check(saved) == []
+        assert actions.run_of(saved).micro_batch_size > 1
+
+        await user.press("R")
+        await user.sees("Changes:")
+        await user.press("enter")
+        await user.sees("1 running")
+
+    async with dashboard(home.profiles_folder() / "train.toml") as user:  # the connection dropped
+        await user.press("2")
+        await user.sees("✓ succeeded", timeout=300)
+        await user.press("1", "a")
+        await user.enter("--moe-router-topk 9")
+        await user.press("R", "enter")
+        await user.sees("Not launched")
+        await user.press("!")
+        await user.sees("✗ failed", timeout=300)
+        await user.sees("e jumps there")
+        await user.press("e")
+        await user.sees("G follows")
+        assert "out of range" in user.screen
+
+        await user.press("escape", "space", "j", "C")
+        await user.sees("megatron.moe-router-topk")
+        assert "Loss: train" in user.screen
+    assert [job.state for job in store.list_jobs()] == ["failed", "succeeded"]
+
+
+@pytest.mark.skipif(
+    not all(map(importlib.util.find_spec, ["torch", "safetensors", "moetui_prefetch"])),
+    reason="needs the dts extra and the extension",
+)
+async def test_a_sweep_and_both_demos():
+    async with dashboard(vllm.write_profile("small")) as user:
+        await user.press("r", "enter")
+        await user.sees("2 of 2 points")
+        for pane, result in (("4", "speedup"), ("5", "vs demand")):
+            await user.press(pane, "r", "enter")
+            await user.sees("✓ succeeded", timeout=300)
+            await user.sees(result)
+        await user.press("2")
+        await user.until(lambda: user.screen.count("✓ succeeded") == 3)
