@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from engines.findings import Finding, errors_first
 from engines.jobs.words import Word
 from engines.megatron.checker import Shape
-from profiles import actions, sources, store
+from profiles import sources, store
 from profiles.kinds.train import checking, preflight, ranks
 from profiles.kinds.train.spec import TrainSpec
 from profiles.profile import Profile, load
@@ -102,6 +102,8 @@ def _report(profile: Profile, where: str) -> Report:
     spec = profile.spec()
     profile.kind.runner.plan(spec)
     if not isinstance(spec, TrainSpec):
+        from profiles import actions  # with jobs and Slurm, which training's verdict does without
+
         outline = profile.kind.runner.outline(spec)
         findings = errors_first([*actions.check(profile), *outline.findings])
         ok = not any(finding.severity == "error" for finding in findings)

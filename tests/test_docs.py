@@ -1,31 +1,85 @@
+"""What the README and the manual show is run, and what they link to is there."""
+
+import importlib.util
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from engines.jobs import store
 from profiles import actions, profile
-from tests.support import MOETUI
+from tests.support import DATA, MOETUI, eventually
+from tests.training import STARVING_SCRIPT
+from tests.tui_app.driving import Terminal
+from tests.vllm import support as vllm
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+NEEDS = {"README": "megatron", "dts": "safetensors", "prefetch": "moetui_prefetch"}
+FULL_SCREEN = b"\x1b[?1049h"
 
 
 def blocks(page, language):
-    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert found
-    return found
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/profiles.md", "docs/slurm.md"])
+def pages_with(language):
+    chosen = [page for page in PAGES if blocks(page, language)]
+    return pytest.mark.parametrize("page", chosen, ids=lambda page: page.stem)
+
+
+@pytest.fixture
+def what_a_reader_has(monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(MOETUI).parent}:{os.environ['PATH']}")
+    Path("train.sh").write_text(STARVING_SCRIPT)
+    for name in ("slurm-1234.out", "slurm-410233.out", "job_413456.log"):
+        shutil.copy(DATA / "logs/cluster/job_413456.log", name)
+    shutil.copy(next(DATA.glob("format-1-kinds/jobs/*/trace-*")), "saved.jsonl")
+    vllm.install_stand_in()
+    Path("models.cfg").write_text(f"small;{vllm.model_folder('small')};1;1,8;128;32;auto;4096;0.9")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/profiles.md", "docs/slurm.md", "docs/vllm.md"])
 def test_example_profiles_have_no_findings(page):
-    for text in blocks(page, "toml"):
-        Path("example.toml").write_text(text)
-        assert actions.check(profile.load("example.toml")) == []
+    (text,) = blocks(ROOT / page, "toml")
+    Path("example.toml").write_text(text)
+    assert actions.check(profile.load("example.toml")) == []
 
 
-def test_example_commands_run():
-    env = os.environ | {"PATH": f"{Path(MOETUI).parent}:{os.environ['PATH']}"}
-    for script in blocks("docs/command-line.md", "sh"):
-        done = subprocess.run(["bash", "-ec", script], env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+@pages_with("sh")
+@pytest.mark.usefixtures("what_a_reader_has")
+def test_commands_run(page):
+    """`make` is how this test is run. JOB stands for the latest, and a dashboard is quit."""
+    if not importlib.util.find_spec(NEEDS.get(page.stem, "engines")):
+        pytest.skip(f"needs {NEEDS[page.stem]}")
+    lines = [line for line in "".join(blocks(page, "sh")).splitlines() if "moetui " in line]
+    assert lines
+    for line in lines:
+        job = next((job.id for job in store.list_jobs()), "")
+        with Terminal("bash", "-c", line.replace("JOB", job)) as terminal:
+            eventually(lambda: FULL_SCREEN in terminal.read() or terminal.has_ended, timeout=300)
+            if not terminal.has_ended:
+                terminal.sees("quit")
+                terminal.type("q")
+            assert terminal.ends() == 0, f"{line}\n{terminal.output.decode()}"
+
+
+@pytest.mark.parametrize("page", ["checker", "diagnosis"])
+@pytest.mark.usefixtures("what_a_reader_has")
+def test_commands_print_what_is_shown(page):
+    (shown,) = blocks(ROOT / f"docs/{page}.md", "text")
+    command, _, output = shown.removeprefix("$ ").partition("\n")
+    assert subprocess.run(["bash", "-c", command], capture_output=True, text=True).stdout == output
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]

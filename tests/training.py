@@ -11,6 +11,16 @@ from tests.support import moetui, moetui_json
 
 STEPS = 6
 TOKENS_ROUTED = 16 * 32 * 2  # tiny-moe's global batch x sequence length x top-k
+STARVING_SCRIPT = """#!/bin/bash
+export CUDA_DEVICE_MAX_CONNECTIONS=1
+MODEL=(--num-layers 4 --hidden-size 1024 --num-attention-heads 8 --swiglu --disable-bias-linear
+       --seq-length 1024 --max-position-embeddings 1024 --vocab-size 32000 --bf16)
+MOE=(--num-experts 8 --moe-router-topk 1 --moe-router-pre-softmax
+     --moe-router-num-groups 4 --moe-router-group-topk 2)
+torchrun --nproc_per_node 2 pretrain_gpt.py "${MODEL[@]}" "${MOE[@]}" \\
+    --pipeline-model-parallel-size 2 --micro-batch-size 1 --global-batch-size 32 \\
+    --lr 1e-4 --train-iters 1000 --mock-data --tokenizer-type NullTokenizer
+"""
 
 
 @dataclass

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from engines.findings import Finding
 from engines.jobs.plan import JobPlan
 from engines.jobs.words import Word
-from engines.logs.reading import ReaderFactory
 from profiles.schema import Spec
+
+if TYPE_CHECKING:
+    from engines.logs.reading import ReaderFactory
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,6 @@ class Runner:
     plan: Callable[[Any], JobPlan]  # these three take an instance of `spec`
     check: Callable[[Any], list[Finding]]  # quick enough for every edit
     preflight: Callable[[Any], list[Finding]]  # looks at this machine, so only before a launch
-    reader: ReaderFactory
+    reader: "ReaderFactory"
     outline: Callable[[Any], Outline] = lambda _: Outline()
     summary: Callable[[Any], str] = lambda _: ""  # one line, quick enough for every edit

@@ -92,8 +92,13 @@ class Terminal:
         self.output = b""
         self.sees(text)
 
+    @property
+    def has_ended(self):
+        self.read()  # or it may wait for us
+        return self.process.poll() is not None
+
     def ends(self):
-        eventually(lambda: self.read() and self.process.poll() is not None)
+        eventually(lambda: self.has_ended)
         return self.process.returncode
 
     def __enter__(self):

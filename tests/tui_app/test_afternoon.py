@@ -9,24 +9,14 @@ from engines import home
 from engines.jobs import store
 from profiles import actions, profile
 from tests.support import needs_trainer
+from tests.training import STARVING_SCRIPT
 from tests.tui_app.driving import dashboard
 from tests.vllm import support as vllm
-
-SCRIPT = """#!/bin/bash
-export CUDA_DEVICE_MAX_CONNECTIONS=1
-MODEL=(--num-layers 4 --hidden-size 1024 --num-attention-heads 8 --swiglu --disable-bias-linear
-       --seq-length 1024 --max-position-embeddings 1024 --vocab-size 32000 --bf16)
-MOE=(--num-experts 8 --moe-router-topk 1 --moe-router-pre-softmax
-     --moe-router-num-groups 4 --moe-router-group-topk 2)
-torchrun --nproc_per_node 2 pretrain_gpt.py "${MODEL[@]}" "${MOE[@]}" \\
-    --pipeline-model-parallel-size 2 --micro-batch-size 1 --global-batch-size 32 \\
-    --lr 1e-4 --train-iters 1000 --mock-data --tokenizer-type NullTokenizer
-"""
 
 
 @needs_trainer
 async def test_from_a_script_to_two_compared_runs():
-    Path("train.sh").write_text(SCRIPT)
+    Path("train.sh").write_text(STARVING_SCRIPT)
     async with dashboard() as user:
         await user.press("i")
         await user.enter("train.sh")

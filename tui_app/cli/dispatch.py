@@ -1,13 +1,24 @@
 """Runs one command, and turns what goes wrong into a message and an exit status."""
 
+import gc
 import importlib
 import io
 import os
 import signal
 import sys
+from types import ModuleType
 
 from engines.errors import UserError
 from tui_app.cli import output, parser
+
+
+def _imported(name: str) -> ModuleType:
+    """What an import makes is there to stay, so looking for garbage in it only takes time."""
+    gc.disable()
+    module = importlib.import_module(name)
+    gc.freeze()
+    gc.enable()
+    return module
 
 
 def dispatch(argv: list[str]) -> int:
@@ -17,7 +28,7 @@ def dispatch(argv: list[str]) -> int:
     module, function = args.handler.split(".")
     try:
         # Imported on demand, so that no command pays for another's libraries.
-        status: int = getattr(importlib.import_module(f"tui_app.cli.{module}"), function)(args)
+        status: int = getattr(_imported(f"tui_app.cli.{module}"), function)(args)
         sys.stdout.flush()
     except UserError as error:
         output.complain(str(error))
@@ -30,4 +41,5 @@ def dispatch(argv: list[str]) -> int:
             return output.FINE
         output.complain(str(error))
         return output.UNUSABLE
+    gc.freeze()  # or Python would go through everything once more as it exits
     return status
