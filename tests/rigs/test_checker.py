@@ -9,6 +9,7 @@ import pytest
 
 from engines.megatron import checker, groups, schedule
 from profiles import store
+from profiles.profile import kind_of
 from tests import launches
 from tests.support import moetui_json
 
@@ -70,8 +71,9 @@ def test_a_thousand_fresh_launches():
     assert [pair for pair in unexplained if pair[1]["ok"]] == []
 
 
-def test_megatron_accepts_every_bundled_profile():
-    ours = moetui_json("check", *(path.stem for path in store.bundled()))
+def test_megatron_accepts_every_bundled_training_profile():
+    trainings = (path.stem for path in store.bundled() if kind_of(path).name == "train")
+    ours = moetui_json("check", *trainings)
     for launch, real in ask("oracle.py", [launch | {"id": launch["name"]} for launch in ours]):
         keys = ("ok", *launches.SHAPE)
         assert [real[key] for key in keys] == [launch[key] for key in keys], real

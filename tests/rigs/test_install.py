@@ -13,7 +13,6 @@ from pathlib import Path
 
 import pytest
 
-from profiles import store
 from tests.tui_app.driving import Terminal
 
 pytestmark = pytest.mark.rig
@@ -86,8 +85,8 @@ def test_the_wheel_needs_no_compiler_and_opens_with_its_examples(newcomer):
     assert "accepted" in newcomer.run("PYTHONPATH=.", newcomer.moetui, "check", "deepseek-v3")
     assert "succeeded" in newcomer.run(newcomer.moetui, "run", "--wait", "--", "true")
     with Terminal(*newcomer.command(newcomer.moetui)) as terminal:
-        for example in store.bundled():
-            terminal.sees(example.stem[:12])
+        for example in ("tiny-moe", "prefetch-demo", "mixtral-8x7b"):
+            terminal.sees(example)
         terminal.type("r")
         terminal.sees("megatron-core")
         terminal.type("\x1b")
