@@ -73,11 +73,11 @@ def prepare(profile: Profile) -> Prepared:
     return Prepared(profile, plan, errors_first(findings))
 
 
-def prepare_rehearsal(profile: Profile) -> Prepared:
+def prepare_rehearsal(profile: Profile, *, on_slurm: bool = False) -> Prepared:
     """Raises rehearsal.Refused if the layout does not fit this machine."""
     from profiles import rehearsal
 
-    made = rehearsal.of(profile)
+    made = rehearsal.of(profile, on_slurm=on_slurm)
     prepared = prepare(made.profile)
     kept = [f for f in prepared.findings if f.severity == "error" or f.rule == login_node.RULE]
     broken = {finding.rule for finding in made.findings}

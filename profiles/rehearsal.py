@@ -1,4 +1,4 @@
-"""Turns a training profile into one that rehearses it on this machine."""
+"""Turns a training profile into one that rehearses it, here or through Slurm."""
 
 import importlib.util
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ from profiles.values import Number, Values
 _RANKS_PER_CORE, _RANKS_ALWAYS = 4, 8
 _KEPT_VARIABLES = ("CUDA_VISIBLE_DEVICES",)
 _ITS_OWN_INTERPRETER = {("launch", "python"), ("launch", "setup"), ("env", "PYTHONPATH")}
+_OF_THE_SITE = ("partition", "account", "qos", "reservation", "clusters")
 _NOT_REHEARSED = ("unknown-flag", "no-effect", "device-connections", "no-data", "incomplete-run")
 
 
@@ -30,12 +31,10 @@ class Refused(UserError):
 class Rehearsal:
     profile: Profile
     changes: list[str]
-    findings: list[
-        Finding
-    ]  # of the real launch: rehearsing one that Megatron refuses would mislead
+    findings: list[Finding]  # of the real launch, since rehearsing a refused one would mislead
 
 
-def of(profile: Profile) -> Rehearsal:
+def of(profile: Profile, *, on_slurm: bool = False) -> Rehearsal:
     spec = profile.spec()
     if not isinstance(spec, TrainSpec):
         raise UserError(
@@ -51,9 +50,11 @@ def of(profile: Profile) -> Rehearsal:
         cause = "; ".join(causes) or "its sizes or its number of ranks are not all known here"
         raise Refused(f"cannot rehearse {profile.name}: {cause}") from None
     changes = rehearsal.changes(run, small)
-    if not spec.is_builtin or spec.launch.backend != "local" or spec.launch.nodes > 1:
-        changes.insert(0, f"runs the built-in trainer, as {run.ranks} ranks on this machine")
+    if on_slurm or not spec.is_builtin or spec.launch.backend != "local" or spec.launch.nodes > 1:
+        place = "the CPUs of one node" if on_slurm else "this machine"
+        changes.insert(0, f"runs the built-in trainer, as {run.ranks} ranks on {place}")
     values = _launch_values(profile, spec, run.ranks) | _flag_values(profile, small)
+    values |= _request(profile, small) if on_slurm else {}
     return Rehearsal(Profile(f"{profile.name}-rehearsal", values, {}), changes, findings)
 
 
@@ -85,6 +86,18 @@ def _launch_values(profile: Profile, spec: TrainSpec, ranks: int) -> Values:
         ("env", "CUDA_DEVICE_MAX_CONNECTIONS"): "1",
         ("env", "OMP_NUM_THREADS"): "1",
         **{key: value for key, value in profile.values.items() if key in kept},
+    }
+
+
+def _request(profile: Profile, small: Run) -> Values:
+    own = {("launch", "slurm", name) for name in _OF_THE_SITE}
+    return {
+        ("launch", "backend"): "slurm",
+        **{key: value for key, value in profile.values.items() if key in own},
+        ("launch", "slurm", "gpus-per-node"): False,
+        ("launch", "slurm", "cpus-per-task"): Number(-(-small.ranks // _RANKS_PER_CORE)),
+        ("launch", "slurm", "mem"): f"{rehearsal.memory_bytes(small) // 2**30 + 2}G",
+        ("launch", "slurm", "time"): "00:15:00",
     }
 
 

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import importlib
 import signal
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal
+from textual.filter import LineFilter
 from textual.widgets import Static
 
 from engines.logs.text import plain
@@ -24,12 +26,14 @@ from tui_app.panes.base import Pane
 from tui_app.panes.configure.pane import ConfigurePane
 from tui_app.widgets.dialogs import Confirm, Page
 from tui_app.widgets.keys import Hints, key
+from tui_app.widgets.styling import ReadyForGrey
 
 if TYPE_CHECKING:
     from engines.jobs.job import Job
     from tui_app.job_feed import JobFeed
     from tui_app.widgets.review import Launched
 
+_READY_FOR_GREY = ReadyForGrey()
 _FIRST_PROFILE = "tiny-moe"
 _SLOW_IMPORTS = (
     "profiles.actions",
@@ -166,6 +170,12 @@ class Dashboard(KeyboardApp):
             await self.push_screen(Confirm("Quit without saving?", question, self.exit))
         else:
             self.exit()
+
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        filters = super().get_line_filters()
+        if self.no_color:  # after the first, which turns named colours into numbers
+            return [*filters[:1], _READY_FOR_GREY, *filters[1:]]
+        return filters
 
     def get_key_display(self, binding: Binding) -> str:
         names = {"enter": "enter", "backspace": "bksp", "ctrl+j": "ctrl+j"}

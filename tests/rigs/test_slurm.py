@@ -14,6 +14,7 @@ from engines.jobs import store
 from engines.slurm import backend, client, node_use, survey
 from profiles import watching
 from tests.support import AWKWARD, MOETUI, eventually, moetui, moetui_json, needs_trainer
+from tests.training import STARVING_SCRIPT
 from tests.tui_app.driving import Terminal
 
 pytestmark = [pytest.mark.rig, pytest.mark.usefixtures("cluster")]
@@ -52,6 +53,25 @@ def test_a_chain_trains_on_two_nodes_and_plots_as_one_run():
     assert [step for step, _ in losses] == list(range(1, 9))
     assert losses[-1][1] < 0.85 * losses[0][1]
     assert [node.name for node in node_use.read(second.folder.path)] == ["node01", "node02"]
+
+
+@needs_trainer
+def test_a_rehearsal_goes_to_slurm_and_outlasts_the_connection():
+    Path("train.sh").write_text(STARVING_SCRIPT)
+    moetui("import", "train.sh", "-o", ".")
+    with Terminal(MOETUI, "train.toml") as first:
+        first.sees("no tokens")
+        first.type("R")
+        first.sees("Through Slurm")
+        first.type("\r")
+        first.sees("on the CPUs of one node")
+        first.type("\r")
+        first.sees("train-rehearsal")
+        os.close(first.controller)
+    job = store.wait(store.list_jobs()[0])
+    assert (job.state, job.nodes) == ("succeeded", "node01"), job.log.read_text()
+    with Terminal(MOETUI, "watch", job.id) as second:
+        second.sees("5/5")
 
 
 def test_users_text_stays_text(tmp_path, monkeypatch):

@@ -64,9 +64,9 @@ async def dashboard(profile=None, size=(80, 24), **options):
 class Terminal:
     """A command on a pseudo-terminal of its own, as over SSH."""
 
-    def __init__(self, *command):
+    def __init__(self, *command, size=(80, 24)):
         self.controller, terminal = os.openpty()
-        termios.tcsetwinsize(terminal, (24, 80))
+        termios.tcsetwinsize(terminal, size[::-1])
         self.process = subprocess.Popen(
             command,
             preexec_fn=lambda: os.login_tty(terminal),

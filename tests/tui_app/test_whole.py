@@ -15,8 +15,8 @@ from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 import tui_app
 from profiles import actions, store
 from tests import stored
-from tests.support import finished, iteration_line, save_profile, shell
-from tests.tui_app.driving import dashboard
+from tests.support import MOETUI, finished, iteration_line, save_profile, shell
+from tests.tui_app.driving import Terminal, dashboard
 from tui_app.app import Dashboard
 from tui_app.panes import TABS
 from tui_app.panes.base import Pane
@@ -82,6 +82,19 @@ async def test_each_pane_looks_as_it_did(tab, size, lived_in, snapshot):
         screen = await user.settled()
     lines = screen.replace(lived_in, stored.WRITTEN_IN).split("\n")
     assert "".join(f"{line.rstrip()}\n" for line in lines) == expected
+
+
+@pytest.mark.parametrize("setting", ["NO_COLOR=1", "TEXTUAL_THEME=textual-light"])
+def test_every_pane_is_drawn_without_colour_and_in_the_light_theme(setting, home):
+    stored.restore(home)
+    with Terminal("env", setting, MOETUI, "mixtral-8x7b", size=(200, 60)) as terminal:
+        terminal.sees("fits H100")
+        for key, text in zip("23456", ["Loss", "★", "rank 1", "callbacks", "MFU"], strict=True):
+            terminal.type(key)
+            terminal.sees_anew(text)
+            time.sleep(0.5)  # for its plots
+        terminal.type("q")
+        assert terminal.ends() == 0
 
 
 def test_a_key_has_one_meaning():

@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from functools import partial
 
 from engines.errors import UserError
 from engines.findings import Finding
@@ -19,11 +20,14 @@ from tui_app.cli import check, jobs, output, report
 def run(args: Namespace) -> int:
     if bool(args.profile is not None) == bool(args.command):
         args.usage_error("give either a PROFILE, or a command after --")
+    if args.on_slurm and not args.rehearse:
+        args.usage_error("--on-slurm is for --rehearse; otherwise use --set launch.backend=slurm")
     base = actions.command_profile(args.command) if args.command else _load(args.profile)
     chosen = base.overridden(args.set, args.unset)
     mask = chosen.masker()
     try:
-        prepared = actions.prepare_rehearsal(chosen) if args.rehearse else actions.prepare(chosen)
+        rehearse = partial(actions.prepare_rehearsal, on_slurm=args.on_slurm)
+        prepared = rehearse(chosen) if args.rehearse else actions.prepare(chosen)
     except Refused as refusal:
         output.complain(mask(str(refusal)))
         return _not_launched(args, [Finding("error", "rehearsal", str(refusal))], mask)

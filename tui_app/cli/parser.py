@@ -64,6 +64,7 @@ def build() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentPars
     run.add_argument(
         "--rehearse", action="store_true", help="train a shrunken copy for a few steps, here"
     )
+    run.add_argument("--on-slurm", action="store_true", help="rehearse on a node's CPUs instead")
     _add_launch_options(run)
 
     resume = add(

@@ -1,6 +1,7 @@
 """Lays out the Configure pane and routes its keys."""
 
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from rich.text import Text
@@ -23,6 +24,7 @@ from tui_app.panes.configure.filing import Filing
 from tui_app.panes.configure.preview import Preview
 from tui_app.panes.configure.profile_list import ProfileList
 from tui_app.widgets import clipboard
+from tui_app.widgets.dialogs import Choice, Choose
 from tui_app.widgets.field_table import FieldTable
 from tui_app.widgets.keys import key
 from tui_app.widgets.text import literal, one_line
@@ -66,7 +68,7 @@ class ConfigurePane(Pane):
         key("b", "recolour", "groups", "Mark the ranks by the next kind of group", hint=False),
         key("a", "add", "add", "Add a flag or an environment variable"),
         key("u", "undo", "undo", "Undo the last edit"),
-        key("R", "run(True)", "rehearse", "Rehearse: train a shrunken copy for a few steps, here"),
+        key("R", "run(True)", "rehearse", "Rehearse: train a shrunken copy for a few steps"),
         key("A", "file('new')", "create", "Create a profile"),
         key("v", "toggle_all", "all flags", "Show every flag, or only those that are set"),
         key("backspace,delete", "unset", "unset", "Unset the field"),
@@ -195,6 +197,7 @@ class ConfigurePane(Pane):
             self.screen.set_focus(self.table)
 
     async def action_run(self, rehearse: bool) -> None:
+        from engines.slurm import client
         from profiles import actions
         from tui_app.widgets.review import Review
 
@@ -203,9 +206,18 @@ class ConfigurePane(Pane):
         if self.profiles.path != path:
             raise UserError(f"{path} was moved or deleted elsewhere")
         draft = self.profiles.draft
-        prepare = actions.prepare_rehearsal if rehearse else actions.prepare
         title = f"{'Rehearse' if rehearse else 'Run'} {draft.path.stem}"
-        await self.app.push_screen(Review(title, lambda: prepare(draft.resolved())))
+
+        def review(on_slurm: bool = False) -> Review:
+            rehearsal = partial(actions.prepare_rehearsal, on_slurm=on_slurm)
+            prepare = rehearsal if rehearse else actions.prepare
+            return Review(title, lambda: prepare(draft.resolved()))
+
+        if rehearse and client.is_login_node():
+            places = [Choice("Through Slurm", partial(review, True)), Choice("Here", review)]
+            await self.app.push_screen(Choose(title, "This is a login node.", places))
+        else:
+            await self.app.push_screen(review())
 
     def action_unset(self) -> None:
         if field := self.table.field:
