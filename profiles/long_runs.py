@@ -26,7 +26,6 @@ from profiles.values import as_text
 MAX_CHAIN = 100
 # With these, Megatron would load the weights but not carry on.
 _FOR_A_FIRST_START = "finetune no-load-optim no-load-rng ckpt-step".split()
-_NO_FAULT_OF_A_HOST = ("time_limit", "preempted", "config", "missing_file")
 
 
 def save_folder(profile: Profile) -> Path | None:
@@ -167,9 +166,9 @@ def _excluding(profile: Profile, hosts: Sequence[str]) -> Profile:
 
 def failed_host(job: Job, failure: Failure | None) -> str | None:
     """As Slurm names it. None unless the failure points to one."""
-    if not (job.slurm_id and failure and failure.host) or failure.kind in _NO_FAULT_OF_A_HOST:
+    if not (job.slurm_id and failure and failure.suspect_host):
         return None
-    short = failure.host.partition(".")[0]
+    short = failure.suspect_host.partition(".")[0]
     nodes = node_use.read(job.folder.path)
     named = [node.name for node in nodes if short in (node.name, node.host.partition(".")[0])]
     return None if len(named) > 1 else next(iter(named), short)

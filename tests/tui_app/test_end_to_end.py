@@ -53,6 +53,8 @@ async def test_edit_save_launch_tail_and_a_loss_plot_that_grows_while_the_job_ru
         assert any("\u2801" <= character <= "\u28ff" for character in user.screen)
         await user.sees("/    5000 | consumed")
 
+        await user.press("[")
+        await user.sees("Off by")
         await user.press("[", "[")
         await user.sees("rank 1")
         await user.press("[")
