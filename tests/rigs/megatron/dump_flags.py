@@ -15,7 +15,7 @@ flags = {
     option.removeprefix("--"): {
         "type": getattr(action.type, "__name__", None),
         "nargs": action.nargs,
-        "default": action.default,
+        "default": getattr(action.default, "name", action.default),
         "choices": [getattr(choice, "name", choice) for choice in action.choices or []],
     }
     for action in add_megatron_arguments(argparse.ArgumentParser(add_help=False))._actions
