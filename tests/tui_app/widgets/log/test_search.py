@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import psutil
 import pytest
 
@@ -13,7 +15,12 @@ async def says(user, text):
 
 
 def searchers():
-    return [c for c in psutil.Process().children() if "serving" in " ".join(c.cmdline())]
+    found = []
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):  # it has ended since it was listed
+            if "serving" in " ".join(child.cmdline()):
+                found.append(child)
+    return found
 
 
 async def test_each_key_searches_and_matches_are_stepped_through_and_round():
