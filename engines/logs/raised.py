@@ -66,6 +66,7 @@ EXCEPTIONS = (
         r"ChildFailedError|See root cause above|EngineDeadError|Pin memory thread exited",
         r"EOFError\s*$|I/O operation on closed file|BrokenProcessPool|ProcessExitedException",
         r"(?:CUDA|HIP) error: driver shutting down",
+        r"RuntimeError: cancelled\s*$",  # vLLM's engine, once its workers are gone
     ),
     sign(
         "rendezvous",

@@ -130,3 +130,8 @@ def test_reading_line_by_line_gives_what_reading_at_once_does(lines):
             log.write(line)
         live.advance(finished=False)
     assert live.failures.failure == read_log(live.path).failures.failure
+
+
+def test_what_vllm_says_when_it_is_stopped_is_no_cause():
+    said = "(EngineCore pid=18) ERROR 12-26 08:17:28 [core.py:1808] RuntimeError: cancelled\n"
+    assert read_text(said).failures.failure.follows_a_stop
