@@ -8,16 +8,14 @@ from engines.dts import scaling, summary
 from engines.dts.log_runs import Launch, Summary
 from engines.dts.verdict import Bounds
 from engines.jobs import log_sweep
-from engines.logs import text
 from engines.logs.failure import Steps
-from engines.logs.needles import Needles, line_at
+from engines.logs.needles import Needles
 from engines.logs.reading import Chart
 
 # Without the prefix, whose brackets do not survive every locale and editor.
 OWN_LINES = (b"Summary: tasks=", b"Executors: from=", b"Bounds: longest_s=", b" Events: /")
 REPEATED = "|".join(needle.decode() for needle in OWN_LINES)
 NEEDLES = Needles(*OWN_LINES, *log_sweep.NEEDLES)
-_LONGEST_LINE = 64 << 10
 _MOST_KEPT = 20_000  # summaries, unless all rows are wanted
 
 _N, _S = r"(\d{1,9})", r"(\d{1,12}(?:\.\d{1,12})?)"
@@ -53,16 +51,12 @@ class DtsReader(log_sweep.Stepwise):
 
     def feed(self, offset: int, block: bytes) -> Steps:
         """A summary counts as a step: the program got over the errors before it."""
-        good = []
-        for start in NEEDLES.lines(block):
-            drawings = text.decode(line_at(block, start, _LONGEST_LINE)).split("\r")
-            if sum(self._read(offset + start, text.plain(each)) for each in drawings):
-                good.append(start)
+        steps = self._read_drawings(offset, block, NEEDLES)
         if not self.keep_rows:
             del self.launches[:-_MOST_KEPT]
             for launch in self.launches[-1:]:
                 del launch.runs[:-_MOST_KEPT]
-        return Steps(good)
+        return steps
 
     def _read(self, offset: int, line: str) -> bool:
         if self.sweep.read(offset, line):

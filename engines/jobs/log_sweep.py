@@ -5,12 +5,16 @@ from dataclasses import dataclass, field
 from statistics import mean
 from typing import Literal, Protocol, runtime_checkable
 
+from engines.logs import text
 from engines.logs.alerts import Losses
+from engines.logs.failure import Steps
+from engines.logs.needles import Needles, line_at
 from engines.logs.pace import Pace
 from engines.logs.reading import Progress
 from engines.masking import hide_credentials
 
 NEEDLES = (b"[step ", b"[sweep] ")
+_LONGEST_LINE = 64 << 10
 StepState = Literal["running", "succeeded", "failed", "stopped"]
 
 _OPENING = re.compile(r"\[sweep\] (\d{1,9}) steps, with results in (.*)")
@@ -90,6 +94,19 @@ class Stepwise:
     @property
     def progress(self) -> Progress | None:
         return self.sweep.progress
+
+    def _read(self, offset: int, line: str) -> bool:
+        """Returns whether the line shows the job at work."""
+        raise NotImplementedError
+
+    def _read_drawings(self, offset: int, block: bytes, needles: Needles) -> Steps:
+        """Every drawing of a line, since figures are glued to progress bars that then move on."""
+        good = []
+        for start in needles.lines(block):
+            drawings = text.decode(line_at(block, start, _LONGEST_LINE)).split("\r")
+            if sum(self._read(offset + start, text.plain(each)) for each in drawings):
+                good.append(start)
+        return Steps(good)
 
 
 @runtime_checkable

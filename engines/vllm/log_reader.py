@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from engines.jobs import log_sweep
-from engines.logs import text
 from engines.logs.failure import Steps
-from engines.logs.needles import Needles, line_at
+from engines.logs.needles import Needles
 from engines.logs.reading import Chart
 from engines.vllm import log_lines, results
 from engines.vllm.load import LoadCharts
@@ -14,7 +13,6 @@ from engines.vllm.log_lines import Asked, Load, Rates
 from engines.vllm.results import Measurement, Result
 
 NEEDLES = Needles(*log_lines.NEEDLES, *log_sweep.NEEDLES)
-_LONGEST_LINE = 64 << 10
 _MOST_KEPT = 20_000  # measurements, unless all rows are wanted
 _MOST_ENGINES = 1024
 _LOGGED_EVERY_S = 10
@@ -48,15 +46,10 @@ class VllmReader(log_sweep.Stepwise):
 
     def feed(self, offset: int, block: bytes) -> Steps:
         """A line that shows vLLM at work counts as a step: it got over the errors before it."""
-        good = []
-        for start in NEEDLES.lines(block):
-            # Statistics are glued to progress bars, which a later drawing then covers.
-            drawings = text.decode(line_at(block, start, _LONGEST_LINE)).split("\r")
-            if sum(self._read(offset + start, text.plain(each)) for each in drawings):
-                good.append(start)
+        steps = self._read_drawings(offset, block, NEEDLES)
         if not self.keep_rows:
             del self.measurements[:-_MOST_KEPT]
-        return Steps(good)
+        return steps
 
     def _read(self, offset: int, line: str) -> bool:
         if self.sweep.read(offset, line):

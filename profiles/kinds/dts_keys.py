@@ -1,21 +1,11 @@
 """The keys of a DTS profile, and their help."""
 
-from profiles.fields import Entry, Field
-from profiles.kinds.keys import COMMON, RANKS, RESUME, launch
+from profiles.fields import Field
+from profiles.kinds.keys import COMMON, RANKS, RESUME, in_table, launch
 from profiles.kinds.kind import Kind
 
-
-def _dts(name: str, entry: Entry, help: str, default: str = "", choices: str = "") -> Field:
-    return Field(("dts", name), "Scheduler", entry, help, default, tuple(choices.split()))
-
-
-def _quantize(name: str, entry: Entry, help: str, default: str = "", choices: str = "") -> Field:
-    return Field(("quantize", name), "Quantise", entry, help, default, tuple(choices.split()))
-
-
-def _sweep(name: str, entry: Entry, help: str, default: str = "") -> Field:
-    return Field(("sweep", name), RESUME.group, entry, help, default)
-
+_dts, _quantize = in_table("dts", "Scheduler"), in_table("quantize", "Quantise")
+_sweep = in_table("sweep", RESUME.group)
 
 DTS = Kind(
     "dts",

@@ -34,7 +34,7 @@ def _plan_builtin(spec: TrainSpec) -> JobPlan:
     is_alone = spec.launch.nodes == 1 and spec.launch.launcher == "torchrun"
     loopback = is_alone and not torchrun.names_a_meeting_point(given, spec.env)
     # -P keeps the working folder off the import path.
-    launcher = [python_of(spec) or sys.executable, "-P"]
+    launcher = [launching.python_of(spec), "-P"]
     if spec.launch.launcher == "torchrun":
         launcher += ["-m", "torch.distributed.run", *_torchrun_options(spec, loopback=loopback)]
     command = [*launcher, str(_WORKER), TRAINER_MODULE, *spec.words]

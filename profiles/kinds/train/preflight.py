@@ -56,11 +56,9 @@ def _missing_python(spec: TrainSpec) -> list[Finding]:
         return missing
     if spec.launch.launcher != "torchrun":
         return []
-    if not python and not spec.is_builtin:
-        return (
-            [] if own_torchrun() else launching.missing_program(spec, "torchrun", "launcher", key)
-        )
-    if not spec.is_builtin:
+    if spec.is_builtin:
+        needed = ["torch", "megatron-core"]
+        return launching.unfit_python(spec, launching.python_of(spec), needed, INSTALL_HINT)
+    if python or own_torchrun():
         return []
-    needed = ["torch", "megatron-core"]
-    return launching.unfit_python(spec, launching.python_of(spec), needed, INSTALL_HINT)
+    return launching.missing_program(spec, "torchrun", "launcher", key)

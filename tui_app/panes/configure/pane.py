@@ -292,13 +292,16 @@ class ConfigurePane(Pane):
         run = checked.run if checked else None
         headline = self.headline(checked) if checked else ""
         self._layout_line.update(headline, layout=run is None)
-        self._fit_line.display = run is not None
-        self._fit_line.update(summary.fit(checked.profile) if checked and run else "", layout=False)
+        self._show_estimate(checked if run else None)
         self._preview.present(checked.profile if checked else None, run)
         self.table.present(draft.profile if draft else None, self._found)
         self.profiles.redraw()
         self._label()
         self._follow_cursor()
+
+    def _show_estimate(self, training: Draft | None) -> None:
+        self._fit_line.display = training is not None
+        self._fit_line.update(summary.fit(training.profile) if training else "", layout=False)
 
     def headline(self, draft: Draft) -> Text:
         if draft.run:

@@ -14,6 +14,7 @@ from engines.errors import UserError
 from engines.jobs.job import Job
 from engines.simulator.admission import VOCABULARY, UnknownVocabulary
 from engines.simulator.search import Layout
+from profiles.draft import Draft
 from profiles.fields import Field
 from profiles.kinds import simulator_keys as keys
 from profiles.profile import Profile
@@ -119,6 +120,9 @@ class SimulatorPane(ConfigurePane, inherit_bindings=False):
     def _present(self) -> None:
         super()._present()
         self._results.present(self._forecast(), self._view)
+
+    def _show_estimate(self, training: Draft | None) -> None:
+        """This pane has the whole estimate in place of that line, and need not make it twice."""
 
     def _forecast(self) -> Forecast | str:
         self._lacks_vocabulary = False
