@@ -20,6 +20,7 @@ const char* name_of(Kind kind) {
 
 void EventRing::enable(bool on) {
   std::lock_guard lock(mutex_);
+  enabled_at_ = now();
   enabled_ = on;
   events_ = std::vector<Event>();
   events_.reserve(on ? capacity : 0);  // so that no event pays for a move of all the others
@@ -29,7 +30,7 @@ void EventRing::enable(bool on) {
 void EventRing::add(const Event& event) {
   if (!is_enabled()) return;
   std::lock_guard lock(mutex_);
-  if (!is_enabled()) return;
+  if (!is_enabled() || event.start < enabled_at_) return;
   if (events_.size() < capacity) {
     events_.push_back(event);
   } else {

@@ -62,6 +62,7 @@ class EventRing {
 
   void enable(bool on);  // and forget everything
   bool is_enabled() const { return enabled_.load(std::memory_order_relaxed); }
+  // Not one that began before `enable`, such as a wrong guess of a step that nobody traced.
   void add(const Event& event);
   Contents copy() const;
   Contents drain();
@@ -73,6 +74,7 @@ class EventRing {
   mutable std::mutex mutex_;
   std::vector<Event> events_;
   std::uint64_t added_ = 0;
+  double enabled_at_ = 0;
 };
 
 class Trace {

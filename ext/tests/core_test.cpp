@@ -196,11 +196,20 @@ void the_ring_keeps_the_newest() {
   EventRing ring;
   ring.enable(true);
   const std::int64_t count = EventRing::capacity + 5;
-  for (std::int64_t gen = 0; gen < count; ++gen) ring.add({Kind::fired, {gen}, 0, 0});
+  for (std::int64_t gen = 0; gen < count; ++gen) ring.add({Kind::fired, {gen}, now(), now()});
   const auto [events, dropped] = ring.drain();
   CHECK(dropped == 5 && events.size() == EventRing::capacity);
   CHECK(events.front().subject.gen == 5 && events.back().subject.gen == count - 1);
   CHECK(ring.copy().events.empty());
+}
+
+void the_ring_ignores_a_read_that_was_already_under_way() {
+  EventRing ring;
+  const double before = now() - 1;
+  ring.enable(true);
+  ring.add({Kind::read, {}, before, now()});
+  const auto [events, dropped] = ring.drain();
+  CHECK(events.empty() && dropped == 0);
 }
 
 }  // namespace
@@ -214,5 +223,6 @@ int main(int, char** words) {
   errors_reach_the_caller();
   memory_outlives_its_owner_and_the_pool_stops_with_reads_in_flight();
   the_ring_keeps_the_newest();
+  the_ring_ignores_a_read_that_was_already_under_way();
   std::puts("all held");
 }

@@ -45,6 +45,15 @@ def test_each_needed_expert_has_its_outcome_and_each_read_its_fate(blob, layer, 
     assert first["read"].bytes == first["wasted"].bytes == blob.stride
 
 
+def test_a_read_from_before_the_trace_is_charged_to_no_step(blob, layer):
+    staging = mx.zeros((2, blob.stride), mx.uint8)
+    mx.eval(stage(staging, mx.array([1]), layer, blob))
+    with prefetch.Trace() as trace, trace.step(1, "demand"):
+        prefetch.prefetch_staging_fetch(staging, [2], layer, 1, blob.path, blob.stride, [])
+    (row,) = TraceFile(trace.path).read_whole().rows()
+    assert (row["bytes_read"], row["bytes_wasted"]) == (blob.stride, 0)
+
+
 def test_a_callback_that_has_not_fired_makes_its_misses_late(blob, layer):
     staging = mx.zeros((2, blob.stride), mx.uint8)
     with prefetch.Trace() as trace, trace.step(0):
