@@ -2,6 +2,7 @@
 
 import os
 import time
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from engines.jobs import store as jobs
 from engines.jobs.job import Job
 from engines.jobs.log_sweep import SweepReader
 from engines.logs.failure import Failure
+from engines.logs.file import open_log
 from engines.logs.reading import Progress, ReaderFactory, Reading, latest_progress
 from engines.masking import Masker
 from profiles import actions
@@ -110,5 +112,13 @@ def find_job(reference: str, *, may_be_late: bool = False) -> Job:
             )
     if path.suffix.lower() in (".gz", ".zst", ".xz", ".bz2", ".zip"):
         raise UserError(f"{path} is compressed: unpack it first")
+    if _start_of(path) in (BOM_UTF16_LE, BOM_UTF16_BE):  # in which no error would be found
+        raise UserError(f"{path} is UTF-16: convert it with `iconv -f utf-16 -t utf-8`")
     job = jobs.find(path.parent.name) or jobs.find(path.stem)
     return job if job and job.log == path else outside.of_log(path)
+
+
+def _start_of(path: Path) -> bytes:
+    with suppress(UserError), open_log(path) as log:
+        return log.read(0, len(BOM_UTF16_LE))
+    return b""

@@ -73,14 +73,16 @@ def test_errors_block_a_run_unless_forced():
         ("stop broken.toml", "is a log, and not a job"),
         ("report " + "x" * 300, "no job or log file"),
         ("report broken.toml.gz", "compressed"),
+        ("report powershell.log", "is UTF-16"),
         ("tiny-moe", "needs a terminal"),
         ("run train.sh", "train.sh is not a profile: `moetui import`"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_unusable_input_exits_2_and_writes_nothing(home, command, cause):
     Path("broken.toml").write_text("format = 1\n[oops\n")
     Path("broken.toml.gz").touch()
+    Path("powershell.log").write_text("KeyError: 'the cause'\n", "utf-16")
     Path("train.sh").write_text("#!/bin/bash\ntorchrun train.py\n")
     done = moetui(*command.split(), status=2)
     assert cause in done.stderr
