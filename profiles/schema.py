@@ -52,6 +52,13 @@ def _one_or_more(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+def _listed(value: object) -> object:
+    if isinstance(value, str):
+        return value.replace(",", " ").split()
+    return value if isinstance(value, list) else [value]
+
+
+Listed = BeforeValidator(_listed)  # 4, "2, 4" and [2, 4] all give a list
 Text = Annotated[str, PlainValidator(_text)]
 OneWord = Annotated[Word, PlainValidator(_word)]
 OptionTable = dict[

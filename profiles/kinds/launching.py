@@ -5,9 +5,10 @@ import re
 import shutil
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from engines import interpreters
+from engines import interpreters, worker
 from engines.errors import UserError
 from engines.files import why_missing
 from engines.findings import Finding
@@ -18,6 +19,7 @@ from profiles.fields import require_text
 from profiles.kinds import under_slurm
 from profiles.schema import Spec
 
+WORKER = Path(worker.__file__).resolve()
 _MEANT_TO_EXPAND = re.compile(r"^~/|(?:^|[:/])\$\{?[A-Z_]")
 
 
@@ -30,6 +32,11 @@ def working_folder(spec: Spec) -> Path:
 def with_home(word: Word) -> Word:
     """A path that may start with `~`, which quoting would keep from the shell."""
     return os.path.expanduser(word) if isinstance(word, str) else word  # noqa: PTH111
+
+
+def of_our_worker(base: JobPlan) -> JobPlan:
+    """For a plan whose command runs `WORKER`, and none of the user's code."""
+    return replace(base, code=WORKER, notes=(f"This needs moetui's files at {WORKER.parents[1]}.",))
 
 
 def plan(

@@ -1,17 +1,15 @@
 """The Jobs pane, with the jobs of one kind."""
 
-from functools import partial
-
 from engines import home
 from engines.jobs.job import Job
 from engines.logs.reading import Progress
-from profiles import actions, outputs
+from profiles import outputs
 from profiles.kinds.kind import Kind
 from tui_app.job_feed import JobFeed
+from tui_app.panes.jobs import questions
 from tui_app.panes.jobs.pane import JobsPane
 from tui_app.widgets.dialogs import Prompt
 from tui_app.widgets.keys import key
-from tui_app.widgets.review import Review
 from tui_app.widgets.text import one_line
 
 
@@ -41,10 +39,7 @@ class KindRuns(JobsPane):
         return outputs.find_job(reference)
 
     async def action_resume(self) -> None:
-        job = self._chosen()
-        await self.app.push_screen(
-            Review(f"Resume {job.name}", partial(actions.prepare_resumed, job))
-        )
+        await self.app.push_screen(questions.resume_sweep(self._chosen()))
 
     async def action_open(self) -> None:
         def accept(typed: str) -> None:

@@ -1,9 +1,7 @@
 """The job that a DTS profile stands for."""
 
 from dataclasses import replace
-from pathlib import Path
 
-from engines import worker
 from engines.dts.log_reader import REPEATED
 from engines.errors import UserError
 from engines.jobs import sweep, torchrun
@@ -14,7 +12,6 @@ from profiles.kinds import launching
 from profiles.kinds.dts.spec import MOST_TASKS, DtsSpec
 from profiles.schema import chosen
 
-_WORKER = Path(worker.__file__).resolve()
 _MODULE = "engines.dts.workloads.main"
 _GENERATED = ("layers", "experts", "hidden", "ffn", "seed")
 
@@ -43,7 +40,7 @@ def plan(spec: DtsSpec) -> JobPlan:
 def program(spec: DtsSpec, policy: str) -> list[Word]:
     if spec.script:
         return [launching.with_home(spec.script), *spec.extra_args]
-    words: list[Word] = [str(_WORKER), _MODULE, "--policy", policy]
+    words: list[Word] = [str(launching.WORKER), _MODULE, "--policy", policy]
     for task in spec.dts.task:
         words += ["--task", task.model_dump_json(exclude_defaults=True)]
     if spec.quantizes:
@@ -119,8 +116,7 @@ def _launch(
     if spec.script:
         return base
     env = {**(torchrun.LOOPBACK_ENV if loopback else {}), **base.env}
-    note = f"This needs moetui's files at {_WORKER.parents[1]}."
-    return replace(base, env=env, code=_WORKER, notes=(note,))
+    return launching.of_our_worker(replace(base, env=env))
 
 
 def _for_slurm(spec: DtsSpec, nodes: int, per_node: int, *, is_a_step: bool) -> dict[str, object]:

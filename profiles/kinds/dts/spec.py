@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, ValidationError
 
 from engines.jobs.sweep import Resume
-from profiles.schema import AnyCase, Count, OneWord, Spec, Table, Text
+from profiles.schema import AnyCase, Count, Listed, OneWord, Spec, Table, Text
 
 MOST_TASKS = 200_000  # the scheduler's own limit, which cannot be imported without torch
 _MOST_PARTS = 32  # in a path
@@ -22,18 +22,12 @@ def _path(typed: str) -> str:
     return ".".join(parts)
 
 
-def _listed(value: object) -> object:
-    return value.replace(",", " ").split() if isinstance(value, str) else value
-
-
 class StandIn(Table):
     exec_s: Seconds
     sync_s: Seconds = 0
     repeat: Count = Field(default=1, ge=1)
     cost: Annotated[float, BeforeValidator(str), Field(ge=0, le=1e30)] | None = None
-    dependencies: Annotated[
-        list[Annotated[Text, AfterValidator(_path)]], BeforeValidator(_listed)
-    ] = []
+    dependencies: Annotated[list[Annotated[Text, AfterValidator(_path)]], Listed] = []
     parallel: StrictBool = True
     overlap_sync: StrictBool = True
 
@@ -88,8 +82,8 @@ class Quantizing(Table):
 
 
 class Scaling(Table):
-    ranks: Annotated[list[Size], BeforeValidator(_listed), Field(max_length=64)] = []
-    policies: Annotated[list[Policy], BeforeValidator(_listed)] = []
+    ranks: Annotated[list[Size], Listed, Field(max_length=64)] = []
+    policies: Annotated[list[Policy], Listed] = []
     results: OneWord = "dts-scaling"
     resume: Annotated[Resume, AnyCase] = "stopped"
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 
-from engines import home, worker
+from engines import home
 from engines.jobs import sweep
 from engines.jobs.plan import JobPlan
 from engines.jobs.sweep import Sweep, SweepStep
@@ -14,7 +13,6 @@ from engines.prefetch.settings import Settings
 from profiles.kinds import launching
 from profiles.kinds.prefetch.spec import PrefetchSpec
 
-_WORKER = Path(worker.__file__).resolve()
 _MODULE = "engines.prefetch.workload.main"
 
 
@@ -23,11 +21,8 @@ def plan(spec: PrefetchSpec) -> JobPlan:
         script = launching.with_home(spec.script)
         base = _base(spec, [launching.python_of(spec), script, *spec.extra_args])
         return replace(base, code=base.cwd / script if isinstance(script, str) else None)
-    base = _base(
-        spec, [launching.python_of(spec), "-P", str(_WORKER), _MODULE, *worker_words(spec)]
-    )
-    note = f"The workload needs moetui's files at {_WORKER.parents[1]}."
-    base = replace(base, code=_WORKER, notes=(note,))
+    program = [launching.python_of(spec), "-P", str(launching.WORKER), _MODULE]
+    base = launching.of_our_worker(_base(spec, [*program, *worker_words(spec)]))
     if not spec.swept:
         return base
     steps = [_step(point, spec.swept) for point in spec.points]

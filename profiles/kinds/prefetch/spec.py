@@ -5,18 +5,12 @@ import math
 from dataclasses import fields
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
 from engines.errors import UserError
 from engines.jobs.sweep import MAX_STEPS, Resume
 from engines.prefetch.settings import HEAD_SIZE, SWEPT, Settings, Shape
-from profiles.schema import AnyCase, Count, OneWord, Spec, Table
-
-
-def _listed(value: object) -> object:
-    if isinstance(value, str):
-        return value.replace(",", " ").split()
-    return value if isinstance(value, list) else [value]
+from profiles.schema import AnyCase, Count, Listed, OneWord, Spec, Table
 
 
 def _distinct(counts: list[int]) -> list[int]:
@@ -26,7 +20,7 @@ def _distinct(counts: list[int]) -> list[int]:
 
 
 _Value = TypeVar("_Value")
-_Swept = Annotated[list[_Value], BeforeValidator(_listed), AfterValidator(_distinct)]
+_Swept = Annotated[list[_Value], Listed, AfterValidator(_distinct)]
 _Positive = Annotated[Count, Field(ge=1, le=1_000_000)]
 _NotNegative = Annotated[Count, Field(ge=0, le=1_000_000)]
 _Readers = Annotated[Count, Field(ge=1, le=256)]

@@ -5,7 +5,6 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from engines import worker
 from engines.errors import UserError
 from engines.jobs import torchrun
 from engines.jobs.plan import JobPlan
@@ -15,7 +14,6 @@ from profiles.kinds import launching
 from profiles.kinds.train.spec import TrainSpec
 from profiles.schema import chosen
 
-_WORKER = Path(worker.__file__).resolve()
 TRAINER_MODULE = "engines.megatron.trainer.main"
 
 
@@ -37,11 +35,10 @@ def _plan_builtin(spec: TrainSpec) -> JobPlan:
     launcher = [launching.python_of(spec), "-P"]
     if spec.launch.launcher == "torchrun":
         launcher += ["-m", "torch.distributed.run", *_torchrun_options(spec, loopback=loopback)]
-    command = [*launcher, str(_WORKER), TRAINER_MODULE, *spec.words]
+    command = [*launcher, str(launching.WORKER), TRAINER_MODULE, *spec.words]
     base = launching.plan(spec, command, spec.launch.launcher)
-    note = f"The built-in trainer needs moetui's files at {_WORKER.parents[1]}."
     env = {**(torchrun.LOOPBACK_ENV if loopback else {}), **base.env}
-    return replace(base, env=env, code=_WORKER, notes=(note,))
+    return launching.of_our_worker(replace(base, env=env))
 
 
 def _plan_script(spec: TrainSpec) -> JobPlan:

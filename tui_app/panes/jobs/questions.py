@@ -69,12 +69,16 @@ def run_again(job: Job) -> Dialog:
     return Review(f"Run {job.name} again", lambda: actions.prepare(actions.profile_of(job)))
 
 
+def resume_sweep(job: Job) -> Dialog:
+    return Review(f"Resume {job.name}", partial(actions.prepare_resumed, job))
+
+
 def resume(job: Job, failure: Failure | None) -> Dialog:
     def review(*without: str) -> Dialog:
         return Review(f"Continue {job.name}", partial(long_runs.continuation, job, without))
 
     if actions.is_a_sweep(actions.profile_of(job)):
-        return Review(f"Resume {job.name}", partial(actions.prepare_resumed, job))
+        return resume_sweep(job)
     long_runs.require_continuable(actions.profile_of(job))
     if (host := long_runs.failed_host(job, failure)) is None:
         return review()
