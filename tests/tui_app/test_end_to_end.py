@@ -68,7 +68,7 @@ async def test_edit_save_launch_tail_and_a_loss_plot_that_grows_while_the_job_ru
 @pytest.mark.parametrize("ending", ["killed", "hung up"])
 def test_a_dashboard_that_dies_mid_job_leaves_it_to_the_next(ending):
     save_profile("waiting", WAITING)
-    with Terminal(MOETUI, "waiting") as first:
+    with Terminal("bash", "-c", 'trap "" HUP; exec "$0" waiting', MOETUI) as first:
         first.sees("unset")
         first.type("r\r")
         first.sees("following")

@@ -1,6 +1,7 @@
 """`moetui [FILE]` and `moetui watch JOB`."""
 
 import gc
+import signal
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -45,6 +46,8 @@ def _open(profile: Path | None = None, **options: Any) -> int:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UserError("the dashboard needs a terminal; `moetui --help` lists the commands")
 
+    # If whatever started it ignores hang-ups, it would stay on the login node with no terminal.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     gc.disable()  # until the dashboard has started; collections would take a tenth of that time
     from tui_app.app import Dashboard
 

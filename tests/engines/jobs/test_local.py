@@ -58,10 +58,11 @@ def test_a_job_outlives_the_session_that_started_it():
         [MOETUI, "run", "--wait", "--", "bash", "-c", script],
         start_new_session=True,
         stdout=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # even under nohup
     )
     (job,) = eventually(lambda: [job for job in store.list_jobs() if job.state == "running"])
     os.killpg(launcher.pid, signal.SIGHUP)
-    launcher.wait()
+    assert launcher.wait(60) == -signal.SIGHUP
     Path("go").touch()
     assert store.wait(job).exit_code == 4
 

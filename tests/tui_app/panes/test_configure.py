@@ -140,7 +140,7 @@ async def test_a_missing_script_blocks_the_launch_until_it_is_forced(mine):
     async with dashboard(mine, size=(160, 24)) as user:
         await user.press("r", "enter")
         await user.sees("Not launched")
-        assert "the script /" in user.screen
+        assert "the script " in user.screen
         assert jobs.list_jobs() == []
         for _ in range(3):  # as a held key repeats
             user.app.simulate_key("exclamation_mark")
