@@ -1,5 +1,6 @@
 """Builds a training run's curves and progress from its log."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -92,12 +93,13 @@ class TrainingReader:
             singles += [(start, row) for row in log_lines.iterations(line)]
             others.append((start, line))
             self.seq_length = log_lines.seq_length(line) or self.seq_length
-        steps, starts = Steps(), []
+        steps = Steps()
+        starts: Sequence[int] = ()
         if alike or singles:
             table = log_steps.StepTable(alike, singles)
             self._take_pace(table)
             self._plot_steps(table)
-            steps, starts = self._take_losses(offset, table), table.starts.tolist()
+            steps, starts = self._take_losses(offset, table), table.starts.data
             self._rows["iterations"] += table.rows() if self.keep_rows else []
         for _, line in others:
             self._read_other(line)

@@ -60,7 +60,7 @@ class StepTable:
 
     def health(self, losses: Floats, is_there: Flags) -> Steps:
         is_finite = np.isfinite(losses)
-        good = self.starts[is_there & is_finite].tolist()
+        good = self.starts[is_there & is_finite].data  # few of them are ever looked at
         broken = self.starts[~is_finite & (self.starts > (good[-1] if good else -1))]
         return Steps(good, int(broken[0]) if len(broken) else None)
 
