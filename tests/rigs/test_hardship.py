@@ -13,7 +13,7 @@ import pytest
 
 from engines.jobs import store
 from tests.support import MOETUI, eventually, finished, moetui, moetui_json, save_profile
-from tests.tui_app.driving import Terminal, dashboard
+from tests.tui_app.driving import ESCAPE, Terminal, dashboard
 
 pytestmark = pytest.mark.rig
 KILLS, AT_ONCE = 200, 3
@@ -115,9 +115,7 @@ def test_a_refused_save_keeps_the_file_and_the_edit(spoil, mend, cause, home):
         finally:
             Path("go").touch()
         eventually(lambda: terminal.read() and Path("mended").exists())
-        terminal.type("\x1b")
-        time.sleep(0.5)  # or the escape would be read as part of the next key
-        terminal.type("s")
+        terminal.type(f"{ESCAPE}s")
         eventually(lambda: terminal.read() and 'COUNT = "7"' in path.read_text())
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.tui_app.driving import Terminal
+from tests.tui_app.driving import ESCAPE, Terminal
 
 pytestmark = pytest.mark.rig
 ROOT = Path(__file__).parents[2]
@@ -89,9 +89,7 @@ def test_the_wheel_needs_no_compiler_and_opens_with_its_examples(newcomer):
             terminal.sees(example)
         terminal.type("r")
         terminal.sees("megatron-core")
-        terminal.type("\x1b")
-        terminal.sees_anew("enter")
-        terminal.type("23456q")
+        terminal.type(f"{ESCAPE}23456q")
         assert terminal.ends() == 0
 
 

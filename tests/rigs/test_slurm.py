@@ -67,6 +67,7 @@ def test_a_rehearsal_goes_to_slurm_and_outlasts_the_connection():
         first.sees("on the CPUs of one node")
         first.type("\r")
         first.sees("train-rehearsal")
+        eventually(lambda: first.read() and any(job.slurm_id for job in store.list_jobs()))
         os.close(first.controller)
     job = store.wait(store.list_jobs()[0])
     assert (job.state, job.nodes) == ("succeeded", "node01"), job.log.read_text()

@@ -10,6 +10,8 @@ from contextlib import asynccontextmanager, suppress
 from tests.support import eventually
 from tui_app.app import Dashboard
 
+ESCAPE = "\x1b[27u"  # as kitty sends it; a bare one may be read as part of the next key
+
 
 class User:
     def __init__(self, pilot):
