@@ -44,8 +44,8 @@ class User:
             await asyncio.sleep(0.05)
         return result
 
-    async def settled(self, quiet_s=1.5):
-        """The screen, once it has stopped changing."""
+    async def settled(self, quiet_s=2.5):
+        """The screen, once it has not changed for longer than the jobs take to be polled."""
         before = None
         while self.screen != before:
             before = self.screen

@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 import random
 import tempfile
+import threading
 import time
 from collections import defaultdict
 from functools import partial
@@ -14,6 +15,7 @@ from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
 import tui_app
 from profiles import actions, store
+from profiles.kinds.dts.watching import DtsWatch
 from tests import stored
 from tests.support import MOETUI, finished, iteration_line, save_profile, shell
 from tests.tui_app.driving import Terminal, dashboard
@@ -82,6 +84,19 @@ async def test_each_pane_looks_as_it_did(tab, size, lived_in, snapshot):
         screen = await user.settled()
     lines = screen.replace(lived_in, stored.WRITTEN_IN).split("\n")
     assert "".join(f"{line.rstrip()}\n" for line in lines) == expected
+
+
+async def test_a_runs_progress_does_not_wait_for_the_next_poll(home, monkeypatch):
+    monkeypatch.setattr("tui_app.job_feed._IDLE_POLL_S", 1000)
+    look, may_look = DtsWatch.look, threading.Event()
+    monkeypatch.setattr(DtsWatch, "look", lambda watch: may_look.wait(60) and look(watch))
+    stored.restore(home)
+    async with dashboard() as user:
+        await user.until(lambda: user.app._feed.roster.jobs)
+        await user.press("4")
+        assert "7/7" not in await user.settled()
+        may_look.set()
+        await user.sees("7/7", timeout=20)
 
 
 @pytest.mark.parametrize("setting", ["NO_COLOR=1", "TEXTUAL_THEME=textual-light"])

@@ -50,6 +50,11 @@ class KindRuns(JobsPane):
 
         await self.app.push_screen(Prompt("Open", self.OPENS, accept))
 
+    def _show_progress(self, job: Job, progress: Progress | None) -> None:
+        if (exact := {job.id: progress}) != self._exact:
+            self._exact = exact
+            self.jobs.present(self.jobs.jobs.values(), self._feed.roster.progress | exact)
+
     def _show_roster(self) -> None:
         if not self.display:
             return

@@ -104,7 +104,8 @@ class DtsRuns(KindRuns):
 
     def present(self, sight: Sight, mask: Masker) -> Text | None:
         assert isinstance(sight, DtsSight)
-        shown, self._exact = sight.shown, {sight.job.id: sight.progress}
+        self._show_progress(sight.job, sight.progress)
+        shown = sight.shown
         if (drawn := (sight.job.id, shown.number if shown else 0)) != self._drawn:
             self._drawn = drawn
             self.timeline.reset()

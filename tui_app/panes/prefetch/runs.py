@@ -108,7 +108,7 @@ class PrefetchRuns(KindRuns):
 
     def present(self, sight: Sight, mask: Masker) -> Text | None:
         assert isinstance(sight, PrefetchSight)
-        self._exact = {sight.job.id: sight.progress}
+        self._show_progress(sight.job, sight.progress)
         self.points.present(sight.points)
         if self._point is None:
             self.points.select(str(len(sight.points) - 1))

@@ -81,7 +81,8 @@ class VllmRuns(KindRuns):
 
     def present(self, sight: Sight, mask: Masker) -> Text | None:
         assert isinstance(sight, VllmSight)
-        self._mask, self._exact = mask, {sight.job.id: sight.progress}
+        self._mask = mask
+        self._show_progress(sight.job, sight.progress)
         self.points.present(sight.results)
         self._arrange()
         point = self.points.result
