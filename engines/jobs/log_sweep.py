@@ -1,6 +1,7 @@
 """Follows the lines with which `sweep.sh` marks its steps."""
 
 import re
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from statistics import mean
 from typing import Literal, Protocol, runtime_checkable
@@ -82,7 +83,7 @@ class SweepLog:
 
 
 @dataclass(kw_only=True)
-class Stepwise:
+class Stepwise(ABC):
     """What the readers of jobs that may be sweeps, and are no training, have in common."""
 
     keep_rows: bool
@@ -95,9 +96,9 @@ class Stepwise:
     def progress(self) -> Progress | None:
         return self.sweep.progress
 
+    @abstractmethod
     def _read(self, offset: int, line: str) -> bool:
         """Returns whether the line shows the job at work."""
-        raise NotImplementedError
 
     def _read_drawings(self, offset: int, block: bytes, needles: Needles) -> Steps:
         """Every drawing of a line, since figures are glued to progress bars that then move on."""
