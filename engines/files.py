@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -24,9 +24,11 @@ def make_private_folder(path: Path) -> None:
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """Write `path`, keeping the permissions of a file already there."""
+    """Write `path`, keeping the permissions and group of a file already there."""
     with _staged(path, content) as staged:
         if path.exists():
+            with suppress(PermissionError):  # a group that we are not in
+                os.chown(staged, -1, path.stat().st_gid)
             shutil.copymode(path, staged)
         staged.replace(path)
 

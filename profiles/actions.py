@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from engines.errors import UserError
 from engines.findings import Finding, errors_first
@@ -19,6 +20,9 @@ from profiles.kinds.train import checking
 from profiles.kinds.train.spec import TrainSpec
 from profiles.profile import InvalidProfile, Profile, resolve
 
+if TYPE_CHECKING:
+    from profiles.importing import Unresolved
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -31,7 +35,7 @@ class Prepared:
 
     @property
     def script(self) -> str:
-        return script.render(self.plan)
+        return self.plan.preview or script.render(self.plan)
 
     @property
     def is_blocked(self) -> bool:
@@ -45,19 +49,35 @@ class Prepared:
 def check(profile: Profile) -> list[Finding]:
     """All that can be said without looking at this machine. Never raises."""
     try:
-        spec = profile.spec()
-        script.render(profile.kind.runner.plan(spec))
+        runner, spec = profile.kind.runner, profile.spec()
+        if not runner.export:
+            script.render(runner.plan(spec))
+        return errors_first(runner.check(spec))
     except InvalidProfile as error:
         return error.findings
     except UserError as error:
         return [Finding("error", "profile", str(error))]
-    return errors_first(profile.kind.runner.check(spec))
+
+
+def training_of(profile: Profile) -> TrainSpec | None:
+    """Its first launch of training, if it has one. Raises UserError."""
+    return profile.kind.runner.training(profile.spec())
+
+
+def lacking_arguments(profile: Profile) -> list["Unresolved"]:
+    """Those that its script needs, and that have not been given."""
+    if not profile.is_a_scripts:
+        return []
+    from profiles.kinds.script.launches import Training
+
+    training = training_of(profile)
+    return training.found.lacking if isinstance(training, Training) else []
 
 
 def run_of(profile: Profile) -> Run | None:
     """The Megatron launch that the profile stands for, if it is one."""
     with suppress(UserError):
-        if isinstance(spec := profile.spec(), TrainSpec) and (spec.megatron or spec.extra_args):
+        if (spec := training_of(profile)) and spec.words:
             return checking.run_of(spec)
     return None
 
@@ -68,7 +88,8 @@ def prepare(profile: Profile) -> Prepared:
     plan = runner.plan(spec)
     script.render(plan)  # which refuses what sbatch could not read
     findings = [*runner.check(spec), *runner.preflight(spec)]
-    findings += under_slurm.preflight(spec) if plan.backend == "slurm" else []
+    findings += under_slurm.preflight(spec) if plan.request else []
+    findings += [Finding("warning", "read-later", message) for message in plan.warnings]
     findings += login_node.findings(plan, is_plain_command=profile.kind is COMMAND)
     return Prepared(profile, plan, errors_first(findings))
 
@@ -101,7 +122,7 @@ def prepare_resumed(job: Job) -> Prepared:
 
 def launch(prepared: Prepared) -> Job:
     profile, plan = prepared.profile, prepared.plan
-    snapshot = profile.snapshot(plan.cwd)
+    snapshot = replace(profile, values={**profile.values, **plan.snapshot}).snapshot(plan.cwd)
     return jobs.launch(plan, name=profile.name, kind=profile.kind.name, snapshot=snapshot)
 
 

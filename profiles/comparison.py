@@ -3,7 +3,7 @@
 import io
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -16,6 +16,7 @@ from engines.jobs.store import SHORT_ID_LENGTH
 from engines.logs.reading import Chart
 from engines.masking import MASK, is_secret
 from profiles import actions, outputs
+from profiles.kinds.script_keys import COPIES
 from profiles.profile import Profile
 from profiles.values import dotted
 
@@ -72,7 +73,8 @@ def differences(jobs: Sequence[Job]) -> list[Difference]:
 
 def _profile(job: Job) -> Profile | None:
     with suppress(UserError):
-        return actions.profile_of(job)
+        shown = actions.profile_of(job).shown
+        return replace(shown, values={k: v for k, v in shown.values.items() if k != COPIES.key})
     return None
 
 

@@ -13,7 +13,9 @@ from tomlkit.exceptions import ParseError, TOMLKitError
 from tomlkit.items import InlineTable
 
 from engines.errors import UserError, explained
-from profiles.values import Key, Value, Values, canonical, dotted, leaves, to_toml
+from profiles import sources
+from profiles.fields import require_text
+from profiles.values import Key, Number, Value, Values, canonical, dotted, dumps, leaves, to_toml
 
 FORMAT = 1
 MAX_BYTES = 256 << 10
@@ -24,6 +26,7 @@ class Document:
     path: Path
     text: str
     on_disk: bytes | None = field(default=None, compare=False)  # as last read or written
+    is_for_a_script: bool = False  # `path` is the script, and the text is nowhere on disk
 
     @cached_property
     def values(self) -> Values:
@@ -67,6 +70,8 @@ class Document:
 
     def where(self, key: Key) -> str:
         """`file:line` of a key. The parser keeps no positions, so see where a change would show."""
+        if self.is_for_a_script:
+            return self.path.name
         changed = self._assign(key, "\0changed", tomlkit.inline_table).text
         pairs = zip(self.text.split("\n"), changed.split("\n"), strict=False)
         line = next((number for number, (old, new) in enumerate(pairs, 1) if old != new), 1)
@@ -96,6 +101,15 @@ class Document:
             raise UserError(f"{self.path}:{line}: not valid TOML: {cause}") from error
         except TOMLKitError as error:
             raise UserError(f"{self.path}:{_line_of_first_error(self.text)}: {error}") from error
+
+
+def of(path: Path) -> Document:
+    """The profile in this file, or one with no edits yet if the file is a script."""
+    if not sources.is_script(path):
+        return read(path)
+    require_text(str(path))
+    text = dumps({("format",): Number(FORMAT), ("source",): str(path)})
+    return Document(path, text, is_for_a_script=True)
 
 
 def read(path: Path) -> Document:

@@ -9,6 +9,7 @@ from engines.errors import UserError
 from engines.findings import Finding, Fix
 from profiles import document, store
 from profiles.document import Document
+from profiles.kinds.script_keys import SOURCE, is_the_scripts, is_written
 from profiles.profile import EXTENDS, Profile, merge, resolve
 from profiles.values import Key, Values, dotted, dumps, parse_key
 
@@ -22,11 +23,16 @@ class Draft:
     def __init__(self, path: Path) -> None:
         self._undo: list[str] = []
         self._findings: list[Finding] | None = None
-        self._adopt(document.read(path))
+        self._adopt(document.of(path))
 
     @property
     def path(self) -> Path:
         return self._document.path
+
+    @property
+    def is_for_a_script(self) -> bool:
+        """Whether it has no file of its own yet."""
+        return self._document.is_for_a_script
 
     @property
     def is_changed(self) -> bool:
@@ -76,13 +82,22 @@ class Draft:
                 edited = edited.with_value(key, value if value is True else field.read(value))
                 continue
             edited = edited.without(key)
-            if key in resolve(edited).values:
+            if self.profile.is_a_scripts and is_the_scripts(key):
+                is_set = key in resolve(edited).shown.values
+                edited = edited.with_value(key, False) if is_set else edited
+            elif key in resolve(edited).values:
                 if key[0] != "megatron":
                     raise UserError(f"{name} is inherited: remove it in the profile that sets it")
                 edited = edited.with_value(key, False)
         self._edit(edited)
 
     def unset(self, key: Key) -> None:
+        """An edit to a script is dropped, and what the script itself sets is taken away."""
+        if key not in self.profile.values and key in self.profile.shown.values:
+            if not is_the_scripts(key):
+                raise UserError(f"{dotted(key)} follows from the script: it can only be changed")
+            self.set({key: False})
+            return
         if not self.owns(key) and key in self.profile.origins:
             parent = self.profile.origins[key].path.stem
             raise UserError(
@@ -113,7 +128,22 @@ class Draft:
         parent = _parent(self._document)
         if parent and parent != _parent(copy):
             copy = copy.with_value(EXTENDS, str(parent))
+        if self.owns(SOURCE.key) and copy.path.parent != self.path.parent:
+            copy = copy.with_value(SOURCE.key, self.profile.values[SOURCE.key])
         return store.create(copy.path, copy.text).path
+
+    def write_back(self) -> list[str]:
+        """Puts the edits into the script's own files, and drops them here. Returns the files."""
+        from profiles.kinds.script import writing
+
+        written, edited = writing.write_back(self.resolved().spec()), self._document
+        for key in [key for key in edited.values if is_written(key)]:
+            edited = edited.without(key)
+        self._show(edited)
+        self._undo.clear()
+        if edited.is_for_a_script and edited.values == document.of(self.path).values:
+            self._saved_text = edited.text
+        return written
 
     def rename(self, name: str) -> None:
         if children := extended_by(self.path):
@@ -125,13 +155,13 @@ class Draft:
     def reload(self) -> None:
         """Take the file as it is now. Undo brings back what was here."""
         replaced = self._document.text
-        self._adopt(document.read(self.path))
+        self._adopt(document.of(self.path))
         if replaced != self._document.text:
             self._undo.append(replaced)
 
     def refresh(self) -> None:
         """Pick up changes made elsewhere, as far as that loses no edit."""
-        current = self._document if self.is_changed else document.read(self.path)
+        current = self._document if self.is_changed else document.of(self.path)
         if current.on_disk != self._document.on_disk:
             self._adopt(current)
             self._undo.clear()  # or undo and save would quietly revert someone else's change

@@ -18,6 +18,7 @@ _SWITCHES = dict.fromkeys(["true", "yes", "on", "1"], True)
 _SWITCHES |= dict.fromkeys(["false", "no", "off", "0"], False)
 _OPEN_TABLES: dict[Key, tuple[str, Entry, str]] = {
     ("env",): ("Environment", "word", 'Literal text, or { expand = "$PATH:/more" }.'),
+    ("vars",): ("Script inputs", "text", "A variable that the script reads, or its argument."),
     ("megatron",): ("Other flags", "any", "Passed to the script as it is."),
     ("vllm",): ("vLLM flags", "any", "Passed to vLLM, for every model."),
     ("launch", "torchrun"): ("torchrun options", "any", "Passed to torchrun."),

@@ -16,9 +16,8 @@ def findings(plan: JobPlan, *, is_plain_command: bool) -> list[Finding]:
     if plan.backend != "local" or not client.is_login_node():
         return []
     programs = {PurePosixPath(str(word)).name for step in plan.steps for word in step}
-    if programs & _SENDS_ELSEWHERE or (
-        is_plain_command and not any(map(_HEAVY.fullmatch, programs))
-    ):
+    is_light = is_plain_command and not any(map(_HEAVY.fullmatch, programs))
+    if programs & _SENDS_ELSEWHERE or is_light or (plan.ending and not plan.is_heavy):
         return []
     message = "this would run on the login node, which others share, and not through Slurm"
     return [Finding("warning", RULE, message, ("launch.backend",))]

@@ -18,12 +18,12 @@ from engines.megatron.args import MegatronArgs
 from engines.slurm import node_use
 from profiles import actions
 from profiles.actions import Prepared
-from profiles.kinds import launching
 from profiles.kinds.train.spec import TrainSpec
 from profiles.profile import Profile
 from profiles.values import as_text
 
 MAX_CHAIN = 100
+_SAVE = ("megatron", "save")
 # With these, Megatron would load the weights but not carry on.
 _FOR_A_FIRST_START = "finetune no-load-optim no-load-rng ckpt-step".split()
 
@@ -31,18 +31,20 @@ _FOR_A_FIRST_START = "finetune no-load-optim no-load-rng ckpt-step".split()
 def save_folder(profile: Profile) -> Path | None:
     """None if there is none, or if only the job can tell which it is."""
     with suppress(UserError):
-        spec = profile.spec()
-        words = MegatronArgs(spec.words).given.get("save") if isinstance(spec, TrainSpec) else None
-        if words and isinstance(word := words[0], Expand):
-            # $SCRATCH is the same here, but Slurm's and the profile's variables are not.
-            if all(
-                n in os.environ and n not in spec.env and "SLURM" not in n
-                for n in variables_in(word)
-            ):
-                return launching.working_folder(spec) / os.path.expandvars(word.template)
-        elif words:
-            return Path(os.path.normpath(launching.working_folder(spec) / str(word)))
+        spec = actions.training_of(profile)
+        if spec and (name := _save_name(spec)) and (path := spec.path_of(name)):
+            return Path(os.path.normpath(path))
     return None
+
+
+def _save_name(spec: TrainSpec) -> str | None:
+    word = next(iter(MegatronArgs(spec.words).given.get("save", [])), None)
+    if not isinstance(word, Expand):
+        return word
+    # $SCRATCH is the same here, but Slurm's and the profile's variables are not.
+    names = variables_in(word)
+    is_known = all(n in os.environ and n not in spec.env and "SLURM" not in n for n in names)
+    return os.path.expandvars(word.template) if is_known else None
 
 
 def save_folder_of(job: Job) -> Path | None:
@@ -83,18 +85,33 @@ def shared_save(folder: Path | None, rivals: Iterable[Job]) -> str:
     return f"{names} also saves to {folder}: they would overwrite each other's checkpoints"
 
 
-def require_continuable(profile: Profile) -> None:
-    spec = profile.spec()
-    if not isinstance(spec, TrainSpec) or not (save := MegatronArgs(spec.words).given.get("save")):
+def require_continuable(profile: Profile) -> TrainSpec:
+    spec = actions.training_of(profile)
+    if spec is None or not (save := MegatronArgs(spec.words).given.get("save")):
         raise UserError(
             f"{profile.name} has no --save folder, so it leaves nothing to continue from"
         )
-    if any(name.startswith("SLURM_JOB") for name in variables_in(save[0])):
+    is_by_job = any(name.startswith("SLURM_JOB") for name in variables_in(save[0]))
+    if is_by_job or (profile.is_a_scripts and _save_name(spec) is None):
         raise UserError("--save names the job, so each segment would have a folder of its own")
     if given := {"load", *_FOR_A_FIRST_START} & MegatronArgs(spec.extra_args).given.keys():
         raise UserError(
             f"move --{min(given)} from extra_args to [megatron], where it can be changed"
         )
+    return spec
+
+
+def profile_to_continue(job: Job) -> Profile:
+    """A script may name a new folder each time. Then the log tells which this job had."""
+    profile = actions.profile_of(job)
+    spec = actions.training_of(profile) if profile.is_a_scripts else None
+    if spec and "save" in MegatronArgs(spec.words).given and _save_name(spec) is None:
+        from profiles.importing import log_dump
+
+        with suppress(UserError, KeyError):
+            (logged,) = log_dump.read(job.log).launches
+            return profile.with_value(_SAVE, logged.values[_SAVE])
+    return profile
 
 
 def require_chainable(prepared: Prepared, count: int) -> None:
@@ -107,22 +124,18 @@ def require_chainable(prepared: Prepared, count: int) -> None:
 
 def continuation(job: Job, without_hosts: Sequence[str] = ()) -> Prepared:
     """The job again, from its latest checkpoint. Behind a live Slurm job, it waits its turn."""
-    profile = actions.profile_of(job)
-    require_continuable(profile)
-    spec, folder = profile.spec(), save_folder(profile)
-    assert isinstance(spec, TrainSpec)
+    profile = profile_to_continue(job)
+    spec, folder = require_continuable(profile), save_folder(profile)
     if job.is_live and not job.slurm_id:
         raise UserError(f"{job.name} is still running: only Slurm can queue one job behind another")
     if not job.is_live and folder and checkpoints.latest(folder) is None:
         raise UserError(f"there is no checkpoint in {folder} to continue from")
     args = MegatronArgs(spec.words)
     save = args.given["save"][0]
-    values = {
-        k: v
-        for k, v in profile.values.items()
-        if k[0] != "megatron" or k[1] not in _FOR_A_FIRST_START
-    }
-    profile = replace(profile, values=values).with_value(("megatron", "load"), save)
+    profile = profile.overridden([], [f"megatron.{flag}" for flag in _FOR_A_FIRST_START])
+    profile = profile.with_value(("megatron", "load"), save)
+    # A script may change folders, or enter a container, before it gets to use the name.
+    seen_as = (folder and str(folder)) if profile.is_a_scripts else save
     if without_hosts:
         profile = _excluding(profile, without_hosts)
 
@@ -132,7 +145,7 @@ def continuation(job: Job, without_hosts: Sequence[str] = ()) -> Prepared:
         prepared.plan,
         continues=job.id,
         after=job.slurm_id if job.is_live else None,
-        guards=_guards(quote(save), total),
+        guards=_guards(quote(seen_as), total) if seen_as else (),
     )
     step = checkpoints.latest(folder) if folder and not job.is_live else None
     if step is not None and total is not None and step >= total:
@@ -155,12 +168,12 @@ def _guards(save: str, total: int | None) -> tuple[str, ...]:
 
 
 def _excluding(profile: Profile, hosts: Sequence[str]) -> Profile:
-    if profile.spec().launch.backend != "slurm":
+    if str(profile.shown.values.get(("launch", "backend"))).strip().lower() != "slurm":
         raise UserError("only a Slurm job can do without a host")
     if odd := [host for host in hosts if not re.fullmatch(r"[\w.,\[\]-]+", host)]:
         raise UserError(f"{odd[0]!r} is not the name of a host")
     key = ("launch", "slurm", "exclude")
-    before = as_text(profile.values.get(key) or "").split()
+    before = as_text(profile.shown.values.get(key) or "").split()
     return profile.with_value(key, ",".join(dict.fromkeys([*before, *hosts])))
 
 

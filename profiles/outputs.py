@@ -4,7 +4,8 @@ import os
 import time
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,10 @@ from engines.jobs.log_sweep import SweepReader
 from engines.logs.failure import Failure
 from engines.logs.file import open_log
 from engines.logs.reading import Progress, ReaderFactory, Reading, latest_progress
+from engines.logs.signatures import Weight
 from engines.masking import Masker
 from profiles import actions
-from profiles.kinds import COMMAND, KINDS
+from profiles.kinds import COMMAND, KINDS, SCRIPT
 
 Tables = dict[str, list[dict[str, Any]]]
 _RECENT_S = 30 * 60  # a log without a job that was written to since may still be live
@@ -59,13 +61,14 @@ class Output:
         found, job = reading.failures.failure, self.job
         if isinstance(reader := reading.reader, SweepReader) and reader.sweep.steps:
             found = sweep_failure.of_sweep(self.log, reader.sweep, found)
-        if (
-            found
-            and job
-            and (job.state == "succeeded" or (job.stop_requested and found.follows_a_stop))
-        ):
+        if job is None:
+            return found
+        # Alone, a file of errors cannot show what the job got over, so it counts only at the end.
+        others = [] if job.is_live else filter(None, map(_failure_in, job.other_logs))
+        found = max(filter(None, [found, *others]), key=lambda each: each.weight, default=None)
+        if found is None or (job.stop_requested and found.follows_a_stop):
             return None
-        return found
+        return None if job.state == "succeeded" and not _is_hidden(found, job, reading) else found
 
     def masked(self, tables: Tables) -> Tables:
         """The cause of a failed step is a line of the log, which may hold a secret."""
@@ -88,6 +91,28 @@ class Output:
     def _reader(self) -> ReaderFactory:
         kind = self.job.record.kind if self.job and self.job.record else ""
         return KINDS.get(kind, COMMAND).runner.reader
+
+
+def _is_hidden(failure: Failure, job: Job, reading: Reading) -> bool:
+    """A script that ends with `| tee`, or with an `echo`, succeeds though its training has not."""
+    progress = reading.reader.progress
+    is_complete = progress is not None and progress.done >= progress.total
+    is_a_scripts = job.record is not None and job.record.kind == SCRIPT.name
+    return is_a_scripts and not is_complete and failure.weight != Weight.HINT
+
+
+def _failure_in(path: Path) -> Failure | None:
+    with suppress(OSError, UserError):
+        status = path.stat()
+        return _failure_when(path, status.st_size, status.st_mtime_ns)
+    return None
+
+
+@lru_cache(maxsize=64)
+def _failure_when(path: Path, _size: int, _written: int) -> Failure | None:
+    reading = Reading(path, COMMAND.runner.reader)
+    reading.advance(finished=True)
+    return replace(found, file=path) if (found := reading.failures.failure) else None
 
 
 def of_job(job: Job) -> Output:

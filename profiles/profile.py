@@ -1,13 +1,14 @@
 """A profile with all that it inherits, and any overrides."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from engines import home
 from engines.errors import UserError
 from engines.findings import Finding
 from engines.jobs import script
@@ -15,6 +16,7 @@ from engines.masking import Masker
 from profiles import document, kinds, store
 from profiles.document import FORMAT, Document
 from profiles.kinds.kind import Kind
+from profiles.kinds.script_keys import COPIES, SOURCE, is_the_scripts
 from profiles.kinds.simulator_keys import SIMULATION, is_an_input
 from profiles.values import Key, Number, Value, Values, as_text, dumps, parse_key
 
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 
 MAX_EXTENDS = 16
 EXTENDS = ("extends",)
+_MASKED_CHARACTERS = 1 << 20  # of a script
 
 
 class InvalidProfile(UserError):
@@ -37,6 +40,8 @@ class Profile:
     values: Values
     origins: dict[Key, Document]  # a value that was given on the command line has none
     own: Document | None = None  # the file itself, as against those it extends
+    places: Mapping[Key, str] = field(default_factory=dict)  # where a script sets each value
+    launch_number: int = 0  # which of a script's launches an estimate is for
 
     @property
     def kind(self) -> Kind:
@@ -55,7 +60,20 @@ class Profile:
     @property
     def _kind_name(self) -> str:
         unnamed = SIMULATION if is_an_input(self.values) else kinds.TRAIN
-        return str(self.values.get(("kind",), unnamed.name)).strip().lower()
+        name = str(self.values.get(("kind",), unnamed.name)).strip().lower()
+        return kinds.SCRIPT.name if name == kinds.TRAIN.name and SOURCE.key in self.values else name
+
+    @property
+    def is_a_scripts(self) -> bool:
+        return self._kind_name == kinds.SCRIPT.name
+
+    @cached_property
+    def shown(self) -> "Profile":
+        """With the values that its script sets, if it has one that can be read."""
+        with suppress(UserError):
+            if self.is_a_scripts:
+                return self.kind.runner.shown(self)
+        return self
 
     def spec(self) -> "Spec":
         """Raises InvalidProfile."""
@@ -69,7 +87,10 @@ class Profile:
 
     def script(self) -> str:
         """The job as a standalone bash script. Raises UserError if it cannot be planned."""
-        return script.render(self.kind.runner.plan(self.spec()))
+        runner = self.kind.runner
+        if runner.export:
+            return runner.export(self.spec())
+        return script.render(runner.plan(self.spec()))
 
     def with_value(self, key: Key, value: Value) -> "Profile":
         origins = {other: origin for other, origin in self.origins.items() if other != key}
@@ -80,6 +101,9 @@ class Profile:
         profile = self
         for text in removals:
             key = parse_key(text)
+            if self.is_a_scripts and is_the_scripts(key):
+                profile = profile.with_value(key, False)
+                continue
             kept = {k: value for k, value in profile.values.items() if k[: len(key)] != key}
             if len(kept) == len(profile.values) and not profile.kind.knows(key):
                 raise UserError(f"--unset {text}: the profile has no such key")
@@ -97,6 +121,13 @@ class Profile:
                 raise UserError(f"--set {name}: {error}") from None
         return profile
 
+    def with_variables(self, variables: Mapping[str, str]) -> "Profile":
+        """As `--var` gives them."""
+        if variables and not self.is_a_scripts:
+            raise UserError(f"--var is for a script, and {self.name} is a profile that has none")
+        given: Values = {("vars", name): text for name, text in variables.items()}
+        return replace(self, values=self.values | given)
+
     def snapshot(self, cwd: Path) -> str:
         """One file that gives the same job from anywhere."""
         head: Values = {("format",): Number(FORMAT), ("kind",): self.kind.name}
@@ -105,8 +136,22 @@ class Profile:
 
     def masker(self) -> Masker:
         """Hides this profile's secrets, and those of the environment that its job inherits."""
+        return self._masker
+
+    @cached_property
+    def _masker(self) -> Masker:
         own = [(key[-1], as_text(value)) for key, value in self.values.items()]
-        return Masker([*os.environ.items(), *own])
+        return Masker([*os.environ.items(), *own, *(("", text) for text in self._script_texts())])
+
+    def _script_texts(self) -> Iterator[str]:
+        if not self.is_a_scripts or self.places:  # with places, it has the script's values
+            return
+        copies, source = self.values.get(COPIES.key), self.values.get(SOURCE.key)
+        for path in Path(str(copies)).rglob("*") if copies else [Path(str(source))]:
+            with suppress(OSError, ValueError):
+                if path.is_file():
+                    with path.open(errors="replace") as file:
+                        yield file.read(_MASKED_CHARACTERS)
 
     def where(self, key: Key) -> str:
         inside = next((full for full in self.values if full[: len(key)] == key), None)
@@ -117,13 +162,17 @@ class Profile:
 
 
 def load(reference: str) -> Profile:
-    return resolve(document.read(store.find(reference)))
+    """A profile, or a script as a profile with no edits."""
+    profile = resolve(document.of(store.find(reference)))
+    if profile.own and profile.own.is_for_a_script and home.typed_path(reference).is_file():
+        return profile.with_value(SOURCE.key, os.path.expanduser(reference))  # noqa: PTH111  # $0
+    return profile
 
 
 def kind_of(path: Path) -> Kind | None:
     """None if the file cannot be read as a profile."""
     with suppress(UserError):
-        return resolve(document.read(path)).kind
+        return resolve(document.of(path)).kind
     return None
 
 
@@ -150,4 +199,7 @@ def resolve(own: Document) -> Profile:
 def merge(chain: list[Document]) -> Profile:
     origins = {key: link for link in reversed(chain) for key in link.values}
     values = {key: link.values[key] for key, link in origins.items()}
+    for key in (SOURCE.key, COPIES.key):
+        if isinstance(path := values.get(key), str) and "\0" not in path:
+            values[key] = os.path.normpath(home.typed_path(path, origins[key].path.parent))
     return Profile(chain[0].path.stem, values, origins, chain[0])

@@ -35,11 +35,12 @@ class Rehearsal:
 
 
 def of(profile: Profile, *, on_slurm: bool = False) -> Rehearsal:
-    spec = profile.spec()
-    if not isinstance(spec, TrainSpec):
-        raise UserError(
-            f"only training can be rehearsed, and this is a {profile.kind.name} profile"
-        )
+    if (spec := profile.kind.runner.training(profile.spec())) is None:
+        what = f"this is a {profile.kind.name} profile"
+        what = "no launch is found in this script" if profile.is_a_scripts else what
+        raise UserError(f"only training can be rehearsed, and {what}")
+    if profile.is_a_scripts:
+        profile = profile.shown.with_value(("launch", "setup"), [*spec.launch.setup])
     run, verdict = checking.run_of(spec), checking.verdict(spec)
     findings = [finding for finding in verdict.findings if finding.rule not in _NOT_REHEARSED]
     try:

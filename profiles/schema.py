@@ -61,6 +61,7 @@ def _listed(value: object) -> object:
 Listed = BeforeValidator(_listed)  # 4, "2, 4" and [2, 4] all give a list
 Text = Annotated[str, PlainValidator(_text)]
 OneWord = Annotated[Word, PlainValidator(_word)]
+VariableName = Annotated[str, AfterValidator(_variable)]
 OptionTable = dict[
     Annotated[str, AfterValidator(_option_name)],
     Annotated[tuple[Word, ...] | None, PlainValidator(_option)],
@@ -97,4 +98,4 @@ class Spec(Table):
     kind: Text = "train"
     extends: Text | None = None
     launch: Launch = Field(default_factory=Launch)
-    env: dict[Annotated[str, AfterValidator(_variable)], OneWord] = {}
+    env: dict[VariableName, OneWord] = {}

@@ -11,6 +11,7 @@ from pathlib import Path
 from engines import home
 from engines.errors import UserError, explained
 from engines.files import create_file, make_private_folder, replace_file, why_missing
+from profiles import sources
 from profiles.document import Document
 
 BUNDLED = Path(__file__).resolve().with_name("examples")
@@ -91,7 +92,7 @@ def create(path: Path, text: str) -> Document:
 
 def save(document: Document, *, overwrite: bool = False) -> Document:
     """Raises ChangedElsewhere, unless told to overwrite, if someone else wrote the file."""
-    refuse_if_bundled(document.path)
+    require_writable(document.path)
     path = document.path.resolve()  # write through a link, rather than replace it
     windows = b"\r\n" in (document.on_disk or b"")
     content = (document.text.replace("\n", "\r\n") if windows else document.text).encode()
@@ -111,7 +112,7 @@ def save(document: Document, *, overwrite: bool = False) -> Document:
 
 
 def rename(path: Path, name: str) -> Path:
-    refuse_if_bundled(path)
+    require_writable(path)
     target = path_for(name, path.parent)
     with explained(f"rename {path}"):
         try:
@@ -123,11 +124,13 @@ def rename(path: Path, name: str) -> Path:
 
 
 def delete(path: Path) -> None:
-    refuse_if_bundled(path)
+    require_writable(path)
     with explained(f"delete {path}"):
         path.unlink(missing_ok=True)
 
 
-def refuse_if_bundled(path: Path) -> None:
+def require_writable(path: Path) -> None:
+    if sources.is_script(path):
+        raise UserError(f"{path.name} is your script, and not a profile: moetui leaves it as it is")
     if is_bundled(path):
         raise UserError(f"{path.stem} is bundled and read-only: make a copy to change")

@@ -29,7 +29,7 @@ def dotted(key: Key) -> str:
 def parse_key(text: str) -> Key:
     """`megatron.num-layers` as a key. A flag's or variable's own name may hold dots."""
     table, _, rest = text.strip().partition(".")
-    if table.lower() in ("megatron", "env"):
+    if table.lower() in ("megatron", "env", "vars"):
         return canonical((table, rest) if rest else (table,))
     return canonical(tuple(text.strip().split(".", 2)))
 
@@ -43,7 +43,7 @@ def canonical(key: Key) -> Key:
             part = flag if flag in FLAGS else part.lstrip("-")
         elif result in _OPTION_TABLES:
             part = part.lstrip("-").lower().replace("_", "-")
-        elif result != ("env",):
+        elif result not in (("env",), ("vars",)):
             part = part.lower().replace("-", "_")
         result += (part,)
     return result

@@ -7,18 +7,13 @@ from typing import TYPE_CHECKING
 from engines.findings import Finding, errors_first
 from engines.jobs.words import Word
 from engines.megatron.checker import Shape
-from profiles import sources, store
-from profiles.kinds.train import checking, preflight, ranks
+from profiles import opening, store
+from profiles.kinds.train import checking, preflight
 from profiles.kinds.train.spec import TrainSpec
-from profiles.profile import Profile, load
+from profiles.profile import Profile
 
 if TYPE_CHECKING:
     from profiles.importing import Imported
-
-_STRAY = (
-    "starts a command of its own, and never reaches the launch:"
-    " look above it for a comment, a blank line, or a missing or misplaced backslash"
-)
 
 
 @dataclass(frozen=True)
@@ -43,21 +38,49 @@ def of_file(
     variables: Mapping[str, str],
 ) -> list[Report]:
     """Raises UserError for unusable input."""
-    path = store.find(reference)
-    if sources.is_profile(path):
-        return [_report(load(reference).overridden(assignments, removals), reference)]
+    if own := opening.as_it_is(reference, variables):
+        profile = own.overridden(assignments, removals)
+        return _of_a_script(profile) if profile.is_a_scripts else [_report(profile, reference)]
 
     from profiles import importing  # its parser is of no use to a profile
 
-    reports, found = [], importing.read(path, variables)
-    strays = [Finding("warning", "stray-flags", f"{flag} {_STRAY}") for flag in found.stray_flags]
-    for launch in found.launches:
+    reports = []
+    for launch in importing.read(store.find(reference), variables).launches:
         profile = Profile(launch.name, launch.values, {})
         report = _report(profile.overridden(assignments, removals), launch.where)
         if not (assignments or removals) and launch.script:
             report = replace(report, script=launch.script, args=launch.args, env=launch.env)
-        report = _as_imported(replace(report, findings=[*report.findings, *strays]), launch)
+        report = _as_imported(report, launch)
         reports.append(_awaiting(report, launch) if launch.unresolved else report)
+    return reports
+
+
+def _of_a_script(profile: Profile) -> list[Report]:
+    from profiles.kinds.script import checking, edits, launches
+    from profiles.kinds.script.spec import ScriptSpec
+
+    spec = profile.spec()
+    assert isinstance(spec, ScriptSpec)
+    edits.edited(spec)  # an edit that cannot be made has no verdict
+    trainings, reports = launches.required(spec), []
+    for name, training in zip(launches.names(profile, trainings), trainings, strict=True):
+        verdict, found = checking.verdict(training), training.found
+        others = [*checking.beside_the_verdict(training), *checking.files(training)]
+        reports.append(
+            Report(
+                replace(profile.shown, name=name),
+                found.launch.where,
+                verdict.ok,
+                errors_first([*verdict.findings, *others, *checking.of_the_script(spec)]),
+                training.world_size,
+                training.script,
+                found.args,
+                training.env,
+                verdict.unresolved,
+                verdict.shape if verdict.ok else None,
+                checking.FRONT_END * found.is_a_front_end,
+            )
+        )
     return reports
 
 
@@ -79,15 +102,7 @@ def _as_imported(report: Report, launch: "Imported") -> Report:
 
 def _awaiting(report: Report, launch: "Imported") -> Report:
     """Without a value that only a program can give, there is no verdict."""
-    questions = [
-        Finding(
-            "warning",
-            "unresolved",
-            f"{each.where}: {each.name} comes from {each.source}; "
-            f"give it with --var {each.name}=VALUE",
-        )
-        for each in launch.unresolved
-    ]
+    questions = [Finding("warning", "unresolved", each.request) for each in launch.unresolved]
     return replace(
         report,
         ok=False if report.ok is False and launch.world_size else None,
@@ -119,7 +134,7 @@ def _report(profile: Profile, where: str) -> Report:
         where,
         verdict.ok,
         errors_first(findings),
-        ranks.total(spec),
+        spec.world_size,
         spec.script,
         spec.words,
         spec.env,

@@ -94,6 +94,8 @@ class Watch:
         if job.id in self._read_to_the_end:
             return False
         job, is_behind = lookup.refreshed(job), False
+        if job.log != reading.path:  # its script has opened a log of its own
+            reading = outputs.of_job(job).reading()
         self._segments[number] = job, reading
         with suppress(UserError):  # whoever shows the log says why it cannot be read
             finished = _is_whole(job)

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from engines.jobs import store
 from engines.slurm.survey import Survey
 from tests.scripted_slurm import ScriptedSlurm
+from tests.stand_ins import StandIns
 
 settings.register_profile(
     "seeded",
@@ -51,3 +52,11 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture
 def slurm(home, monkeypatch):
     return ScriptedSlurm(monkeypatch)
+
+
+@pytest.fixture
+def stand_ins(home, tmp_path, monkeypatch):
+    made = StandIns(tmp_path / "stand-ins", home)
+    monkeypatch.setenv("PATH", f"{made.bin}:{os.environ['PATH']}")
+    monkeypatch.setenv("PWD", os.getcwd())  # noqa: PTH109
+    return made

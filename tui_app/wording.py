@@ -79,4 +79,5 @@ def partition(offered: "Partition") -> str:
 def whereabouts(failure: "Failure") -> str:
     rank = "" if failure.rank is None else f", rank {failure.rank}"
     host = f" on {failure.host}" if failure.host else ""
-    return f"{failure.kind.replace('_', ' ')}{rank}{host}, line {failure.line}"
+    file = f" of {failure.file.name}" if failure.file else ""
+    return f"{failure.kind.replace('_', ' ')}{rank}{host}, line {failure.line}{file}"

@@ -7,15 +7,15 @@ import shutil
 import socket
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from engines.errors import UserError, explained
 from engines.files import create_file, make_private_folder
-from engines.jobs import git, script
-from engines.jobs.plan import JobPlan
+from engines.jobs import git, redirected, script
+from engines.jobs.plan import JobPlan, Outputs
 
 FORMAT = 1
 _YEAR_3000 = 32_503_680_000
@@ -37,6 +37,7 @@ class Record(BaseModel):
     git_commit: str | None = None
     git_dirty: bool = False
     continues: str | None = None  # the id of the job whose checkpoint this one starts from
+    outputs: Outputs = Outputs()
 
 
 @dataclass(frozen=True)
@@ -122,11 +123,15 @@ class JobFolder:
             shutil.rmtree(self.hidden.path, ignore_errors=True)  # NFS keeps files that are open
 
 
+def new_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
+
+
 def create(
     root: Path, plan: JobPlan, *, name: str, kind: str, snapshot: str
 ) -> tuple[JobFolder, Record]:
     """Write a whole job folder, as yet under its hidden name."""
-    job_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
+    job_id = plan.job_id or new_id()
     commit, dirty = git.describe(plan.code or plan.cwd)
     record = Record(
         format=FORMAT,
@@ -140,16 +145,23 @@ def create(
         git_commit=commit,
         git_dirty=dirty,
         continues=plan.continues,
+        outputs=redirected.with_taken(plan.outputs),
     )
     created = JobFolder(root / job_id)
     staged = created.hidden
+    fields = dict(record) | {"outputs": asdict(record.outputs)}
     try:
         with explained(f"create a job in {root}"):
             make_private_folder(root)
             make_private_folder(staged.path)
-            create_file(staged.path / "job.json", json.dumps(dict(record), indent=2).encode())
+            create_file(staged.path / "job.json", json.dumps(fields, indent=2).encode())
             create_file(staged.snapshot, snapshot.encode())
             create_file(staged.script, os.fsencode(script.render(plan)))
+            for path, text in plan.files.items():
+                copy = staged.path / Path(path).relative_to(created.path)
+                make_private_folder(copy.parent)
+                create_file(copy, text.encode())
+                copy.chmod(0o700)
             # Claims the space for the exit status now, in case the job fills the disk.
             create_file(staged.path / ".exit", b"   \n")
         log = staged.log(record)

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from engines.errors import UserError
+from engines.jobs import redirected
 from engines.jobs.backend import Backend, Standing
 from engines.jobs.folder import JobFolder, Record
 from engines.jobs.local import LocalBackend, is_here
+from engines.jobs.plan import Outputs
 from engines.slurm.backend import SlurmBackend
 
 BACKENDS: dict[str, Backend] = {"local": LocalBackend(), "slurm": SlurmBackend()}
@@ -19,6 +21,7 @@ class Job(Standing):
     log: Path
     record: Record | None  # None if it cannot be read
     own_folder: JobFolder | None = None  # None unless moetui started it
+    other_logs: tuple[Path, ...] = ()  # such as its errors, if they go to a file of their own
 
     @property
     def folder(self) -> JobFolder:
@@ -62,8 +65,21 @@ def inspect(folder: JobFolder) -> Job:
         standing = backend_of(record).standing(folder, record)
     except UserError as error:
         standing = Standing("lost", problem=str(error))
-    log = folder.log(record)
-    return Job(**vars(standing), id=folder.id, log=log, record=record, own_folder=folder)
+    outputs, number = (
+        record.outputs if record else Outputs(),
+        (standing.slurm_id or "").split(";")[0],
+    )
+    log, *others = redirected.logs(
+        outputs, folder.path, folder.log(record), number, standing.started, standing.ended
+    )
+    return Job(
+        **vars(standing),
+        id=folder.id,
+        log=log,
+        record=record,
+        own_folder=folder,
+        other_logs=tuple(others),
+    )
 
 
 def backend_of(record: Record) -> Backend:

@@ -42,14 +42,15 @@ class LocalBackend:
         # It reveals the folder, so that a job is there just if it starts, whenever we are killed.
         detach += [str(folder.hidden.path), str(folder.path)]
         own = {processes.MARK: folder.id, "MOETUI_JOB_FOLDER": str(folder.path)}
+        # Python would hold its output back, as the log is no terminal. A script gets no more.
+        usual = {} if plan.ending else {"PYTHONUNBUFFERED": "1"}
         with explained("start the job"), folder.hidden.log(record).open("ab") as log:
             done = subprocess.run(
                 [*detach, bash, "--norc", "-c", _SUPERVISOR, "moetui-job", str(folder.path)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                # Python would hold its output back, as the log is no terminal.
-                env={"PYTHONUNBUFFERED": "1", **os.environ, **own},
+                env={**usual, **os.environ, **own},
                 start_new_session=True,
                 check=False,
             )

@@ -23,7 +23,8 @@ def slurm_jobs(jobs_folder: Path) -> list[Job]:
     return [
         _of_entry(slurm_id, entry)
         for slurm_id, entry in survey.current().entries.items()
-        if entry.name and not entry.command.startswith(f"{jobs_folder}/")
+        if entry.name
+        and (entry.is_a_further_task or not entry.command.startswith(f"{jobs_folder}/"))
     ]
 
 

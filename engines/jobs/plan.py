@@ -3,10 +3,31 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import ClassVar
 
 from engines.jobs.words import Options, Word
 
 Step = tuple[Word, ...]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The request of a user's own batch script, which sbatch gets as it is written."""
+
+    directives: tuple[str, ...]
+    arguments: tuple[str, ...]  # for sbatch's command line
+    options: Mapping[str, str | None]  # what the two come to
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Glob patterns of the files that a job writes its output to, apart from its own log."""
+
+    SLURM_ID: ClassVar[str] = "{slurm_id}"
+
+    main: tuple[str, ...] = ()  # these get the training's output in place of the log
+    others: tuple[str, ...] = ()
+    taken: tuple[str, ...] = ()  # paths that match, but were another job's already
 
 
 @dataclass(frozen=True)
@@ -26,3 +47,13 @@ class JobPlan:
     log_dir: Path | None = None
     code: Path | None = None  # the file or folder whose git commit the job records
     notes: tuple[str, ...] = ()  # what the script needs in order to run elsewhere
+    # The rest is for a script of the user's own.
+    job_id: str | None = None  # chosen beforehand, since the copies name each other
+    files: Mapping[str, str] = field(default_factory=dict)  # texts for the job's folder, by path
+    ending: tuple[str, ...] = ()  # shell lines that start it, in place of steps
+    batch: Batch | None = None
+    outputs: Outputs = Outputs()
+    preview: str | None = None  # what is shown in place of the job's script
+    warnings: tuple[str, ...] = ()
+    is_heavy: bool = False  # it trains on the machine that it runs on
+    snapshot: Mapping[tuple[str, ...], str] = field(default_factory=dict)  # over the profile's

@@ -31,7 +31,8 @@ def render(plan: JobPlan) -> str:
     lines += [f"# {line}" for note in plan.notes for line in note.splitlines()]
     if plan.log_dir and str(plan.log_dir).isprintable():
         lines.append(f"{LOG_NOTE}{plan.log_dir}")
-    lines.append(f"cd {quote(str(plan.cwd))} || exit")
+    if plan.batch is None:  # or sbatch has chosen the folder
+        lines.append(f"cd {quote(str(plan.cwd))} || exit")
     if plan.fallback_bin:
         lines.append(FALLBACK_PATH + quote(str(plan.fallback_bin)))
     lines += plan.prologue
@@ -39,6 +40,8 @@ def render(plan: JobPlan) -> str:
         lines += [SETUP_STARTS, *map(setup_line, plan.setup), SETUP_ENDS]
     lines += [f"export {name}={quote(value)}" for name, value in plan.env.items()]
     lines += plan.guards
+    if plan.ending:
+        return "\n".join([*lines, *plan.ending, ""])
     if not any(re.search(r"\btrap\b.*TERM\b", line) for line in plan.setup):
         lines.append(END_WITH_THE_COMMAND)
     lines += [f"\n{function.rstrip()}" for function in plan.functions] + [""] * bool(plan.functions)

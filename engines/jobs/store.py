@@ -1,12 +1,13 @@
 """All of a user's jobs: launch, list, find, stop and delete."""
 
+import glob
 import os
 import time
 from collections.abc import Iterable
 
 from engines import home
 from engines.errors import UserError, explained
-from engines.jobs import ending, folder, processes
+from engines.jobs import ending, folder, processes, redirected
 from engines.jobs.folder import JobFolder
 from engines.jobs.job import Job, backend_of, inspect
 from engines.jobs.plan import JobPlan
@@ -17,6 +18,9 @@ SHORT_ID_LENGTH = 6
 
 def launch(plan: JobPlan, *, name: str, kind: str, snapshot: str) -> Job:
     root = home.jobs_folder()
+    for earlier in list_jobs() if plan.outputs.main else []:
+        if not earlier.is_live and glob.escape(str(earlier.log)) in plan.outputs.main:
+            redirected.keep(earlier.log, earlier.folder.path)
     created, record = folder.create(root, plan, name=name, kind=kind, snapshot=snapshot)
     try:
         backend_of(record).submit(created, record, plan)

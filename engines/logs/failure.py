@@ -5,6 +5,7 @@ from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from engines.logs import blame, clues, placement, raised, signatures
 from engines.logs.advice import advice
@@ -37,6 +38,7 @@ class Failure:
     offset: int  # of the line, in bytes
     weight: Weight
     advice: str
+    file: Path | None = None  # if it is not the job's main log
 
     @property
     def follows_a_stop(self) -> bool:

@@ -138,6 +138,8 @@ class _Condition:
             return self._search(a, b)
         if operator in _NUMERIC:
             return self._compare(a, arithmetic.OPERATIONS[_NUMERIC[operator]], b)
+        if operator == "-ef" and (path := shell.path(a)) and is_known(b):
+            return path == shell.path(b)
         if operator in "<>" and is_known(a, b):
             return a < b if operator == "<" else a > b
         return shell.holes.derived(a, b)

@@ -5,15 +5,19 @@ import re
 import stat
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from engines.errors import UserError, explained
 from engines.shell import limits
-from engines.shell.shell import Shell
+from engines.shell.parsing.words import Origin
+from engines.shell.shell import Include, Shell
+from engines.shell.state import Sink
 
 _KINDS = {"d": stat.S_ISDIR, "f": stat.S_ISREG, "p": stat.S_ISFIFO, "S": stat.S_ISSOCK}
 _KINDS |= {"b": stat.S_ISBLK, "c": stat.S_ISCHR}
 _ACCESS = {"r": os.R_OK, "w": os.W_OK, "x": os.X_OK}
 _OF_THIS_MACHINE = ("/proc/", "/sys/", "/dev/")  # the job's node has others
+_HOLDS_FLAGS = re.compile(r"^\s*--[a-z][\w-]+(?:[ =:]|$)", re.MULTILINE)
 FOLDER = "\0"  # in `State.files`, for one that the script makes
 
 
@@ -47,6 +51,8 @@ def text_of(shell: Shell, name: str) -> str | None:
         return ""
     if path is None or path in shell.state.files:
         return shell.state.files.get(path or "")
+    if path in shell.premises.texts:
+        return shell.premises.texts[path]
     if not path.startswith(_OF_THIS_MACHINE):
         shell.report.inputs[path] = None
         with suppress(UserError):
@@ -56,15 +62,55 @@ def text_of(shell: Shell, name: str) -> str | None:
     return None
 
 
-def script_of(shell: Shell, name: str) -> str | None:
+def data_of(shell: Shell, name: str) -> str | None:
+    """Like `text_of`. Settings are part of the job, unlike a list of hosts or the latest step."""
+    text = text_of(shell, name)
+    if text and (name.endswith((".yaml", ".yml")) or _HOLDS_FLAGS.search(text)):
+        _include(shell, name, text, "data")
+    return text
+
+
+def script_of(
+    shell: Shell, name: str, how: Literal["source", "shell", "program", "sbatch"]
+) -> tuple[str, Origin] | None:
     """Like `text_of`, but a file that is there and unreadable is an error."""
     text, path = text_of(shell, name), shell.path(name)
+    need(shell, name)
     if text is None and path and not path.startswith(_OF_THIS_MACHINE) and _is(path, "f"):
         try:
             read_text(Path(path))
         except UserError as error:
             raise shell.error(str(error)) from None
-    return text
+    if text is None:
+        return None
+    return text, Origin(label(shell, name), path=_include(shell, name, text, how))
+
+
+def _include(
+    shell: Shell, name: str, text: str, how: Literal["source", "shell", "program", "sbatch", "data"]
+) -> str:
+    """Its path, unless the script has written it itself."""
+    path, state = shell.path(name), shell.state
+    if path is None or path in state.files or path == os.devnull:
+        return ""
+    shell.report.texts[path] = text
+    sourcing = (*map(shell.assuming, (state.file, *state.sourcing)),) if how == "source" else ()
+    include = Include(path, shell.assuming(name), how, shell.callers, state.placement, sourcing)
+    shell.report.includes.append(include)
+    return path
+
+
+def need(shell: Shell, name: str) -> None:
+    if (path := shell.path(name)) and path not in shell.state.files:
+        shell.report.needed[path] = None
+
+
+def sink(shell: Shell, name: str) -> Sink:
+    """Of output that goes to this file."""
+    if name.startswith("/dev/") or not name:
+        return []
+    path = name if shell.is_absolute(name) else f"{shell.state.cwd}/{name}"
+    return [shell.state.placement.on_host(path)]
 
 
 def store(shell: Shell, name: str, text: str) -> None:
@@ -79,11 +125,16 @@ def passes(shell: Shell, test: str, path: str) -> bool:
     """`test` is the letter of a test such as `-d`."""
     if (written := shell.state.files.get(path)) is not None:
         return test in ("adersxw" if written == FOLDER else "aefrwx" + "s" * bool(written))
-    if path in shell.premises.supposed:
-        return True
+    shell.guesses += 1
+    if path in shell.premises.supposed or path in shell.premises.texts:
+        return test not in "dhL" or path in shell.premises.supposed
     if not (found := _is(path, test)):
         shell.report.doubts.append(path)
     return found
+
+
+def is_folder(shell: Shell, path: str) -> bool:
+    return shell.state.files.get(path) == FOLDER or _is(path, "d")
 
 
 def _is(path: str, test: str) -> bool:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from engines.shell.limits import Budget
 
 MARK = re.compile("[\ud800-\udbff][\udc00-\udfff]")
+UNKNOWN = "\0"  # in a comparable text
 
 
 class Question(NamedTuple):
@@ -33,6 +34,7 @@ class Hole:
     modifier: str = ""  # such as `:-default`
     command: str = ""  # a harmless one that fills it
     assumed: str | None = None  # what it counts as in a test
+    is_one_word: bool = False  # as a host's name is
 
 
 def is_known(*texts: str) -> bool:
@@ -82,6 +84,18 @@ class Holes:
             count = self._names_on_line[line] = self._names_on_line.get(line, 0) + 1
             self._names[where, source] = f"LINE_{line}" + (f"_{count}" if count > 1 else "")
         return Question(self._names[where, source], where, source, is_variable=False)
+
+    def may_be_many(self, text: str) -> bool:
+        """Whether it may split into any number of words."""
+        return any(hole.questions and not hole.is_one_word for hole in self.within(text))
+
+    def comparable(self, text: str) -> str:
+        """Alike in two readings of a script, whose marks differ."""
+        return text if text.isascii() else MARK.sub(self._comparable, text)
+
+    def _comparable(self, mark: re.Match[str]) -> str:
+        hole = self._holes[mark[0]]
+        return f"${{{hole.variable}}}" if hole.variable else UNKNOWN
 
     def shown(self, text: str) -> str:
         """For a message."""

@@ -1,5 +1,6 @@
 """Follows a script's control flow."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -12,21 +13,28 @@ from engines.shell.expanding import words
 from engines.shell.holes import is_known
 from engines.shell.limits import Budget
 from engines.shell.shell import Action, Leave, Premises, Shell, Status
-from engines.shell.state import State
+from engines.shell.state import Sink, State
 from engines.shell.syntax import Node
 
-_CAN_FAIL = (syntax.Simple, syntax.Test, syntax.Calculation, syntax.Pipeline, syntax.Subshell)
+_CONDITIONS = (syntax.Simple, syntax.Test, syntax.Calculation)
+_CAN_FAIL = (*_CONDITIONS, syntax.Pipeline, syntax.Subshell)
+_MOST_FORCED = 8  # times for one condition, or a loop that waits on it would never end
 
 
 class Interpreter(Shell):
     def __init__(self, state: State, premises: Premises, budget: Budget) -> None:
         super().__init__(state, premises, budget)
         self._branching = Branching(self)
+        self._forced = Counter[str]()
 
     def run(self, node: Node) -> Status:
         self.budget.spend()
-        doubts = len(self.report.doubts)
-        self.state.status = status = self._status_of(node)
+        doubts, guesses = len(self.report.doubts), self.guesses
+        status = self._status_of(node)
+        is_uncertain = self.guesses > guesses or isinstance(status, str)
+        if is_uncertain and self.testing and isinstance(node, _CONDITIONS):
+            status = self._fork(node.source, status)
+        self.state.status = status
         is_fatal = "errexit" in self.state.options and not self.testing
         if is_fatal and status and isinstance(status, int) and isinstance(node, _CAN_FAIL):
             with self._guarded(doubts):
@@ -57,6 +65,12 @@ class Interpreter(Shell):
         finally:
             del self._branching.detours[known:]
 
+    def _fork(self, source: str, status: Status) -> Status:
+        self.report.forks.setdefault(source, status if isinstance(status, int) else None)
+        self._forced[source] += 1
+        is_fresh = self._forced[source] <= _MOST_FORCED
+        return self.premises.forced.get(source, status) if is_fresh else status
+
     def _status_of(self, node: Node) -> Status:
         if isinstance(node, syntax.Simple | syntax.Test | syntax.Calculation):
             self.budget.where, self.source = node.where, node.source
@@ -73,8 +87,12 @@ class Interpreter(Shell):
             case syntax.Calculation(expression):
                 value = self.assuming(words.calculate(self, expression, node.source))
                 return int(value == "0") if is_known(value) else value
-            case syntax.Subshell(body):
-                return self.apart(partial(self.run, body))
+            case syntax.Subshell(body, is_background):
+                placement = self.state.placement
+                if is_background:
+                    placement = placement._replace(is_background=True)
+                with self.setting(placement=placement):
+                    return self.apart(partial(self.run, body))
             case syntax.Not(body):
                 status = self._test(body)
                 return int(not status) if isinstance(status, int) else self._negated(status)
@@ -129,12 +147,14 @@ class Interpreter(Shell):
             self.guards = outer
 
     def _pipeline(self, stages: list[Node]) -> Status:
-        stdin, failure = self.state.stdin, list[Status]()
+        stdin, pipe, failure = self.state.stdin, self.state.pipe, list[Status]()
         for stage in stages[:-1]:
-            with self.reading(stdin), self.capturing() as output:
+            onward: Sink = []
+            sinks = onward, self.state.sinks[1]
+            with self.setting(stdin=stdin, pipe=pipe, sinks=sinks), self.capturing() as output:
                 failure += filter(None, [self.apart(partial(self.run, stage))])
-            stdin = output[0]
-        with self.reading(stdin):
+            stdin, pipe = output[0], onward
+        with self.setting(stdin=stdin, pipe=pipe):
             status = self.apart(partial(self.run, stages[-1]))
         return (
             failure[-1] if failure and not status and "pipefail" in self.state.options else status
@@ -215,7 +235,11 @@ class Interpreter(Shell):
     def _for_turn(self, loop: syntax.For, item: str) -> Status:
         self.budget.where = loop.where
         variables.assign(self, loop.name, item)
-        if (hole := self.holes.whole(item)) and hole.questions and hole.assumed is None:
+        if (
+            (hole := self.holes.whole(item))
+            and self.holes.may_be_many(item)
+            and hole.assumed is None
+        ):
             return self._branching.choose(item, partial(self._body, loop.body), int)
         return self._body(loop.body)
 
@@ -226,6 +250,7 @@ class Interpreter(Shell):
             return status
 
         detours, doubts = len(self._branching.detours), len(self.report.doubts)
+        launches, steps, guesses = len(self.report.launches), len(self.report.steps), self.guesses
         condition = self._branching.decide(self._test(loop.condition))
         may_be_waiting = any(doubt.startswith("/") for doubt in self.report.doubts[doubts:])
         before = self.copy_of_state() if may_be_waiting else None
@@ -234,9 +259,17 @@ class Interpreter(Shell):
             raise Leave("break")  # the file that it waits for will appear
         # If it may have ended, one turn has shown what it changes.
         may_have_left = any(d.leave.kind != "continue" for d in self._branching.detours[detours:])
-        if condition or (may_have_left and not _is_counting(loop.condition)):
+        # One that starts training again whenever it ends has shown its launch.
+        restarts = len(self.report.launches) > launches and _is_endless(loop.condition)
+        sleeps = any(step.command.source.startswith("sleep") for step in self.report.steps[steps:])
+        polls = sleeps and self.guesses > guesses and len(self.report.launches) == launches
+        if condition or restarts or polls or (may_have_left and not _is_counting(loop.condition)):
             raise Leave("break")
         return status
+
+
+def _is_endless(condition: Node) -> bool:
+    return getattr(condition, "source", "") in ("true", ":", "[ 1 ]", "((1))")
 
 
 def _is_counting(condition: Node) -> bool:

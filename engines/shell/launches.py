@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from engines.shell.state import Placement
+from engines.shell.state import Placement, Sink
+from engines.shell.syntax import Simple
 
 _PYTHON = re.compile(r"python[0-9.]*")
 _TORCHRUN_MODULES = ("torch.distributed.run", "torch.distributed.launch")
@@ -12,8 +13,13 @@ _TORCHRUN_SWITCHES = "standalone module no-python run-path use-env virtual-local
 _TORCHRUN_SHORT = {"-m": "--module", "-r": "--redirects", "-t": "--tee"}
 _TORCHRUN_ABBREVIATED = "nnodes nproc-per-node node-rank master-addr master-port".split()
 _TRAINER = re.compile(r"(?:pre|post)train|(?:train|finetune)(?:\.py|_(?!token|sp))")
-_TOOL = re.compile(r"convert|preprocess|merge|estimat|calc|report|plot|(?:^|/)tools/")
-_TRAINING_FLAG = re.compile(r"--(?:num-layers|(?:micro|global)-batch-size|train-iters)(?:=|$)")
+_TOOL = re.compile(
+    r"(?:convert|preprocess|merge|estimat|calc|report|plot)[^/]*$|(?:^|/)tools/[^/]*$|tools/checkpoint"
+)
+_TRAINING_FLAG = re.compile(
+    r"--(?:num.layers|(?:micro|global).batch.size|train.iters|actor.num.nodes)(?:=|$)"
+)
+_SWIFT_VERBS = ("pt", "sft", "rlhf")
 
 
 class Command(NamedTuple):
@@ -23,13 +29,29 @@ class Command(NamedTuple):
     args: tuple[str, ...]
 
 
+class Step(NamedTuple):
+    """A simple command, and the words that each of its own expanded to."""
+
+    command: Simple
+    fields: list[list[str]]
+
+
 class Launch(NamedTuple):
     command: Command
     where: str
-    env: Mapping[str, str]
+    env: Mapping[str, str]  # what the script exports
     cwd: str
     setup: tuple[str, ...]
     placement: Placement
+    inherited: Mapping[str, str]  # the rest of its environment, as far as it is known
+    callers: tuple[Step, ...]
+    steps_before: int
+    sinks: tuple[Sink, Sink]
+
+    @property
+    def is_swift(self) -> bool:
+        """ms-swift spells flags with underscores, and gives switches a value."""
+        return program_name(self.command.python[0]) == "megatron"
 
 
 def program_name(word: str) -> str:
@@ -56,11 +78,32 @@ def under_python(words: Sequence[str]) -> Command | None:
     return Command(tuple(words[:end]), None, words[end], tuple(words[end + 1 :]))
 
 
+def as_module(command: Command) -> Command:
+    """With the module of `python -m` as its script."""
+    if command.script != "-m" or not command.args:
+        return command
+    return Command((*command.python, "-m"), None, command.args[0], command.args[1:])
+
+
+def under_swift(words: Sequence[str]) -> Command | None:
+    if program_name(words[0]) == "megatron" and "".join(words[1:2]) in _SWIFT_VERBS:
+        return Command((words[0],), None, words[1], tuple(words[2:]))
+    return None
+
+
 def is_training(command: Command) -> bool:
     """Plain Python also runs a script's helpers, so go by the name and the flags."""
     if _TRAINER.match(program_name(command.script)):
         return True
-    return not _TOOL.search(command.script) and any(map(_TRAINING_FLAG.match, command.args))
+    return not is_a_tool(command.script) and has_training_flags(command.args)
+
+
+def is_a_tool(script: str) -> bool:
+    return bool(_TOOL.search(script)) and not _TRAINER.match(program_name(script))
+
+
+def has_training_flags(words: Sequence[str]) -> bool:
+    return any(map(_TRAINING_FLAG.match, words))
 
 
 def _end_of_python_options(words: Sequence[str]) -> int:

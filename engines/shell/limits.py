@@ -33,12 +33,12 @@ class Budget:
 
     def __init__(self) -> None:
         self.where = ""
-        self._steps = 0.0
+        self.steps = 0.0
         self._depth = 0
 
     def spend(self, steps: float = 1) -> None:
-        self._steps += steps
-        if self._steps > STEPS:
+        self.steps += steps
+        if self.steps > STEPS:
             raise PastLimit(self.where, f"reading takes more than {STEPS:,} steps")
 
     def copied(self, items: int) -> None:

@@ -1,13 +1,14 @@
 """Reads a script from start to end, as often as it takes to get past its guards."""
 
+import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from engines.shell import variables
-from engines.shell.commands import children
+from engines.shell.commands import allocation
 from engines.shell.interpreter import Interpreter
 from engines.shell.limits import Budget, PastLimit, ScriptError
 from engines.shell.parsing.words import Origin
@@ -21,9 +22,7 @@ _STEPS_TO_START = 200  # so that the number of readings has a limit too
 def follow(
     path: Path,
     text: str,
-    answers: Mapping[str, str],
-    *,
-    is_exported: bool = False,
+    premises: Premises,
     lacks_values: Callable[[Shell], bool] = lambda _: False,
 ) -> Shell:
     """The shell after its last line.
@@ -31,29 +30,58 @@ def follow(
     A script that gives up over a path or an argument that is missing here is read again with the
     path taken as present, or the argument as a question. So is one whose launches lack values.
     """
-    premises, budget = Premises(answers, is_exported=is_exported), Budget()
-    tree = None
+    budget, tree = Budget(), None
     while True:
         budget.where = f"{path}:1"
         budget.spend(_STEPS_TO_START + len(text) / 200)
-        shell = Interpreter(_start(path), premises, budget)
+        shell = Interpreter(_start(path, premises), premises, budget)
         failure = None
         try:
-            tree = tree or _parse(shell, text, Origin(str(path)))
-            shell.note_assignments(text)
-            _run(shell, tree, text)
+            tree = tree or _parse(shell, text, _origin(path))
+            _run(shell, tree, path, text)
         except RecursionError:
             raise budget.too_deep() from None
         except ScriptError as error:
             if isinstance(error, PastLimit) or tree is None:
                 raise
             failure = error
+        if numbered := _named_arguments(shell):
+            names = premises.argument_names | {shell.report.argument_names[n] for n in numbered}
+            premises = replace(
+                premises, answers={**premises.answers, **numbered}, argument_names=names
+            )
+            continue
         more = _to_suppose(shell, failure is not None or lacks_values(shell))
         if not more and failure:
             raise failure
         if not more:
             return shell
         premises = replace(premises, supposed=premises.supposed | more)
+
+
+def follow_once(path: Path, text: str, premises: Premises) -> Shell:
+    """On premises that `follow` has found."""
+    shell = Interpreter(_start(path, premises), premises, Budget())
+    shell.budget.where = f"{path}:1"
+    try:
+        _run(shell, _parse(shell, text, _origin(path)), path, text)
+    except RecursionError:
+        raise shell.budget.too_deep() from None
+    return shell
+
+
+def _named_arguments(shell: Shell) -> dict[str, str]:
+    """`--var TOKENIZER=x` is the second argument of a script that says `TOKENIZER=$2`."""
+    answers = shell.premises.answers
+    return {
+        number: answers[name]
+        for number, name in shell.report.argument_names.items()
+        if name in answers and number not in answers
+    }
+
+
+def _origin(path: Path) -> Origin:
+    return Origin(str(path), path=os.path.abspath(path))  # noqa: PTH100
 
 
 def _to_suppose(shell: Shell, is_broken: bool) -> set[str]:
@@ -69,9 +97,10 @@ def _to_suppose(shell: Shell, is_broken: bool) -> set[str]:
     return (causes - supposed) or (others - supposed)
 
 
-def _start(path: Path) -> State:
-    name = f"./{path.name}"
-    return State(cwd=str(path.absolute().parent.resolve()), script=name, file=name, shifted=0)
+def _start(path: Path, premises: Premises) -> State:
+    name = premises.name or f"./{path.name}"
+    cwd = premises.cwd or str(path.absolute().parent.resolve())
+    return State(cwd=cwd, script=name, file=name, shifted=0)
 
 
 def _parse(shell: Shell, text: str, origin: Origin) -> Node:
@@ -87,11 +116,13 @@ def _parse(shell: Shell, text: str, origin: Origin) -> Node:
         raise
 
 
-def _run(shell: Shell, tree: Node, text: str) -> None:
+def _run(shell: Shell, tree: Node, path: Path, text: str) -> None:
     state, answers = shell.state, shell.premises.answers
-    state.scopes[0] = {
-        name: Variable(answers[name], "e") for name in answers if name.isidentifier()
-    }
+    shell.note_assignments(text)
+    shell.report.texts[_origin(path).path] = text
+    given = {**shell.premises.environment, **answers}
+    given = {name: given[name] for name in given.keys() - shell.premises.argument_names}
+    state.scopes[0] = {name: Variable(given[name], "e") for name in given if name.isidentifier()}
     state.scopes[0] |= {"IFS": Variable(" \t\n"), "OPTIND": Variable("1")}
     state.scopes[0] |= {"OSTYPE": Variable("linux-gnu"), "BASH_VERSION": Variable("5.2")}
     state.scopes[0] |= {"BASH_VERSINFO": Variable({0: "5", 1: "2"})}
@@ -100,7 +131,6 @@ def _run(shell: Shell, tree: Node, text: str) -> None:
         answers[number] if number in answers else variables.missing_argument(shell, number)
         for number in numbers
     )
-    if options := children.header(text):
-        children.allocate(shell, options)
+    allocation.enter(shell, text)
     with suppress(Leave):
         shell.run(tree)

@@ -6,15 +6,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from engines.shell import limits
 from engines.shell.holes import MARK, UNASKED, Hole, Holes, Question, is_known
-from engines.shell.launches import Launch
+from engines.shell.launches import Launch, Step
 from engines.shell.limits import Budget, PastLimit, ScriptError
 from engines.shell.parsing.grammar import parse
 from engines.shell.parsing.words import Origin
-from engines.shell.state import State
+from engines.shell.state import Placement, State
 from engines.shell.syntax import Node
 
 Status = int | str  # a mark if it is unknown
@@ -35,6 +35,24 @@ class Premises:
     # Absolute paths to take as present, and unset names (or `#`) to ask for.
     supposed: frozenset[str] = frozenset()
     is_exported: bool = False  # moetui wrote the script, so its variables are the job's to fill in
+    argument_names: frozenset[str] = frozenset()  # the answers that stand for arguments
+    is_job: bool = False  # it will run as it is, rather than be converted
+    cwd: str = ""  # where it starts, if not in its own folder
+    name: str = ""  # $0, if not ./ and its name
+    environment: Mapping[str, str] = field(default_factory=dict)  # the caller's
+    texts: Mapping[str, str] = field(default_factory=dict)  # by path, in place of the disk's
+    forced: Mapping[str, int] = field(default_factory=dict)  # the status of a fork, by its source
+
+
+class Include(NamedTuple):
+    """A file of the user's that the script reads its commands or its flags from."""
+
+    path: str
+    name: str  # as the script spells it
+    how: Literal["source", "shell", "program", "sbatch", "data"]
+    callers: tuple[Step, ...]
+    placement: Placement
+    sourcing: tuple[str, ...]
 
 
 @dataclass
@@ -48,6 +66,18 @@ class Report:
     unknown_programs: list[Question] = field(default_factory=list)  # any may be a launch
     inputs: dict[str, None] = field(default_factory=dict)  # the files that it would read
     exited_at: str = ""
+    steps: list[Step] = field(default_factory=list)  # every simple command, as it was run
+    calls: list[list[str]] = field(default_factory=list)  # of the programs that were left out
+    queries: list[list[str]] = field(default_factory=list)  # likewise, run for their output
+    includes: list[Include] = field(default_factory=list)
+    texts: dict[str, str] = field(default_factory=dict)  # of the script and its includes, by path
+    needed: dict[str, None] = field(default_factory=dict)  # paths that show where it starts
+    # Conditions that may come out otherwise when the job runs, and their status if it is known.
+    forks: dict[str, int | None] = field(default_factory=dict)
+    argument_names: dict[str, str] = field(default_factory=dict)  # "2" is known as TOKENIZER
+    inherited: dict[str, str] = field(default_factory=dict)  # what it used of the environment
+    answered: dict[str, Step] = field(default_factory=dict)  # where an answer replaced a program
+    overridden: dict[str, str] = field(default_factory=dict)  # where it assigns over an answer
 
 
 class Shell(ABC):
@@ -59,6 +89,8 @@ class Shell(ABC):
         self.substituting = self.loops = 0
         self.unsure = 0  # how many branches are being followed that may not be taken
         self.guards: list[str] = []  # the doubts that led to the current branch
+        self.callers: tuple[Step, ...] = ()  # the commands being run, the outermost first
+        self.guesses = 0  # how often a test has relied on the disk, or on an assumption
         self.option_letter = 1  # where `getopts` is in a cluster such as `-ab`
 
     @abstractmethod
@@ -110,7 +142,7 @@ class Shell(ABC):
     def path(self, text: str) -> str | None:
         """As an absolute path, if that is known."""
         path = self.assuming(text if self.is_absolute(text) else f"{self.state.cwd}/{text}")
-        return os.path.normpath(path) if is_known(path) else None
+        return self.state.placement.on_host(os.path.normpath(path)) if is_known(path) else None
 
     def is_absolute(self, text: str) -> bool:
         return text.startswith("/") or bool(MARK.match(text))
@@ -121,6 +153,7 @@ class Shell(ABC):
 
     def _assumed(self, mark: re.Match[str]) -> str:
         hole = self.holes[mark[0]]
+        self.guesses += bool(hole.variable)
         if hole.assumed == "":
             self.report.doubts.append(hole.variable or hole.questions[0].name)
         return mark[0] if hole.assumed is None else hole.assumed
@@ -167,12 +200,14 @@ class Shell(ABC):
             self.state.stdout = outer
 
     @contextmanager
-    def reading(self, stdin: str | None) -> Iterator[None]:
-        outer, self.state.stdin = self.state.stdin, stdin
+    def setting(self, **fields: object) -> Iterator[None]:
+        """These fields of the state, for a while."""
+        outer = {name: getattr(self.state, name) for name in fields}
+        vars(self.state).update(fields)
         try:
             yield
         finally:
-            self.state.stdin = outer
+            vars(self.state).update(outer)
 
     @contextmanager
     def scope(self) -> Iterator[None]:

@@ -6,6 +6,7 @@ from math import ceil
 from typing import NamedTuple
 
 from engines.shell.state import Options
+from engines.shell.syntax import Span
 
 _SHORT = dict(
     pair.split(":")
@@ -61,14 +62,40 @@ def split_options(program: str, words: list[str]) -> tuple[dict[str, str | None]
     return options, left[::-1]
 
 
-def directives(text: str) -> Iterator[str]:
-    """The words of the `#SBATCH` lines, which count only above the first command."""
-    for line in text.split("\n"):
-        if line.strip() and not line.lstrip().startswith("#"):
-            return
-        if re.match(r"#SBATCH\s", line):
-            words = [word for word in _WORD.findall(line, len("#SBATCH")) if word[0] != "#"]
-            yield from map(_unquoted, words)
+def end_of_header(text: str) -> int:
+    """Where the first command's line starts. Directives count only above it."""
+    comments = re.match(r"(?:[^\S\n]*+(?:#.*)?(?:\n|\Z))*+", text)
+    return comments.end() if comments else 0
+
+
+def directives(text: str) -> Iterator[tuple[str, str | None, Span]]:
+    """Each option of the `#SBATCH` lines: its long name, its value, and where it stands."""
+    lines = re.finditer(r"^#SBATCH\s.*", text[: end_of_header(text)], re.MULTILINE)
+    words = [
+        word
+        for line in lines
+        for word in _WORD.finditer(text, line.start() + len("#SBATCH"), line.end())
+        if word[0][0] != "#"
+    ]
+    at = 0
+    while at < len(words):  # sbatch would refuse a stray word; the options after it still count
+        first, *more = (_unquoted(word[0]) for word in words[at : at + 2])
+        more = [word for word in more if not re.match(r"--|-[a-zA-Z]", word)]
+        options, rest = split_options("sbatch", [first, *more])
+        last = at + len(more) - min(len(rest), len(more))
+        span = Span(words[at].start(), words[last].end())
+        yield from ((name, value, span) for name, value in options.items())
+        at = last + 1
+
+
+def header(text: str) -> Options:
+    return {name: value for name, value, _ in directives(text)}
+
+
+def spellings(name: str) -> list[str]:
+    """Of an option of sbatch or srun."""
+    aliases = [f"--{alias}" for alias, full in _ALIASES.items() if full == name]
+    return [f"--{name}", *aliases, *(f"-{short}" for short in _SHORT if _SHORT[short] == name)]
 
 
 def _unquoted(word: str) -> str:
@@ -119,6 +146,9 @@ def environment(job: Options, step: Options | None = None) -> dict[str, str]:
     nodes, tasks = map(str, size(job, step))
     known = dict.fromkeys(["NNODES", "JOB_NUM_NODES"], nodes)
     known |= dict.fromkeys(["NTASKS", "NPROCS"], tasks)
+    if nodes.isdecimal() and tasks.isdecimal() and int(tasks) % int(nodes) == 0:
+        each = int(tasks) // int(nodes)
+        known["TASKS_PER_NODE"] = str(each) if nodes == "1" else f"{each}(x{nodes})"
     if gpus := gpus_per_node(options):
         known["GPUS_ON_NODE"] = str(gpus)
     names = "ntasks-per-node gpus gpus-per-node gpus-per-task cpus-per-task job-name".split()

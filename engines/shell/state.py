@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from engines.shell.syntax import Node
 
@@ -41,12 +41,39 @@ def _bucket(key: Key) -> int:
     return code % 1024
 
 
+class Launcher(NamedTuple):
+    """A program that starts several copies of a command."""
+
+    name: str
+    options: Options
+    hosts: str | None = None  # the text of its host file or configuration
+
+
 class Placement(NamedTuple):
     """What a command runs under."""
 
     sbatch: Options | None = None
     srun: Options | None = None
     wrapper: tuple[str, ...] = ()
+    launchers: tuple[Launcher, ...] = ()  # the outermost first
+    pbs: Options | None = None
+    container: str = ""  # the program that starts it
+    entered: tuple[str, int] | None = None  # the folder, and the count of set-up lines, outside it
+    mounts: tuple[tuple[str, str], ...] = ()  # a folder in the container, and the host's
+    remote: str = ""  # the program that reaches other hosts, such as ssh
+    is_submitted: bool = False  # by the script's own call of sbatch or qsub
+    is_background: bool = False
+
+    def on_host(self, path: str) -> str:
+        for inside, outside in sorted(self.mounts, reverse=True):
+            if path == inside or path.startswith(f"{inside}/"):
+                return outside + path[len(inside) :]
+        return path
+
+
+# Where output ends up: files by path, and nested lists. A pipe's is filled by its reader.
+Sink: TypeAlias = list["str | Sink"]
+OWN_OUTPUT = "/dev/stdout"
 
 
 @dataclass
@@ -66,6 +93,9 @@ class State:
     folders: tuple[str, ...] = ()  # of `pushd`
     setup: tuple[str, ...] = ()
     placement: Placement = field(default_factory=Placement)
+    sinks: tuple[Sink, Sink] = ([OWN_OUTPUT], [OWN_OUTPUT])  # of output, and of errors
+    pipe: Sink | None = None  # that feeds the command
+    sourcing: tuple[str, ...] = ()  # the rest of $BASH_SOURCE
     unread: str = ""  # something that may have set any variable
 
     def copy(self) -> "State":
@@ -85,3 +115,17 @@ class State:
 
 
 _UNSET = Variable()
+
+
+def flattened(sink: Sink) -> list[str]:
+    """Each file once."""
+    names: dict[str, None] = {}
+    waiting, seen = [sink], {id(sink)}
+    while waiting:
+        for each in waiting.pop(0):
+            if isinstance(each, str):
+                names[each] = None
+            elif id(each) not in seen:
+                seen.add(id(each))
+                waiting.append(each)
+    return [*names]

@@ -4,6 +4,19 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 
+class Span(NamedTuple):
+    start: int
+    end: int
+
+
+class Region(NamedTuple):
+    """A stretch of a script in which other rules of quoting hold."""
+
+    start: int
+    end: int
+    opener: str  # a quote, `$'`, `$(`, `#`, or `<<` or `<<'` for a here-document
+
+
 class Literal(NamedTuple):
     text: str
     quoted: bool = False
@@ -49,6 +62,7 @@ class Redirect:
     descriptor: str
     operator: str
     target: Word  # a here-document's body, once its line has ended
+    span: Span  # of the target
 
 
 class Simple(NamedTuple):
@@ -57,6 +71,10 @@ class Simple(NamedTuple):
     redirects: list[Redirect]
     where: str
     source: str
+    file: str  # empty for a command in a string, whose spans are not those of a file
+    span: Span
+    assignment_spans: list[Span]
+    word_spans: list[Span]
 
 
 class Test(NamedTuple):
@@ -77,6 +95,7 @@ class Block(NamedTuple):
 
 class Subshell(NamedTuple):
     body: "Node"
+    is_background: bool = False
 
 
 class Not(NamedTuple):

@@ -13,7 +13,8 @@ _SEARCH_PATH = re.compile(r"(?:LD_LIBRARY_|LIBRARY_|PYTHON|C|MODULE|MAN)?PATH|LD
 _OF_THE_JOB = re.compile(
     r"LOGNAME|TMPDIR|P?SCRATCH|WORK|CUDA_HOME|CONDA_PREFIX|VIRTUAL_ENV|SLURM_JOB_?ID"
 )
-_ALWAYS_SET = {"HOME": os.path.expanduser("~"), "USER": "user", "HOSTNAME": None}  # noqa: PTH111
+_ALWAYS_SET = {"HOME": os.path.expanduser("~"), "HOSTNAME": None}  # noqa: PTH111
+_ALWAYS_SET["USER"] = os.environ.get("USER", "user")
 _CHANGING = "RANDOM SRANDOM SECONDS EPOCHSECONDS EPOCHREALTIME BASHPID PPID UID EUID $ !".split()
 
 
@@ -27,6 +28,8 @@ def get(shell: Shell, name: str) -> Variable:
     state = shell.state
     variable = state.variable(target(shell, name))
     if variable.value is not None:
+        if variable.attributes == "e" and shell.premises.environment.get(name) == variable.value:
+            shell.report.inherited[name] = str(variable.value)
         return variable
     if name.isdecimal():
         number = int(name[:9])
@@ -41,7 +44,9 @@ def get(shell: Shell, name: str) -> Variable:
         return Variable(reference(shell, name))
     if name in shell.premises.supposed:
         return Variable(ask(shell, name, f"${name}"))
-    own = {"?": str(state.status), "PWD": state.cwd, "BASH_SOURCE": state.file, "-": "hB"}
+    if name == "BASH_SOURCE":
+        return Variable(dict(enumerate((state.file, *state.sourcing))))
+    own = {"?": str(state.status), "PWD": state.cwd, "-": "hB"}
     return Variable(own[name]) if name in own else variable
 
 
@@ -68,6 +73,12 @@ def reference(shell: Shell, name: str, modifier: str = "") -> str:
 
 def is_search_path(name: str) -> bool:
     return bool(_SEARCH_PATH.fullmatch(name))
+
+
+def is_the_jobs_own(name: str) -> bool:
+    """Whether the value that it has here says nothing of the job's, or is left to the job."""
+    is_listed = name in _ALWAYS_SET or name in _CHANGING or name in ("PWD", "OLDPWD", "IFS")
+    return is_listed or is_search_path(name) or name.startswith(("SLURM", "BASH", "MOETUI_JOB"))
 
 
 def is_from_outside(shell: Shell, name: str) -> bool:
@@ -158,7 +169,11 @@ def store(shell: Shell, name: str, value: str | Array, for_the_job: str | None =
 def named(shell: Shell, name: str, text: str) -> str:
     """The value for a variable: its answer, or with a question that now bears its name."""
     questions = () if is_known(text) else shell.holes.questions(text)
+    if len(questions) == 1 and questions[0].name.isdecimal() and shell.holes.whole(text):
+        shell.report.argument_names.setdefault(questions[0].name, name)
     if questions and name in shell.premises.answers:
+        if shell.callers and not questions[0].name.isdecimal():
+            shell.report.answered[name] = shell.callers[-1]
         return shell.premises.answers[name]
     nameless = [question for question in questions if not question.is_variable]
     if not nameless or len(text.split()) > 1:
@@ -178,4 +193,13 @@ def exported(shell: Shell) -> dict[str, str]:
         name: variable.for_the_job or variable.value
         for name, variable in shell.state.visible().items()
         if "x" in variable.attributes and isinstance(variable.value, str)
+    }
+
+
+def inherited(shell: Shell) -> dict[str, str]:
+    """What a command gets from the script's caller, or from Slurm."""
+    return {
+        name: variable.value
+        for name, variable in shell.state.visible().items()
+        if variable.attributes == "e" and isinstance(variable.value, str)
     }

@@ -52,11 +52,6 @@ class Rejected(UserError):
         self.findings = findings
 
 
-class UnknownVocabulary(UserError):
-    def __init__(self) -> None:
-        super().__init__(f"the vocabulary size comes from the tokenizer: set {VOCABULARY} to it")
-
-
 def as_built_in(run: Run) -> Run:
     """The launch that moetui's own trainer makes of this one."""
     trained = support.as_trained(run)
@@ -83,8 +78,6 @@ def admit(run: Run, scenario: Scenario) -> tuple[Estimate, list[Finding]]:
     errors = errors_of(run)
     if fatal := [found for found in errors if found.rule in _SHAPING] or _out_of_range(run):
         raise Rejected(fatal)
-    if not {"vocab-size", "padded-vocab-size"} & run.given.keys():
-        raise UnknownVocabulary
     try:
         parameters.total(run)
         return estimate(run, scenario), errors

@@ -1,7 +1,9 @@
 # Runs run.sh, and leaves in the job's folder what outlasts Slurm's memory of the job.
-folder=$1 attempt=${SLURM_RESTART_COUNT:-0}
+folder=$1 attempt=${SLURM_RESTART_COUNT:-0} start=$PWD
+export MOETUI_JOB_FOLDER=$folder
+# Of an array, the record is that of the task which has the job's own id.
+[[ ${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID} == "$SLURM_JOB_ID" ]] || exec bash "$folder/run.sh"
 cd "$folder" || exit
-export PYTHONUNBUFFERED=${PYTHONUNBUFFERED-1} MOETUI_JOB_FOLDER=$folder
 mask=$(umask)
 umask 077
 printf '   \n' > .exit  # space for the status, in case the job fills the disk
@@ -10,16 +12,16 @@ printf '   \n' > .exit  # space for the status, in case the job fills the disk
 printf '%s\n' "$SLURM_JOB_NODELIST" > .started && mv .started "started.$attempt"
 
 # Before 22.05, a second step could keep the job's own step waiting for memory or GPUs.
-read -r _ version < <(srun --version)
-if ((${SLURM_JOB_NUM_NODES:-1} > 1 && ${version%%.*} >= 22)); then
-    srun --overlap --job-name=moetui-usage --mpi=none --kill-on-bad-exit=0 --ntasks-per-node=1 \
+read -r _ version < <(srun --version 2> /dev/null)
+if ((${SLURM_JOB_NUM_NODES:-1} > 1)) && [[ ${version%%.*} -ge 22 ]]; then
+    sleep "${sampler_delay:-0}" && exec srun --overlap --job-name=moetui-usage --mpi=none --kill-on-bad-exit=0 --ntasks-per-node=1 \
         --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" bash "$folder/sample.sh" &
 else
     bash "$folder/sample.sh" &
 fi < /dev/null > /dev/null 2>&1
 sampler=$!
 
-(umask "$mask"; trap - INT QUIT; exec bash "$folder/run.sh") &
+(umask "$mask"; trap - INT QUIT; cd "$start"; exec bash "$folder/run.sh") <&0 &
 script=$!
 # `--signal=B:...` reaches only this shell. A cancel or time limit reaches the script by itself.
 for signal in HUP INT QUIT USR1 USR2 TERM; do

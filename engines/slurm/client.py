@@ -49,7 +49,7 @@ def call(*command: str, cwd: str | None = None, timeout_s: float = TIMEOUT_S) ->
                 capture_output=True,
                 encoding="utf-8",
                 errors="replace",
-                env=_environment(),
+                env=_environment(command[0]),
                 cwd=cwd,
                 timeout=timeout_s,
                 check=False,
@@ -87,12 +87,13 @@ def partitions(timeout_s: float = TIMEOUT_S) -> list[Partition]:
     return [*found.values()]
 
 
-def _environment() -> dict[str, str]:
+def _environment(program: str) -> dict[str, str]:
     """From inside an allocation, its sizes and bindings would leak into the new job."""
-    unwanted = (*_OUTPUT_SETTINGS, *(["SLURM_", "SRUN_"] if "SLURM_JOB_ID" in os.environ else []))
+    is_a_query = program != "sbatch"  # whose environment becomes the job's
+    unwanted = _OUTPUT_SETTINGS * is_a_query + ("SLURM_", "SRUN_") * ("SLURM_JOB_ID" in os.environ)
     kept = {
         name: value
         for name, value in os.environ.items()
         if not name.startswith(unwanted) or name.startswith(_OF_THE_CLUSTER)
     }
-    return kept | {"SLURM_TIME_FORMAT": "%s"}
+    return kept | {"SLURM_TIME_FORMAT": "%s"} if is_a_query else kept

@@ -39,6 +39,7 @@ class Entry(BaseModel):
     cwd: str = ""
     log: str = ""
     command: str = ""
+    is_a_further_task: bool = False  # of an array, whose own id another task has
 
 
 def queue(cluster: str) -> dict[str, Entry]:
@@ -83,6 +84,7 @@ def _of_squeue(row: dict[str, str]) -> Entry:
         cwd=row["WorkDir"],
         log=os.path.join(row["WorkDir"], log) if log else "",  # noqa: PTH118
         command=row["Command"],
+        is_a_further_task=row["ArrayTaskID"].isdecimal() and row["ArrayJobID"] != row["JobID"],
     )
 
 
@@ -118,6 +120,12 @@ def log_name(pattern: str, values: dict[str, str]) -> str:
         return value.zfill(min(int(match[1][:2] or 0), 10)) if value.isdecimal() else value
 
     return _PATTERN.sub(fill, pattern)
+
+
+def is_known_when_submitted(pattern: str) -> bool:
+    folder, _, name = pattern.rpartition("/")
+    is_for_later = "%" in folder or re.search(r"%\d*[^\djJAxu%]", name.replace("%%", ""))
+    return not (is_for_later or pattern.startswith("/dev/"))
 
 
 def as_pattern(path: str) -> str:

@@ -2,16 +2,15 @@
 
 import json
 import os
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from engines.models import hub
 from engines.vllm import json_values
 
-_HUB_NAME = re.compile(r"\w[\w.-]*(?:/\w[\w.-]*)?", re.ASCII)
 _LENGTH_KEYS = (
     "max_position_embeddings n_positions max_seq_len seq_length max_target_positions"
     " max_sequence_length max_seq_length seq_len"
@@ -82,17 +81,14 @@ class Checkpoint:
 
 
 def may_be_on_the_hub(path: str) -> bool:
-    return bool(_HUB_NAME.fullmatch(path)) or "://" in path
+    return hub.is_a_name(path) or "://" in path
 
 
 def find(path: str, cwd: Path, env: Mapping[str, str]) -> Checkpoint | None:
     """In a folder, or else in Hugging Face's cache."""
     folder = cwd / path
-    if not os.path.isdir(folder) and _HUB_NAME.fullmatch(path):  # noqa: PTH112
-        home = Path(env.get("HF_HOME") or os.path.expanduser("~/.cache/huggingface"))  # noqa: PTH111
-        cached = Path(env.get("HF_HUB_CACHE") or home / "hub", f"models--{path.replace('/', '--')}")
-        with suppress(OSError, ValueError):
-            folder = cached / "snapshots" / (cached / "refs/main").read_text("ascii").strip()
+    if not os.path.isdir(folder):  # noqa: PTH112
+        folder = hub.cached(path, env) or folder
     if not (config := _json(folder / "config.json")):
         return None
     inner = config.get("text_config")

@@ -9,7 +9,20 @@ from engines.errors import UserError
 from profiles.importing.found import Import, Imported, Unresolved
 from profiles.importing.writing import write
 
-__all__ = ["Import", "Imported", "Unresolved", "is_a_model_list", "likely_kind", "read", "write"]
+__all__ = [
+    "Import",
+    "Imported",
+    "Unresolved",
+    "is_a_model_list",
+    "is_an_export",
+    "likely_kind",
+    "read",
+    "write",
+]
+_VLLM = r"\bvllm[ .]|benchmark_throughput"
+_TRAINING = (
+    r"torchrun|pretrain_|megatron (?:sft|pt|rlhf)|ray job submit|--(?:num-layers|train-iters)"
+)
 
 
 def is_a_model_list(path: Path) -> bool:
@@ -27,9 +40,18 @@ def likely_kind(path: Path) -> str:
 
     with suppress(UserError):
         text = files.read_text(path)
-        names_vllm = re.search(r"\bvllm[ .]|benchmark_throughput", text) and "torchrun" not in text
+        names_vllm = re.search(_VLLM, text) and not re.search(_TRAINING, text)
         return "vllm" if names_vllm or is_a_model_list(path) else "train"
     return "train"
+
+
+def is_an_export(path: Path) -> bool:
+    from engines.jobs import sweep
+    from engines.shell import files
+    from profiles.importing import exported
+
+    text = files.with_unix_line_ends(files.read_text(path))
+    return bool(exported.recognise(text) or sweep.is_in(text))
 
 
 def read(path: Path, variables: Mapping[str, str] = {}) -> Import:

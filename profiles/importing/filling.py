@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import pairwise
 from math import inf
 
 from engines.jobs.words import Expand, Word, is_variable_name
@@ -18,6 +19,7 @@ class Filler:
     def __init__(self, shell: Shell, where: str) -> None:
         self.holes, self.where, self._shell = shell.holes, where, shell
         self.answers = shell.premises.answers
+        self.script_text = next(iter(shell.report.texts.values()))
         self.unresolved: dict[str, Unresolved] = {}
         self.setup: dict[str, None] = {}  # lines that set the variables which words refer to
 
@@ -27,7 +29,11 @@ class Filler:
     def ask(self, question: Question) -> None:
         if question == UNASKED:
             question = self.holes.question_at(self.where, "a program's output")
-        self.unresolved.setdefault(question.name, Unresolved(*question[:3]))
+        name = self._shell.report.argument_names.get(question.name, question.name)
+        source = question.source
+        if question.name.isdecimal() and re.fullmatch(r"\$(?:\d+|#)", source):
+            source = f"argument {question.name} of the script"
+        self.unresolved.setdefault(question.name, Unresolved(name, question.where, source))
 
     def in_order(self) -> list[Unresolved]:
         """The script's arguments first, as they would be typed."""
@@ -43,6 +49,16 @@ class Filler:
             self.ask(question)
         return self.word(text)
 
+    def is_vague(self, leading: list[str]) -> bool:
+        """A word that is unknown as a whole may stand for options, and so for another size."""
+        # After an option it is only that option's value.
+        loose = [b for a, b in pairwise(["", *leading]) if not a.startswith("-")]
+        holes = [(text, self.holes.whole(text)) for text in loose]
+        vague = [text for text, hole in holes if hole and hole.questions and not hole.command]
+        for text in vague:
+            self.needed(text)
+        return bool(vague)
+
     def demanded(self, text: str, option: str) -> None:
         """A count, which not even the job's own variables may fill in."""
         self.needed(text)
@@ -50,13 +66,13 @@ class Filler:
             if hole.variable:
                 self.ask(Question(hole.variable, self.where, f"{option} ${hole.variable}"))
 
-    def wanted(self, text: str) -> Word:
-        """What is unknown is left for the job to fill in."""
+    def wanted(self, text: str, *, is_a_flags: bool = False) -> Word:
+        """What is unknown is left for the job to fill in, which has no arguments for a flag."""
         for hole in self.holes.within(text):
             if hole.command:
                 self.setup[f"export {_variable(hole)}=$({hole.command})"] = None
             for question in () if hole.command else hole.questions:
-                if question.is_demanded:
+                if question.is_demanded or (is_a_flags and question.name.isdecimal()):
                     self.ask(question)
                 self._shell.note(
                     f"the value of {question.source}: the job takes ${_variable(hole)} from its "

@@ -1,6 +1,5 @@
 """What an import finds."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -13,6 +12,11 @@ class Unresolved:
     name: str  # what `--var` takes
     where: str
     source: str
+
+    @property
+    def request(self) -> str:
+        give = f"give it with --var {self.name}=VALUE"
+        return f"{self.where}: {self.name} comes from {self.source}; {give}"
 
 
 @dataclass(frozen=True)
@@ -33,12 +37,6 @@ class Imported:
 class Import:
     launches: list[Imported]
     left_out: list[str]  # each is "file:line: text"
-
-    @property
-    def stray_flags(self) -> list[str]:
-        """Lines of flags that bash would take for a command, as "file:line: --flag"."""
-        found = (re.match(r".*?:\d+: (\S*)", note) for note in self.left_out)
-        return [match[0] for match in found if match and match[1].startswith("--")]
 
     @property
     def unresolved(self) -> list[Unresolved]:

@@ -10,7 +10,6 @@ from engines.jobs.words import Expand, Word, is_variable_name, quote
 from engines.shell.holes import is_known
 from engines.shell.launches import Launch, program_name
 from engines.shell.shell import Shell
-from profiles import store
 from profiles.document import FORMAT
 from profiles.importing import flags, options, sizes
 from profiles.importing.exported import Exported
@@ -30,13 +29,7 @@ def imported(name: str, launch: Launch, shell: Shell, exported: Exported | None)
     ranks = sizes.of(launch, filler, exported)
     is_builtin = program_name(command.script) == "worker.py" and TRAINER_MODULE in command.args[:1]
     args = flags.without_absent(command.args[is_builtin:], filler)
-    # A word that is unknown as a whole may stand for options, and so for another size.
-    leading = [*launch.placement.wrapper, command.python[0], command.script]
-    vague = [
-        t for t in leading if (hole := shell.holes.whole(t)) and hole.questions and not hole.command
-    ]
-    for text in vague:
-        filler.needed(text)
+    vague = filler.is_vague([*launch.placement.wrapper, command.python[0], command.script])
     script = "builtin" if is_builtin else filler.wanted(command.script)
     words, env = flags.words_of(args, filler), environment(launch, filler)
 
@@ -57,7 +50,7 @@ def imported(name: str, launch: Launch, shell: Shell, exported: Exported | None)
         "backend": "slurm" if in_slurm else "local",
         "nodes": None if ranks.nodes == 1 else Number(ranks.nodes),
         "procs_per_node": Number(ranks.per_node),
-        "launcher": ranks.launcher,
+        "launcher": ranks.launcher if ranks.launcher in ("torchrun", "srun") else "none",
         "python": _python(launch, filler, is_builtin=is_builtin),
         "wrapper": [*map(filler.wanted, launch.placement.wrapper)],
         "cwd": folder(launch, filler, is_exported=is_exported),
@@ -71,6 +64,25 @@ def imported(name: str, launch: Launch, shell: Shell, exported: Exported | None)
     values = dict(sorted(values.items(), key=lambda item: len(item[0]) > 1))
     total, unresolved = None if vague else ranks.total, filler.in_order()
     return Imported(name, launch.where, values, script, words, env, total, unresolved)
+
+
+def beyond_a_profile(launch: Launch) -> str | None:
+    """What a profile has no keys for, so that it would describe another job."""
+    placement, command = launch.placement, launch.command
+    names = [launcher.name for launcher in placement.launchers]
+    is_scheduled = placement.sbatch is not None
+    moved = placement.entered not in (None, (launch.cwd, len(launch.setup)))
+    causes = {
+        "PBS": placement.pbs is not None,
+        placement.remote: bool(placement.remote),
+        f"what it does inside {placement.container}'s container": moved,
+        placement.container: placement.container not in ("", "srun", "apptainer", "singularity"),
+        "ms-swift": launch.is_swift,
+        **{name: is_scheduled or name not in ("mpirun", "mpiexec") for name in names},
+        "a module under Python": command.python[-1] == "-m",
+        "a wrapper that supplies Python": not command.python[0],
+    }
+    return next((cause for cause, holds in causes.items() if holds), None)
 
 
 def environment(launch: Launch, filler: Filler) -> dict[str, Word]:
@@ -92,18 +104,13 @@ def _python(launch: Launch, filler: Filler, *, is_builtin: bool) -> Word | None:
     if program_name(program) == "torchrun":
         program = re.sub("torchrun$", "python", program) if "/" in program else ""
     default = sys.executable if is_builtin else "python3" * (launch.command.torchrun is None)
-    return None if program == default else filler.wanted(program)
+    return None if program in (default, "") else filler.wanted(program)
 
 
 def folder(launch: Launch, filler: Filler, *, is_exported: bool) -> str | None:
     """A folder that only the job can name is entered by a set-up line."""
-    here, script = Path.cwd(), launch.command.script
     if is_known(launch.cwd):
-        if is_exported:
-            return None if launch.cwd == str(here) else launch.cwd
-        # Scripts in an `examples` folder are meant to be started from above it.
-        is_here = is_known(script) and store.exists(here / script)
-        return str(here) if is_here and not store.exists(Path(launch.cwd, script)) else launch.cwd
+        return None if is_exported and launch.cwd == str(Path.cwd()) else launch.cwd
     word = filler.wanted(launch.cwd)
     if isinstance(word, Expand) and re.fullmatch(r"\$\{HOME\}(?:/[^$]*)?", word.template):
         return word.template.replace("${HOME}", "~")

@@ -3,23 +3,29 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from engines.errors import UserError
 from engines.jobs import sweep
 from engines.masking import Masker
-from engines.shell import files, reading
-from engines.shell.shell import Shell
+from engines.shell import arguments, files, reading, script
+from engines.shell.limits import ScriptError
+from engines.shell.shell import Premises, Shell
 from engines.vllm.commands import as_plain_calls
-from engines.vllm.launches import lacks_a_size, mode_of
+from engines.vllm.launches import mode_of
 from profiles import exporting
+from profiles.document import FORMAT
 from profiles.fields import require_text
-from profiles.importing import exported, flags, launches
+from profiles.importing import exported, launches
 from profiles.importing.found import Import, Imported
 from profiles.importing.writing import names_for
+from profiles.values import Number, Values
 
 _LONGEST_NOTE = 200
 _MOST_NOTES = 200
+_MOST_FORKS = 16
 _A_SWEEP_DOES = ("mkdir ", "tee ")
 
 
@@ -36,15 +42,12 @@ def read(path: Path, variables: Mapping[str, str]) -> Import:
     ours = exported.recognise(text)  # whose carriage returns, if any, are in values
     if ours is None:
         ours = exported.recognise(text := files.with_unix_line_ends(text))
-    shell = reading.follow(
-        path,
-        ours.text if ours else text,
-        variables,
-        is_exported=bool(ours),
-        lacks_values=_lacks_values,
-    )
+    premises, own = Premises(variables, is_exported=bool(ours)), path.absolute().parent.resolve()
+    if ours:
+        premises = replace(premises, cwd=str(own))
+    shell = script.follow(path, ours.text if ours else text, premises, own)
     if not (found := shell.report.launches):
-        raise UserError(_why_none(path, shell))
+        raise UserError(why_none(path, shell))
     if all(mode_of(each.command) for each in found):
         from profiles.importing import vllm_scripts  # which a training script does without
 
@@ -54,11 +57,45 @@ def read(path: Path, variables: Mapping[str, str]) -> Import:
         if mode_of(each.command):
             shell.note("vLLM, which this script starts beside its training", each.where)
     found = [each for each in found if not mode_of(each.command)]
+    for each in found if ours is None else []:
+        if cause := launches.beyond_a_profile(each):
+            return _by_reference(path, variables, f"{each.where}: a profile cannot hold {cause}")
+    if ours is None and (cause := _resumes_by_itself(path, text, shell)):
+        return _by_reference(path, variables, cause)
     names = names_for(path, len(found))
     profiles = [
         launches.imported(n, each, shell, ours) for n, each in zip(names, found, strict=True)
     ]
     return Import(profiles, _left_out(shell, ours is not None))
+
+
+def _resumes_by_itself(path: Path, text: str, shell: Shell) -> str | None:
+    """Whether it loads a checkpoint depends on a file that may be there when the job runs."""
+
+    def loads(each: Shell) -> list[list[list[str]]]:
+        groups = (arguments.groups_of(launch.command.args) for launch in each.report.launches)
+        return [
+            [[*map(each.holes.comparable, g.words)] for g in own if g.name == "load"]
+            for own in groups
+        ]
+
+    is_named = any("--load" in each for each in shell.report.texts.values())
+    for source, status in [*shell.report.forks.items()][-_MOST_FORKS:] if is_named else ():
+        with suppress(ScriptError):
+            flipped = replace(shell.premises, forced={source: int(not status)})
+            other = reading.follow_once(path, text, flipped) if status is not None else shell
+            if other.report.launches and loads(other) != loads(shell):
+                where = shell.report.launches[0].where
+                return f"{where}: a profile cannot hold a --load that depends on {source}"
+    return None
+
+
+def _by_reference(path: Path, variables: Mapping[str, str], cause: str) -> Import:
+    values: Values = {("format",): Number(FORMAT), ("source",): os.path.abspath(path)}  # noqa: PTH100
+    values |= {("vars", name): text for name, text in variables.items()}
+    (name,) = names_for(path, 1)
+    note = f"{cause}, so this one names the script as its source and holds only edits"
+    return Import([Imported(name, str(path), values, "", (), {}, None, [])], [note])
 
 
 def _check(variables: Mapping[str, str]) -> None:
@@ -68,19 +105,7 @@ def _check(variables: Mapping[str, str]) -> None:
         require_text(value)
 
 
-def _lacks_values(shell: Shell) -> bool:
-    return any(
-        flags.lacks_a_value(launch.command.args)
-        or (lacks_a_size(launch.command) and not shell.report.inputs)
-        or not launch.command.script
-        or "" in (launch.command.torchrun or {}).values()
-        or "" in (launch.placement.srun or {}).values()
-        or "" in (launch.placement.sbatch or {}).values()
-        for launch in shell.report.launches
-    )
-
-
-def _why_none(path: Path, shell: Shell) -> str:
+def why_none(path: Path, shell: Shell) -> str:
     report = shell.report
     for name, where, source, *_ in report.unknown_programs[:1]:
         return f"{where}: what is run comes from {source}; give it with --var {name}=VALUE"
@@ -89,8 +114,7 @@ def _why_none(path: Path, shell: Shell) -> str:
             f"{report.exited_at}: the script exits here, before any launch; --var may change that"
         )
     unread = [f"\n{where}: {text}" for where, text in report.notes if "cannot be read" in text]
-    ways = "by torchrun, or by Python with Megatron's flags, and none of vLLM"
-    return f"{path}: found no launch {ways}" + "".join(unread[:5])
+    return f"{path}: found no launch of training or of vLLM" + "".join(unread[:5])
 
 
 def _left_out(shell: Shell, is_exported: bool, done_anyway: tuple[str, ...] = ()) -> list[str]:

@@ -24,13 +24,7 @@ def names_for(path: Path, count: int) -> list[str]:
 def write(found: Import, folder: Path) -> list[Path]:
     """Never overwrites. Raises UserError if a value is unresolved."""
     if found.unresolved:
-        raise UserError(
-            "\n".join(
-                f"{each.where}: {each.name} comes from {each.source}; "
-                f"give it with --var {each.name}=VALUE"
-                for each in found.unresolved
-            )
-        )
+        raise UserError("\n".join(each.request for each in found.unresolved))
     texts = list(map(_text, found.launches))
     written: list[Path] = []
     try:

@@ -6,6 +6,7 @@ for its keys is declared apart from that module, which the first frame does with
 
 from engines.megatron.args import FLAGS
 from profiles.fields import of_flag
+from profiles.kinds import script_keys
 from profiles.kinds.dts_keys import DTS
 from profiles.kinds.keys import COMMON, RANKS, top
 from profiles.kinds.kind import Kind
@@ -25,9 +26,14 @@ TRAIN = Kind(
         *SETTINGS,
     ],
 )
+SCRIPT = Kind(
+    "script",
+    "a bash or sbatch script of yours, with edits",
+    [*script_keys.FIELDS, *map(of_flag, FLAGS.values()), *SETTINGS],
+)
 COMMAND = Kind(
     "command",
     "any command",
     [top("command", "words", "The program and its arguments. No shell reads them."), *COMMON],
 )
-KINDS = {kind.name: kind for kind in (TRAIN, VLLM, DTS, PREFETCH, SIMULATION, COMMAND)}
+KINDS = {kind.name: kind for kind in (TRAIN, SCRIPT, VLLM, DTS, PREFETCH, SIMULATION, COMMAND)}

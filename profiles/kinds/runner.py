@@ -11,6 +11,8 @@ from profiles.schema import Spec
 
 if TYPE_CHECKING:
     from engines.logs.reading import ReaderFactory
+    from profiles.kinds.train.spec import TrainSpec
+    from profiles.profile import Profile
 
 
 @dataclass(frozen=True)
@@ -33,3 +35,6 @@ class Runner:
     reader: "ReaderFactory"
     outline: Callable[[Any], Outline] = lambda _: Outline()
     summary: Callable[[Any], str] = lambda _: ""  # one line, quick enough for every edit
+    training: Callable[[Any], "TrainSpec | None"] = lambda _: None  # its launch of Megatron
+    shown: Callable[["Profile"], "Profile"] = lambda profile: profile
+    export: Callable[[Any], str] | None = None  # if not the plan's script, which then is not quick

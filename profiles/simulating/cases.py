@@ -3,26 +3,33 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, cast
 
 from engines.errors import UserError
 from engines.findings import Finding, Fix
 from engines.jobs.words import Word
+from engines.megatron import vocabulary
 from engines.megatron.flags.spec import Undecided
 from engines.megatron.run import Run
+from engines.megatron.vocabulary import Vocabulary
 from engines.simulator import admission, search
 from engines.simulator.estimate import Estimate
 from engines.simulator.hardware import DEFAULT_GPU, Gpu
 from engines.simulator.scenario import ElementFlops, Scenario
-from profiles import sources, store
+from profiles import opening, store
 from profiles.kinds.simulation import as_training
 from profiles.kinds.simulation.spec import SimulationInput
 from profiles.kinds.simulation.translation import translate
 from profiles.kinds.train import checking
 from profiles.kinds.train.spec import TrainSpec
-from profiles.profile import Profile, load
+from profiles.profile import Profile
 from profiles.simulating import calibrations, definitions
 
-KINDS = ("train", "simulation")
+if TYPE_CHECKING:
+    from profiles.kinds.script.spec import ScriptSpec
+
+KINDS = ("train", "script", "simulation")
 _LIFTED_BY_THE_TRAINER = frozenset({"local-layers", "expert-bias-fusion"})
 _ONE_NODE = 8  # a domain up to this size is one machine, which a job may use only in part
 
@@ -41,7 +48,7 @@ class Case:
     calibration: str | None
     notes: Sequence[str]
 
-    @property
+    @cached_property
     def launch(self) -> Run:
         """As it is written."""
         return checking.run_of(self.spec)
@@ -49,12 +56,24 @@ class Case:
     @property
     def run(self) -> Run:
         """As it is trained."""
-        return admission.as_built_in(self.launch) if self.spec.is_builtin else self.launch
+        if self.spec.is_builtin:
+            return admission.as_built_in(self.launch)
+        size = {admission.VOCABULARY: str(self.vocabulary.size)} if self.vocabulary else {}
+        return self.launch.changed(size)
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary | None:
+        """None if a flag gives it."""
+        launch = self.launch
+        if self.spec.is_builtin or {"vocab-size", "padded-vocab-size"} & launch.given.keys():
+            return None
+        return vocabulary.of(launch, self.spec.path_of)
 
     def forecast(self) -> Forecast:
         """Raises admission.Rejected if the sizes do not go together, or else UserError."""
         estimate, errors = admission.admit(self.run, self.scenario)
-        return Forecast(estimate, [*self.notes, *self._caveats(estimate, errors)])
+        sized = [self.vocabulary.note] if self.vocabulary else []
+        return Forecast(estimate, [*sized, *self.notes, *self._caveats(estimate, errors)])
 
     def search(self, gpus: int, progress: search.Progress = lambda _: None) -> search.Outcome:
         return search.search(self.run, self.scenario, gpus, progress, self._excused)
@@ -87,6 +106,8 @@ def of(profile: Profile, gpu: str | None = None, calibration: str | None = None)
         raise UserError(f"{profile.name} is a {profile.kind.name} profile, and no training run")
     given, notes = profile.spec(), []
     spec = as_training(given) if isinstance(given, SimulationInput) else given
+    if profile.is_a_scripts:
+        spec = _launch_of_the_script(profile)
     assert isinstance(spec, TrainSpec)
     settings = spec.simulator
     calibration = calibration or settings.calibration
@@ -115,6 +136,16 @@ def of(profile: Profile, gpu: str | None = None, calibration: str | None = None)
     return Case(profile, spec, scenario, calibration, notes)
 
 
+def _launch_of_the_script(profile: Profile) -> TrainSpec:
+    from profiles.kinds.script import launches
+
+    training = launches.required(cast("ScriptSpec", profile.spec()))[profile.launch_number]
+    # Any other unknown is a flag's value, which an estimate may well do without.
+    for unknown in training.found.unresolved[:1] if training.world_size is None else ():
+        raise UserError(unknown.request)
+    return training
+
+
 def _as_used(gpu: Gpu, spec: TrainSpec) -> Gpu:
     launch = spec.launch
     is_stated = launch.nodes > 1 and "procs_per_node" in launch.model_fields_set
@@ -130,22 +161,30 @@ def profiles_in(
     variables: Mapping[str, str] = {},
 ) -> list[tuple[str, Profile]]:
     """Each launch of a profile, a script or any other input, with where it stands."""
-    path = store.find(reference)
-    if sources.is_profile(path):
-        return [(reference, load(reference).overridden(assignments, removals))]
+    if own := opening.as_it_is(reference, variables):
+        profile = own.overridden(assignments, removals)
+        return _each_launch(profile) if profile.is_a_scripts else [(reference, profile)]
 
     from profiles import importing  # its parser is of no use to a profile
 
-    found = importing.read(path, variables)
+    found = importing.read(store.find(reference), variables)
     # Any other unknown is a flag's value, which an estimate may well do without.
     uncounted = [x for each in found.launches if not each.world_size for x in each.unresolved]
     if uncounted:
-        unknown = uncounted[0]
-        raise UserError(
-            f"{unknown.where}: {unknown.name} comes from {unknown.source}; "
-            f"give it with --var {unknown.name}=VALUE"
-        )
+        raise UserError(uncounted[0].request)
     return [
         (launch.where, Profile(launch.name, launch.values, {}).overridden(assignments, removals))
         for launch in found.launches
+    ]
+
+
+def _each_launch(profile: Profile) -> list[tuple[str, Profile]]:
+    from profiles.kinds.script import launches
+
+    found = launches.required(cast("ScriptSpec", profile.spec()))
+    return [
+        (training.found.launch.where, replace(profile, name=name, launch_number=number))
+        for number, (name, training) in enumerate(
+            zip(launches.names(profile, found), found, strict=True)
+        )
     ]

@@ -46,8 +46,8 @@ def _is_same(text: str, now: str) -> bool:
 
 
 def _current(profile: Profile, field: Field) -> str:
-    if field.key in profile.values:
-        return as_text(profile.values[field.key])
+    if field.key in profile.shown.values:
+        return as_text(profile.shown.values[field.key])
     if field.key[0] == "simulator":
         with suppress(UserError, AttributeError):
             gpu = cases.of(profile).scenario.gpu

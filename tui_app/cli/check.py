@@ -8,7 +8,7 @@ from engines.jobs.words import Expand, Word
 from engines.masking import MASK, Masker, is_secret
 from profiles import verdicts
 from profiles.fields import flag_of
-from profiles.kinds import TRAIN
+from profiles.kinds import SCRIPT, TRAIN
 from profiles.verdicts import Report
 from tui_app import wording
 from tui_app.cli import output
@@ -72,7 +72,7 @@ def _as_json(report: Report) -> dict[str, object]:
 
 def _as_text(report: Report) -> str:
     lines = [f"{report.where}: {_HEADLINES[report.ok]}"]
-    if report.profile.kind is TRAIN and report.ok is not None:
+    if report.profile.kind in (TRAIN, SCRIPT) and report.ok is not None:
         lines[0] += " by Megatron 0.21"
     lines += [f"  {report.summary}"] * bool(report.summary)
     if shape := report.shape:
@@ -84,7 +84,9 @@ def _as_text(report: Report) -> str:
         )
         ranks = " | ".join("+".join(map(str, counts)) for counts in shape.layers)
         lines.append(f"  layers on each pipeline rank: {ranks}")
-    elif report.ok is None and not any(f.rule == "unresolved" for f in report.findings):
+    elif report.ok is None and not (
+        report.summary or any(f.rule == "unresolved" for f in report.findings)
+    ):
         names = ", ".join(report.unresolved)
         lines[0] += f": it depends on {names}" if names else ": not all its sizes are known"
     for finding in report.findings:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from engines.errors import UserError
-from profiles import sources, store
+from profiles import opening, sources, store
 from tui_app.cli import output
 
 
@@ -17,7 +17,7 @@ def dashboard(args: Namespace) -> int:
         path = store.find(args.profile) if args.profile is not None else None
     except UserError as error:
         raise UserError(f"{error}. `moetui --help` lists the commands.") from None
-    if path is None or sources.is_profile(path):
+    if path is None or sources.is_profile(path) or opening.is_a_training_script(path):
         return _open(path)
     from engines.prefetch import trace_file
     from profiles import importing

@@ -26,7 +26,7 @@ def import_file(args: Namespace) -> int:
     while may_ask and (
         wanted := next((u for u in found.unresolved if u.name not in variables), None)
     ):
-        variables[wanted.name] = _ask(wanted, _masker(found, variables))
+        variables[wanted.name] = ask(wanted, _masker(found, variables))
         found = importing.read(path, variables)
 
     mask = _masker(found, variables)
@@ -56,7 +56,7 @@ def variables_of(assignments: Iterable[str]) -> dict[str, str]:
     return variables
 
 
-def _ask(wanted: Unresolved, mask: Masker) -> str:
+def ask(wanted: Unresolved, mask: Masker) -> str:
     output.complain(mask(f"{wanted.where}: {wanted.name} comes from {wanted.source}"))
     prompt = f"{plain(wanted.name)} = "
     try:

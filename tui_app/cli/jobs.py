@@ -44,6 +44,7 @@ def describe(job: Job) -> dict[str, object]:
         "state": job.state,
         "exit_code": job.exit_code,
         "log": str(job.log),
+        "other_logs": [*map(str, job.other_logs)],
         "name": record and record.name,
         "folder": job.own_folder and str(job.own_folder.path),
         "host": (record and record.host) or None,

@@ -8,6 +8,7 @@ from engines.errors import UserError
 from engines.findings import Finding
 from engines.jobs import store
 from engines.jobs.job import Job
+from engines.logs.text import plain
 from engines.masking import Masker
 from profiles import actions, exporting, long_runs, outputs, profile, sources, watching
 from profiles import store as profile_store
@@ -15,15 +16,18 @@ from profiles.actions import Prepared
 from profiles.rehearsal import Refused
 from tui_app import wording
 from tui_app.cli import check, jobs, output, report
+from tui_app.cli.importing import ask, variables_of
 
 
 def run(args: Namespace) -> int:
-    if bool(args.profile is not None) == bool(args.command):
-        args.usage_error("give either a PROFILE, or a command after --")
+    if args.profile is None and not args.command:
+        args.usage_error("give either a PROFILE or SCRIPT, or a command after --")
     if args.on_slurm and not args.rehearse:
         args.usage_error("--on-slurm is for --rehearse; otherwise use --set launch.backend=slurm")
-    base = actions.command_profile(args.command) if args.command else _load(args.profile)
-    chosen = base.overridden(args.set, args.unset)
+    chosen = _chosen(args)
+    may_ask = sys.stdin.isatty() and sys.stderr.isatty() and not (args.json or args.force)
+    while may_ask and (wanted := actions.lacking_arguments(chosen)):
+        chosen = chosen.with_variables({wanted[0].name: ask(wanted[0], chosen.masker())})
     mask = chosen.masker()
     try:
         rehearse = partial(actions.prepare_rehearsal, on_slurm=args.on_slurm)
@@ -34,13 +38,26 @@ def run(args: Namespace) -> int:
     return _launch(args, long_runs.with_rivals(prepared), "rehearsal: ")
 
 
+def _chosen(args: Namespace) -> profile.Profile:
+    """Words after `--` are a command, or the arguments of a script."""
+    base = actions.command_profile(args.command) if args.profile is None else _load(args.profile)
+    variables = variables_of(args.var)
+    if args.profile is not None and args.command:
+        if not base.is_a_scripts:
+            args.usage_error("give either a PROFILE, or a command after --")
+        variables |= {str(number): word for number, word in enumerate(args.command, 1)}
+    return base.with_variables(variables).overridden(args.set, args.unset)
+
+
 def _load(reference: str) -> profile.Profile:
     try:
         return profile.load(reference)
     except UserError:
-        if sources.is_profile(profile_store.find(reference)):
+        if sources.is_profile(path := profile_store.find(reference)) or sources.is_script(path):
             raise
-        raise UserError(f"{reference} is not a profile: `moetui import` makes one of it") from None
+        raise UserError(
+            f"{reference} is not a profile or a script: `moetui import` may make one of it"
+        ) from None
 
 
 def resume(args: Namespace) -> int:
@@ -64,6 +81,8 @@ def _launch(args: Namespace, prepared: Prepared, preface: str = "") -> int:
     changes = [*map(mask, prepared.changes)]
     for change in changes:
         output.complain(preface + change)
+    if prepared.plan.preview and "\n--- " in prepared.plan.preview:
+        print(plain(mask(prepared.plan.preview)), file=sys.stderr)
     for finding in prepared.findings:
         output.complain(mask(f"{finding.severity}: {finding.message}"))
     if not args.force and (prepared.is_blocked or _is_declined(args, prepared)):
@@ -88,7 +107,9 @@ def _launch(args: Namespace, prepared: Prepared, preface: str = "") -> int:
     elif args.wait:
         for job in chain:
             output.say(f"{wording.state(job)} after {wording.duration(job.elapsed_s or 0)}")
-        if last.state == "failed":
+        if last.state == "failed" or (
+            prepared.profile.is_a_scripts and watching.whole(last).failure
+        ):
             report.explain(outputs.of_job(last))
     has_failed = not is_whole or (args.wait and last.state != "succeeded")
     return output.FAILED if has_failed else output.FINE
@@ -135,8 +156,22 @@ def _model_list(chosen: profile.Profile) -> str:
 
 
 def export(args: Namespace) -> int:
-    chosen = _load(args.profile).overridden(args.set, args.unset)
-    script = _model_list(chosen) if args.models else exporting.script(chosen)
+    chosen = _chosen(args)
+    return _print_script(chosen, _model_list(chosen) if args.models else exporting.script(chosen))
+
+
+def diff(args: Namespace) -> int:
+    from profiles.kinds.script import writing
+
+    chosen = _chosen(args)
+    if not args.write:
+        return _print_script(chosen, writing.diff(chosen.spec()))
+    written = writing.write_back(chosen.spec())
+    output.say("\n".join(f"wrote {path}" for path in written) or "there are no edits to write")
+    return output.FINE
+
+
+def _print_script(chosen: profile.Profile, script: str) -> int:
     if not sys.stdout.isatty():
         sys.stdout.buffer.write(script.encode(errors="surrogateescape"))
         return output.FINE

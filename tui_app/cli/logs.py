@@ -7,8 +7,10 @@ from argparse import Namespace
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from engines import home
+from engines.files import why_missing
 from engines.logs.excerpt import Excerpt
 from engines.logs.file import Bookmark, open_log
 from engines.logs.following import Follower
@@ -23,30 +25,50 @@ _POLL_S = 0.2
 _LOG_SUFFIXES = (".log", ".out", ".err", ".txt")
 
 
+class _Source(NamedTuple):
+    mask: Masker
+    paths: Callable[[], tuple[Path, ...]]  # the main log first, as of the last `goes_on`
+    goes_on: Callable[[], bool]  # whether more is to be waited for
+
+
 def logs(args: Namespace) -> int:
-    path, mask, goes_on = _source(args)
-    excerpt, bookmark = _excerpt(args, mask), None
-    if goes_on() and not path.exists():
+    source = _source(args)
+    shown: list[Path] = []
+    while waiting := [path for path in source.paths() if path not in shown]:
+        path = waiting[0]
+        if shown and (why_missing(path) or not path.stat().st_size):
+            shown.append(path)
+            continue
+        if shown:
+            output.complain(f"also in {path}:")
+        shown.append(path)
+        _print(args, source, path)
+    return output.FINE
+
+
+def _print(args: Namespace, source: _Source, path: Path) -> None:
+    """To its end, or until the job's script has opened another log."""
+    excerpt, bookmark = _excerpt(args, source.mask), None
+    if source.goes_on() and not path.exists():
         output.complain(f"waiting for {path} to appear")
     elif args.tail is not None:
-        bookmark = _print_tail(path, excerpt, args.tail, finished=not goes_on())
+        bookmark = _print_tail(path, excerpt, args.tail, finished=not source.goes_on())
     with closing(Follower(path, bookmark)) as follower:
         while True:
             # The state first: a job that has ended can add nothing after the read below.
-            finished = not goes_on()
+            finished = not source.goes_on() or path != source.paths()[0]
             for log, start, block in follower.news(finished=finished):
                 sys.stdout.write(excerpt.of(log, start, block))
             sys.stdout.flush()
             if finished:
-                return output.FINE
+                return
             time.sleep(_POLL_S)
 
 
-def _source(args: Namespace) -> tuple[Path, Masker, Callable[[], bool]]:
-    """The log, its mask, and a way to ask whether more of it is to be waited for."""
+def _source(args: Namespace) -> _Source:
     path = home.typed_path(args.job)
     if _is_no_jobs_log(path):
-        return path, Masker(os.environ.items()), lambda: bool(args.follow)
+        return _Source(Masker(os.environ.items()), lambda: (path,), lambda: bool(args.follow))
 
     from profiles import outputs  # takes longer to load than a gigabyte takes to search
 
@@ -59,7 +81,10 @@ def _source(args: Namespace) -> tuple[Path, Masker, Callable[[], bool]]:
         source = source.refreshed()
         return source.job is None or source.job.is_live
 
-    return source.log, source.masker(), goes_on
+    def paths() -> tuple[Path, ...]:
+        return source.log, *(source.job.other_logs if source.job else ())
+
+    return _Source(source.masker(), paths, goes_on)
 
 
 def _is_no_jobs_log(path: Path) -> bool:

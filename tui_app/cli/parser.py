@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 _JOB = "a job's id, its last six characters, or its Slurm id"
 _LOG = f"{_JOB}, or the path of a log or of vLLM's results"
 _PROFILE = "a TOML file, or the name of a saved or bundled profile"
+_RUNNABLE = f"a bash or sbatch script; or {_PROFILE}"
 _SIMULATED = "a profile, a launch script, a Megatron log, a config.json or a simulator input"
 _IMPORTED = "a bash or sbatch script, a Megatron log, a config.json, or a vLLM model list"
 
@@ -18,7 +19,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     if first is None or (len(argv) == 1 and first not in commands and first[:1] != "-"):
         return argparse.Namespace(handler="dashboard.dashboard", profile=first)
     # argparse cannot tell words after `--` from the optional PROFILE.
-    split = argv.index("--") if first == "run" and "--" in argv else len(argv)
+    split = argv.index("--") if first in ("run", "export", "diff") and "--" in argv else len(argv)
     args = parser.parse_args(argv[:split], argparse.Namespace(command=argv[split + 1 :]))
     if args.handler is None:
         parser.error("name a command")
@@ -58,9 +59,10 @@ def build() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentPars
     read.add_argument("-o", "--output", required=True, metavar="DIR", help="folder to write to")
     _add_variables(read)
 
-    run = add("run", "launch.run", "launch a profile, or any command after --", json=True)
-    run.add_argument("profile", nargs="?", metavar="PROFILE", help=_PROFILE)
+    run = add("run", "launch.run", "launch a script or profile, or any command after --", json=True)
+    run.add_argument("profile", nargs="?", metavar="PROFILE", help=_RUNNABLE)
     _add_overrides(run)
+    _add_variables(run)
     run.add_argument(
         "--rehearse", action="store_true", help="train a shrunken copy for a few steps, here"
     )
@@ -112,9 +114,16 @@ def build() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentPars
     )
 
     export = add("export", "launch.export", "print a profile as a standalone bash or sbatch script")
-    export.add_argument("profile", metavar="PROFILE", help=_PROFILE)
+    export.add_argument("profile", metavar="PROFILE", help=_RUNNABLE)
     export.add_argument("--models", action="store_true", help="print its vLLM model list instead")
     _add_overrides(export)
+    _add_variables(export)
+
+    diff = add("diff", "launch.diff", "print the edits to a script, or write them into it")
+    diff.add_argument("profile", metavar="PROFILE", help="a script, or a profile that edits one")
+    diff.add_argument("--write", action="store_true", help="change the script's own files")
+    _add_overrides(diff)
+    _add_variables(diff)
 
     trace = add("trace", "trace.trace", "print a prefetch trace as Chrome trace JSON, for Perfetto")
     trace.add_argument("job", metavar="JOB", help=f"{_LOG} or trace")

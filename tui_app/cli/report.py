@@ -125,6 +125,7 @@ def _describe(failure: Failure, source: Output) -> dict[str, object]:
         "kind": failure.kind,
         "rank": failure.rank,
         "host": failure.host,
+        "file": str(failure.file or source.log),
         "line": failure.line,
         "text": mask(failure.text),
         "advice": mask(failure.advice),

@@ -11,7 +11,7 @@ from engines.errors import UserError
 from engines.jobs.words import Expand
 from engines.megatron import parameters
 from engines.simulator import bottleneck
-from engines.simulator.admission import Rejected, UnknownVocabulary
+from engines.simulator.admission import Rejected
 from engines.simulator.estimate import GIB, Estimate
 from engines.simulator.memory import Memory
 from engines.simulator.search import Layout, Progress
@@ -123,8 +123,6 @@ def _placed(where: str, profile: Profile) -> Iterator[None]:
         yield
     except Rejected:
         raise
-    except UnknownVocabulary as error:
-        raise UserError(f"{where}: {error}, as in --set megatron.vocab-size=32000") from None
     except UserError as error:
         raise UserError(profile.masker()(f"{where}: {error}")) from None
 

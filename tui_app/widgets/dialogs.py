@@ -153,3 +153,17 @@ class Page(Dialog):
     def body(self) -> ComposeResult:
         with Scroller():
             yield Static(self._content)
+
+
+class ConfirmPage(Confirm):
+    """A question about something long."""
+
+    DEFAULT_CLASSES = "tall"
+
+    def __init__(self, title: str, content: RenderableType, accept: Callable[[], object]) -> None:
+        super().__init__(title, "", accept)
+        self._content = content
+
+    def body(self) -> ComposeResult:
+        with Scroller():
+            yield Static(self._content)

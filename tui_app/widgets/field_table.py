@@ -7,6 +7,7 @@ from rich.text import Text
 from engines.findings import Finding
 from engines.masking import MASK, Masker, is_secret
 from profiles.fields import Field
+from profiles.kinds.script_keys import is_written
 from profiles.profile import Profile
 from profiles.values import dotted
 from tui_app.widgets.table import HEADING, Rows, Table
@@ -16,6 +17,7 @@ _NAME_WIDTH = 20  # at least, for the groups' headings
 _GROUPS_FIRST = (
     "Unknown keys",
     "Profile",
+    "Script inputs",
     "Launch",
     "sbatch options",
     "srun options",
@@ -73,7 +75,8 @@ class FieldTable(Table):
             is_set = field.key in profile.values or dotted(field.key) in flagged
             if field.key[:2] == ("launch", "slurm"):
                 return is_set or str(profile.values.get(("launch", "backend"))).lower() == "slurm"
-            return self.shows_all or is_set or field.key[0] not in ("megatron", "simulator")
+            is_usual = field.key[0] not in ("megatron", "simulator") and not profile.is_a_scripts
+            return self.shows_all or is_set or is_usual
 
         every = profile.kind_or_default.fields_of(profile.values)
         own = [field.group for field in every if field.group not in _GROUPS_FIRST]
@@ -100,8 +103,13 @@ def _value(profile: Profile, field: Field, mask: Masker) -> Text:
         return one_line(f"({field.default or 'unset'})", "dim")
     text = MASK if is_secret(field.name) else mask(field.show(profile.values[field.key]))
     shown = Text.assemble(one_line(text or '""', "bold"))
-    if (origin := profile.origins[field.key]) is not profile.own:
+    origin, place = profile.origins.get(field.key), profile.places.get(field.key)
+    if origin and origin is not profile.own:
         shown.append(one_line(f" from {origin.path.stem}", "dim italic"))
+    elif origin and profile.places and is_written(field.key):
+        shown.append(one_line(f"  edited{f', {place}' if place else ''}", "italic yellow"))
+    elif place:
+        shown.append(one_line(f"  {place}", "dim"))
     return shown
 
 

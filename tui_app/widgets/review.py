@@ -14,7 +14,7 @@ from profiles.actions import Prepared
 from tui_app.widgets import clipboard
 from tui_app.widgets.dialogs import Dialog
 from tui_app.widgets.keys import Scroller, key
-from tui_app.widgets.text import findings_text, literal
+from tui_app.widgets.text import diff_text, findings_text, literal
 
 
 class Launched(Message):
@@ -72,7 +72,7 @@ class Review(Dialog):
             self._prepared, mask = prepared, prepared.profile.masker()
             changes = "".join(f"  {change}\n" for change in prepared.changes)
             preface = f"Changes:\n{changes}\n" if changes else ""
-            script.update(literal(mask(preface + prepared.script)))
+            script.update(diff_text(mask(preface + prepared.script)))
             findings.update(findings_text(prepared.findings, mask))
             findings.display = bool(prepared.findings)
             self.refresh_bindings()

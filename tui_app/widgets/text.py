@@ -1,5 +1,6 @@
 """Users' text, made fit for the screen. A `Text` is never read as markup."""
 
+import re
 from collections.abc import Iterable
 
 from rich.text import Text
@@ -9,6 +10,8 @@ from engines.logs.text import plain
 from engines.masking import Masker
 
 SEVERITY_MARKS = {"error": ("✗", "bold red"), "warning": ("!", "bold yellow")}
+_DIFF_STYLES = {"--- ": "bold", "+++ ": "bold", "@@": "dim", "-": "red", "+": "green"}
+_DIFF_LINE = re.compile(rf"^({'|'.join(map(re.escape, _DIFF_STYLES))}).*", re.MULTILINE)
 _PICTURES = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n"}
 
 
@@ -19,6 +22,15 @@ def literal(text: str, style: str = "") -> Text:
 
 def one_line(text: str, style: str = "") -> Text:
     return literal(text[:1000].replace("\n", "↵"), style)
+
+
+def diff_text(text: str) -> Text:
+    """Any text above the first file's name is left plain."""
+    shown = literal(text)
+    if start := re.search(r"^--- .*\n\+\+\+ ", shown.plain, re.MULTILINE):
+        for line in _DIFF_LINE.finditer(shown.plain, start.start()):
+            shown.stylize(_DIFF_STYLES[line[1]], *line.span())
+    return shown
 
 
 def findings_text(findings: Iterable[Finding], mask: Masker) -> Text:

@@ -42,8 +42,12 @@ def assign_text(shell: Shell, target: str, text: str) -> None:
 
 
 def _note_if_overridden(shell: Shell, name: str, text: str, written: Word) -> None:
-    if text != shell.premises.answers[name] and all(isinstance(p, Literal) for p in written):
-        shell.note(f"--var {name}, since the script sets it")
+    parts = [p for each in written for p in (each.parts if isinstance(each, Quoted) else [each])]
+    if text == shell.premises.answers[name]:
+        shell.report.overridden.pop(name, None)
+    elif all(isinstance(part, Literal) for part in parts) and not shell.report.launches:
+        shell.report.overridden[name] = shell.where
+        shell.note(f"the value given for {name}, since the script sets it")
 
 
 def _for_the_job(shell: Shell, name: str, written: Word) -> str | None:
@@ -87,7 +91,7 @@ def _assign_array(shell: Shell, name: str, items: list[Word | Assignment], appen
             index = key + 1 if isinstance(key, int) else 0
             continue
         for text in words.fields(shell, [item]):
-            is_open_ended |= not isinstance(item[0], Quoted) and bool(shell.holes.questions(text))
+            is_open_ended |= not isinstance(item[0], Quoted) and shell.holes.may_be_many(text)
             if is_associative:
                 loose.append(text)
             else:
@@ -176,6 +180,8 @@ def unset(shell: Shell, arguments: list[str]) -> Status:
             shell.budget.copied(4 * len(array))
             variables.store(shell, name, {k: text for k, text in array.items() if k != key})
         elif (scope := state.scope_of(name)) is state.scopes[0]:
+            if name not in shell.report.assigned and name.isupper():
+                shell.note(f"unset {name}")
             scope.pop(name, None)
         else:
             scope[name] = Variable()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
-from engines.shell import variables
+from engines.shell import files, variables
 from engines.shell.expanding import arithmetic
 from engines.shell.holes import is_known
 from engines.shell.shell import Leave, Shell, Status
@@ -89,6 +89,7 @@ def change_folder(shell: Shell, arguments: list[str]) -> Status:
     if names == ["-"] or not names:
         names = [variables.get(shell, "OLDPWD" if names else "HOME").text or "."]
     variables.assign(shell, "OLDPWD", state.cwd)
+    files.need(shell, names[0])
     state.cwd = absolute(shell, names[0])
     shell.budget.allow_length(len(state.cwd))
     return 0

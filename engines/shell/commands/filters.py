@@ -15,6 +15,9 @@ from engines.shell.limits import Budget
 Read = Callable[[list[str]], str]  # the named files, or standard input if there are none
 Filter = Callable[[list[str], Read, Budget], str]
 _SUBSTITUTE = re.compile(r"\s*s(.)((?:\\.|(?!\1).)*+)\1((?:\\.|(?!\1).)*+)\1(g?)\s*;?")
+_PRINT_A_FIELD = (
+    r"\s*(?:/(?P<word>[\w=: -]+)/)?\s*\{\s*print\s+(?P<field>\$[1-9][0-9]?|\$?NF)[\s;]*\}\s*"
+)
 
 
 def parse_options(arguments: list[str], letters: str) -> tuple[dict[str, str], list[str]]:
@@ -55,7 +58,7 @@ def _wc(arguments: list[str], read: Read, budget: Budget) -> str:
     options, names = parse_options(arguments, "lwcm")
     (option,), text = options, read(names)
     counts = {"-l": text.count("\n"), "-w": len(text.split()), "-m": len(text)}
-    return " ".join([str(counts.get(option, len(text.encode()))), *names]) + "\n"
+    return " ".join([str(counts.get(option, len(text.encode(errors="replace")))), *names]) + "\n"
 
 
 def _characters(written: str, budget: Budget) -> str:
@@ -169,18 +172,20 @@ def grep(arguments: list[str], read: Read, budget: Budget) -> tuple[str, bool]:
 
 
 def _awk(arguments: list[str], read: Read, budget: Budget) -> str:
-    """Only programs that print one field, or the number of fields."""
+    """Only programs that print one field, or the number of fields, of the lines with a word."""
     options, (program, *names) = parse_options(arguments, "F:")
-    match = re.fullmatch(r"\s*\{\s*print\s+(\$[1-9][0-9]?|\$?NF)[\s;]*\}\s*", program)
+    match = re.fullmatch(_PRINT_A_FIELD, program)
     if not match or len(between := options.get("-F", " ")) != 1:
         raise ValueError(program)
     lines = []
     for line in _lines(read(names)):
+        if (match["word"] or "") not in line:
+            continue
         items = line.split(between.strip() or None) if line else []
-        if match[1] == "NF":
+        if match["field"] == "NF":
             lines.append(str(len(items)))
         else:
-            number = len(items) if match[1] == "$NF" else int(match[1][1:])
+            number = len(items) if match["field"] == "$NF" else int(match["field"][1:])
             lines.append("".join(items[number - 1 : number]))
     return _joined(lines)
 

@@ -2,10 +2,11 @@
 
 import re
 import shlex
+import subprocess
 from functools import partial
 
 from engines.shell import files, launches, variables
-from engines.shell.commands import children, tools
+from engines.shell.commands import children, containers, launchers, schedulers, tools
 from engines.shell.commands.builtins import change_folder
 from engines.shell.holes import UNASKED, Hole, is_known
 from engines.shell.launches import Command, Launch, program_name
@@ -18,11 +19,15 @@ _PREFIXES = ("nohup", "setsid", "time", "stdbuf", "unbuffer", "exec")
 # They may name a launcher without starting it.
 _ONLY_MENTIONS = frozenset(
     "alias awk cat chmod command cp curl echo find git grep hash killall ln logger ls mail man mv"
-    " pdsh pgrep pidof pip pip3 pkill printf ps rm rsync scp sed ssh tar tee touch trap type wget"
+    " pgrep pidof pip pip3 pkill printf ps rm rsync scp sed tar tee touch trap type wget"
     " whereis which xargs".split()
 )
+# They run the script that they are given.
+_WRAPPERS = "numactl taskset timeout nice nsys sudo jsrun launch bindpcie uv conda".split()
+_NAME_A_FILE = ("--rc", "-v", "-B", "--bind", "--mount", "-o", "--hostfile")
 _SUCCEEDS = frozenset("chmod cp ln mkdir mv rm tee touch trap".split())
 _LONGEST_WRAPPER = 200
+_PRINTS_THE_FOLDER = re.compile(r"import os; *print\(os\.getcwd\(\)\)")
 # The only substitutions that may be carried into a profile.
 _HARMLESS = re.compile(
     r"date(?: -u)?(?: \+[\w%:.,=/ +-]+| '\+[\w%:.,=/ +-]+')?|hostname(?: -[sf])?|whoami"
@@ -37,25 +42,56 @@ def run(shell: Shell, argv: list[str]) -> Status:
 
 def _run(shell: Shell, argv: list[str]) -> Status:
     name, arguments = program_name(argv[0]), argv[1:]
-    if name == "sbatch":
-        return children.sbatch(shell, arguments)
-    if name == "srun":
-        return children.srun(shell, arguments, run)
+    _read_pipe(shell, name, arguments)
+    if name in ("sbatch", "qsub"):
+        return (schedulers.sbatch if name == "sbatch" else schedulers.qsub)(shell, arguments)
+    if name in ("srun", "salloc"):
+        return (schedulers.srun if name == "srun" else schedulers.salloc)(shell, arguments, run)
     if shell.premises.is_exported:
         return _run_as_exported(shell, argv)
     if name in children.SHELLS:
         return children.bash(shell, arguments)
-    if command := _launch(shell, argv):
-        return _found(shell, command)
+    if name in children.REMOTE_SHELLS:
+        return 0 if children.remote(shell, name, arguments) else _leave_out(shell, argv)
     if name == "env":
         return shell.apart(partial(_env, shell, arguments))
     if name in _PREFIXES and (rest := _after_options(name, arguments)):
         return run(shell, rest)
-    if name not in _ONLY_MENTIONS and (start := _wrapped_at(shell, argv)):
-        return shell.apart(partial(_wrap, shell, argv[:start], argv[start:]))
-    if (status := children.script(shell, argv)) is None:
+    if (status := _start(shell, argv)) is None:
+        status = children.script(shell, argv)
+    if status is None:
         status = tools.run(shell, name, arguments)
     return _leave_out(shell, argv) if status is None else status
+
+
+def _read_pipe(shell: Shell, name: str, arguments: list[str]) -> None:
+    """Whatever reads a pipe is taken to pass it on."""
+    state = shell.state
+    if state.pipe is not None and state.pipe is not state.sinks[0]:
+        copies = [word for word in arguments if name == "tee" and not word.startswith("-")]
+        state.pipe += [state.sinks[0], *(files.sink(shell, word) for word in copies)]
+
+
+def _start(shell: Shell, argv: list[str]) -> Status | None:
+    """None unless the command is a launch, or runs another."""
+    command = _launch(shell, argv)
+    is_indirect = command and "no-python" in (command.torchrun or {}) and shell.premises.is_job
+    if command and not is_indirect:
+        return _found(shell, command)
+    if program_name(argv[0]) in _ONLY_MENTIONS:
+        return None
+    if not (start := _wrapped_at(shell, argv)):
+        return _found(shell, command) if command else None
+    if (
+        shell.premises.is_job
+        and files.text_of(shell, argv[0])
+        and children.is_script(shell, argv[0])
+    ):
+        known = len(shell.report.launches)  # a wrapper for each rank, which may add to the launch
+        status = children.script(shell, argv)
+        if len(shell.report.launches) > known:
+            return status
+    return shell.apart(partial(_wrap, shell, argv[:start], argv[start:]))
 
 
 def _run_as_exported(shell: Shell, argv: list[str]) -> Status:
@@ -81,21 +117,41 @@ def _located(shell: Shell, word: str) -> str:
 
 
 def _launch(shell: Shell, argv: list[str]) -> Command | None:
-    if command := launches.under_torchrun(argv) or vllm.recognise(argv):
+    command = launches.under_torchrun(argv) or launches.under_swift(argv) or vllm.recognise(argv)
+    if command or launchers.name_of(argv):
         return command
+    if argv[0].endswith(".py"):  # its launcher, or its first line, supplies the interpreter
+        argv = ["", *argv]
     is_unknown = shell.holes.whole(argv[0]) and "".join(argv[1:2]).endswith(".py")
-    if (is_unknown or launches.is_python(argv[0])) and (command := launches.under_python(argv)):
-        is_for_its_output = shell.substituting and shell.state.placement.srun is None
-        is_training = launches.is_training(command) and not is_for_its_output
-        return command if is_training else None
+    if (is_unknown or not argv[0] or launches.is_python(argv[0])) and (
+        plain := launches.under_python(argv)
+    ):
+        placement, command = shell.state.placement, launches.as_module(plain)
+        if any(launchers.takes_a_script(launcher.name) for launcher in placement.launchers):
+            return command
+        is_for_its_output = shell.substituting and placement.srun is None
+        return command if launches.is_training(command) and not is_for_its_output else None
     return None
 
 
 def _found(shell: Shell, command: Command, wrapper: tuple[str, ...] = ()) -> Status:
     state = shell.state
-    env = variables.exported(shell)
-    placement = state.placement._replace(wrapper=state.placement.wrapper + wrapper)
-    shell.found(Launch(command, shell.where, env, state.cwd, state.setup, placement))
+    if command.script.endswith(".py"):
+        files.need(shell, command.script)
+    shell.found(
+        Launch(
+            command,
+            shell.where,
+            variables.exported(shell),
+            state.cwd,
+            state.setup,
+            state.placement._replace(wrapper=state.placement.wrapper + wrapper),
+            variables.inherited(shell),
+            shell.callers,
+            len(shell.report.steps),
+            state.sinks,
+        )
+    )
     shell.write(shell.holes.output)
     return 0
 
@@ -126,20 +182,47 @@ def _env(shell: Shell, arguments: list[str]) -> Status:
 
 def _wrapped_at(shell: Shell, argv: list[str]) -> int:
     """Where the command starts that this one would run, or 0."""
-    if launches.is_python(argv[0]):
+    program, launcher = program_name(argv[0]), launchers.name_of(argv)
+    if not launcher and launches.is_python(argv[0]):
         return 0
-    for at in range(1, min(len(argv) - 1, _LONGEST_WRAPPER)):
-        name = program_name(argv[at])
-        is_launcher = name in ("torchrun", "vllm") or launches.is_python(name)
-        is_candidate = is_launcher or "-m" in argv[at : at + 3]
-        if name in (*children.SHELLS, "srun") or (is_candidate and _launch(shell, argv[at:])):
+    runs_anything = launcher or program in (*containers.PROGRAMS, *_WRAPPERS)
+    for at in range(1, min(len(argv), _LONGEST_WRAPPER)):
+        word, name, is_last = argv[at], program_name(argv[at]), at == len(argv) - 1
+        if launcher and launchers.takes_only_python(launcher, argv[:at]) and word[-3:] != ".py":
+            if name == "env":  # which it would take for its script
+                return 0
+            is_start = False
+        elif name in (*children.SHELLS, "srun", "env") or launchers.name_of(argv[at : at + 5]):
+            is_start = not is_last or (name in children.SHELLS and bool(runs_anything))
+        elif word.startswith("-") or "=" in word:
+            is_start = False
+        elif word.endswith(".py"):
+            is_start = bool(launcher and launchers.takes_a_script(launcher)) or (
+                launches.has_training_flags(argv[at:]) and bool(_launch(shell, argv[at:]))
+            )
+        elif name in containers.PROGRAMS or word.endswith(".sh"):
+            is_start = bool(runs_anything) and argv[at - 1] not in _NAME_A_FILE
+        else:
+            is_known_name = name in ("vllm", "megatron") or launches.is_python(name)
+            is_candidate = is_known_name or shell.holes.whole(word) or "-m" in argv[at : at + 3]
+            is_start = bool(is_candidate and (launcher == "ray" or _launch(shell, argv[at:])))
+            is_start &= bool(is_known_name or not argv[at - 1].startswith("-"))
+        if is_start:
             return at
     return 0
 
 
 def _wrap(shell: Shell, wrapper: list[str], command: list[str]) -> Status:
-    placement = shell.state.placement
+    placement, program = shell.state.placement, program_name(wrapper[0])
     shell.state.placement = placement._replace(wrapper=(*placement.wrapper, *wrapper))
+    if program in containers.PROGRAMS:
+        containers.enter(shell, program, wrapper[1:])
+    elif launcher := launchers.name_of([*wrapper, *command]):
+        launchers.enter(shell, launcher, wrapper[1:])
+        if launcher == "ray":  # which hands a shell the words as Windows would join them
+            return children.bash(shell, ["-c", subprocess.list2cmdline(command)])
+    if command[0].endswith(".sh") and "/" not in command[0]:
+        return children.bash(shell, command)
     return run(shell, command)
 
 
@@ -151,14 +234,35 @@ def _leave_out(shell: Shell, argv: list[str]) -> Status:
             return 0
         return shell.holes.output if name in ("which", "command") else 0
     shell.note(shell.source)
+    (shell.report.queries if shell.substituting else shell.report.calls).append(argv)
     shell.report.unknown_programs += (q for q in shell.holes.questions(argv[0]) if q.name)
     stdin = shell.holes.output if shell.state.stdin is None else shell.state.stdin
     for path in paths if name in ("mkdir", "touch", "tee") else ():
         kept = files.text_of(shell, path) if name == "touch" or "-a" in argv else ""
         content = files.FOLDER if name == "mkdir" else (kept or "") + stdin * (name == "tee")
         files.store(shell, path, content)
+    if name in ("cp", "mv") and len(paths) == 2:
+        _copy(shell, *paths)
+    if name == "sed" and paths and any(re.match(r"-i|--in-place", word) for word in argv):
+        with shell.capturing() as edited:
+            status = tools.run(shell, name, [w for w in argv[1:] if not w.startswith("-i")])
+        files.store(shell, paths[-1], shell.holes.output if status is None else edited[0])
     if name in _SUCCEEDS:
         shell.write(stdin if name == "tee" else "")
         return 0
+    if launches.is_python(name) and _PRINTS_THE_FOLDER.fullmatch(argv[-1]):
+        shell.write(f"{shell.state.cwd}\n")
+        return 0
+    if name == "scontrol" and (said := schedulers.scontrol(shell, argv[1:])):
+        shell.write(said)
+        return 0
     shell.write(shell.holes.output)
     return shell.holes.output
+
+
+def _copy(shell: Shell, source: str, target: str) -> None:
+    """The script may go on to run the copy."""
+    path = shell.path(target)
+    is_a_file = path and not target.endswith("/") and not files.is_folder(shell, path)
+    if is_a_file and (text := files.text_of(shell, source)) is not None:
+        files.store(shell, target, text)

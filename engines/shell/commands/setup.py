@@ -7,7 +7,6 @@ from engines.jobs.words import Expand, quote
 from engines.shell import files, variables
 from engines.shell.commands.builtins import absolute
 from engines.shell.holes import MARK
-from engines.shell.parsing.words import Origin
 from engines.shell.shell import Shell, Status
 
 _SETS_UP = re.compile(
@@ -37,20 +36,18 @@ def source(shell: Shell, arguments: list[str]) -> Status:
         return 2
     name, *given = arguments
     is_activation = bool(_ACTIVATES.search(name))
-    text = None if is_activation else files.script_of(shell, name)
-    if text is not None and not shell.holes.whole(text):
-        body = shell.parse(text, Origin(files.label(shell, name)))
-        outer, shell.state.file = shell.state.file, name
-        status = shell.call(body, given or None)
-        shell.state.file = outer
-        return status
+    script = None if is_activation else files.script_of(shell, name, "source")
+    if script and not shell.holes.whole(script[0]):
+        body, state = shell.parse(*script), shell.state
+        with shell.setting(file=name, sourcing=(state.file, *state.sourcing)):
+            return shell.call(body, given or None)
     path = absolute(shell, name) if "/" in name or not is_activation else name
     if is_activation:
         _add(shell, ["source", path, *given])
         return 0
     shell.state.unread = shell.holes.shown(name)
     shell.note(f"what {name} sets, since it cannot be read here")
-    if text is None:
+    if script is None:
         _add(shell, ["source", path, *given], before=f"[ ! -e {_shell_word(shell, path)} ] || ")
     return 0
 

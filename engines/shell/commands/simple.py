@@ -6,6 +6,7 @@ from functools import partial
 from engines.shell import conditions, variables
 from engines.shell.commands import assigning, builtins, inputs, printing, programs, redirects, setup
 from engines.shell.expanding import words
+from engines.shell.launches import Step
 from engines.shell.parsing.commands import DECLARATIONS
 from engines.shell.shell import Shell, Status
 from engines.shell.state import Variable
@@ -29,14 +30,29 @@ _BUILTINS: dict[str, Callable[[Shell, list[str]], Status]] = {
 
 
 def run(shell: Shell, command: Simple) -> Status:
+    step, outer = Step(command, []), shell.callers
+    shell.report.steps.append(step)
+    shell.callers = (*outer, step)
+    try:
+        return _run(shell, step)
+    finally:
+        shell.callers = outer
+
+
+def _run(shell: Shell, step: Step) -> Status:
+    command = step.command
     if command.words and (program := bare_text(command.words[0])) in DECLARATIONS:
         arguments: list[str | Assignment] = []
         for word in command.words[1:]:
             arguments += [word] if isinstance(word, Assignment) else words.fields(shell, [word])
         return assigning.declare(shell, str(program), arguments)
-    argv = words.fields(shell, (word for word in command.words if not isinstance(word, Assignment)))
+    written = (word for word in command.words if not isinstance(word, Assignment))
+    step.fields.extend(words.fields_of_each(shell, written))
+    argv = [field for own in step.fields for field in own]
     if not argv:
         return _only_assign(shell, command)
+    if argv == ["exec"]:
+        return redirects.keep(shell, command.redirects)
     if not command.assignments:
         return redirects.applied(shell, command.redirects, partial(_dispatch, shell, argv))
     return redirects.applied(shell, command.redirects, partial(_prefixed, shell, command, argv))
@@ -73,9 +89,7 @@ def _dispatch(shell: Shell, argv: list[str], *, skips_functions: bool = False) -
     if name in DECLARATIONS:
         return assigning.declare(shell, name, [*arguments])
     if name == "exec":
-        if arguments:
-            raise shell.exit(programs.run(shell, arguments))
-        return 0
+        raise shell.exit(programs.run(shell, arguments) if arguments else 0)
     if name in _BUILTINS:
         return _BUILTINS[name](shell, arguments)
     return 0 if setup.keep(shell, argv) else programs.run(shell, argv)

@@ -5,8 +5,9 @@ import re
 from collections.abc import Callable
 from functools import partial
 from getopt import GetoptError
+from pathlib import Path
 
-from engines.shell import files
+from engines.shell import files, variables
 from engines.shell.commands import filters
 from engines.shell.commands.builtins import absolute
 from engines.shell.expanding import arithmetic
@@ -15,6 +16,13 @@ from engines.shell.shell import Shell, Status
 
 _INTEGER = r"(?:-?[1-9][0-9]{0,17}|0)"
 _EXPR_SIGNS = "+ - * / % ( ) < <= > >= != =".split()
+_OF_LINES = ("wc", "head", "tail", "sort", "uniq", "xargs", "paste")
+_PASS_VALUES_ON = (
+    "envsubst",
+    "yq",
+    "tr",
+    "xargs",
+)  # an unknown path in a list of flags stays whole
 
 
 class _Unknown(Exception):
@@ -23,11 +31,17 @@ class _Unknown(Exception):
 
 def run(shell: Shell, name: str, arguments: list[str]) -> Status | None:
     """None if this is not such a program, or is used in a way that is not modelled."""
-    read = partial(_read, shell, passes_holes=name == "cat")
+    read = partial(_read, shell, name=name)
     status = 0
     try:
         if name in _PATH_TOOLS:
             output = _PATH_TOOLS[name](shell, arguments) + "\n"
+        elif name == "envsubst":
+            output = _envsubst(shell, arguments)
+        elif name == "yq" and is_known(*arguments[:-1]):
+            from engines.shell.commands import yq  # its YAML parser is slow to import
+
+            output = yq.run(shell, arguments, read)
         elif name not in (*filters.FILTERS, *_CALCULATORS, "grep"):
             return None
         elif name != "cat" and not is_known(*arguments):
@@ -49,19 +63,45 @@ def run(shell: Shell, name: str, arguments: list[str]) -> Status | None:
     return status
 
 
-def _read(shell: Shell, names: list[str], *, passes_holes: bool) -> str:
+def _read(shell: Shell, names: list[str], name: str = "") -> str:
+    """The input of the tool of this name."""
     texts = []
-    for name in names or ["-"]:
-        text = shell.state.stdin if name == "-" else files.text_of(shell, name)
+    for file in names or ["-"]:
+        text = shell.state.stdin if file == "-" else files.data_of(shell, file)
         if text is None:
-            raise _Unknown(name, shell.holes.output)
+            raise _Unknown(file, shell.holes.output)
         texts.append(text)
         shell.budget.spend(len(text) / 200)
-    if not passes_holes and not is_known(*texts):
+    holes = shell.holes.within(*texts)
+    are_lines = name in _OF_LINES and all(hole.is_one_word for hole in holes)
+    is_beside = name in _PASS_VALUES_ON and not any(map(shell.holes.whole, map(str.strip, texts)))
+    if holes and not (name == "cat" or are_lines or is_beside):
         raise _Unknown(*texts)
     if not names:
         shell.state.stdin = ""
     return "".join(texts)
+
+
+def _envsubst(shell: Shell, arguments: list[str]) -> str:
+    only = set(re.findall(r"\w+", "".join(arguments)))
+
+    def value(match: re.Match[str]) -> str:
+        name = match[1] or match[2]
+        if arguments and name not in only:
+            return match[0]
+        variable = variables.get(shell, name)
+        is_seen = {"x", "e"} & set(variable.attributes) or variables.is_the_jobs_own(name)
+        return variable.text or "" if is_seen else ""
+
+    return re.sub(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", value, _read(shell, [], "envsubst"))
+
+
+def _repository(shell: Shell, arguments: list[str]) -> str:
+    here = shell.path(".")
+    if arguments != ["rev-parse", "--show-toplevel"] or here is None:
+        raise ValueError(arguments)
+    folders = (str(folder) for folder in (Path(here), *Path(here).parents))
+    return [folder for folder in folders if files.exists(shell, f"{folder}/.git")][0]  # noqa: RUF015
 
 
 def _dirname(shell: Shell, arguments: list[str]) -> str:
@@ -100,7 +140,7 @@ def _expr(shell: Shell, arguments: list[str]) -> str:
 
 def _bc(shell: Shell, arguments: list[str]) -> str:
     """Only whole numbers, on which it agrees with bash."""
-    text = _read(shell, [], passes_holes=False).strip().removeprefix("scale=0;")
+    text = _read(shell, []).strip().removeprefix("scale=0;")
     is_small = len("".join(re.findall("[0-9]", text))) <= 18
     if (
         arguments
@@ -135,6 +175,7 @@ Tool = Callable[[Shell, list[str]], str]
 _PATH_TOOLS: dict[str, Tool] = {
     "basename": _basename,
     "dirname": _dirname,
+    "git": _repository,
     "readlink": _readlink,
     "realpath": _realpath,
 }

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 from engines.shell import files, variables
@@ -24,15 +25,21 @@ _BREAK = Piece(" ")  # between the words of "$@"
 
 
 def fields(shell: Shell, words: Iterable[Word]) -> list[str]:
+    return [field for own in fields_of_each(shell, words) for field in own]
+
+
+def fields_of_each(shell: Shell, words: Iterable[Word]) -> list[list[str]]:
     result: list[str] = []
+    ends = [0]
     for word in words:
         for alternative in braces.expand(word, shell.budget):
             for field in _split(shell, _pieces(shell, _with_home(shell, alternative))):
                 if not _vanishes(shell, field, result):
                     result += _file_names(shell, field)
             shell.budget.allow_words(len(result))
+        ends.append(len(result))
     shell.budget.spend(len(result) / 10)
-    return result
+    return [result[start:end] for start, end in pairwise(ends)]
 
 
 def text(shell: Shell, word: Word, *, is_assigned: bool = False) -> str:
@@ -125,6 +132,8 @@ def _substitute(shell: Shell, part: Substitution) -> str:
     where, source = shell.where, shell.source
     inner = shell.copy_of_state()
     inner.stdout, inner.options = "", inner.options - {"errexit"}
+    if not part.source.startswith(">"):
+        inner.sinks = [], inner.sinks[1]
     shell.substituting += 1
     with shell.capturing() as output:
         shell.state.status = shell.apart(lambda: shell.run(part.body), inner)

@@ -10,13 +10,14 @@ from engines.shell.syntax import (
     Quoted,
     Redirect,
     Simple,
+    Span,
     Test,
     Word,
     bare_text,
 )
 
 DECLARATIONS = ("declare", "export", "local", "readonly", "typeset")
-_BLANKS = re.compile(r"(?:[ \t]+|\\\n)*+(?:#[^\n]*)?")
+_BLANKS = re.compile(r"(?:[ \t]+|\\\n)*+(#[^\n]*)?")
 _REDIRECT = re.compile(r"([0-9]*)(<<<|<<-?|&>>?|>>|[<>]&|<>|>\||[<>](?!\())")
 _SUBSCRIPTED = r"\[(?:[^\[\]\n]|\[[^\[\]\n]*\]){0,200}\]\+?="
 _ASSIGNED = re.compile(rf"{NAME}(?=\+?=|{_SUBSCRIPTED})")
@@ -32,9 +33,11 @@ class CommandScanner(WordScanner):
         self._awaiting_bodies: list[tuple[Redirect, str]] = []
 
     def blanks(self, *, newlines: bool = False) -> None:
-        self.take(_BLANKS)
-        while newlines and self.newline():
-            self.take(_BLANKS)
+        while True:
+            if (match := self.take(_BLANKS)) and match[1]:
+                self.mark(match.start(1), "#")
+            if not (newlines and self.newline()):
+                return
 
     def newline(self) -> bool:
         if not self.skip("\n"):
@@ -59,13 +62,18 @@ class CommandScanner(WordScanner):
         assignments: list[Assignment] = []
         words: list[Word | Assignment] = []
         redirects: list[Redirect] = []
+        assignment_spans: list[Span] = []
+        word_spans: list[Span] = []
         while True:
+            began = self.at
             may_assign = not words or bare_text(words[0]) in DECLARATIONS
             if redirect := self.redirect():
                 redirects.append(redirect)
             elif may_assign and (assignment := self.assignment()):
+                (word_spans if words else assignment_spans).append(Span(began, self.at))
                 (words if words else assignments).append(assignment)
             elif word := self.word():
+                word_spans.append(Span(began, self.at))
                 words.append(word)
             else:
                 break
@@ -73,7 +81,9 @@ class CommandScanner(WordScanner):
             self.blanks()
         if end == start or self.sees("("):
             raise self.unexpected()
-        return Simple(assignments, words, redirects, self.where(start), self.text[start:end])
+        places = self.origin.path, Span(start, end), assignment_spans, word_spans
+        source = self.text[start:end]
+        return Simple(assignments, words, redirects, self.where(start), source, *places)
 
     def assignment(self, target: re.Pattern[str] = _ASSIGNED) -> Assignment | None:
         start = self.at
@@ -96,7 +106,7 @@ class CommandScanner(WordScanner):
             return None
         self.blanks()
         start = self.at
-        redirect = Redirect(match[1], match[2], self.required_word())
+        redirect = Redirect(match[1], match[2], self.required_word(), Span(start, self.at))
         if match[2] in ("<<", "<<-"):
             self._awaiting_bodies.append((redirect, self.text[start : self.at]))
             redirect.target = ()
@@ -132,6 +142,7 @@ class CommandScanner(WordScanner):
         else:
             if any(line.strip() == last_line for line in lines):  # bash would only warn
                 raise self.error(f"the {last_line} that ends this text has spaces beside it", start)
+        self.mark(start, "<<" if last_line == delimiter else "<<'")
         if last_line != delimiter:
             return (Literal("".join(lines), quoted=True),)
         return (Quoted(self.inner("".join(lines), start).parts("", escapes="$`\\")),)

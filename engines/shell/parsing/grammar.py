@@ -1,6 +1,8 @@
 """Builds the syntax tree from tree-sitter's parse of a script's outline."""
 
 from bisect import bisect_right
+from contextlib import suppress
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -24,6 +26,7 @@ from engines.shell.syntax import (
     Not,
     Pipeline,
     Redirected,
+    Region,
     Subshell,
     While,
 )
@@ -41,7 +44,26 @@ class Parser(CommandScanner):
 
 
 def parse(text: str, origin: Origin, budget: Budget) -> Node:
-    return Parser(text, origin, budget).commands()
+    """A file is read again for each edit that is tried, and most files are not the edited one."""
+    if not origin.path:
+        return Parser(text, origin, budget).commands()
+    tree, steps = _parse_file(text, origin)
+    budget.spend(steps)
+    return tree
+
+
+@lru_cache(maxsize=64)
+def _parse_file(text: str, origin: Origin) -> tuple[Node, float]:
+    budget = Budget()
+    return Parser(text, origin, budget).commands(), budget.steps
+
+
+def regions(text: str) -> list[Region]:
+    """As far as the text parses."""
+    parser = Parser(text, Origin(""), Budget())
+    with suppress(ScriptError, RecursionError):
+        parser.commands()
+    return parser.regions
 
 
 def _check_pairs(outline: Outline) -> None:
@@ -98,7 +120,7 @@ class _Tree:
             if child.is_named:
                 nodes.append(self._node(child))
             elif child.type == "&":
-                nodes[-1] = Subshell(nodes[-1])
+                nodes[-1] = Subshell(nodes[-1], is_background=True)
         if not nodes and not may_be_empty:
             raise self._error(children[0])
         return nodes[0] if len(nodes) == 1 else Block(nodes)

@@ -14,6 +14,7 @@ from engines.shell.syntax import (
     Parameter,
     Part,
     Quoted,
+    Region,
     Substitution,
     Word,
 )
@@ -33,12 +34,14 @@ class Origin(NamedTuple):
     file: str
     line: int = 1
     has_own_lines: bool = True  # text made for `eval` has only the line of the `eval`
+    path: str = ""  # if the text is that of a whole file
 
 
 class WordScanner(ABC):
     def __init__(self, text: str, origin: Origin, budget: Budget) -> None:
         self.text, self.origin, self.budget = text, origin, budget
         self.at = 0
+        self.regions: list[Region] = []
         self._line_ends = [match.start() for match in re.finditer("\n", text)]
 
     @abstractmethod
@@ -55,7 +58,10 @@ class WordScanner(ABC):
         return ScriptError(self.where(self.at if at is None else at), f"syntax error: {cause}")
 
     def inner(self, text: str, at: int) -> Self:
-        return type(self)(text, self.origin._replace(line=self.line(at)), self.budget)
+        return type(self)(text, self.origin._replace(line=self.line(at), path=""), self.budget)
+
+    def mark(self, start: int, opener: str) -> None:
+        self.regions.append(Region(start, self.at, opener))
 
     def sees(self, *texts: str) -> bool:
         return self.text.startswith(texts, self.at)
@@ -135,11 +141,14 @@ class WordScanner(ABC):
                 self.at += 2
                 return Literal(following, quoted=True)
         elif character == "'" and escapes is None:
-            return Literal(self._enclosed(_SINGLE_QUOTED), quoted=True)
+            text = self._enclosed(_SINGLE_QUOTED)
+            self.mark(start + 1, "'")
+            return Literal(text, quoted=True)
         elif character == '"' and (escapes is None or '"' in escapes):
             self.at += 1
             parts = self.parts('"', escapes='$`"\\')
             self.close('"', start)
+            self.mark(start + 1, '"')
             return Quoted(parts)
         elif character == "`":
             escaped = re.escape(escapes or "$`\\")
@@ -162,7 +171,9 @@ class WordScanner(ABC):
             return Parameter(match[0], f"${match[0]}")
         self.budget.where = self.where(start)
         if not quoted and self.sees("'"):
-            return Literal(unescape(self._enclosed(_ANSI_QUOTED)).partition("\0")[0], quoted=True)
+            text = unescape(self._enclosed(_ANSI_QUOTED))
+            self.mark(start + 2, "$'")
+            return Literal(text.partition("\0")[0], quoted=True)
         if not quoted and self.sees('"'):
             return self._special('"', None)
         if (expression := self.arithmetic()) is not None:
@@ -179,7 +190,9 @@ class WordScanner(ABC):
 
     def _substitution(self, start: int) -> Substitution:
         with self.budget.deeper():
-            return Substitution(self.commands(opened_at=start), self.text[start : self.at])
+            body = self.commands(opened_at=start)
+        self.mark(start + 2, "$(")
+        return Substitution(body, self.text[start : self.at])
 
     def _braced(self, start: int, *, quoted: bool) -> Parameter:
         """Bash objects to a malformed one only when it is reached, so that keeps no name."""

@@ -16,4 +16,11 @@ def _reader(*, keep_rows: bool) -> "Reader":
     return TrainingReader(keep_rows=keep_rows)
 
 
-RUNNER = Runner(TrainSpec, planning.plan, checking.check, preflight.preflight, _reader)
+RUNNER = Runner(
+    TrainSpec,
+    planning.plan,
+    checking.check,
+    preflight.preflight,
+    _reader,
+    training=lambda spec: spec,
+)

@@ -22,9 +22,7 @@ def check(spec: TrainSpec) -> list[Finding]:
 
 
 def run_of(spec: TrainSpec) -> Run:
-    # Set-up lines may export anything, and the built-in trainer asks nothing of the environment.
-    env = None if spec.is_builtin or _mentions_cuda(spec.launch.setup) else spec.env
-    return Run(spec.words, ranks.total(spec), ranks_per_node=ranks.per_node(spec), env=env)
+    return Run(spec.words, spec.world_size, ranks_per_node=spec.ranks_per_node, env=spec.known_env)
 
 
 def verdict(spec: TrainSpec) -> Verdict:
@@ -34,10 +32,6 @@ def verdict(spec: TrainSpec) -> Verdict:
     fixed = {*map(key_of, MegatronArgs(spec.extra_args).given)} if spec.extra_args else set()
     findings = [replace(f, fix={}) if fixed & f.fix.keys() else f for f in found.findings]
     return replace(found, findings=errors_first(findings))
-
-
-def _mentions_cuda(setup: list[str]) -> bool:
-    return any("CUDA_DEVICE" in line or "NVTE_" in line for line in setup)
 
 
 def _of_script(run: Run, script: Word) -> Verdict:

@@ -5,7 +5,6 @@ from engines.findings import Finding
 from engines.megatron import paths
 from engines.megatron.args import MegatronArgs
 from profiles.kinds import launching
-from profiles.kinds.train import ranks
 from profiles.kinds.train.planning import own_torchrun, python_of
 from profiles.kinds.train.spec import TrainSpec
 from profiles.schema import chosen
@@ -28,7 +27,7 @@ def files(spec: TrainSpec) -> list[Finding]:
 def _gpus_here(spec: TrainSpec) -> list[Finding]:
     from engines.jobs import gpus  # loads the driver's library
 
-    wanted, args = ranks.per_node(spec), MegatronArgs(spec.words)
+    wanted, args = spec.ranks_per_node, MegatronArgs(spec.words)
     needs_them = "num-layers" in args.given and args.given.get("distributed-backend") != ["gloo"]
     if spec.is_builtin or spec.launch.backend != "local" or not needs_them or not wanted:
         return []

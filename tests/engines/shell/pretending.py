@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 from engines.shell.reading import follow
+from engines.shell.shell import Premises
 
 # `t` shows its arguments, by launching with them.
 PRELUDE = 't() { torchrun t.py "$@"; }\n'
@@ -14,7 +15,7 @@ shift; { for word; do printf '%s\\0' "$word"; done; printf '\\1'; } >> "$LAUNCHE
 
 def read(script, **answers):
     Path("s.sh").write_text(PRELUDE + script)
-    return follow(Path("s.sh"), PRELUDE + script, answers)
+    return follow(Path("s.sh"), PRELUDE + script, Premises(answers))
 
 
 def by_reader(script, **answers):

@@ -32,7 +32,8 @@ ASKED = [
     ("for i in 1 2; do S=$i; probe && break; done; RUN --seed $S", {"S": "3"}, "--seed 3"),
     ("S=0; for f in $(ls); do S=$((S + 1)); done; RUN --seed $S", {"S": "3"}, "--seed 3"),
     ("S=0; while probe; do S=$((S + 1)); done; RUN --seed $S", {"S": "3"}, "--seed 3"),
-    ("S=$1; RUN --seed $S", {"1": "3"}, "--seed 3"),
+    ("S=$1; RUN --seed $S", {"S": "3"}, "--seed 3"),
+    ("OUT=$1; RUN --save $OUT", {"OUT": "a"}, "--save a"),
     ("shift; RUN --data-path /d/$1", {"2": "a"}, "--data-path /d/a"),
     ("RUN --save ${1:?a folder}", {"1": "a"}, "--save a"),
     (': "${OUT:?}"; RUN --save $OUT', {"OUT": "a"}, "--save a"),
@@ -42,7 +43,7 @@ ASKED = [
     ('[ -z "$D" ] && exit 1; RUN --data-path a$D', {"D": "b"}, "--data-path ab"),
     ("[ $# -lt 1 ] && { echo usage; exit 1; }; RUN --seed $1", {"1": "3"}, "--seed 3"),
     ("case $1 in a) S=1;; b) S=2;; *) exit 1;; esac; RUN --seed $S", {"1": "b"}, "--seed 2"),
-    ("M=$1; if [ $M = a ]; then S=1; fi; RUN --seed $S", {"1": "a"}, "--seed 1"),
+    ("M=$1; if [ $M = a ]; then S=1; fi; RUN --seed $S", {"M": "a"}, "--seed 1"),
     ("source /no/such/file.env; RUN --bf16 $MORE", {"MORE": "--a"}, "--bf16 --a"),
     ('eval "$(./flags.py)"; RUN --seed 1$S', {"S": "3"}, "--seed 13"),
 ]
@@ -150,7 +151,7 @@ def test_what_is_left_out_is_said(read):
         {"N": "2"},
     )
     assert found.left_out == [
-        "s.sh:1: --var N, since the script sets it",
+        "s.sh:1: the value given for N, since the script sets it",
         "s.sh:2: rm -rf out",
         "s.sh:3: wget --header $HF_TOKEN ••••••",
         "s.sh:5: tee log",

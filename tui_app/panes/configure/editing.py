@@ -34,7 +34,7 @@ class Editor:
     changed: Callable[[Key], None]
 
     async def edit(self, field: Field) -> None:
-        current = self.draft.profile.values.get(field.key)
+        current = self.draft.profile.shown.values.get(field.key)
         if field.entry == "switch" and isinstance(current, bool | None):
             self._set(field.key, not current)
         elif field.key == _PARTITION:
@@ -44,6 +44,20 @@ class Editor:
 
     async def add(self) -> None:
         await self.app.push_screen(_text_prompt("Add", _HOW_TO_ADD, self._add))
+
+    def ask_for_arguments(self) -> Dialog | None:
+        """One after the other, by the script's own names for them."""
+        from profiles import actions
+
+        for wanted in actions.lacking_arguments(self.draft.profile)[:1]:
+
+            def accept(typed: str, name: str = wanted.name) -> Dialog | None:
+                self._set(("vars", name), typed)
+                return self.ask_for_arguments()
+
+            about = f"{wanted.where}: this is {wanted.source}."
+            return Prompt(wanted.name, about, accept, secret=is_secret(wanted.name))
+        return None
 
     async def _choose_partition(self, field: Field, current: Value | None) -> None:
         from engines.slurm import client
@@ -79,13 +93,13 @@ class Editor:
             raise UserError(f"{title} holds control characters: edit it in the file")
 
         def accept(typed: str) -> None:
-            if not typed and field.entry not in ("word", "any"):
+            if not typed and field.entry not in ("word", "any") and field.key[0] != "vars":
                 self.draft.unset(field.key)
                 self.changed(field.key)
             elif typed != text or (current is None and field.key[0] == "env"):
                 self._set(field.key, field.read(typed))
 
-        about, mask = describe(field), self.draft.profile.masker()
+        about, mask = describe(field), self.draft.profile.shown.masker()
         if is_secret(field.name):
             return Prompt(title, f"{about}\nHidden, as it is secret.", accept, text, secret=True)
         real_lines = {mask(line): line for line in text.split("\n")}

@@ -1,5 +1,6 @@
 """Dialogs that save, create, copy, rename, delete and open profiles."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -8,12 +9,14 @@ from typing import Any
 
 from textual.app import App
 
+from engines.errors import UserError
 from profiles import store
 from profiles.draft import Draft, extended_by
 from profiles.kinds import KINDS
 from profiles.kinds.kind import Kind
 from tui_app.panes.configure.profile_list import ProfileList
-from tui_app.widgets.dialogs import Choice, Choose, Confirm, Prompt
+from tui_app.widgets.dialogs import Choice, Choose, Confirm, ConfirmPage, Prompt
+from tui_app.widgets.text import diff_text
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,10 @@ class Filing:
         draft = self.profiles.draft
         if store.is_bundled(draft.path):
             await self._ask_for_copy(f"{draft.path.stem} is read-only. Name your copy:", move=True)
+            return
+        if draft.is_for_a_script:
+            question = f"{draft.path.name} stays as it is. Name the profile that holds your edits:"
+            await self._ask_for_copy(question, move=True)
             return
         try:
             draft.save()
@@ -48,6 +55,19 @@ class Filing:
         else:
             self._saved(draft)
 
+    async def write_back(self) -> None:
+        from profiles.kinds.script import writing
+
+        draft = self.profiles.draft
+        if not (diff := await asyncio.to_thread(writing.diff, draft.resolved().spec())):
+            raise UserError("there are no edits to write")
+
+        def accept() -> None:
+            self.done(f"Wrote {', '.join(Path(path).name for path in draft.write_back())}")
+
+        shown = diff_text(draft.profile.shown.masker()(diff))
+        await self.app.push_screen(ConfirmPage("Change your own files?", shown, accept))
+
     async def new(self) -> None:
         choices = [
             Choice(f"{kind.name}: {kind.summary}", partial(self._ask_for_new, kind))
@@ -61,7 +81,7 @@ class Filing:
     async def rename(self) -> None:
         draft = self.profiles.draft
         old = draft.path
-        store.refuse_if_bundled(old)
+        store.require_writable(old)
 
         def accept(name: str) -> None:
             draft.rename(name)
@@ -73,7 +93,7 @@ class Filing:
 
     async def delete(self) -> None:
         path = self.profiles.path
-        store.refuse_if_bundled(path)
+        store.require_writable(path)
 
         def accept() -> None:
             store.delete(path)
@@ -91,7 +111,9 @@ class Filing:
             Draft(path)  # says what is wrong with it while the path can still be mended
             self._show(path, f"Opened {path}")
 
-        await self.app.push_screen(Prompt("Open a profile", "Path of a TOML file:", accept))
+        await self.app.push_screen(
+            Prompt("Open", "Path of a profile, or of a bash or sbatch script:", accept)
+        )
 
     async def _ask_for_new(self, kind: Kind) -> None:
         def accept(name: str) -> None:
@@ -112,7 +134,7 @@ class Filing:
                 self.profiles.forget(draft.path)
             self._show(path, f"Saved {path}")
 
-        suggestion = store.free_name(f"{draft.path.stem}-copy")
+        suggestion = store.free_name(draft.path.stem + "-copy" * (not draft.is_for_a_script))
         await self.app.push_screen(Prompt("Save a copy", question, accept, suggestion))
 
     def _show(self, path: Path, message: str) -> None:

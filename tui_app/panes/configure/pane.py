@@ -1,11 +1,12 @@
 """Lays out the Configure pane and routes its keys."""
 
+import asyncio
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from rich.text import Text
-from textual import on
+from textual import on, work
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
@@ -15,6 +16,7 @@ from engines.errors import UserError
 from engines.findings import Finding
 from profiles import store
 from profiles.draft import Draft
+from profiles.profile import Profile
 from profiles.values import Key, dotted, parse_key
 from tui_app import wording
 from tui_app.panes.base import Pane
@@ -22,7 +24,7 @@ from tui_app.panes.configure import summary
 from tui_app.panes.configure.editing import Editor, describe
 from tui_app.panes.configure.filing import Filing
 from tui_app.panes.configure.preview import Preview
-from tui_app.panes.configure.profile_list import ProfileList
+from tui_app.panes.configure.profile_list import ProfileList, title_of
 from tui_app.widgets import clipboard
 from tui_app.widgets.dialogs import Choice, Choose
 from tui_app.widgets.field_table import FieldTable
@@ -30,6 +32,7 @@ from tui_app.widgets.keys import key
 from tui_app.widgets.text import literal, one_line
 
 _WIDE = 130  # columns from which the preview is beside the fields
+_QUIET_S = 0.2  # after an edit, in case another follows
 _NARROW = 60  # columns below which the list folds away unless it has the focus
 
 
@@ -72,10 +75,11 @@ class ConfigurePane(Pane):
         key("A", "file('new')", "create", "Create a profile"),
         key("v", "toggle_all", "all flags", "Show every flag, or only those that are set"),
         key("backspace,delete", "unset", "unset", "Unset the field"),
-        key("o", "file('open')", "open", "Open a profile from any path"),
+        key("o", "file('open')", "open", "Open a profile or a script from any path"),
         key("d", "file('duplicate')", "duplicate", "Duplicate the profile"),
         key("m", "file('rename')", "rename", "Rename the profile"),
         key("D", "file('delete')", "delete", "Delete the profile"),
+        key("W", "file('write_back')", "write", "Write the edits into the script", hint=False),
         key("y", "copy", "copy", "Copy the profile's script", hint=False),
         key("n", "step(1)", "next", hint=False),
         key("N", "step(-1)", "previous", hint=False),
@@ -110,6 +114,13 @@ class ConfigurePane(Pane):
     def warmed_up(self) -> None:
         self._is_checking = True
         self._present()
+        self._ask_for_arguments()
+
+    def _ask_for_arguments(self) -> None:
+        with suppress(UserError):
+            is_new = self.display and self.profiles.draft.is_for_a_script
+            if is_new and (question := self._editor().ask_for_arguments()):
+                self.app.push_screen(question)
 
     def on_resize(self) -> None:
         self.set_class(self.app.size.width >= _WIDE, "wide")
@@ -135,7 +146,7 @@ class ConfigurePane(Pane):
         self._finding = finding
         self._findings.display = finding is not None
         if finding:
-            mask = self.profiles.draft.profile.masker()
+            mask = self.profiles.draft.profile.shown.masker()
             self._findings.update(summary.finding(self._found, finding, mask))
 
     @on(Input.Changed)
@@ -206,7 +217,7 @@ class ConfigurePane(Pane):
         if self.profiles.path != path:
             raise UserError(f"{path} was moved or deleted elsewhere")
         draft = self.profiles.draft
-        title = f"{'Rehearse' if rehearse else 'Run'} {draft.path.stem}"
+        title = f"{'Rehearse' if rehearse else 'Run'} {title_of(draft.path)}"
 
         def review(on_slurm: bool = False) -> Review:
             rehearsal = partial(actions.prepare_rehearsal, on_slurm=on_slurm)
@@ -294,10 +305,34 @@ class ConfigurePane(Pane):
         self._layout_line.update(headline, layout=run is None)
         self._show_estimate(checked if run else None)
         self._preview.present(checked.profile if checked else None, run)
-        self.table.present(draft.profile if draft else None, self._found)
+        shown = checked.profile.shown if checked else draft.profile if draft else None
+        self.table.present(shown, self._found)
         self.profiles.redraw()
         self._label()
         self._follow_cursor()
+        self.workers.cancel_group(self, "edits")
+        if checked and checked.profile.is_a_scripts:
+            self._make_edits(checked.profile)
+
+    @work(group="edits")
+    async def _make_edits(self, profile: Profile) -> None:
+        """The verdict has no need of the patches, which take several readings of the script."""
+        from engines.shell.editing.applying import CannotHold
+        from profiles.kinds.script import checking, writing
+
+        await asyncio.sleep(_QUIET_S)
+        try:
+            diff = await asyncio.to_thread(lambda: writing.diff(profile.spec()))
+        except CannotHold as refusal:
+            self._preview.show_edits(f"✗ {refusal}")
+            if (finding := checking.of_refusal(refusal)) not in self._found:
+                self._found = [finding, *self._found]
+                self._show_finding(finding)
+                self.table.present(profile.shown, self._found)
+        except UserError:
+            self._preview.show_edits("")  # the findings say why there are none
+        else:
+            self._preview.show_edits(diff or "None: the script runs as it is.")
 
     def _show_estimate(self, training: Draft | None) -> None:
         self._fit_line.display = training is not None
@@ -314,7 +349,7 @@ class ConfigurePane(Pane):
         path, table = self.profiles.path, self.table
         state = " * unsaved" if path in self.profiles.unsaved() else ""
         state += " (read-only)" if store.is_bundled(path) else ""
-        self._frame.border_title = one_line(path.stem + state)
+        self._frame.border_title = one_line(title_of(path) + state)
         if table.search:
             self._frame.border_subtitle = f"{table.field_count} found · esc clears"
         else:

@@ -12,7 +12,7 @@ from engines.errors import UserError
 from engines.megatron.flags.spec import Undecided
 from profiles.profile import Profile
 from tui_app.widgets.keys import Scroller
-from tui_app.widgets.text import literal
+from tui_app.widgets.text import diff_text
 
 if TYPE_CHECKING:
     from engines.megatron.groups import Axis
@@ -33,6 +33,7 @@ class Preview(Scroller):
         self._view, self._axis = _OVERVIEW, _AXES[0]
         self._profile: Profile | None = None
         self._run: Run | None = None
+        self._edits = ""
 
     def compose(self) -> ComposeResult:
         yield self._content
@@ -44,6 +45,12 @@ class Preview(Scroller):
     def present(self, profile: Profile | None, run: "Run | None") -> None:
         self._profile, self._run = profile, run
         self._draw()
+
+    def show_edits(self, diff: str) -> None:
+        """Of a script, in its place."""
+        if diff != self._edits:
+            self._edits = diff
+            self._draw()
 
     def turn(self) -> None:
         self._view = _VIEWS[(_VIEWS.index(self._view) + 1) % len(_VIEWS)]
@@ -63,16 +70,18 @@ class Preview(Scroller):
 
     def _draw(self) -> None:
         view = self._view if self._run else _SCRIPT
-        self.border_title = view
+        heading = "Edits" if self._profile and self._profile.is_a_scripts else _SCRIPT
+        self.border_title = heading if view == _SCRIPT else view
         self.border_subtitle = "b next group · p next" if view in (_OVERVIEW, "Ranks") else "p next"
         width, height = self.content_size
         parts = []
         if width and self._run and view != _SCRIPT:
             parts.append(self._pictures(self._run, width - 1, height))  # less the scroll bar
-        if width and self._profile and view in (_OVERVIEW, _SCRIPT):
+        if width and (profile := self._profile) and view in (_OVERVIEW, _SCRIPT):
             with suppress(UserError):  # the findings say why there is none
-                script = literal(self._profile.masker()(self._profile.script()))
-                parts += [Text(f"\n{_SCRIPT}", "bold"), script] if parts else [script]
+                text = self._edits if profile.is_a_scripts else profile.script()
+                script = diff_text(profile.shown.masker()(text))
+                parts += [Text(f"\n{heading}", "bold"), script] if parts else [script]
         self._content.update(Text("\n").join(parts))
 
     def _pictures(self, run: "Run", width: int, height: int) -> Text:

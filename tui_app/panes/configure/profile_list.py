@@ -62,9 +62,14 @@ class ProfileList(Table):
         unsaved, selected = self.unsaved(), self.path
         rows: Rows = {}
         for path in self._paths:
-            name = ("*" if path in unsaved else "") + path.stem
+            name = ("*" if path in unsaved else "") + title_of(path)
             rows[str(path)] = (one_line(name, "italic" if store.is_bundled(path) else ""),)
         is_first_drawing = self.current is None
         self.show([("", None)], rows)
         if is_first_drawing:
             self.select(str(selected))
+
+
+def title_of(path: Path) -> str:
+    """A script keeps its suffix, which tells it from a profile."""
+    return path.stem if path.suffix.lower() == ".toml" else path.name

@@ -5,6 +5,7 @@ import importlib
 import math
 import time
 from collections.abc import Mapping
+from pathlib import Path
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -63,6 +64,9 @@ class JobsPane(Pane):
         key("space", "mark", "mark", "Mark the job, to compare or export several"),
         key("C", "compare", "compare", "Compare the marked jobs"),
         key("E", "export", "CSV", "Export the job's metrics as CSV"),
+        key(
+            "O", "next_log", "other log", "Show the job's next log, such as its errors", hint=False
+        ),
         key("w", "wrap", "wrap", "Wrap the log's long lines, or stop"),
         key("n", "find(False)", "next", "Next match", hint=False),
         key("N", "find(True)", "previous", "Previous match", hint=False),
@@ -81,6 +85,7 @@ class JobsPane(Pane):
         self._notice = Static(id="notice")
         self._watched: Job | None = None
         self._sight: Sight | None = None
+        self._log, self._mask = Path(), Masker()
 
     def compose(self) -> ComposeResult:
         yield from (self.jobs, self._notice, self.board, self.log_view)
@@ -131,6 +136,7 @@ class JobsPane(Pane):
             self.workers.cancel_group(self, "watch")
         elif watched is None or watched.id != job.id:
             self._sight, mask = None, outputs.of_job(job).masker()
+            self._log, self._mask = job.log, mask
             self.log_view.open(job.log, mask)
             self.board.forget()
             self.run_worker(self._watch(job, mask), group="watch", exclusive=True)
@@ -143,6 +149,9 @@ class JobsPane(Pane):
             if self.display:
                 sight = await asyncio.to_thread(watch.look)
                 self._sight = sight
+                if sight.job.log != job.log:  # its script has opened a log of its own
+                    job = sight.job
+                    self._show_log(job.log)
                 self._set_notice(self.present(sight, mask))
                 self.log_view.poll()
                 is_flooded = sight.is_behind or (sight.newly_read > _FLOOD and not sight.is_final)
@@ -157,6 +166,19 @@ class JobsPane(Pane):
                 if is_flooded:
                     await asyncio.sleep(_POLL_S)
             await asyncio.sleep(_POLL_S)
+
+    def _show_log(self, path: Path) -> None:
+        if path != self._log:
+            self._log = path
+            self.log_view.open(path, self._mask)
+
+    def action_next_log(self) -> None:
+        job = self._sight.job if self._sight else self._chosen()
+        if not job.other_logs:
+            raise UserError("this job has one log")
+        logs = [job.log, *job.other_logs]
+        self._show_log(logs[(logs.index(self._log) + 1) % len(logs) if self._log in logs else 0])
+        self.tell(str(self._log))
 
     async def _show_board(self, contents: Mapping[str, Chart | Drawing]) -> None:
         if any(isinstance(content, Chart) for content in contents.values()):
@@ -206,6 +228,7 @@ class JobsPane(Pane):
     def action_root_cause(self) -> None:
         self._chosen()
         if self._sight and self._sight.failure:
+            self._show_log(self._sight.failure.file or self._sight.job.log)
             self.action_focus_log()
             self.log_view.jump_to(self._sight.failure.offset)
         elif places := [a.offset for a in self._sight.alerts if a.offset] if self._sight else []:
@@ -248,7 +271,9 @@ class JobsPane(Pane):
         self.screen.set_focus(panel)
 
     def action_copy(self) -> None:
-        clipboard.copy(self.app, str(self._chosen().log), "the log's path")
+        clipboard.copy(
+            self.app, str(self._log if self._sight else self._chosen().log), "the log's path"
+        )
 
     def action_focus_log(self) -> None:
         if self._watched:

@@ -79,7 +79,7 @@ def resume(job: Job, failure: Failure | None) -> Dialog:
 
     if actions.is_a_sweep(actions.profile_of(job)):
         return resume_sweep(job)
-    long_runs.require_continuable(actions.profile_of(job))
+    long_runs.require_continuable(long_runs.profile_to_continue(job))
     if (host := long_runs.failed_host(job, failure)) is None:
         return review()
     choices = [Choice(f"Without {host}", partial(review, host)), Choice("On any nodes", review)]

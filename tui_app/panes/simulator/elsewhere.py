@@ -9,7 +9,6 @@ from rich.text import Text
 
 from engines.errors import UserError
 from engines.megatron.log_reader import STEP
-from engines.simulator.admission import UnknownVocabulary
 from engines.simulator.estimate import Estimate
 from engines.simulator.scenario import Scales
 from profiles.profile import Profile
@@ -30,12 +29,14 @@ _LARGEST_LOG = 64 << 20  # of a job that is not ours, whose flags have to be fou
 def fit_line(profile: Profile) -> Text:
     """Empty if there is no estimate: the findings say why."""
     try:
-        estimate = cases.of(profile).forecast().estimate
-    except UnknownVocabulary:
-        return Text("set vocab-size to see the memory and step time", "dim")
+        case = cases.of(profile)
+        estimate = case.forecast().estimate
     except UserError:
         return Text()
-    return Text.assemble(bars.verdict(estimate), f" · {words.seconds(estimate.step_s)} s a step")
+    step = f" · {words.seconds(estimate.step_s)} s a step"
+    is_assumed = case.vocabulary and case.vocabulary.is_assumed
+    assumed = f" · assuming vocab-size {case.run.vocab_size}" if is_assumed else ""
+    return Text.assemble(bars.verdict(estimate), step, (assumed, "dim"))
 
 
 class Prediction:

@@ -12,7 +12,6 @@ from textual.containers import Horizontal, Vertical
 
 from engines.errors import UserError
 from engines.jobs.job import Job
-from engines.simulator.admission import VOCABULARY, UnknownVocabulary
 from engines.simulator.search import Layout
 from profiles.draft import Draft
 from profiles.fields import Field
@@ -20,7 +19,7 @@ from profiles.kinds import simulator_keys as keys
 from profiles.profile import Profile
 from profiles.simulating import applying, calibrations, cases, definitions, measuring
 from profiles.simulating.cases import Case, Forecast
-from profiles.values import Key, as_text, dotted, parse_key
+from profiles.values import Key, as_text, dotted
 from tui_app import forecast_words as words
 from tui_app.panes.configure.pane import ConfigurePane
 from tui_app.panes.kind_pane import Surroundings
@@ -47,6 +46,8 @@ class _Inputs(FieldTable):
         kind = profile.kind_or_default
 
         def bears(field: Field) -> bool:
+            if field.key[0] == "vars":
+                return True
             if field.key[0] == "launch":
                 return field.key in _SIZES and kind is not keys.SIMULATION
             if field.key[0] == "megatron" and field.key not in profile.values:
@@ -97,7 +98,7 @@ class SimulatorPane(ConfigurePane, inherit_bindings=False):
         self.profiles._drafts = self._elsewhere._drafts
         self._followed = self._elsewhere.path
         self._results, self._plots = Results(), Plots()
-        self._view, self._lacks_vocabulary = OVERVIEW, False
+        self._view = OVERVIEW
 
     def compose(self) -> ComposeResult:
         top = Horizontal(self.profiles, self._frame, id="top")
@@ -125,13 +126,8 @@ class SimulatorPane(ConfigurePane, inherit_bindings=False):
         """This pane has the whole estimate in place of that line, and need not make it twice."""
 
     def _forecast(self) -> Forecast | str:
-        self._lacks_vocabulary = False
         try:
             return self._case().forecast()
-        except UnknownVocabulary:
-            self._lacks_vocabulary = True
-            self.table.select(VOCABULARY)
-            return "How large is the vocabulary? The tokenizer sets it: press enter to type it in."
         except UserError as error:
             mask = self.profiles.draft.profile.masker() if not self._broken.display else str
             fix = "\nf applies a fix." * bool(self._finding and self._finding.fix)
@@ -190,9 +186,6 @@ class SimulatorPane(ConfigurePane, inherit_bindings=False):
 
     async def action_find_layouts(self) -> None:
         case = self._case()
-        if self._lacks_vocabulary:
-            await self._editor().edit(case.profile.kind.field(parse_key(VOCABULARY)))
-            return
 
         def accept(typed: str) -> Dialog:
             if not (typed.strip().isdecimal() and len(typed) < 10):
