@@ -4,11 +4,22 @@ import os
 import sys
 import tempfile
 
-from benchmarks import checker, dashboard, dts, log_view, prefetch, reading, simulator, vllm_sweep
+from benchmarks import (
+    checker,
+    dashboard,
+    dts,
+    log_view,
+    prefetch,
+    reading,
+    scripts,
+    simulator,
+    vllm_sweep,
+)
 
 BENCHMARKS = (
     dashboard.first_frame,
     dashboard.key_response,
+    scripts.script_verdict,
     dashboard.tiny_moe,
     dashboard.idle,
     checker.check_in_process,

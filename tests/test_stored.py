@@ -6,7 +6,6 @@ import pytest
 
 from engines.jobs import store
 from profiles import actions, profile
-from profiles.kinds import KINDS
 from tests.stored import restore
 from tests.support import moetui, moetui_json
 
@@ -16,7 +15,7 @@ def ids(home):
     return restore(home)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ["train", "vllm", "dts", "prefetch", "simulation", "command"])
 def test_a_profile_of_each_kind(ids, kind):
     stored = profile.load(kind)
     assert stored.kind.name == kind

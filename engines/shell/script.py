@@ -138,7 +138,7 @@ def follow(path: Path, text: str, premises: Premises, usual: Path) -> Shell:
             relative = os.path.relpath(os.path.abspath(path), folder)  # noqa: PTH100
             is_below = not relative.startswith("..")
             name = relative if is_below else os.path.abspath(path)  # noqa: PTH100
-            name = name if premises.is_job or "/" in name else f"./{name}"
+            name = name if "/" in name else f"./{name}"  # so that ${0%/*} is its folder
         return reading.follow(path, text, replace(premises, cwd=folder, name=name), _lacks_values)
 
     if premises.cwd:

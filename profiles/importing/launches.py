@@ -8,7 +8,7 @@ from engines.errors import UserError
 from engines.jobs import slurm, torchrun
 from engines.jobs.words import Expand, Word, is_variable_name, quote
 from engines.shell.holes import is_known
-from engines.shell.launches import Launch, program_name
+from engines.shell.launches import Command, Launch, program_name
 from engines.shell.shell import Shell
 from profiles.document import FORMAT
 from profiles.importing import flags, options, sizes
@@ -27,7 +27,7 @@ def imported(name: str, launch: Launch, shell: Shell, exported: Exported | None)
     if not command.script:
         raise UserError(f"{launch.where}: the name of the training script is empty")
     ranks = sizes.of(launch, filler, exported)
-    is_builtin = program_name(command.script) == "worker.py" and TRAINER_MODULE in command.args[:1]
+    is_builtin = is_our_trainer(command)
     args = flags.without_absent(command.args[is_builtin:], filler)
     vague = filler.is_vague([*launch.placement.wrapper, command.python[0], command.script])
     script = "builtin" if is_builtin else filler.wanted(command.script)
@@ -116,3 +116,7 @@ def folder(launch: Launch, filler: Filler, *, is_exported: bool) -> str | None:
         return word.template.replace("${HOME}", "~")
     filler.setup[f"cd {quote(word)}"] = None
     return None
+
+
+def is_our_trainer(command: Command) -> bool:
+    return program_name(command.script) == "worker.py" and TRAINER_MODULE in command.args[:1]

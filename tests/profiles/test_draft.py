@@ -150,6 +150,8 @@ def test_an_inherited_value_is_not_unset_silently():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_new_profile_has_no_findings(kind):
+    script = profile.load("tiny-moe").script()
+    save_profile("other", "").with_name("train.sh").write_text(script)
     assert Draft(save_profile("new", KINDS[kind].template)).findings == []
 
 

@@ -18,10 +18,10 @@ _PLAIN = {
     "date": "echo 20260101",
     "sleep": "exec /bin/sleep 0.05",
     "scontrol": '[ "$2" = job ] && echo "   Command=$COMMAND" || echo n1',
-    "mkdir": 'for a; do case $a in -*|/tmp/*|[!/]*) ;; *) exit 0;; esac; done; exec /bin/mkdir "$@"',
+    "mkdir": 'for a; do case $a in -*|/tmp/*|[!/]*) ;; *) exit;; esac; done; /bin/mkdir "$@"',
 }
 # What differs between any two shells, and the marks by which moetui finds its job.
-_IGNORED = {"_", "SHLVL", "OLDPWD", "MOETUI_JOB", "MOETUI_JOB_FOLDER", "PYTEST_CURRENT_TEST"}
+_IGNORED = {"_", "SHLVL", "MOETUI_JOB", "MOETUI_JOB_FOLDER", "PYTEST_CURRENT_TEST"}
 _IGNORED |= {"LC_CTYPE"}  # which Python makes up, as it may have for the tests
 
 

@@ -5,15 +5,17 @@ from collections.abc import Iterable
 from rich.text import Text
 
 from engines.findings import Finding
+from engines.jobs.words import Expand
 from engines.masking import MASK, Masker, is_secret
 from profiles.fields import Field
 from profiles.kinds.script_keys import is_written
 from profiles.profile import Profile
-from profiles.values import dotted
+from profiles.values import as_text, dotted
 from tui_app.widgets.table import HEADING, Rows, Table
 from tui_app.widgets.text import SEVERITY_MARKS, one_line
 
 _NAME_WIDTH = 20  # at least, for the groups' headings
+_PLACES_AT = 7  # the column of the value, where it is short enough
 _GROUPS_FIRST = (
     "Unknown keys",
     "Profile",
@@ -38,6 +40,11 @@ class FieldTable(Table):
     @property
     def field(self) -> Field | None:
         return self._fields.get(self.current or "")
+
+    @property
+    def place(self) -> str | None:
+        """Where a script sets the current field."""
+        return self._profile.places.get(self.field.key) if self._profile and self.field else None
 
     @property
     def field_count(self) -> int:
@@ -101,15 +108,17 @@ class FieldTable(Table):
 def _value(profile: Profile, field: Field, mask: Masker) -> Text:
     if field.key not in profile.values:
         return one_line(f"({field.default or 'unset'})", "dim")
-    text = MASK if is_secret(field.name) else mask(field.show(profile.values[field.key]))
-    shown = Text.assemble(one_line(text or '""', "bold"))
-    origin, place = profile.origins.get(field.key), profile.places.get(field.key)
+    value, origin = profile.values[field.key], profile.origins.get(field.key)
+    is_the_scripts = origin is None and isinstance(value, Expand)
+    text = as_text(value) if is_the_scripts else field.show(value)
+    shown = Text.assemble(one_line(MASK if is_secret(field.name) else mask(text) or '""', "bold"))
+    place, gap = profile.places.get(field.key), " " * max(2, _PLACES_AT - shown.cell_len)
     if origin and origin is not profile.own:
         shown.append(one_line(f" from {origin.path.stem}", "dim italic"))
     elif origin and profile.places and is_written(field.key):
-        shown.append(one_line(f"  edited{f', {place}' if place else ''}", "italic yellow"))
+        shown.append(one_line(f"{gap}edited{f', {place}' if place else ''}", "italic yellow"))
     elif place:
-        shown.append(one_line(f"  {place}", "dim"))
+        shown.append(one_line(gap + place, "dim"))
     return shown
 
 

@@ -134,6 +134,8 @@ def _xargs(arguments: list[str], read: Read, budget: Budget) -> str:
 
 
 def _sed(arguments: list[str], read: Read, budget: Budget) -> str:
+    if arguments[:1] == ["-n"] and (span := re.fullmatch(r"(\d+)(?:,(\d+))?p", arguments[1])):
+        return _joined(_lines(read(arguments[2:]))[int(span[1]) - 1 : int(span[2] or span[1])])
     pairs, names = gnu_getopt(arguments, "Ere:")
     program = ";".join(value for option, value in pairs if option == "-e") or names.pop(0)
     text, at = read(names), 0

@@ -32,8 +32,9 @@ def keep(shell: Shell, argv: list[str]) -> bool:
 
 
 def source(shell: Shell, arguments: list[str]) -> Status:
-    if not arguments:
-        return 2
+    if not arguments:  # a path that its user has yet to fill in, like a guard, is taken to pass
+        shell.note(shell.source)
+        return 0
     name, *given = arguments
     is_activation = bool(_ACTIVATES.search(name))
     script = None if is_activation else files.script_of(shell, name, "source")

@@ -48,6 +48,8 @@ class Copies:
 
     def redirect(self, paths: Collection[str]) -> str:
         """Away from these files and those that name them. Returns the script's own text then."""
+        if not paths:
+            return self.script.text
         self._find_words(paths)
         text = self._rendered(self.script.file, ())
         if self._words and not self._is_faithful(text):
@@ -79,7 +81,8 @@ class Copies:
             )
             for course in reversed(script.courses())
             for include in script.read(course).report.includes
-            if not (self.is_batch and include.name == script.premises.name)
+            if include.path in script.texts
+            and not (self.is_batch and include.name == script.premises.name)
         }
         while due := [key for key in waiting if key[0] in wanted]:
             for include, course in map(waiting.pop, due):
@@ -170,6 +173,7 @@ class Copies:
             and (own := other.callers[-1].command).file == command.file
             and own.span == command.span
             and other.how == include.how
+            and other.path in self.script.texts
         }
         return [*named.values()]
 
@@ -239,7 +243,10 @@ def _with_prelude(include: Include, text: str, copy: str | None) -> str:
     if include.how == "source" or copy is None:
         return text
     # Before bash 5 only `-c` can set $0. Its text would show in `ps`, so that reads the copy.
-    name, again = shlex.quote(include.name), shlex.quote(f'eval "$(cat {shlex.quote(copy)})"')
+    name, again = (
+        shlex.quote(include.name),
+        shlex.quote(f'eval "$(cat {shlex.quote(copy)}; echo; echo exit)"'),
+    )
     return before_first_command(
         text, f'[ "$0" = {name} ] || exec "${{BASH:-sh}}" "-c$-" {again} {name} "$@"; '
     )

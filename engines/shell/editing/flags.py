@@ -140,7 +140,7 @@ def additions(
     script: Script, shell: Shell, launch: Launch, words: Sequence[Word]
 ) -> Iterator[Patch]:
     """At the end of the command, beside its last flags, or in the string that holds it."""
-    for step in sorted(reversed(launch.callers), key=_flags_written, reverse=True):
+    for step in sorted(launch.callers, key=_flags_written)[::-1]:
         command = step.command
         if command.file in script.texts and command.word_spans:
             lines = re.findall(r"\\\n([ \t]*)", command.source)

@@ -47,7 +47,9 @@ class Outcome(NamedTuple):
             return launch._replace(env=env, wrapper=kept(launch.wrapper))
 
         launches = [apart(rest(launch)) for launch in self.launches]
-        return Outcome(launches, [*map(kept, self.others)], [*map(kept, self.queries)], self.includes)
+        return Outcome(
+            launches, [*map(kept, self.others)], [*map(kept, self.queries)], self.includes
+        )
 
 
 def _carries(text: str) -> bool:

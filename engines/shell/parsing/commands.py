@@ -11,6 +11,7 @@ from engines.shell.syntax import (
     Redirect,
     Simple,
     Span,
+    Substitution,
     Test,
     Word,
     bare_text,
@@ -21,6 +22,8 @@ _BLANKS = re.compile(r"(?:[ \t]+|\\\n)*+(#[^\n]*)?")
 _REDIRECT = re.compile(r"([0-9]*)(<<<|<<-?|&>>?|>>|[<>]&|<>|>\||[<>](?!\())")
 _SUBSCRIPTED = r"\[(?:[^\[\]\n]|\[[^\[\]\n]*\]){0,200}\]\+?="
 _ASSIGNED = re.compile(rf"{NAME}(?=\+?=|{_SUBSCRIPTED})")
+# Published scripts say `DATA=<Specify path>`, which bash refuses. It is asked for instead.
+_BLANK = re.compile(r"<[A-Za-z][^<>\n]*>[\w./-]*(?=[ \t]*(?:#|$))", re.MULTILINE)
 _KEYED = re.compile(rf"(?={_SUBSCRIPTED})")
 _TEST_OPERATOR = re.compile(r"&&|\|\||[()<>]")
 _TEST_END = re.compile(r"\]\](?![^\s;&|<>()])")
@@ -91,6 +94,9 @@ class CommandScanner(WordScanner):
             return None
         subscript, appends = self.subscript(), self.skip("+")
         self.close("=", start)
+        if name[0] and (blank := self.take(_BLANK)):
+            unknown = self.inner("fill-in", start).commands()
+            return Assignment(name[0], subscript, appends, (Substitution(unknown, blank[0]),))
         if not name[0] or not self.skip("("):
             return Assignment(name[0], subscript, appends, self.word())
         items: list[Word | Assignment] = []

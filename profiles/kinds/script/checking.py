@@ -6,8 +6,9 @@ from dataclasses import replace
 from engines.files import why_missing
 from engines.findings import Finding, errors_first
 from engines.megatron import checker, paths
-from engines.megatron.args import MegatronArgs
+from engines.megatron.args import MegatronArgs, key_of
 from engines.megatron.checker import Verdict
+from engines.megatron.rules.rule import ETP
 from engines.shell import slurm
 from engines.shell.commands.schedulers import asks_for_its_path
 from engines.shell.editing.applying import CannotHold
@@ -55,7 +56,10 @@ def verdict(training: Training) -> Verdict:
     """Without a value that only a program can give, there is none."""
     found = training.found
     if found.is_a_front_end:
-        judged = checker.check(checking.run_of(training)).findings
+        run = checking.run_of(training)
+        # Front ends differ in what ETP is by default, and 1 fits the most layouts.
+        usual = {} if ETP in run.given else {key_of(ETP): "1"}
+        judged = checker.check(run.changed(usual)).findings
         is_sized = "num-experts" in training.megatron
         judged = [finding for finding in judged if is_sized or finding.rule != "experts-by-ep"]
         own = Verdict([finding for finding in judged if finding.rule in _OF_THE_LAYOUT], [], None)

@@ -1,7 +1,9 @@
 """Turns a profile's values into changes to its script's text."""
 
+import re
 from collections.abc import Iterator
 
+from engines.jobs.words import variables_in
 from engines.shell import slurm
 from engines.shell.editing.applying import CannotHold, Edit, apply
 from engines.shell.editing.flags import ExtraWords, FlagEdit
@@ -12,6 +14,7 @@ from profiles.kinds.script import resizing
 from profiles.kinds.script.spec import ScriptSpec
 
 _MOST_KEPT = 32
+_STAND_IN = re.compile(r"(?:LINE|DATE|HOSTNAME|HOST|ARG)_\d")  # as unknown values are shown
 _SIZES = ("nodes", "procs_per_node")
 
 
@@ -37,6 +40,10 @@ def edited(spec: ScriptSpec) -> Script:
     script, edits = restructured(spec), [*_of_the_launch(spec)]
     for edit in edits[:1]:
         _require_followed(spec, edit.key)
+    for name, words in spec.megatron.items():
+        for variable in filter(_STAND_IN.match, (v for w in words or () for v in variables_in(w))):
+            cause = f"${variable} only stands for something that the script works out"
+            raise CannotHold(f"megatron.{name}", cause)
     return apply(script, edits)
 
 

@@ -20,7 +20,7 @@ from engines.shell.shell import Shell
 from profiles.importing import flags, scripts, sizes
 from profiles.importing.filling import Filler
 from profiles.importing.found import Unresolved
-from profiles.importing.launches import environment
+from profiles.importing.launches import environment, is_our_trainer
 from profiles.importing.sizes import Ranks
 from profiles.importing.writing import names_for
 from profiles.kinds.script import edits
@@ -143,7 +143,7 @@ def _training(spec: ScriptSpec, script: Script, launch: Launch) -> Training:
         ranks, problem = Ranks("none", 1, 1, None), str(error)
     if filler.is_vague([*launch.placement.wrapper, command.python[0], command.script]):
         ranks = ranks._replace(total=None)
-    name = filler.wanted(command.script)
+    name = "builtin" if is_our_trainer(command) else filler.wanted(command.script)
     args, table = _with_flag_edits(spec, shell, launch, filler)
     env = {**environment(launch, filler), **spec.env}
     unresolved = filler.in_order()
@@ -176,7 +176,8 @@ def _with_flag_edits(
     spec: ScriptSpec, shell: Shell, launch: Launch, filler: Filler
 ) -> tuple[list[Word], dict[str, tuple[Word, ...] | None]]:
     """The words, and each flag's last values by its name in a profile."""
-    groups = arguments.groups_of(flags.without_absent(launch.command.args, filler))
+    given = launch.command.args[is_our_trainer(launch.command) :]
+    groups = arguments.groups_of(flags.without_absent(given, filler))
     names = [g.name.replace("_", "-") if launch.is_swift else g.name for g in groups]
     last = {name: number for number, name in enumerate(names)}
     args: list[Word] = []

@@ -74,7 +74,7 @@ def plan(spec: ScriptSpec) -> JobPlan:
         code=script.path.absolute(),
         job_id=job_id,
         files=files,
-        ending=tuple(lines),
+        ending=(_previous_folder(), *lines),
         outputs=outputs.of(script, is_batch, is_followed),
         preview=_preview(spec, script, is_batch),
         warnings=tuple(warnings),
@@ -108,7 +108,9 @@ class _Start:
 
 def _with_all_edits(spec: ScriptSpec) -> Script:
     script = edits.edited(spec)
-    return script if spec.opened.problem else with_answers(script.with_every_file())
+    if spec.opened.problem:
+        return script
+    return with_answers(script.with_every_file() if edits.is_batch(spec) else script)
 
 
 def _is_on_disk(path: str, text: str) -> bool:
@@ -170,6 +172,12 @@ def _matters(script: Script, name: str) -> bool:
         with_it, others = ([each._replace(env={}) for each in own] for own in launches)
         return with_it != others
     return True
+
+
+def _previous_folder() -> str:
+    """For a `cd -` in the script. The job has been in its own folder since."""
+    previous = os.environ.get("OLDPWD")
+    return "unset OLDPWD" if previous is None else f"export OLDPWD={shlex.quote(previous)}"
 
 
 def _as_the_user_names(folder: str) -> Path:

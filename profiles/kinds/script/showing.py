@@ -27,7 +27,7 @@ def shown(profile: Profile) -> Profile:
     script = edits.restructured(spec)
     own: Values = {("launch", "backend"): "slurm" if edits.is_batch(spec) else "local"}
     own["launch", "cwd"] = script.premises.cwd
-    places: dict[Key, str] = {("launch", "cwd"): "where it starts"}
+    places: dict[Key, str] = {("launch", "cwd"): ""}
     for name, text in slurm.header(script.text).items():
         own["launch", "slurm", name] = True if text is None else flags.typed(text)
         places["launch", "slurm", name] = origins.of_directive(script, name) or ""

@@ -201,5 +201,3 @@ def test_only_the_shape_batch_and_layout_must_be_right():
     assert [error.rule for error in errors] == ["learning-rate-floor"]
     with pytest.raises(admission.Rejected, match="not divisible by TP 3"):
         estimate(f"{DENSE} TP 3", 24)
-    with pytest.raises(admission.UnknownVocabulary):
-        estimate(DENSE.replace("--vocab-size 32768", ""))

@@ -21,7 +21,7 @@ from tests.profiles.script.running import (
 )
 from tests.support import AWKWARD, DATA, moetui
 
-# Bash itself cannot run one with CRLF or a BOM, and the others need a program or a path that is not here.
+# Bash itself misreads CRLF and a BOM, and the others need a program or a path that is not here.
 _LEFT_OUT = re.compile(r"crlf|bom|unresolved|fork_|from_yaml|repo_root|rank_wrapper|swift")
 CASES = {
     path.stem: path
@@ -159,4 +159,4 @@ def test_the_command_adds_only_its_marks_to_a_bare_environment(home):
     bare = {"PATH": "/usr/bin:/bin", "HOME": str(home), "MOETUI_HOME": str(home)}
     moetui("run", "train.sh", "--wait", env=bare)
     names = {line.partition("=")[0] for line in Path("seen").read_text().splitlines()}
-    assert names - {"_", "PWD", "OLDPWD", "SHLVL"} == {*bare, "MOETUI_JOB", "MOETUI_JOB_FOLDER"}
+    assert names - {"_", "PWD", "SHLVL"} == {*bare, "MOETUI_JOB", "MOETUI_JOB_FOLDER"}

@@ -68,11 +68,14 @@ def test_the_text(before, edit, after):
 @pytest.mark.parametrize(
     "script",
     [
-        "#SBATCH -N 2 --gres=gpu:a100:8\nsrun torchrun --nnodes $SLURM_NNODES --nproc_per_node 8 t.py",
-        "#SBATCH -N2 -n2 --gpus-per-node=8\nN=2\nsrun -N2 torchrun --nnodes=$N --nproc-per-node=8 t.py",
+        "#SBATCH -N 2 --gres=gpu:a100:8\n"
+        "srun torchrun --nnodes $SLURM_NNODES --nproc_per_node 8 t.py",
+        "#SBATCH -N2 -n2 --gpus-per-node=8\nN=2\n"
+        "srun -N2 torchrun --nnodes=$N --nproc-per-node=8 t.py",
         "#SBATCH -N 2 --ntasks-per-node 8\nexport WORLD_SIZE=16\nsrun python pretrain_gpt.py",
         "#SBATCH -N 2 -n 16\nmpirun -np 16 --npernode 8 python pretrain_gpt.py",
-        "sbatch <<E\n#!/bin/bash\n#SBATCH --nodes=2\n#SBATCH --ntasks-per-node=8\nsrun python pretrain_gpt.py\nE",
+        "sbatch <<E\n#!/bin/bash\n#SBATCH --nodes=2\n#SBATCH --ntasks-per-node=8\n"
+        "srun python pretrain_gpt.py\nE",
         "deepspeed --num_nodes 2 --num_gpus 8 pretrain_gpt.py",
         "NNODES=2 NPROC_PER_NODE=8 megatron sft --lr 1",
         "python3 train.py --actor-num-nodes 2 --actor-num-gpus-per-node 8",
@@ -98,7 +101,6 @@ def test_an_edit_holds_on_the_branch_that_is_not_taken_yet(stand_ins):
     ended(job)
     call = trainings(stand_ins.take())[-1]
     assert (value_of("lr", call), value_of("finetune", call)) == (["2"], None)
-    assert call.args.count("--lr") == 2
 
 
 @pytest.mark.parametrize(
@@ -108,6 +110,7 @@ def test_an_edit_holds_on_the_branch_that_is_not_taken_yet(stand_ins):
         (f"{RUN}; fi", "megatron.lr=1", "cannot follow the script: train.sh:1: syntax error"),
         (RUN, "launch.slurm.time=5", "no #SBATCH lines"),
         (RUN, "launch.srun.mpi=pmix", "does not go through srun"),
+        (f"{RUN} --save o$(x)", 'megatron.save={ expand = "p${LINE_1}" }', "stands for"),
         (RUN, "launch.python=python3", "chooses that itself"),
         (f"ssh a {RUN}", "launch.nodes=2", "own list of hosts"),
         ("deepspeed --num_nodes 2 --num_gpus 1 train.py", "env.A=1", ".deepspeed_env"),

@@ -32,7 +32,8 @@ def reports(text, **variables):
         (f"mpirun --hostfile /no/hosts python {PY}", None),
         (f"#PBS -l select=3:mpiprocs=4\nmpiexec python {PY}", 12),
         (
-            f"#PBS -l select=3\nN=$(uniq $PBS_NODEFILE | wc -l)\naprun -n $((N * 4)) ./r.sh python {PY}",
+            f"#PBS -l select=3\nN=$(uniq $PBS_NODEFILE | wc -l)\n"
+            f"aprun -n $((N * 4)) ./r.sh python {PY}",
             12,
         ),
         (f"deepspeed --include a:0,1@b:0,1 {PY}", 4),
@@ -85,7 +86,8 @@ def test_an_inner_script_is_found_through_a_containers_mount():
 
 def test_a_batch_script_finds_itself_through_scontrol():
     (report,) = reports(
-        f"==> train.sh\n{JOB}me=$(scontrol show job $SLURM_JOB_ID | awk -F= '/Command=/{{print $2}}')\n"
+        f"==> train.sh\n{JOB}"
+        f"me=$(scontrol show job $SLURM_JOB_ID | awk -F= '/Command=/{{print $2}}')\n"
         f"source $(dirname $me)/sizes\nsrun -n $N python {PY}\n==> sizes\nN=6\n"
     )
     assert report.world_size == 6
@@ -103,10 +105,21 @@ def test_arguments_are_asked_for_by_their_own_names():
     assert (given.unresolved, given.args[3::2]) == ([], ("o", "t", "7"))
 
 
-@pytest.mark.parametrize(
-    ("stands_in", "starts_in"), [(".", "."), ("examples", "."), ("..", "work"), ("other", ".")]
-)
-def test_it_starts_where_its_relative_paths_lead(stands_in, starts_in):
+def test_a_blank_in_a_published_script_is_asked_for():
+    text = f"DATA=<Specify path>_text_document\ntorchrun {PY} --data-path $DATA"
+    assert reports(text)[0].unresolved == ["DATA"]
+    assert reports(text, DATA="/d")[0].args[-1] == "/d"
+    assert "DATA=/d\n" in profile.load("train.sh").with_variables({"DATA": "/d"}).script()
+
+
+def test_a_front_end_is_judged_on_its_layout_alone():
+    flags = "--tensor_model_parallel_size 8 --expert_model_parallel_size"
+    oks = [reports(f"NPROC_PER_NODE=16 megatron sft {flags} {n}")[0].ok for n in (16, 32)]
+    assert oks == [None, False]
+
+
+@pytest.mark.parametrize("stands_in", [".", "examples", "..", "other"])
+def test_it_starts_where_its_relative_paths_lead(stands_in):
     lay_out(f"==> examples/go.sh\ntorchrun {PY}\n==> pretrain_gpt.py\n\n==> other/x\n")
     script, root = Path("examples/go.sh").absolute(), Path.cwd()
     os.chdir(stands_in)

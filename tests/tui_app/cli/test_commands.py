@@ -75,7 +75,7 @@ def test_errors_block_a_run_unless_forced():
         ("report broken.toml.gz", "compressed"),
         ("report powershell.log", "is UTF-16"),
         ("tiny-moe", "needs a terminal"),
-        ("run train.sh", "train.sh is not a profile: `moetui import`"),
+        ("run powershell.log", "powershell.log"),
     ],
     ids=range(16),
 )
@@ -83,7 +83,6 @@ def test_unusable_input_exits_2_and_writes_nothing(home, command, cause):
     Path("broken.toml").write_text("format = 1\n[oops\n")
     Path("broken.toml.gz").touch()
     Path("powershell.log").write_text("KeyError: 'the cause'\n", "utf-16")
-    Path("train.sh").write_text("#!/bin/bash\ntorchrun train.py\n")
     done = moetui(*command.split(), status=2)
     assert cause in done.stderr
     assert (done.stdout, home.exists()) == ("", False)

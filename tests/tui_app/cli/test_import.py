@@ -39,7 +39,7 @@ def test_it_says_what_was_written_and_left_out():
 def test_without_a_terminal_it_names_what_it_needs():
     said = moetui("import", "go.sh", "-o", "out", status=2).stderr
     assert "go.sh:3: GPUS comes from $(nvidia-smi -L | wc -l); give it with --var GPUS=" in said
-    assert "go.sh:4: 1 comes from $1" in said
+    assert "go.sh:4: 1 comes from argument 1 of the script" in said
     unresolved = moetui_json("import", "go.sh", "-o", "out", status=2)["unresolved"]
     assert [each["name"] for each in unresolved] == ["1", "GPUS"]
     assert not Path("out").exists()

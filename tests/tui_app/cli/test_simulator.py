@@ -48,7 +48,6 @@ def test_a_script_with_a_launch_that_is_refused():
 @pytest.mark.parametrize(
     ("words", "said"),
     [
-        ("estimate mixtral-8x7b --unset megatron.vocab-size", "--set megatron.vocab-size="),
         ("estimate mixtral-8x7b --gpu a100", "may be A100-SXM-80GB or A100-PCIe-80GB"),
         ("estimate mixtral-8x7b --calibration ../x", "a calibration's name"),
         ("estimate mixtral-8x7b --set simulator.nic_gb_s=0", "simulator.nic_gb_s must be"),

@@ -82,11 +82,9 @@ async def test_import_takes_the_scripts_arguments_and_keeps_a_wrong_path_to_be_m
     assert profile.load(str(store.saved()[0])).values["megatron", "save"] == "my runs"
 
 
-def test_the_dashboard_opened_on_a_script_offers_to_import_it():
+def test_the_dashboard_opened_on_a_script_shows_where_each_value_is_set():
     with Terminal(MOETUI, DATA / "scripts/crlf_line_ends.sh") as terminal:
-        terminal.sees("Nothing in it is run")
-        terminal.type("\r")
-        terminal.sees("Imported crlf_line_ends.sh")
+        terminal.sees("crlf_line_ends.sh:")
 
 
 @needs_trainer

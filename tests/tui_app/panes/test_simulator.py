@@ -82,14 +82,12 @@ async def test_a_simulation_opens_here_and_its_layout_becomes_a_profile():
         assert [path.stem for path in store.saved()] == ["idea-layout", "idea"]
 
 
-async def test_the_vocabulary_is_asked_for():
+async def test_an_unknown_vocabulary_is_assumed_and_said_so():
     text = MIXTRAL.read_text().replace("vocab-size = 32000\n", "")
     async with dashboard(save_profile("unknown", text)) as user:
         await user.press("6")
-        await user.sees("How large is the vocabulary?")
-        await user.press("enter")
-        await user.enter("32000")
-        await user.sees("✓ fits")
+        await user.sees("a vocabulary of 128,000 is assumed")
+        assert "✓ fits" in user.screen
 
 
 async def test_predicted_beside_measured_and_calibrating_on_it():

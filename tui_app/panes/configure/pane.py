@@ -138,8 +138,11 @@ class ConfigurePane(Pane):
         about_it = [found for found in self._found if self.table.current in found.keys]
         if about_it and self._finding not in about_it:
             self._show_finding(about_it[0])
-        field = self.table.field
-        text = Text.assemble(one_line(field.name, "bold"), "  ", describe(field)) if field else ""
+        field, place = self.table.field, self.table.place
+        name = Text.assemble(one_line(field.name, "bold"), "  ") if field else Text()
+        text = Text.assemble(
+            name, one_line(f"{place}  " if place else "", "dim"), describe(field) if field else ""
+        )
         self._about.update(text, layout=False)
 
     def _show_finding(self, finding: Finding | None) -> None:
