@@ -11,7 +11,7 @@ from statistics import mean, median
 from benchmarks.dashboard import MOETUI
 from benchmarks.result import Result
 from engines.megatron import checker
-from engines.megatron.run import Run
+from engines.megatron.config import Run
 
 _ROOT = Path(__file__).parents[1]
 _ORACLE = [_ROOT / ".rigs/megatron/python", _ROOT / "tests/rigs/megatron/oracle.py"]

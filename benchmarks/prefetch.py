@@ -20,7 +20,7 @@ from engines.prefetch import trace_file
 from engines.prefetch.analysis import HITS, MISSES
 from engines.prefetch.events import Event, Step
 from engines.prefetch.settings import Settings, Shape
-from profiles import outputs
+from profiles.core import outputs
 
 _EXPERTS, _ROUNDS = 64, 41
 _STRIDE, _READERS = Shape().expert_bytes, Settings().readers

@@ -10,7 +10,8 @@ from statistics import median
 from benchmarks.dashboard import MOETUI
 from benchmarks.result import Result
 from benchmarks.terminal import Terminal
-from profiles import actions, profile
+from profiles.actions import checks
+from profiles.core import profile
 
 _LINES = 300
 _STARTS = 15
@@ -20,7 +21,7 @@ _SIZE = (160, 48)
 
 def _script() -> str:
     """As published ones are: a variable for each value, branches for other sizes, and set-up."""
-    training = actions.training_of(profile.load("qwen3-30b-a3b"))
+    training = checks.training_of(profile.load("qwen3-30b-a3b"))
     assert training is not None
     flags = {name: words for name, words in training.megatron.items() if words is not None}
     names = {name: name.upper().replace("-", "_") for name, words in flags.items() if words}

@@ -16,7 +16,7 @@ from benchmarks import simulator_fit
 from benchmarks.dashboard import MOETUI
 from benchmarks.result import Result
 from engines.megatron.args import key_of
-from engines.megatron.run import Run
+from engines.megatron.config import Run
 from engines.simulator import calibration
 from engines.simulator.estimate import estimate
 from engines.simulator.scenario import Scenario

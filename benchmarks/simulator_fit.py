@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-from engines.megatron.run import Run
+from engines.megatron.config import Run
 from engines.simulator.estimate import GIB, estimate
 from engines.simulator.fitting import least_squares
 from engines.simulator.hardware import GPUS

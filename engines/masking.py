@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from engines.logs.patterns import Pattern
+from engines.patterns import Pattern
 
 MASK = "••••••"
 # Shorter values, such as "1" or "true", would blank out ordinary text.

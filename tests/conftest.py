@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from engines.jobs import store
-from engines.slurm.survey import Survey
+from engines.jobs.slurm.queue_cache import Survey
 from tests.scripted_slurm import ScriptedSlurm
 from tests.stand_ins import StandIns
 
@@ -43,7 +43,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.undo()
     monkeypatch.setenv("MOETUI_HOME", str(tmp_path / "home"))
     if (tmp_path / "home/jobs").is_dir():
-        monkeypatch.setattr("engines.slurm.survey.current", lambda *_: Survey())
+        monkeypatch.setattr("engines.jobs.slurm.queue_cache.current", lambda *_: Survey())
         for job in store.list_jobs():
             if job.runs_here:
                 store.stop(job, grace_s=0)

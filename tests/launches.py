@@ -5,7 +5,7 @@ import random
 import shlex
 
 from engines.megatron import checker
-from engines.megatron.run import Run
+from engines.megatron.config import Run
 from tests.support import DATA
 
 SHAPE = ("layers", "dp", "expert_dp", "microbatches")

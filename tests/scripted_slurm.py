@@ -8,7 +8,7 @@ from pathlib import Path
 
 from engines.errors import UserError
 from engines.jobs.job import inspect
-from engines.slurm import client, survey
+from engines.jobs.slurm import client, queue_cache
 from tests.support import start
 
 
@@ -41,13 +41,13 @@ class ScriptedSlurm:
             os.utime(path, (then := path.stat().st_mtime - seconds, then))
         for known in self.jobs.values():
             known["SubmitTime"] -= seconds
-        if survey.was_ever_asked():
-            last = survey._stored()
+        if queue_cache.was_ever_asked():
+            last = queue_cache._stored()
             times = {"asked": last.asked - seconds, "answered": last.answered - seconds}
-            (survey._folder() / "survey.json").write_text(
+            (queue_cache._folder() / "survey.json").write_text(
                 last.model_copy(update=times).model_dump_json()
             )
-        survey._latest.clear()
+        queue_cache._latest.clear()
         return job and inspect(job.folder)
 
     def add(self, **fields):

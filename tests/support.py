@@ -11,9 +11,9 @@ import pytest
 
 from engines import home
 from engines.jobs import store
-from engines.logs.reading import Reading
-from engines.megatron.log_reader import TrainingReader
-from profiles import actions
+from engines.logs.formats.megatron.parser import TrainingReader
+from engines.logs.scan import Reading
+from profiles.actions import gate
 
 DATA = Path(__file__).with_name("data")
 MOETUI = str(Path(sys.executable).with_name("moetui"))
@@ -62,7 +62,7 @@ def moetui_json(command, *words, **options):
 
 
 def start(*words, sets=()):
-    return actions.launch(actions.prepare(actions.command_profile(words).overridden(sets, [])))
+    return gate.launch(gate.prepare(gate.command_profile(words).overridden(sets, [])), force=True)
 
 
 def shell(script, sets=()):

@@ -10,11 +10,12 @@ from pathlib import Path
 import pytest
 
 from engines.jobs import store
-from profiles import actions, profile
+from profiles.actions import checks
+from profiles.core import profile
+from tests.profiles.kinds.vllm import support as vllm
 from tests.support import DATA, MOETUI, eventually
 from tests.training import STARVING_SCRIPT
 from tests.tui_app.driving import Terminal
-from tests.vllm import support as vllm
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -47,7 +48,7 @@ def what_a_reader_has(monkeypatch):
 def test_example_profiles_have_no_findings(page):
     (text,) = blocks(ROOT / page, "toml")
     Path("example.toml").write_text(text)
-    assert actions.check(profile.load("example.toml")) == []
+    assert checks.check(profile.load("example.toml")) == []
 
 
 @pages_with("sh")

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from engines.jobs import gpus, store
+from engines.jobs.slurm import node_use
 from engines.jobs.usage import UsageSampler
-from engines.slurm import node_use
 from tests.support import eventually, moetui, moetui_json, needs_trainer, start
 from tests.training import assert_resumes_exactly, assert_trains
 from tests.tui_app.driving import dashboard

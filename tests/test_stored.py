@@ -5,7 +5,9 @@ import json
 import pytest
 
 from engines.jobs import store
-from profiles import actions, profile
+from profiles.actions import checks
+from profiles.core import profile
+from profiles.core.profile import profile_of
 from tests.stored import restore
 from tests.support import moetui, moetui_json
 
@@ -19,14 +21,14 @@ def ids(home):
 def test_a_profile_of_each_kind(ids, kind):
     stored = profile.load(kind)
     assert stored.kind.name == kind
-    assert [f for f in actions.check(stored) if f.severity == "error"] == []
+    assert [f for f in checks.check(stored) if f.severity == "error"] == []
     assert stored.script()
 
 
 def test_the_jobs_and_their_snapshots(ids):
     jobs = store.list_jobs()
     assert {job.name: job.state for job in jobs} == dict.fromkeys(ids, "succeeded")
-    assert all(actions.profile_of(job).spec() for job in jobs)
+    assert all(profile_of(job).spec() for job in jobs)
     assert (jobs[0].slurm_id, jobs[0].nodes) == ("1", "node[01-02]")
     assert len(moetui_json("report", ids["train"])["iterations"]) == 12
     assert len(moetui_json("report", ids["dts"])["dts"][0]["executors"]) == 7

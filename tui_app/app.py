@@ -16,9 +16,9 @@ from textual.containers import Horizontal
 from textual.filter import LineFilter
 from textual.widgets import Static
 
-from engines.logs.text import plain
-from profiles import store
-from profiles.profile import kind_of
+from engines.logs.io.text import plain
+from profiles.core.profile import kind_of
+from profiles.document import store
 from tui_app import wording
 from tui_app.keyboard import KeyboardApp
 from tui_app.panes import CONFIGURE, JOBS, TABS, Tab, tab_for
@@ -36,10 +36,10 @@ if TYPE_CHECKING:
 _READY_FOR_GREY = ReadyForGrey()
 _FIRST_PROFILE = "tiny-moe"
 _SLOW_IMPORTS = (
-    "profiles.actions",
-    "profiles.validation",
+    "profiles.actions.gate",
+    "profiles.core.validation",
     "tui_app.job_feed",
-    "tui_app.panes.simulator.elsewhere",
+    "tui_app.panes.simulator.estimate_cards",
 )
 
 

@@ -1,7 +1,7 @@
 """How both front ends put an estimate into words."""
 
 from engines.megatron import parameters
-from engines.megatron.run import Run
+from engines.megatron.config import Run
 from engines.simulator.estimate import GIB, Estimate
 from engines.simulator.search import Outcome
 from tui_app import wording

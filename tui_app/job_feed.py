@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from engines.jobs.job import Job
-from profiles.roster import Roster
+from profiles.actions.job_index import Roster
 
 _BUSY_POLL_S = 1
 _IDLE_POLL_S = 2  # only another dashboard's launch can change anything

@@ -9,7 +9,7 @@ from textual.binding import ActiveBinding
 from textual.widget import Widget
 
 from engines.errors import UserError
-from engines.logs.text import plain
+from engines.logs.io.text import plain
 
 _CATCH_UP_S = 1
 

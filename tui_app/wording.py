@@ -7,8 +7,8 @@ from engines.findings import Fix
 
 if TYPE_CHECKING:
     from engines.jobs.job import Job
-    from engines.logs.failure import Failure
-    from engines.slurm.client import Partition
+    from engines.jobs.slurm.client import Partition
+    from engines.logs.diagnosis.failure import Failure
 
 _LARGE = ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "k"), (1, ""))
 

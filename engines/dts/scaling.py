@@ -6,8 +6,8 @@ from typing import Any
 
 from engines.dts.log_runs import Launch
 from engines.dts.verdict import Limit, judge
-from engines.jobs.log_sweep import SweepLog
-from engines.logs.curve import Curve
+from engines.logs.formats.sweep_marks import SweepLog
+from engines.logs.metrics.curve import Curve
 
 
 @dataclass(frozen=True)

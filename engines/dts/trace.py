@@ -10,8 +10,8 @@ from typing import Any
 
 from engines.dts.verdict import Bounds, Figures
 from engines.errors import UserError, explained
-from engines.logs.curve import Curve
-from engines.logs.file import open_log
+from engines.logs.io.file import open_log
+from engines.logs.metrics.curve import Curve
 from engines.spans import Lane, Span, Track
 
 FORMAT = 1

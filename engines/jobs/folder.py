@@ -16,6 +16,7 @@ from engines.errors import UserError, explained
 from engines.files import create_file, make_private_folder
 from engines.jobs import git, redirected, script
 from engines.jobs.plan import JobPlan, Outputs
+from engines.validation import first_fault
 
 FORMAT = 1
 _YEAR_3000 = 32_503_680_000
@@ -89,9 +90,7 @@ class JobFolder:
                 raise UserError(f"{path} has format {version}, from a newer moetui: upgrade")
             return Record.model_validate(fields)
         except ValidationError as error:
-            first = error.errors()[0]
-            cause = ": ".join([*map(str, first["loc"]), first["msg"]])
-            raise UserError(f"{path} is damaged: {cause}") from error
+            raise UserError(f"{path} is damaged: {first_fault(error)}") from error
         except (ValueError, RecursionError) as error:
             raise UserError(f"{path} is damaged: {error}") from error
 

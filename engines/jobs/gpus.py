@@ -20,6 +20,12 @@ def names() -> list[str]:
     return []
 
 
+def memories_gib() -> list[float]:
+    with suppress(pynvml.NVMLError):
+        return [pynvml.nvmlDeviceGetMemoryInfo(handle).total / 2**30 for handle in _handles()]
+    return []
+
+
 def use_by_pid() -> dict[int, list[GpuUse]]:
     use: dict[int, list[GpuUse]] = {}
     for index, handle in enumerate(_handles()):

@@ -10,7 +10,7 @@ from engines.jobs.backend import Backend, Standing
 from engines.jobs.folder import JobFolder, Record
 from engines.jobs.local import LocalBackend, is_here
 from engines.jobs.plan import Outputs
-from engines.slurm.backend import SlurmBackend
+from engines.jobs.slurm.backend import SlurmBackend
 
 BACKENDS: dict[str, Backend] = {"local": LocalBackend(), "slurm": SlurmBackend()}
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from engines import home
 from engines.jobs import outside, store
 from engines.jobs.job import Job, inspect
-from engines.slurm import client, submission
+from engines.jobs.slurm import client, submission
 
 MAX_SEGMENTS = 200
 

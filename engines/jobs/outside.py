@@ -6,8 +6,8 @@ from pathlib import Path
 
 from engines.jobs.folder import FORMAT, Record
 from engines.jobs.job import Job
-from engines.slurm import backend, client, survey
-from engines.slurm.queries import Entry
+from engines.jobs.slurm import backend, client, queue_cache
+from engines.jobs.slurm.queries import Entry
 
 
 def of_log(path: Path) -> Job:
@@ -18,11 +18,11 @@ def of_log(path: Path) -> Job:
 
 def slurm_jobs(jobs_folder: Path) -> list[Job]:
     """Those that the controller remembers, and that are not in `jobs_folder`."""
-    if not (client.is_present() or survey.was_ever_asked()):
+    if not (client.is_present() or queue_cache.was_ever_asked()):
         return []
     return [
         _of_entry(slurm_id, entry)
-        for slurm_id, entry in survey.current().entries.items()
+        for slurm_id, entry in queue_cache.current().entries.items()
         if entry.name
         and (entry.is_a_further_task or not entry.command.startswith(f"{jobs_folder}/"))
     ]
@@ -31,7 +31,7 @@ def slurm_jobs(jobs_folder: Path) -> list[Job]:
 def refreshed(job: Job) -> Job:
     if job.slurm_id is None or not job.is_live:
         return job
-    known = survey.current()
+    known = queue_cache.current()
     if entry := known.entries.get(job.slurm_id):
         return replace(_of_entry(job.slurm_id, entry), problem=known.complaint)
     problem = "it has left Slurm's queue, and how it ended is not known"

@@ -2,8 +2,8 @@
 
 import re
 
-from engines.jobs import slurm
 from engines.jobs.plan import JobPlan, Step
+from engines.jobs.slurm import batch_script
 from engines.jobs.words import quote, quote_program
 
 # Not `set -e`: activation scripts fail harmlessly inside, and only the user's own lines count.
@@ -27,7 +27,7 @@ _CHAIN = re.compile(
 def render(plan: JobPlan) -> str:
     """Raises UserError for an option that sbatch could not read."""
     lines = ["#!/usr/bin/env bash"]
-    lines += [slurm.directive(name, words) for name, words in (plan.request or {}).items()]
+    lines += [batch_script.directive(name, words) for name, words in (plan.request or {}).items()]
     lines += [f"# {line}" for note in plan.notes for line in note.splitlines()]
     if plan.log_dir and str(plan.log_dir).isprintable():
         lines.append(f"{LOG_NOTE}{plan.log_dir}")

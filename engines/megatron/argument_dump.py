@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from engines.logs import text
-from engines.logs.file import open_log
-from engines.logs.needles import Needles, line_at
+from engines.logs.io import text
+from engines.logs.io.file import open_log
+from engines.logs.io.keywords import Needles, line_at
 
 _OPENING, _ENDING = b"--- arguments ---", b"--- end of arguments ---"
 _EDGES = Needles(_OPENING, _ENDING)

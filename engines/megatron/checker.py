@@ -12,10 +12,10 @@ from engines.findings import Finding, Fix, Severity, errors_first
 from engines.jobs.words import Expand, Word
 from engines.megatron import parameters, stages
 from engines.megatron.args import FLAGS, key_of
+from engines.megatron.config import Run
 from engines.megatron.flags import catalogue
 from engines.megatron.flags.spec import Undecided
 from engines.megatron.rules.rule import ABBREVIATIONS, ERRORS, WARNINGS, Change, Problem, Rule
-from engines.megatron.run import Run
 
 _NAMED = re.compile(r"--([a-z][a-z0-9-]*)|\b(E?TP|[PCE]P)\b")
 _CANDIDATES_TRIED = 6
@@ -56,7 +56,7 @@ def check(run: Run, *, fixes: bool = True) -> Verdict:
     errors, warnings = [*_problems(run, ERRORS)], [*_problems(run, WARNINGS)]
     found = Counter(name for name, _ in errors + warnings)
     findings = list(run.findings)
-    is_whole = not _may_have_more_flags(run)
+    is_whole = not may_have_more_flags(run)
     for number, (name, problem) in enumerate(errors + warnings):
         fix = _best_fix(run, name, problem, found) if fixes and number < _FINDINGS_MENDED else {}
         finding = _finding("error" if name in ERRORS else "warning", name, problem, fix)
@@ -69,7 +69,7 @@ def check(run: Run, *, fixes: bool = True) -> Verdict:
     return Verdict(errors_first(findings), unresolved, _shape(run) if is_settled else None)
 
 
-def _may_have_more_flags(run: Run) -> bool:
+def may_have_more_flags(run: Run) -> bool:
     """A variable that is no flag's value may hold flags, which could mend any error."""
     singles = (name for name in run.undecided if name in FLAGS and not FLAGS[name].many)
     surplus = (word for name in singles for word in run.given.get(name, [])[1:])

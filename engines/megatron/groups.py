@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from engines.megatron.run import Run
+from engines.megatron.config import Run
 
 Axis = Literal["TP", "CP", "EP", "ETP", "DP", "PP"]
 

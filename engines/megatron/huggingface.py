@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from engines.megatron import patterns
+from engines.models.config import EXPERTS, ModelConfig
 
 Flags = dict[str, str | int | float | bool]
 _LATENT = ("deepseek_v2", "deepseek_v3", "kimi_k2")
@@ -21,38 +22,9 @@ class Translation:
     left_out: list[str] = field(default_factory=list)
 
 
-class _Config:
-    def __init__(self, entries: Mapping[str, Any]) -> None:
-        self.entries = {key: value for key, value in entries.items() if value is not None}
-        self.family = str(self.entries.get("model_type", "")).strip().lower()
-
-    def count(self, *names: str, otherwise: int | None = None) -> int:
-        """The first of the names that is there."""
-        name = next((name for name in names if name in self.entries), None)
-        if name is None and otherwise is None:
-            raise ValueError(f"{names[0]} is missing")
-        value = self.entries[name] if name else otherwise
-        if type(value) is not int or not 0 <= value < 10**12:
-            raise ValueError(f"{name} must be a whole number, not {value!r:.40}")
-        return value
-
-    def real(self, name: str, otherwise: float) -> float:
-        value = self.entries.get(name, otherwise)
-        if type(value) not in (int, float) or not abs(value) < 10**15:
-            raise ValueError(f"{name} must be a number, not {value!r:.40}")
-        return float(value)
-
-    def has(self, name: str) -> bool:
-        return bool(self.entries.get(name))
-
-    def inner(self, *names: str) -> "_Config":
-        tables = (self.entries.get(name) for name in names)
-        return _Config(next((table for table in tables if isinstance(table, dict)), {}))
-
-
 def translate(entries: Mapping[str, Any]) -> Translation:
     """Raises ValueError, naming the key, for a config that is not of a decoder that we know."""
-    config, result = _Config(entries), Translation()
+    config, result = ModelConfig(entries), Translation()
     if config.inner("text_config").entries:
         config = config.inner("text_config")
         result.left_out.append("everything but text_config, the language model")
@@ -67,7 +39,7 @@ def translate(entries: Mapping[str, Any]) -> Translation:
     return result
 
 
-def _trunk(config: _Config) -> Flags:
+def _trunk(config: ModelConfig) -> Flags:
     layers = config.count("num_hidden_layers")
     if not 1 <= layers <= patterns.MAX_LAYERS:
         raise ValueError(f"num_hidden_layers must be from 1 to {patterns.MAX_LAYERS}, not {layers}")
@@ -94,7 +66,7 @@ def _trunk(config: _Config) -> Flags:
     return flags
 
 
-def _positions(config: _Config, result: Translation) -> Flags:
+def _positions(config: ModelConfig, result: Translation) -> Flags:
     rope = config.inner("rope_parameters", "rope_scaling")
     flags: Flags = {
         "max-position-embeddings": config.count("max_position_embeddings", otherwise=4096),
@@ -117,7 +89,7 @@ def _positions(config: _Config, result: Translation) -> Flags:
     return flags
 
 
-def _attention(config: _Config, result: Translation) -> Flags:
+def _attention(config: ModelConfig, result: Translation) -> Flags:
     heads = config.count("num_attention_heads")
     flags: Flags = {"num-attention-heads": heads}
     if config.has("kv_lora_rank"):
@@ -149,8 +121,8 @@ def _attention(config: _Config, result: Translation) -> Flags:
     return flags
 
 
-def _experts(config: _Config, result: Translation) -> Flags:
-    experts = config.count("n_routed_experts", "num_local_experts", "num_experts", otherwise=0)
+def _experts(config: ModelConfig, result: Translation) -> Flags:
+    experts = config.count(*EXPERTS, otherwise=0)
     if not experts:
         return {}
     width = config.count("moe_intermediate_size", "intermediate_size")
@@ -166,7 +138,7 @@ def _experts(config: _Config, result: Translation) -> Flags:
     }
 
 
-def _layer_pattern(config: _Config) -> str | bool:
+def _layer_pattern(config: ModelConfig) -> str | bool:
     dense_first = config.count("first_k_dense_replace", otherwise=0)
     every = max(config.count("moe_layer_freq", otherwise=1), 1)
     step = max(config.count("decoder_sparse_step", otherwise=1), 1)
@@ -180,7 +152,7 @@ def _layer_pattern(config: _Config) -> str | bool:
     return not all(pattern) and patterns.spell(pattern)
 
 
-def _router(config: _Config) -> Flags:
+def _router(config: ModelConfig) -> Flags:
     topk = config.count("num_experts_per_tok", "experts_per_token")
     usual = "sigmoid" if config.family in _SIGMOID else "softmax"
     is_sigmoid = config.entries.get("scoring_func", usual) == "sigmoid"

@@ -3,7 +3,7 @@
 A function that takes `tp` counts what one of that many tensor-parallel ranks holds.
 """
 
-from engines.megatron.run import Run, known
+from engines.megatron.config import Run, known
 
 
 def total(run: Run) -> int:

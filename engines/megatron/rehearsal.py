@@ -5,7 +5,7 @@ import re
 
 from engines.megatron import parameters
 from engines.megatron.args import key_of
-from engines.megatron.run import Run
+from engines.megatron.config import Run
 from engines.megatron.trainer import support
 
 STEPS = 5

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from engines.megatron.run import Run
+from engines.megatron.config import Run
 
 FORWARD_TICKS, BACKWARD_TICKS = 1, 2
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from engines.megatron.config import Run, exactly, known
 from engines.megatron.patterns import MAX_LAYERS
-from engines.megatron.run import Run, exactly, known
 
 
 class Stage(NamedTuple):

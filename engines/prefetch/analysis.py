@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
-from engines.logs.curve import Curve
+from engines.logs.metrics.curve import Curve
 from engines.prefetch.events import Dropped, Entry, Event, Firing, Header, Step
 
 HITS = ("cached", "staged")

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from engines.errors import UserError
+from engines.models.config import EXPERTS, ModelConfig
 from engines.prefetch import blobs
 from engines.prefetch.settings import HEAD_SIZE, VOCABULARY, Shape
 
@@ -48,16 +50,26 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 def of(config: Mapping[str, Any]) -> Architecture:
     """Raises UserError for a model whose forward pass would come out wrong."""
-    kind = config.get("model_type")
-    rope = _table(config, "rope_parameters") or _table(config, "rope_scaling")
-    quantization = _table(config, "quantization") or _table(config, "quantization_config")
+    try:
+        return _of(ModelConfig(config))
+    except ValueError as error:
+        raise UserError(f"the model's {error}") from None
+
+
+def _of(config: ModelConfig) -> Architecture:
+    kind, rope = config.family, config.inner("rope_parameters", "rope_scaling")
+    quantization = config.inner("quantization", "quantization_config").entries
     method = quantization.get("quant_method", quantization.get("mode", "affine"))
     for what, value, known in (
         ("model_type", kind, KNOWN),
-        ("RoPE type", rope.get("rope_type", rope.get("type", "default")), ("default",)),
+        (
+            "RoPE type",
+            rope.entries.get("rope_type", rope.entries.get("type", "default")),
+            ("default",),
+        ),
         ("quantization", method, ("affine",)),
-        ("hidden_act", config.get("hidden_act", "silu"), ("silu",)),
-        ("clip_qkv", config.get("clip_qkv") or "null", ("null",)),
+        ("hidden_act", config.entries.get("hidden_act", "silu"), ("silu",)),
+        ("clip_qkv", config.entries.get("clip_qkv") or "null", ("null",)),
     ):
         if value not in known:
             raise UserError(
@@ -65,33 +77,18 @@ def of(config: Mapping[str, Any]) -> Architecture:
                 " with prefetch.steps = 0 it just writes the blobs"
             )
 
-    def count(*names: str) -> int:
-        value = next((config[name] for name in names if config.get(name) is not None), None)
-        if type(value) is not int or value < 1:
-            raise UserError(f"the model's {names[0]} must be a whole number above 0, not {value!r}")
-        return value
-
-    def real(name: str, value: object) -> float:
-        if not isinstance(value, int | float):
-            raise UserError(f"the model's {name} must be a number, not {value!r}")
-        return value
-
+    count = partial(config.count, least=1)
     usual_base = 1e6 if kind == "mixtral" else 1e4
-    usual_epsilon = 1e-6 if str(kind).startswith("qwen") else 1e-5
+    usual_epsilon = 1e-6 if kind.startswith("qwen") else 1e-5
     return Architecture(
         layers=count("num_hidden_layers"),
-        experts=count("num_experts", "num_local_experts"),
+        experts=count(*EXPERTS),
         top_k=count("num_experts_per_tok"),
         hidden=count("hidden_size"),
         heads=count("num_attention_heads"),
         kv_heads=count("num_key_value_heads", "num_attention_heads"),
         vocabulary=count("vocab_size"),
-        rope_base=real("rope_theta", rope.get("rope_theta", config.get("rope_theta", usual_base))),
-        epsilon=real("rms_norm_eps", config.get("rms_norm_eps", usual_epsilon)),
-        renormalizes=kind == "mixtral" or bool(config.get("norm_topk_prob")),
+        rope_base=rope.real("rope_theta", config.real("rope_theta", usual_base)),
+        epsilon=config.real("rms_norm_eps", usual_epsilon),
+        renormalizes=kind == "mixtral" or config.has("norm_topk_prob"),
     )
-
-
-def _table(config: Mapping[str, Any], name: str) -> Mapping[str, Any]:
-    table = config.get(name)
-    return table if isinstance(table, dict) else {}

@@ -3,20 +3,22 @@
 from pathlib import Path
 from typing import Any
 
-from engines.logs.file import LogMissing
+from engines.logs.formats.registry import part_of
+from engines.logs.io.file import LogMissing
+from engines.logs.parser import Reader
 from engines.prefetch import trace_file
-from engines.prefetch.log_reader import LoggedRun, PrefetchReader
+from engines.prefetch.log_parser import LoggedRun, PrefetchReader
 from engines.prefetch.trace_file import TraceFile
 
 
-def runs(log: Path, reader: object) -> list[LoggedRun]:
+def runs(log: Path, reader: Reader) -> list[LoggedRun]:
     if trace_file.is_one(log):
         return [LoggedRun("", str(log))]
-    own = getattr(reader, "prefetch", reader)  # a reader of any kind holds one
-    return own.runs if isinstance(own, PrefetchReader) else []
+    own = part_of(reader, PrefetchReader)
+    return own.runs if own else []
 
 
-def tables(log: Path, reader: object) -> dict[str, list[dict[str, Any]]]:
+def tables(log: Path, reader: Reader) -> dict[str, list[dict[str, Any]]]:
     """With the sums of each trace that has no result in the log, unless it is a sweep's."""
     rows = []
     for run in runs(log, reader):

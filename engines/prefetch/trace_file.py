@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from engines.errors import UserError
-from engines.logs.file import Bookmark, LogFile, open_log
+from engines.logs.io.file import Bookmark, LogFile, open_log
 from engines.prefetch import events
 from engines.prefetch.analysis import Analysis
 from engines.prefetch.events import Entry, Event, Firing

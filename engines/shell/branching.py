@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from engines.shell.holes import UNASKED
 from engines.shell.merging import TRUE_OR_FALSE, merged
 from engines.shell.shell import Action, Leave, Shell, Status
 from engines.shell.state import State
+from engines.shell.unknowns import UNASKED
 
 
 class Detour(NamedTuple):

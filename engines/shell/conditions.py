@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from engines.shell import files, variables
 from engines.shell.expanding import arithmetic, patterns, words
-from engines.shell.holes import MARK, is_known
 from engines.shell.shell import Shell, Status
 from engines.shell.syntax import Literal, Word, bare_text
+from engines.shell.unknowns import MARK, is_known
 
 Truth = bool | str  # a mark if it is unknown
 _NUMERIC = {"-eq": "==", "-ne": "!=", "-lt": "<", "-le": "<=", "-gt": ">", "-ge": ">="}

@@ -10,11 +10,11 @@ from engines.shell import conditions, syntax, variables
 from engines.shell.branching import Branching
 from engines.shell.commands import redirects, simple
 from engines.shell.expanding import words
-from engines.shell.holes import is_known
 from engines.shell.limits import Budget
 from engines.shell.shell import Action, Leave, Premises, Shell, Status
 from engines.shell.state import Sink, State
 from engines.shell.syntax import Node
+from engines.shell.unknowns import is_known
 
 _CONDITIONS = (syntax.Simple, syntax.Test, syntax.Calculation)
 _CAN_FAIL = (*_CONDITIONS, syntax.Pipeline, syntax.Subshell)

@@ -4,9 +4,9 @@ import re
 from dataclasses import replace
 from itertools import takewhile
 
-from engines.shell.holes import Hole, Question
 from engines.shell.shell import Shell
 from engines.shell.state import State, Variable
+from engines.shell.unknowns import Hole, Question
 
 TRUE_OR_FALSE = " (true or false)"
 

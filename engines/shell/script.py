@@ -9,11 +9,11 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from engines.shell import arguments, files, reading, variables
+from engines.shell.commands import vllm
 from engines.shell.launches import Launch, has_training_flags, is_a_tool
 from engines.shell.limits import PastLimit, ScriptError
 from engines.shell.shell import Premises, Shell
 from engines.shell.syntax import Span
-from engines.vllm import launches as vllm
 
 # The status of some of a script's conditions, by their source.
 Course = Mapping[str, int]

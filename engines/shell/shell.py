@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from engines.shell import limits
-from engines.shell.holes import MARK, UNASKED, Hole, Holes, Question, is_known
 from engines.shell.launches import Launch, Step
 from engines.shell.limits import Budget, PastLimit, ScriptError
 from engines.shell.parsing.grammar import parse
 from engines.shell.parsing.words import Origin
 from engines.shell.state import Placement, State
 from engines.shell.syntax import Node
+from engines.shell.unknowns import MARK, UNASKED, Hole, Holes, Question, is_known
 
 Status = int | str  # a mark if it is unknown
 Action = Callable[[], Status]

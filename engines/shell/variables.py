@@ -4,9 +4,9 @@ import os
 import re
 from dataclasses import replace
 
-from engines.shell.holes import UNASKED, Hole, Question, is_known
 from engines.shell.shell import Shell
 from engines.shell.state import Array, Key, Variable
+from engines.shell.unknowns import UNASKED, Hole, Question, is_known
 
 # What any job's environment may have. Other unset variables are empty, as they are in bash.
 _SEARCH_PATH = re.compile(r"(?:LD_LIBRARY_|LIBRARY_|PYTHON|C|MODULE|MAN)?PATH|LD_PRELOAD")

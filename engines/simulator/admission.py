@@ -4,10 +4,10 @@ from engines.errors import UserError
 from engines.findings import Finding
 from engines.megatron import checker, parameters
 from engines.megatron.args import key_of
+from engines.megatron.config import Run
 from engines.megatron.flags.spec import Undecided
 from engines.megatron.patterns import MAX_LAYERS
 from engines.megatron.rules.rule import ERRORS
-from engines.megatron.run import Run
 from engines.megatron.trainer import support
 from engines.simulator.estimate import Estimate, estimate
 from engines.simulator.scenario import Scenario

@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from engines.megatron.config import Run
 from engines.megatron.rules.pipeline import LAYOUT, PER_RANK
 from engines.megatron.rules.rule import Change
-from engines.megatron.run import Run
 from engines.simulator.layer_time import LayerTimes
 
 _SLACK = 1e-9  # against rounding

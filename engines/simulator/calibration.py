@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import mean
 
-from engines.megatron.run import Run
+from engines.megatron.config import Run
 from engines.simulator.estimate import estimate
 from engines.simulator.scenario import Scales, Scenario
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from engines.megatron import parameters
-from engines.megatron.run import Run
+from engines.megatron.config import Run
 from engines.simulator import memory, state, step_time
 from engines.simulator.layer_time import LayerTimes
 from engines.simulator.memory import Memory

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from engines.findings import Fix
 from engines.megatron.args import key_of
+from engines.megatron.config import Run
 from engines.megatron.rules.dispatch import DISPATCHER
 from engines.megatron.rules.overlap import OVERLAP
 from engines.megatron.rules.pipeline import (
@@ -18,7 +19,6 @@ from engines.megatron.rules.pipeline import (
     PER_STAGE,
 )
 from engines.megatron.rules.rule import CP, EP, ETP, PP, TP, Change, divisors, without
-from engines.megatron.run import Run
 
 MAX_PP, MAX_CP, MAX_TP, MAX_ETP = 128, 64, 16, 8
 _MICRO_BATCHES = (1, 2, 3, 4, 8, 16, 32)

@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 from engines.errors import UserError
 from engines.findings import Fix
+from engines.megatron.config import MAX_RANKS, Run
 from engines.megatron.flags.spec import Undecided
 from engines.megatron.rules.rule import Change
-from engines.megatron.run import MAX_RANKS, Run
 from engines.megatron.schedule import Plan
 from engines.simulator import admission, balancing, layouts, pipeline
 from engines.simulator.activations import Activations

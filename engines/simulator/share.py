@@ -3,7 +3,7 @@
 import math
 
 from engines.megatron import parameters, patterns
-from engines.megatron.run import Run, known
+from engines.megatron.config import Run, known
 from engines.simulator.scenario import Scenario
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from engines.megatron import parameters, stages
-from engines.megatron.run import Run
+from engines.megatron.config import Run
 from engines.simulator.scenario import Scenario
 
 _BYTES = {"fp32": 4, "fp16": 2, "bf16": 2, "fp8": 1}

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from engines.errors import UserError, explained
-from engines.logs.reading import Reading
-from engines.vllm import json_values
-from engines.vllm.log_reader import VllmReader
+from engines.logs.scan import Reading
+from engines.models import json_values
+from engines.vllm.log_parser import VllmReader
 from engines.vllm.results import Result
 
 _FILE = re.compile(r"(?P<name>.+)_tp(?P<tp>[0-9]{1,9})\.(?:txt|json|log)", re.DOTALL)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from engines.logs.curve import Curve
-from engines.logs.reading import Chart
+from engines.logs.metrics.charts import Chart
+from engines.logs.metrics.curve import Curve
 
 _TITLES = {
     "Requests": "Requests",

@@ -6,7 +6,7 @@ from functools import cache
 from itertools import groupby
 from typing import Any, Literal
 
-from engines.jobs.log_sweep import LoggedStep, StepState
+from engines.logs.formats.sweep_marks import LoggedStep, StepState
 from engines.vllm import log_lines
 from engines.vllm.log_lines import Asked, Rates
 from engines.vllm.models import Point

@@ -5,7 +5,8 @@ import shlex
 from contextlib import suppress
 from typing import NamedTuple
 
-from engines.jobs import script, slurm
+from engines.jobs import script
+from engines.jobs.slurm import batch_script
 
 _SETUP = re.compile(
     rf"^{re.escape(script.SETUP_STARTS)}\n(.*?)\n{re.escape(script.SETUP_ENDS)}$",
@@ -30,7 +31,7 @@ def recognise(text: str) -> Exported | None:
         return None
     if block:
         text = text[: block.start()] + "\n" * block[0].count("\n") + text[block.end() :]
-    for line in slurm.MEETING_POINT.values():
+    for line in batch_script.MEETING_POINT.values():
         text = text.replace(f"\n{line}\n", "\n\n", 1)
     notes = text.partition("\ncd ")[0] + "\n"
     note, ranks = _LOG_NOTE.search(notes), _RANKS_NOTE.search(notes)

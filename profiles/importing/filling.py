@@ -6,8 +6,8 @@ from itertools import pairwise
 from math import inf
 
 from engines.jobs.words import Expand, Word, is_variable_name
-from engines.shell.holes import MARK, UNASKED, Hole, Question, is_known
 from engines.shell.shell import Shell
+from engines.shell.unknowns import MARK, UNASKED, Hole, Question, is_known
 from profiles.importing.found import Unresolved
 
 _WHO = ("HOME", "USER")

@@ -10,9 +10,9 @@ from typing import Any
 from engines.jobs.words import Word
 from engines.megatron.flags.spec import Flag
 from engines.shell.arguments import Group, declared, groups_of, takes_values
-from profiles.fields import toml_value
+from profiles.document.fields import toml_value
+from profiles.document.values import Number, Value, Values, canonical
 from profiles.importing.filling import Filler
-from profiles.values import Number, Value, Values, canonical
 
 # Their values change nothing that Megatron checks.
 _ONLY_NAMES = re.compile(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from engines.jobs.words import Word
-from profiles.values import Values
+from profiles.document.values import Values
 
 
 @dataclass(frozen=True)

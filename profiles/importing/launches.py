@@ -5,18 +5,19 @@ import sys
 from pathlib import Path
 
 from engines.errors import UserError
-from engines.jobs import slurm, torchrun
+from engines.jobs import torchrun
+from engines.jobs.slurm import batch_script
 from engines.jobs.words import Expand, Word, is_variable_name, quote
-from engines.shell.holes import is_known
+from engines.megatron.trainer import TRAINER_MODULE
 from engines.shell.launches import Command, Launch, program_name
 from engines.shell.shell import Shell
-from profiles.document import FORMAT
+from engines.shell.unknowns import is_known
+from profiles.document.document import FORMAT
+from profiles.document.values import Number, Value, Values
 from profiles.importing import flags, options, sizes
 from profiles.importing.exported import Exported
 from profiles.importing.filling import Filler
 from profiles.importing.found import Imported
-from profiles.kinds.train.planning import TRAINER_MODULE
-from profiles.values import Number, Value, Values
 
 # What a profile has if it says nothing.
 _DEFAULTS: dict[str, Value] = {"backend": "local", "launcher": "torchrun"}
@@ -39,7 +40,7 @@ def imported(name: str, launch: Launch, shell: Shell, exported: Exported | None)
     given = options.without_derived(given, ranks, env, loopback=loopback, in_slurm=in_slurm)
     automatic = {
         **(torchrun.LOOPBACK_ENV if loopback else {}),
-        **(slurm.RANK_ENV if ranks.launcher == "srun" else {}),
+        **(batch_script.RANK_ENV if ranks.launcher == "srun" else {}),
     }
     tables = options.table("torchrun", given)
     if in_slurm:
@@ -91,7 +92,7 @@ def environment(launch: Launch, filler: Filler) -> dict[str, Word]:
         word = filler.optional(text) if is_variable_name(name) else None
         if word is not None:
             env[name] = word
-        elif name not in slurm.MEETING_POINT or launch.placement.sbatch is None:
+        elif name not in batch_script.MEETING_POINT or launch.placement.sbatch is None:
             asked = [q.name for q in filler.holes.questions(text) if q.name != name][:1] or [name]
             filler.note(f"the variable {name}, unless --var {asked[0]}=VALUE gives it")
     return env

@@ -4,22 +4,23 @@ import re
 from collections.abc import Mapping
 from itertools import combinations
 
-from engines.jobs import slurm, torchrun
+from engines.jobs import torchrun
+from engines.jobs.slurm import batch_script
 from engines.jobs.words import Options, Word
-from engines.shell.holes import is_known
 from engines.shell.launches import Launch
 from engines.shell.slurm import SIZES
+from engines.shell.unknowns import is_known
+from profiles.document.values import Values
 from profiles.importing.filling import Filler
 from profiles.importing.flags import typed
 from profiles.importing.sizes import Ranks
-from profiles.values import Values
 
 _RENDEZVOUS = (
     "master-addr master-port node-rank rdzv-backend rdzv-conf rdzv-endpoint rdzv-id"
     " local-addr standalone"
 ).split()
 # An srun with no sbatch around it makes its own allocation with these.
-_OF_THE_ALLOCATION = slurm.GPU_OPTIONS | set(
+_OF_THE_ALLOCATION = batch_script.GPU_OPTIONS | set(
     "account constraint cpus-per-task exclude exclusive job-name mem mem-per-cpu mem-per-gpu"
     " nodelist partition qos reservation time".split()
 )
@@ -79,7 +80,7 @@ def without_derived(seen: Options, ranks: Ranks, env: Mapping[str, Word], **how:
 def of_slurm(launch: Launch, ranks: Ranks, filler: Filler, *, is_exported: bool) -> Values:
     job = _named(launch.placement.sbatch or {}, filler)
     step = _named(launch.placement.srun or {}, filler)
-    asks_for_gpus = bool(slurm.GPU_OPTIONS & (job or step).keys())
+    asks_for_gpus = bool(batch_script.GPU_OPTIONS & (job or step).keys())
     if is_exported:  # what the export added starts at `nodes`
         names = list(job)
         added = names[names.index("nodes") :] if "nodes" in job else []

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from engines.errors import UserError
 from engines.shell import arguments, slurm
 from engines.shell.commands.launchers import MPI
-from engines.shell.holes import Question, is_known
 from engines.shell.launches import Launch
 from engines.shell.state import Launcher, Options
+from engines.shell.unknowns import Question, is_known
 from profiles.importing.exported import Exported
 from profiles.importing.filling import Filler
 

@@ -6,11 +6,11 @@ import re
 from pathlib import Path
 
 from engines.errors import UserError
-from profiles import store
-from profiles.document import MAX_BYTES
-from profiles.fields import require_text
+from profiles.document import store
+from profiles.document.document import MAX_BYTES
+from profiles.document.fields import require_text
+from profiles.document.values import dumps
 from profiles.importing.found import Import, Imported
-from profiles.values import dumps
 
 
 def names_for(path: Path, count: int) -> list[str]:

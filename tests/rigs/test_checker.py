@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from engines.megatron import checker, groups, schedule
-from profiles import store
-from profiles.profile import kind_of
+from profiles.core.profile import kind_of
+from profiles.document import store
 from tests import launches
 from tests.support import moetui_json
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from engines.megatron import argument_dump, destinations
-from profiles.importing import log_dump
+from profiles.kinds.train import log_dump
 from tests import launches
 
 pytestmark = pytest.mark.rig

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from engines.jobs import store
-from profiles import watching
-from tests.profiles.script.running import launch, lay_out
+from profiles.core import monitoring
+from tests.profiles.kinds.script.running import launch, lay_out
 from tests.support import DATA, MOETUI, eventually, moetui_json, needs_trainer
 from tests.tui_app.driving import ESCAPE, Terminal
 
@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.rig, pytest.mark.usefixtures("cluster")]
 
 
 def steps_of(job):
-    charts = watching.whole(store.find(job.id)).charts
+    charts = monitoring.whole(store.find(job.id)).charts
     return [step for step, _ in charts[0].curves["train"].points] if charts else []
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from engines.jobs import store
-from engines.slurm import backend, client, node_use, survey
-from profiles import watching
+from engines.jobs.slurm import backend, client, node_use, queue_cache
+from profiles.core import monitoring
 from tests.support import AWKWARD, MOETUI, eventually, moetui, moetui_json, needs_trainer
 from tests.training import STARVING_SCRIPT
 from tests.tui_app.driving import Terminal
@@ -36,7 +36,7 @@ def slurm(*words):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(survey, "STEADY_S", 2)
+    monkeypatch.setattr(queue_cache, "STEADY_S", 2)
 
 
 @needs_trainer
@@ -49,7 +49,7 @@ def test_a_chain_trains_on_two_nodes_and_plots_as_one_run():
     assert (first["state"], first["nodes"]) == ("succeeded", "node[01-02]")
     assert "at iteration 4" in second.log.read_text()
     assert third.log.read_text() == "training is complete at step 8\n"
-    losses = watching.whole(third).charts[0].curves["train"].points
+    losses = monitoring.whole(third).charts[0].curves["train"].points
     assert [step for step, _ in losses] == list(range(1, 9))
     assert losses[-1][1] < 0.85 * losses[0][1]
     assert [node.name for node in node_use.read(second.folder.path)] == ["node01", "node02"]

@@ -8,9 +8,9 @@ import pytest
 
 from engines.jobs import processes, store
 from engines.vllm.metrics import History
-from profiles.kinds.vllm.watching import VllmWatch
+from profiles.kinds.vllm.monitoring import VllmWatch
+from tests.profiles.kinds.vllm import support
 from tests.support import eventually, moetui, moetui_json
-from tests.vllm import support
 
 pytestmark = pytest.mark.rig
 RIG = Path(__file__).parents[2] / ".rigs/vllm"

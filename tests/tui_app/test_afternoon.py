@@ -7,11 +7,12 @@ import pytest
 
 from engines import home
 from engines.jobs import store
-from profiles import actions, profile
+from profiles.actions import checks
+from profiles.core import profile
+from tests.profiles.kinds.vllm import support as vllm
 from tests.support import needs_trainer
 from tests.training import STARVING_SCRIPT
 from tests.tui_app.driving import dashboard
-from tests.vllm import support as vllm
 
 
 @needs_trainer
@@ -30,8 +31,8 @@ async def test_from_a_script_to_two_compared_runs():
         await user.sees("Recompute")
         await user.press("enter", "s", "1")
         saved = profile.load("train")
-        assert actions.check(saved) == []
-        assert actions.run_of(saved).micro_batch_size > 1
+        assert checks.check(saved) == []
+        assert checks.run_of(saved).micro_batch_size > 1
 
         await user.press("R")
         await user.sees("Changes:")

@@ -14,8 +14,9 @@ import pytest
 from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
 import tui_app
-from profiles import actions, store
-from profiles.kinds.dts.watching import DtsWatch
+from profiles.actions import gate
+from profiles.document import store
+from profiles.kinds.dts.monitoring import DtsWatch
 from tests import stored
 from tests.support import MOETUI, finished, iteration_line, save_profile, shell
 from tests.tui_app.driving import Terminal, dashboard
@@ -149,8 +150,8 @@ async def test_random_keys_never_end_the_dashboard(seed, size, home, monkeypatch
     finished(f"echo '{iteration_line(1)}{iteration_line(2, None)}KeyError: x'; exit 1")
     shell("sleep 100")
     save_profile("broken", "[")
-    cheap = partial(actions.launch, actions.prepare(actions.command_profile(["true"])))
-    monkeypatch.setattr(actions, "launch", lambda _: cheap())  # rather than hours of training
+    cheap = partial(gate.launch, gate.prepare(gate.command_profile(["true"])))
+    monkeypatch.setattr(gate, "launch", lambda _: cheap())  # rather than hours of training
     keys = sorted({key for each in bindings() for key in each.key.split(",")} - {"q"})
     keys = [key for key in keys if not key.startswith("ctrl") and not key.isdigit()]
     keys += [*"jjkgGhl0", "tab", "tab", "pagedown", *["enter", "escape", "escape"] * 6]

@@ -25,7 +25,7 @@ def version(args: Namespace) -> int:
 
 def completion(args: Namespace) -> int:
     if args.profiles is not None:
-        from profiles import store
+        from profiles.document import store
 
         _offer([path.stem for path in (*store.saved(), *store.bundled())], args.profiles)
     elif args.jobs is not None:

@@ -6,10 +6,10 @@ from dataclasses import asdict
 from engines.findings import Finding
 from engines.jobs.words import Expand, Word
 from engines.masking import MASK, Masker, is_secret
-from profiles import verdicts
-from profiles.fields import flag_of
-from profiles.kinds import SCRIPT, TRAIN
-from profiles.verdicts import Report
+from profiles.actions import verdicts
+from profiles.actions.verdicts import Report
+from profiles.core.registry import SCRIPT, TRAIN
+from profiles.document.fields import flag_of
 from tui_app import wording
 from tui_app.cli import output
 from tui_app.cli.importing import variables_of

@@ -5,9 +5,10 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from engines import spreadsheet
+from engines.logs.formats import registry
 from engines.vllm import results, side_by_side
-from profiles import comparison
-from profiles.kinds.vllm import watching as vllm_watching
+from profiles.actions import comparison
+from profiles.kinds.vllm import monitoring as vllm_watching
 from tui_app import wording
 from tui_app.cli import output, sections
 
@@ -49,7 +50,7 @@ def compare(args: Namespace) -> int:
 
 def _print_points(sweeps: side_by_side.Sweeps) -> None:
     rate = results.main_rate([result for sweep in sweeps.values() for result in sweep])
-    headings = sections.SECTIONS["throughput"]
+    headings = registry.headings()["throughput"]
     rows = [[*(headings[name] for name in results.PLACE), *sweeps, "Change"]]
     for line in side_by_side.lines(sweeps):
         rates = (r and (r.rate(rate) if r.state == "succeeded" else r.state) for r in line.each)

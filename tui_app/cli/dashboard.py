@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from engines.errors import UserError
-from profiles import opening, sources, store
+from profiles.actions import opening
+from profiles.document import sources, store
 from tui_app.cli import output
 
 
@@ -20,25 +21,25 @@ def dashboard(args: Namespace) -> int:
     if path is None or sources.is_profile(path) or opening.is_a_training_script(path):
         return _open(path)
     from engines.prefetch import trace_file
-    from profiles import importing
+    from profiles.actions import importing
 
     if trace_file.is_one(path):
-        from profiles import outputs
-        from profiles.kinds.prefetch.watching import as_trace
+        from profiles.core import outputs
+        from profiles.kinds.prefetch.monitoring import as_trace
 
         return _open(watched=as_trace(outputs.find_job(str(path))))
     return _open(to_import=path, kind_of_import=importing.likely_kind(path))
 
 
 def watch(args: Namespace) -> int:
-    from profiles import outputs
+    from profiles.core import outputs
 
     job = outputs.find_job(args.job, may_be_late=True)
     if job.is_only_a_log and job.log.suffix not in (".log", ".out", ".err"):
-        from profiles.kinds.prefetch.watching import as_trace
-        from profiles.kinds.vllm import watching
+        from profiles.kinds.prefetch.monitoring import as_trace
+        from profiles.kinds.vllm import monitoring
 
-        job = watching.as_stored(as_trace(job))
+        job = monitoring.as_stored(as_trace(job))
     return _open(watched=job)
 
 

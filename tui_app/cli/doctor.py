@@ -10,8 +10,8 @@ from pathlib import Path
 from engines import home, interpreters
 from engines.errors import UserError
 from engines.jobs import gpus
+from engines.jobs.slurm import client
 from engines.prefetch import requirements
-from engines.slurm import client
 from profiles.kinds.dts import checking as dts
 from profiles.kinds.train.preflight import INSTALL_HINT
 from profiles.kinds.vllm import preflight as vllm

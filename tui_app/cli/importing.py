@@ -10,11 +10,12 @@ from pathlib import Path
 
 from engines import home
 from engines.errors import UserError
-from engines.logs.text import plain
+from engines.logs.io.text import plain
 from engines.masking import Masker, is_secret
-from profiles import importing
-from profiles.importing import Import, Unresolved
-from profiles.values import as_text
+from profiles.actions import importing
+from profiles.document.values import as_text
+from profiles.importing import writing
+from profiles.importing.found import Import, Unresolved
 from tui_app.cli import output
 
 
@@ -33,7 +34,7 @@ def import_file(args: Namespace) -> int:
     if args.json and found.unresolved:
         _print_json(found, [], mask)
     try:
-        written = importing.write(found, home.typed_path(args.output))
+        written = writing.write(found, home.typed_path(args.output))
     except UserError as error:
         for line in mask(str(error)).splitlines():
             output.complain(line)

@@ -5,7 +5,7 @@ from argparse import Namespace
 from engines.errors import UserError
 from engines.jobs import lookup, store
 from engines.jobs.job import Job
-from profiles import outputs
+from profiles.core import outputs
 from tui_app import wording
 from tui_app.cli import output
 

@@ -8,12 +8,14 @@ from engines.errors import UserError
 from engines.findings import Finding
 from engines.jobs import store
 from engines.jobs.job import Job
-from engines.logs.text import plain
+from engines.logs.io.text import plain
 from engines.masking import Masker
-from profiles import actions, exporting, long_runs, outputs, profile, sources, watching
-from profiles import store as profile_store
-from profiles.actions import Prepared
-from profiles.rehearsal import Refused
+from profiles.actions import checks, gate, resuming
+from profiles.actions.gate import Prepared
+from profiles.core import exporting, monitoring, outputs, profile
+from profiles.document import sources
+from profiles.document import store as profile_store
+from profiles.kinds.train.rehearsal import Refused
 from tui_app import wording
 from tui_app.cli import check, jobs, output, report
 from tui_app.cli.importing import ask, variables_of
@@ -26,21 +28,21 @@ def run(args: Namespace) -> int:
         args.usage_error("--on-slurm is for --rehearse; otherwise use --set launch.backend=slurm")
     chosen = _chosen(args)
     may_ask = sys.stdin.isatty() and sys.stderr.isatty() and not (args.json or args.force)
-    while may_ask and (wanted := actions.lacking_arguments(chosen)):
+    while may_ask and (wanted := checks.lacking_arguments(chosen)):
         chosen = chosen.with_variables({wanted[0].name: ask(wanted[0], chosen.masker())})
     mask = chosen.masker()
     try:
-        rehearse = partial(actions.prepare_rehearsal, on_slurm=args.on_slurm)
-        prepared = rehearse(chosen) if args.rehearse else actions.prepare(chosen)
+        rehearse = partial(gate.prepare_rehearsal, on_slurm=args.on_slurm)
+        prepared = rehearse(chosen) if args.rehearse else gate.prepare(chosen)
     except Refused as refusal:
         output.complain(mask(str(refusal)))
         return _not_launched(args, [Finding("error", "rehearsal", str(refusal))], mask)
-    return _launch(args, long_runs.with_rivals(prepared), "rehearsal: ")
+    return _launch(args, prepared, "rehearsal: ")
 
 
 def _chosen(args: Namespace) -> profile.Profile:
     """Words after `--` are a command, or the arguments of a script."""
-    base = actions.command_profile(args.command) if args.profile is None else _load(args.profile)
+    base = gate.command_profile(args.command) if args.profile is None else _load(args.profile)
     variables = variables_of(args.var)
     if args.profile is not None and args.command:
         if not base.is_a_scripts:
@@ -62,21 +64,17 @@ def _load(reference: str) -> profile.Profile:
 
 def resume(args: Namespace) -> int:
     job, hosts = outputs.find_job(args.job), [*args.exclude]
-    if actions.is_a_sweep(actions.profile_of(job)):
-        if hosts or args.exclude_failed:
-            raise UserError("a sweep leaves out hosts by launch.slurm.exclude in its profile")
-        return _launch(args, actions.prepare_resumed(job))
     if args.exclude_failed:
-        host = long_runs.failed_host(job, watching.whole(job).failure)
+        host = resuming.failed_host(job, monitoring.whole(job).failure)
         if host is None:
             raise UserError("the log blames no one host: name it with --exclude")
         hosts.append(host)
-    return _launch(args, long_runs.with_rivals(long_runs.continuation(job, hosts)))
+    return _launch(args, resuming.prepare(job, hosts))
 
 
 def _launch(args: Namespace, prepared: Prepared, preface: str = "") -> int:
     if args.chain:
-        long_runs.require_chainable(prepared, args.chain)
+        resuming.require_chainable(prepared, args.chain)
     mask = prepared.profile.masker()
     changes = [*map(mask, prepared.changes)]
     for change in changes:
@@ -85,11 +83,12 @@ def _launch(args: Namespace, prepared: Prepared, preface: str = "") -> int:
         print(plain(mask(prepared.plan.preview)), file=sys.stderr)
     for finding in prepared.findings:
         output.complain(mask(f"{finding.severity}: {finding.message}"))
-    if not args.force and (prepared.is_blocked or _is_declined(args, prepared)):
+    try:
+        chain = [_through_the_gate(args, prepared)]
+    except gate.Blocked:
         output.complain("not launched; --force launches anyway")
         return _not_launched(args, prepared.findings, mask)
 
-    chain = [actions.launch(prepared)]
     if not args.json:
         output.say(f"{_announcement(chain[0])}\nlog: {chain[0].log}")
     is_whole = _queue_continuations(args, chain)
@@ -108,7 +107,7 @@ def _launch(args: Namespace, prepared: Prepared, preface: str = "") -> int:
         for job in chain:
             output.say(f"{wording.state(job)} after {wording.duration(job.elapsed_s or 0)}")
         if last.state == "failed" or (
-            prepared.profile.is_a_scripts and watching.whole(last).failure
+            prepared.profile.is_a_scripts and monitoring.whole(last).failure
         ):
             report.explain(outputs.of_job(last))
     has_failed = not is_whole or (args.wait and last.state != "succeeded")
@@ -119,7 +118,7 @@ def _queue_continuations(args: Namespace, chain: list[Job]) -> bool:
     """Adds them to `chain`. A cluster may limit how many jobs a user has queued."""
     for number in range(1, args.chain + 1):
         try:
-            chain.append(actions.launch(long_runs.continuation(chain[-1])))
+            chain.append(gate.launch(resuming.prepare(chain[-1]), force=args.force))
         except UserError as error:
             output.complain(f"continuation {number} of {args.chain} was not queued: {error}")
             return False
@@ -132,12 +131,15 @@ def _announcement(job: Job) -> str:
     return f"queued {job.id} as Slurm job {job.slurm_id}" if job.slurm_id else f"started {job.id}"
 
 
-def _is_declined(args: Namespace, prepared: Prepared) -> bool:
+def _through_the_gate(args: Namespace, prepared: Prepared) -> Job:
+    """With nobody to ask, the warning about a login node has to do."""
     may_ask = sys.stdin.isatty() and sys.stderr.isatty() and not args.json
-    if not (may_ask and prepared.burdens_the_login_node):
-        return False
-    print("Run it on the login node? [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() not in ("y", "yes")
+    try:
+        return gate.launch(prepared, force=args.force, on_login_node=not may_ask)
+    except gate.NeedsConsent:
+        print("Run it on the login node? [y/N] ", end="", file=sys.stderr, flush=True)
+        agrees = sys.stdin.readline().strip().lower() in ("y", "yes")
+        return gate.launch(prepared, on_login_node=agrees)
 
 
 def _not_launched(args: Namespace, findings: list[Finding], mask: Masker) -> int:

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from engines import home
 from engines.files import why_missing
-from engines.logs.excerpt import Excerpt
-from engines.logs.file import Bookmark, open_log
-from engines.logs.following import Follower
-from engines.logs.searching.query import Query
-from engines.logs.selecting.ranks import Ranks
-from engines.logs.selecting.selection import Selection
-from engines.logs.selecting.severity import Severity
+from engines.logs.io.file import Bookmark, open_log
+from engines.logs.io.following import Follower
+from engines.logs.view.excerpt import Excerpt
+from engines.logs.view.searching.query import Query
+from engines.logs.view.selecting.ranks import Ranks
+from engines.logs.view.selecting.selection import Selection
+from engines.logs.view.selecting.severity import Severity
 from engines.masking import Masker
 from tui_app.cli import output
 
@@ -70,7 +70,7 @@ def _source(args: Namespace) -> _Source:
     if _is_no_jobs_log(path):
         return _Source(Masker(os.environ.items()), lambda: (path,), lambda: bool(args.follow))
 
-    from profiles import outputs  # takes longer to load than a gigabyte takes to search
+    from profiles.core import outputs  # takes longer to load than a gigabyte takes to search
 
     source = outputs.of_job(outputs.find_job(args.job, may_be_late=args.follow))
 

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from engines.logs.text import plain
+from engines.logs.io.text import plain
 from engines.masking import Masker
 
 FINE, FAILED, UNUSABLE = 0, 1, 2
@@ -21,10 +21,12 @@ def complain(text: str) -> None:
 
 
 def table(rows: Sequence[Sequence[str]]) -> None:
+    from rich.cells import cell_len, set_cell_size  # a check does without
+
     cells = [[" ".join(plain(cell).split()) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+        print("  ".join(map(set_cell_size, row, widths)).rstrip())
 
 
 def as_json(value: object) -> None:

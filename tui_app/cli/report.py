@@ -8,12 +8,13 @@ import time
 from argparse import Namespace
 
 from engines import spreadsheet
-from engines.logs.failure import Failure
-from engines.logs.reading import Reading
+from engines.logs.diagnosis.failure import Failure
+from engines.logs.formats import registry
+from engines.logs.scan import Reading
 from engines.prefetch import results as traced
 from engines.vllm import folders, results
-from profiles import outputs
-from profiles.outputs import Output
+from profiles.core import outputs
+from profiles.core.outputs import Output
 from tui_app import wording
 from tui_app.cli import jobs, output, sections
 
@@ -75,7 +76,7 @@ def _print_tables(tables: sections.Tables) -> None:
 
 def _print_table_as_csv(tables: sections.Tables) -> None:
     if name := sections.main_table(tables):
-        spreadsheet.write(tables[name], sys.stdout, [*sections.SECTIONS[name]])
+        spreadsheet.write(tables[name], sys.stdout, [*registry.headings()[name]])
 
 
 def explain(source: Output) -> None:

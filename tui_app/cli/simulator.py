@@ -15,10 +15,10 @@ from engines.simulator.admission import Rejected
 from engines.simulator.estimate import GIB, Estimate
 from engines.simulator.memory import Memory
 from engines.simulator.search import Layout, Progress
-from profiles.kinds.simulator_keys import SIMULATION
-from profiles.profile import Profile
-from profiles.simulating import applying, cases
-from profiles.simulating.cases import Case, Forecast
+from profiles.core.profile import Profile
+from profiles.core.registry import SIMULATION
+from profiles.estimating import applying, cases
+from profiles.estimating.cases import Case, Forecast
 from tui_app import forecast_words as words
 from tui_app.cli import output
 from tui_app.cli.importing import variables_of
@@ -82,8 +82,8 @@ def search(args: Namespace) -> int:
 
 
 def calibrate(args: Namespace) -> int:
-    from profiles import outputs
-    from profiles.simulating import measuring
+    from profiles.core import outputs
+    from profiles.estimating import measuring
 
     if args.step_s:
         variables = variables_of(args.var)

@@ -2,7 +2,7 @@
 
 from textual.containers import Vertical
 
-from engines.logs.text import plain
+from engines.logs.io.text import plain
 
 
 class Pane(Vertical):

@@ -8,8 +8,9 @@ from typing import ClassVar
 
 from textual.app import ComposeResult
 
-from profiles import profile, store
-from profiles.kinds.kind import Kind
+from profiles.core import profile
+from profiles.core.kind import Kind
+from profiles.document import store
 from tui_app.job_feed import JobFeed
 from tui_app.panes.base import Pane
 from tui_app.panes.configure.pane import ConfigurePane
@@ -29,7 +30,8 @@ class Surroundings:
 class _OfOneKind(ProfileList):
     def __init__(self, first: Path, kind: Kind, every: ProfileList) -> None:
         super().__init__(first)
-        self._kind, self._drafts = kind, every._drafts
+        self._kind = kind
+        self.share_drafts(every)
 
     def redraw(self) -> None:
         self._paths = [p for p in self._paths if p in self._opened or self._is_of_the_kind(p)]

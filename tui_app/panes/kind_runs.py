@@ -2,11 +2,10 @@
 
 from engines import home
 from engines.jobs.job import Job
-from engines.logs.reading import Progress
-from profiles import outputs
-from profiles.kinds.kind import Kind
+from engines.logs.metrics.charts import Progress
+from profiles.core import outputs
+from profiles.core.kind import Kind
 from tui_app.job_feed import JobFeed
-from tui_app.panes.jobs import questions
 from tui_app.panes.jobs.pane import JobsPane
 from tui_app.widgets.dialogs import Prompt
 from tui_app.widgets.keys import key
@@ -37,9 +36,6 @@ class KindRuns(JobsPane):
 
     def find(self, reference: str) -> Job:
         return outputs.find_job(reference)
-
-    async def action_resume(self) -> None:
-        await self.app.push_screen(questions.resume_sweep(self._chosen()))
 
     async def action_open(self) -> None:
         def accept(typed: str) -> None:

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from engines.logs.curve import Point
-from engines.logs.reading import Chart
+from engines.logs.metrics.charts import Chart
+
+from engines.logs.metrics.curve import Point
 
 
 @dataclass

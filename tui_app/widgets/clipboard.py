@@ -8,7 +8,7 @@ from textual.app import App
 from engines import home
 from engines.errors import explained
 from engines.files import make_private_folder, replace_file
-from engines.logs.text import plain
+from engines.logs.io.text import plain
 
 
 def copy(app: App[Any], text: str, what: str) -> None:

@@ -7,10 +7,10 @@ from rich.text import Text
 from engines.findings import Finding
 from engines.jobs.words import Expand
 from engines.masking import MASK, Masker, is_secret
-from profiles.fields import Field
-from profiles.kinds.script_keys import is_written
-from profiles.profile import Profile
-from profiles.values import as_text, dotted
+from profiles.core.profile import Profile
+from profiles.core.script_keys import is_written
+from profiles.document.fields import Field
+from profiles.document.values import as_text, dotted
 from tui_app.widgets.table import HEADING, Rows, Table
 from tui_app.widgets.text import SEVERITY_MARKS, one_line
 

@@ -10,10 +10,10 @@ from rich.text import Text
 from textual.strip import Strip
 from textual.widget import Widget
 
-from engines.logs.searching.query import Query
-from engines.logs.searching.scan import Search
-from engines.logs.selecting.pages import Pages
-from engines.logs.selecting.selection import Selection
+from engines.logs.view.searching.query import Query
+from engines.logs.view.searching.scan import Search
+from engines.logs.view.selecting.pages import Pages
+from engines.logs.view.selecting.selection import Selection
 from engines.masking import Masker
 from tui_app.widgets.keys import key, moves
 from tui_app.widgets.log import captions

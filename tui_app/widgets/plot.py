@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import takewhile
 
+from engines.logs.metrics.charts import Chart
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Vertical
@@ -11,8 +12,7 @@ from textual.timer import Timer
 from textual.widgets import Static
 from textual_plot import HiResMode, NumericAxisFormatter, PlotWidget
 
-from engines.logs.curve import Point, thin
-from engines.logs.reading import Chart
+from engines.logs.metrics.curve import Point, thin
 from tui_app import wording
 from tui_app.widgets.charts import SweepChart
 from tui_app.widgets.text import one_line

@@ -9,12 +9,17 @@ from textual.widgets import Static
 
 from engines.errors import UserError
 from engines.jobs.job import Job
-from profiles import actions, long_runs
-from profiles.actions import Prepared
+from profiles.actions import gate
+from profiles.actions.gate import Prepared
 from tui_app.widgets import clipboard
 from tui_app.widgets.dialogs import Dialog
 from tui_app.widgets.keys import Scroller, key
 from tui_app.widgets.text import diff_text, findings_text, literal
+
+_REFUSALS: dict[type[UserError], str] = {
+    gate.Blocked: "Not launched: mend the errors, or press ! to launch anyway.",
+    gate.NeedsConsent: "This is a login node. Press ! to run it here all the same.",
+}
 
 
 class Launched(Message):
@@ -65,7 +70,7 @@ class Review(Dialog):
     async def _prepare(self) -> None:
         script, findings = self.query_one("#script", Static), self.query_one("#findings", Static)
         try:
-            prepared = await asyncio.to_thread(lambda: long_runs.with_rivals(self._make()))
+            prepared = await asyncio.to_thread(self._make)
         except UserError as error:
             script.update(literal(f"✗ {error}", "red"))
         else:
@@ -83,14 +88,10 @@ class Review(Dialog):
         try:
             if self._prepared is None:
                 raise UserError("Not launched: mend the profile first.")
-            if self._prepared.is_blocked and not force:
-                raise UserError("Not launched: mend the errors, or press ! to launch anyway.")
-            if self._prepared.burdens_the_login_node and not force:
-                raise UserError("This is a login node. Press ! to run it here all the same.")
-            job = await asyncio.to_thread(actions.launch, self._prepared)
+            job = await asyncio.to_thread(gate.launch, self._prepared, force=force)
         except UserError as error:
             self._is_launching = False
-            self.complain(str(error))
+            self.complain(_REFUSALS.get(type(error), str(error)))
         else:
             self.app.post_message(Launched(job))
             self.dismiss()

@@ -10,7 +10,7 @@ from textual.app import App
 from engines import home
 from engines.errors import UserError, explained
 from engines.files import create_file, why_missing
-from engines.logs.text import plain
+from engines.logs.io.text import plain
 from tui_app.widgets.dialogs import Dialog, Prompt
 
 

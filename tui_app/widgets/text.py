@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from rich.text import Text
 
 from engines.findings import Finding
-from engines.logs.text import plain
+from engines.logs.io.text import plain
 from engines.masking import Masker
 
 SEVERITY_MARKS = {"error": ("✗", "bold red"), "warning": ("!", "bold yellow")}

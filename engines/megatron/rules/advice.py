@@ -1,10 +1,10 @@
 """What Megatron accepts at start-up, and its user would regret."""
 
 from engines.megatron import schedule, stages
+from engines.megatron.config import Run
 from engines.megatron.rules.pipeline import FIRST, LAST, LAYOUT, PER_RANK, other_end_sizes
 from engines.megatron.rules.router import BALANCING, COEFFICIENT, GROUP_TOPK, GROUPS, TOPK
 from engines.megatron.rules.rule import TP, Problem, Problems, divisor, warning, without
-from engines.megatron.run import Run
 
 LARGE_BUBBLE = 0.25
 

@@ -1,5 +1,6 @@
 """Batch sizes, and the microbatches that the interleaved schedule needs."""
 
+from engines.megatron.config import Run, known
 from engines.megatron.rules.rule import (
     Problem,
     Problems,
@@ -9,7 +10,6 @@ from engines.megatron.rules.rule import (
     nearest,
     without,
 )
-from engines.megatron.run import Run, known
 
 _GLOBAL, _GROUP = "global-batch-size", "microbatch-group-size-per-virtual-pipeline-stage"
 

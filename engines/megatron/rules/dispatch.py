@@ -1,8 +1,8 @@
 """Token dispatchers and their back ends."""
 
+from engines.megatron.config import Run
 from engines.megatron.rules.experts import SHARED
 from engines.megatron.rules.rule import Problem, Problems, error, without
-from engines.megatron.run import Run
 
 DISPATCHER, _BACKEND = "moe-token-dispatcher-type", "moe-flex-dispatcher-backend"
 

@@ -1,8 +1,8 @@
 """Variables that Megatron insists on. Only warnings: the node's environment may have them."""
 
+from engines.megatron.config import Run
 from engines.megatron.rules.overlap import OVERLAP
 from engines.megatron.rules.rule import Problem, Problems, warning
-from engines.megatron.run import Run
 
 _CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"
 

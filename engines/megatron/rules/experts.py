@@ -3,6 +3,7 @@
 import re
 
 from engines.megatron import patterns
+from engines.megatron.config import Run
 from engines.megatron.rules.rule import (
     EP,
     ETP,
@@ -14,7 +15,6 @@ from engines.megatron.rules.rule import (
     split_or_size,
     without,
 )
-from engines.megatron.run import Run
 
 _FREQ, _WIDTH = "moe-layer-freq", "moe-ffn-hidden-size"
 SHARED = "moe-shared-expert-intermediate-size"

@@ -1,8 +1,8 @@
 """CUDA graphs, which cannot capture work whose shapes depend on the data."""
 
+from engines.megatron.config import Run
 from engines.megatron.rules.overlap import OVERLAP
 from engines.megatron.rules.rule import Problem, Problems, error, without
-from engines.megatron.run import Run
 
 _IMPL, _MODULES = "cuda-graph-impl", "cuda-graph-modules"
 

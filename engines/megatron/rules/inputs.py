@@ -2,8 +2,8 @@
 
 import re
 
+from engines.megatron.config import Run, known
 from engines.megatron.rules.rule import Problem, Problems, error, multiple, without
-from engines.megatron.run import Run, known
 
 PER_SPLIT = ("train-data-path", "valid-data-path", "test-data-path")
 

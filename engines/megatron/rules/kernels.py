@@ -1,7 +1,7 @@
 """What layers other than Transformer Engine's cannot do."""
 
+from engines.megatron.config import Run
 from engines.megatron.rules.rule import Problem, Problems, error
-from engines.megatron.run import Run
 
 
 @error

@@ -1,9 +1,9 @@
 """--pipeline-model-parallel-layout, which spells out each stage."""
 
 from engines.megatron import patterns
+from engines.megatron.config import Run
 from engines.megatron.rules.pipeline import LAYOUT
 from engines.megatron.rules.rule import PP, Problem, Problems, divisor, error
-from engines.megatron.run import Run
 
 
 @error

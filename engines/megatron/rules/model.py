@@ -3,6 +3,7 @@
 import math
 
 from engines.megatron import patterns
+from engines.megatron.config import Run
 from engines.megatron.rules.rule import (
     TP,
     Problem,
@@ -13,7 +14,6 @@ from engines.megatron.rules.rule import (
     split_or_size,
     without,
 )
-from engines.megatron.run import Run
 
 _HEADS, _GROUPS = "num-attention-heads", "num-query-groups"
 

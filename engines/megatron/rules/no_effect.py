@@ -4,9 +4,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from engines.megatron.args import FLAGS
+from engines.megatron.config import Run
 from engines.megatron.flags.spec import Undecided
 from engines.megatron.rules.rule import Problem, Problems, warning, without
-from engines.megatron.run import Run
 
 # By what they need, the flags that need it. The first need that is not met counts.
 _NEEDS = {

@@ -1,7 +1,7 @@
 """The optimizer, its sharding and its learning-rate schedule."""
 
+from engines.megatron.config import Run
 from engines.megatron.rules.rule import Problem, Problems, error, without
-from engines.megatron.run import Run
 
 _SHARDED, _FORMAT = "use-distributed-optimizer", "ckpt-format"
 

@@ -1,9 +1,9 @@
 """Hiding expert traffic behind another microbatch's work, which few settings allow."""
 
+from engines.megatron.config import Run
 from engines.megatron.rules.dispatch import DISPATCHER
 from engines.megatron.rules.pipeline import PER_RANK
 from engines.megatron.rules.rule import Problem, Problems, error, without
-from engines.megatron.run import Run
 
 OVERLAP = "overlap-moe-expert-parallel-comm"
 _OFF = without(OVERLAP, "delay-wgrad-compute", "ep-overlap-early-attn-memory-release")

@@ -2,6 +2,7 @@
 
 import math
 
+from engines.megatron.config import Run
 from engines.megatron.rules.rule import (
     CP,
     EP,
@@ -15,7 +16,6 @@ from engines.megatron.rules.rule import (
     multiple,
     without,
 )
-from engines.megatron.run import Run
 
 
 @error

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from engines.megatron import stages
+from engines.megatron.config import Run, known
 from engines.megatron.rules.rule import (
     PP,
     Change,
@@ -13,7 +14,6 @@ from engines.megatron.rules.rule import (
     nearest,
     without,
 )
-from engines.megatron.run import Run, known
 
 FIRST, LAST = "decoder-first-pipeline-num-layers", "decoder-last-pipeline-num-layers"
 PER_RANK = "num-virtual-stages-per-pipeline-rank"

@@ -1,7 +1,7 @@
 """Number formats."""
 
+from engines.megatron.config import Run
 from engines.megatron.rules.rule import Problem, Problems, error, without
-from engines.megatron.run import Run
 
 
 @error

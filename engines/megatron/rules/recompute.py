@@ -1,7 +1,7 @@
 """Recomputing and offloading activations."""
 
+from engines.megatron.config import Run
 from engines.megatron.rules.rule import Change, Problem, Problems, error, without
-from engines.megatron.run import Run
 
 _GRANULARITY, _METHOD, _LAYERS = "recompute-granularity", "recompute-method", "recompute-num-layers"
 _MODULES = "recompute-modules"

@@ -1,7 +1,7 @@
 """Top-k, groups, load balancing and capacity."""
 
+from engines.megatron.config import Run
 from engines.megatron.rules.rule import Problem, Problems, divisor, error, without
-from engines.megatron.run import Run
 
 TOPK, GROUPS, GROUP_TOPK = "moe-router-topk", "moe-router-num-groups", "moe-router-group-topk"
 BALANCING, COEFFICIENT = "moe-router-load-balancing-type", "moe-aux-loss-coeff"

@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from engines.megatron.run import Run
+from engines.megatron.config import Run
 
 TP = "tensor-model-parallel-size"
 PP = "pipeline-model-parallel-size"

@@ -1,8 +1,8 @@
 """Sizes that must be there, and in range."""
 
+from engines.megatron.config import MAX_RANKS, Run
 from engines.megatron.patterns import MAX_LAYERS
 from engines.megatron.rules.rule import CP, EP, ETP, PP, TP, Problem, Problems, error, without
-from engines.megatron.run import MAX_RANKS, Run
 
 REQUIRED = """
     num-layers hidden-size num-attention-heads seq-length max-position-embeddings micro-batch-size
@@ -30,12 +30,15 @@ _RANGES = {
 }
 
 
+def missing(run: Run) -> list[str]:
+    return [flag for flag in REQUIRED if flag not in run.given and flag not in run.undecided]
+
+
 @error
 def required(run: Run) -> Problems:
-    for flag in REQUIRED:
-        if flag not in run.given and flag not in run.undecided:
-            fits = run.seq_length if flag == "max-position-embeddings" else None
-            yield Problem(f"--{flag} is required", [{flag: fits}] if fits else [])
+    for flag in missing(run):
+        fits = run.seq_length if flag == "max-position-embeddings" else None
+        yield Problem(f"--{flag} is required", [{flag: fits}] if fits else [])
 
 
 @error

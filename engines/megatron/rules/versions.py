@@ -1,9 +1,9 @@
 """Launches that Megatron 0.21 accepts and 0.16 refuses."""
 
+from engines.megatron.config import Run
 from engines.megatron.rules.dispatch import DISPATCHER
 from engines.megatron.rules.overlap import OVERLAP
 from engines.megatron.rules.rule import Problem, Problems, warning
-from engines.megatron.run import Run
 
 _NEED_ALL_TO_ALL = (OVERLAP, "moe-shared-expert-overlap", "moe-router-padding-for-quantization")
 

@@ -1,1 +1,3 @@
 """The built-in trainer. It needs torch and megatron-core, and nothing else of moetui's."""
+
+TRAINER_MODULE = f"{__name__}.main"

@@ -11,7 +11,7 @@ from megatron.core import __version__ as megatron_version
 from megatron.core import parallel_state, tensor_parallel
 from megatron.core.pipeline_parallel import get_forward_backward_func
 
-from engines.megatron.run import Run
+from engines.megatron.config import Run
 from engines.megatron.trainer import data, model, output
 from engines.megatron.trainer.checkpoint import Checkpointer
 from engines.megatron.trainer.leaving import Leaving

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import torch
 
-from engines.megatron.run import Run
+from engines.megatron.config import Run
 from engines.megatron.trainer.sizes import derive
 from engines.megatron.trainer.support import as_trained
 from engines.ranks import join_ranks

@@ -18,7 +18,7 @@ from megatron.core.transformer.module import Float16Module
 from megatron.core.transformer.moe import moe_utils
 from megatron.core.transformer.torch_norm import WrappedTorchNorm
 
-from engines.megatron.run import Run
+from engines.megatron.config import Run
 from engines.megatron.trainer import data, support
 from engines.megatron.trainer.sizes import Sizes
 

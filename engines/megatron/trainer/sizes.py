@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from engines.megatron import checker, patterns
+from engines.megatron.config import Run
 from engines.megatron.flags.spec import Undecided
-from engines.megatron.run import Run
 from engines.megatron.trainer import support
 
 

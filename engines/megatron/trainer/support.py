@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from engines.findings import Fix
 from engines.megatron.args import FLAGS, MegatronArgs, key_of
+from engines.megatron.config import Run
 from engines.megatron.flags.spec import Undecided
-from engines.megatron.run import Run
 
 # Fields of Megatron's TransformerConfig that have their flag's name.
 CONFIG_FIELDS = """

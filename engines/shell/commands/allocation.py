@@ -4,9 +4,9 @@ import re
 
 from engines.shell import files, slurm, variables
 from engines.shell.commands.builtins import change_folder
-from engines.shell.holes import Hole, Question, is_known
 from engines.shell.shell import Shell
 from engines.shell.state import Options, Variable
+from engines.shell.unknowns import Hole, Question, is_known
 
 # What Slurm sets only once the job runs, and what each is on the first task.
 _OF_THE_TASK = dict.fromkeys(["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"], "0")

@@ -4,10 +4,10 @@ import re
 
 from engines.shell import variables
 from engines.shell.expanding import arithmetic, words
-from engines.shell.holes import is_known
 from engines.shell.shell import Shell, Status
 from engines.shell.state import Key, Variable
 from engines.shell.syntax import Assignment, Literal, Parameter, Quoted, Word
+from engines.shell.unknowns import is_known
 
 _TARGET = re.compile(r"([A-Za-z_]\w*)(?:\[(.*?)\])?(?:(\+?)=(.*))?", re.DOTALL | re.ASCII)
 

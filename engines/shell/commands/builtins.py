@@ -8,8 +8,8 @@ from typing import Literal
 
 from engines.shell import files, variables
 from engines.shell.expanding import arithmetic
-from engines.shell.holes import is_known
 from engines.shell.shell import Leave, Shell, Status
+from engines.shell.unknowns import is_known
 
 _SET_LETTERS = {"a": "allexport", "e": "errexit", "f": "noglob", "u": "nounset"}
 

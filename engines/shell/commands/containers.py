@@ -6,9 +6,9 @@ from itertools import pairwise
 
 from engines.shell import variables
 from engines.shell.commands.builtins import absolute
-from engines.shell.holes import is_known
 from engines.shell.shell import Shell
 from engines.shell.state import Options, Variable
+from engines.shell.unknowns import is_known
 
 _DOCKER = ("docker", "podman", "nerdctl", "nvidia-docker", "podman-hpc")
 PROGRAMS = (*_DOCKER, "apptainer", "singularity", "enroot", "shifter", "ch-run")

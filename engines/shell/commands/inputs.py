@@ -6,8 +6,8 @@ import re
 from engines.shell import variables
 from engines.shell.commands.assigning import assign_text
 from engines.shell.expanding import words
-from engines.shell.holes import UNASKED, is_known
 from engines.shell.shell import Shell, Status
+from engines.shell.unknowns import UNASKED, is_known
 
 
 def _options(shell: Shell, arguments: list[str], letters: str) -> tuple[dict[str, str], list[str]]:

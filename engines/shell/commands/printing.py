@@ -5,8 +5,8 @@ import shlex
 
 from engines.shell.commands.assigning import assign_text
 from engines.shell.escapes import unescape
-from engines.shell.holes import MARK, is_known
 from engines.shell.shell import Shell, Status
+from engines.shell.unknowns import MARK, is_known
 
 _DIRECTIVE = re.compile(r"%([-+ #0']*)(\*|[0-9]{0,9})(?:\.(\*|[0-9]{0,9}))?l*(\(.*?\)T|.?)")
 

@@ -6,13 +6,12 @@ import subprocess
 from functools import partial
 
 from engines.shell import files, launches, variables
-from engines.shell.commands import children, containers, launchers, schedulers, tools
+from engines.shell.commands import children, containers, launchers, schedulers, tools, vllm
 from engines.shell.commands.builtins import change_folder
-from engines.shell.holes import UNASKED, Hole, is_known
 from engines.shell.launches import Command, Launch, program_name
 from engines.shell.shell import Shell, Status
 from engines.shell.state import Variable
-from engines.vllm import launches as vllm
+from engines.shell.unknowns import UNASKED, Hole, is_known
 
 # They only detach or time the command, which moetui does itself.
 _PREFIXES = ("nohup", "setsid", "time", "stdbuf", "unbuffer", "exec")

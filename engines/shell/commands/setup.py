@@ -6,8 +6,8 @@ import shlex
 from engines.jobs.words import Expand, quote
 from engines.shell import files, variables
 from engines.shell.commands.builtins import absolute
-from engines.shell.holes import MARK
 from engines.shell.shell import Shell, Status
+from engines.shell.unknowns import MARK
 
 _SETS_UP = re.compile(
     r"(?:module|ml) (?!list|avail|show|spider)|(?:conda|mamba|micromamba) (?:de)?activate"

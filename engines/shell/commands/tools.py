@@ -11,8 +11,8 @@ from engines.shell import files, variables
 from engines.shell.commands import filters
 from engines.shell.commands.builtins import absolute
 from engines.shell.expanding import arithmetic
-from engines.shell.holes import is_known
 from engines.shell.shell import Shell, Status
+from engines.shell.unknowns import is_known
 
 _INTEGER = r"(?:-?[1-9][0-9]{0,17}|0)"
 _EXPR_SIGNS = "+ - * / % ( ) < <= > >= != =".split()

@@ -13,8 +13,8 @@ import yaml
 
 from engines.shell.commands.filters import Read
 from engines.shell.expanding import patterns
-from engines.shell.holes import MARK
 from engines.shell.shell import Shell
+from engines.shell.unknowns import MARK
 
 Filter = Callable[[Any], list[Any]]
 _STRING = r'"(?:[^"\\]|\\.)*"'

@@ -13,11 +13,11 @@ from engines.shell.editing import text as texts
 from engines.shell.editing.applying import Edit
 from engines.shell.editing.outcome import Started, Words
 from engines.shell.editing.text import Site
-from engines.shell.holes import UNKNOWN, is_known
 from engines.shell.launches import Launch, Step, program_name
 from engines.shell.script import Patch, Script
 from engines.shell.shell import Shell
 from engines.shell.syntax import Span
+from engines.shell.unknowns import UNKNOWN, is_known
 
 _NEIGHBOURS_TRIED = 3
 _ENDS_TRIED = 12

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from engines.jobs import slurm as batch
+from engines.jobs.slurm import batch_script as batch
 from engines.jobs.words import Word
 from engines.shell import slurm
 from engines.shell.editing import text as texts

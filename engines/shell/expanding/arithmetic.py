@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable
 
 from engines.shell import variables
-from engines.shell.holes import MARK, is_known
 from engines.shell.shell import Shell
 from engines.shell.state import Key
+from engines.shell.unknowns import MARK, is_known
 
 Number = int | str
 _TOKEN = re.compile(

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from engines.shell import variables
 from engines.shell.expanding import arithmetic, operators
-from engines.shell.holes import is_known
 from engines.shell.shell import Shell
 from engines.shell.state import Key
 from engines.shell.syntax import Literal, Parameter, Word, bare_text
+from engines.shell.unknowns import is_known
 
 _DEFAULTING = ("-", "=", "+", "?")
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from engines.shell import files, variables
 from engines.shell.expanding import arithmetic, braces, patterns
 from engines.shell.expanding.parameters import Operand, Parameters
-from engines.shell.holes import is_known
 from engines.shell.shell import Shell
 from engines.shell.syntax import Arithmetic, Literal, Parameter, Part, Quoted, Substitution, Word
+from engines.shell.unknowns import is_known
 
 _WILDCARD = re.compile(r"[*?]|\[.{1,99}\]")
 

@@ -7,10 +7,10 @@ from engines.errors import UserError
 from engines.files import why_missing
 from engines.findings import Finding
 from engines.home import typed_path
-from profiles.kinds import launching
+from profiles.core import launching
+from profiles.core.hooks import Outline
 from profiles.kinds.dts import planning
 from profiles.kinds.dts.spec import DtsSpec
-from profiles.kinds.runner import Outline
 
 INSTALL_HINT = 'in moetui\'s folder, run pip install ".[dts]"'
 _GENERATED = {"layers", "experts", "hidden", "ffn", "seed"}

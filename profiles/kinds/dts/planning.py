@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from engines.dts.log_reader import REPEATED
+from engines.dts.log_parser import REPEATED
 from engines.errors import UserError
 from engines.jobs import sweep, torchrun
 from engines.jobs.plan import JobPlan
 from engines.jobs.sweep import Sweep, SweepStep
 from engines.jobs.words import Word, option_words
-from profiles.kinds import launching
+from profiles.core import launching
+from profiles.core.schema import chosen
 from profiles.kinds.dts.spec import MOST_TASKS, DtsSpec
-from profiles.schema import chosen
 
 _MODULE = "engines.dts.workloads.main"
 _GENERATED = ("layers", "experts", "hidden", "ffn", "seed")

@@ -1,12 +1,14 @@
 """What a DTS profile holds."""
 
-import difflib
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, ValidationError
 
 from engines.jobs.sweep import Resume
-from profiles.schema import AnyCase, Count, Listed, OneWord, Spec, Table, Text
+from engines.validation import first_fault
+from profiles.core.keys import COMMON, RANKS, RESUME, launch
+from profiles.core.schema import AnyCase, Count, Listed, OneWord, Spec, Table, Text
+from profiles.core.settings import fields_of, setting
 
 MOST_TASKS = 200_000  # the scheduler's own limit, which cannot be imported without torch
 _MOST_PARTS = 32  # in a path
@@ -42,17 +44,7 @@ def _stand_in(number: int, table: object) -> StandIn:
     try:
         return StandIn.model_validate(spelled)
     except ValidationError as error:
-        first = max(error.errors(), key=lambda each: each["type"] == "extra_forbidden")
-        name = str(first["loc"][0])
-        cause = first["msg"].removeprefix("Value error, ").replace("Input should", "must")
-        if first["type"] == "extra_forbidden":
-            close = difflib.get_close_matches(name, StandIn.model_fields, 1)
-            cause = "is not a key of a task" + "".join(f"; did you mean {key}?" for key in close)
-        elif first["type"] == "missing":
-            cause = "is not set"
-        elif first["type"].endswith("_parsing"):
-            cause = f"{cause.partition(',')[0]}, not {first['input']!r}"
-        raise ValueError(f"number {number}: {name} {cause}") from None
+        raise ValueError(f"number {number}: {first_fault(error, StandIn.model_fields)}") from None
 
 
 def _stand_ins(value: object) -> list[StandIn]:
@@ -64,33 +56,45 @@ def _stand_ins(value: object) -> list[StandIn]:
 
 
 class Scheduling(Table):
-    policy: Policy = "queue"
-    task: Annotated[list[StandIn], BeforeValidator(_stand_ins)] = []
+    policy: Policy = setting(
+        "queue gives a free rank the most urgent task; static deals them out in turn.", "queue"
+    )
+    task: Annotated[list[StandIn], BeforeValidator(_stand_ins)] = setting(
+        "Timed stand-ins to run instead, as in [{exec_s = 0.5, repeat = 8}].",
+        [],
+        shown={"entry": "any"},
+    )
 
 
 class Quantizing(Table):
-    checkpoint: OneWord = ""
-    output: OneWord = ""
-    clip_candidates: Count = Field(default=80, ge=1, le=10_000)
-    device: Annotated[Literal["cpu", "cuda"], AnyCase] = "cpu"
-    threads: Count = Field(default=1, ge=1, le=1024)
-    layers: Size = 4
-    experts: Size = 8
-    hidden: Size = 256
-    ffn: Size = 1024
-    seed: Count = 1
+    checkpoint: OneWord = setting("Safetensors file or folder; if unset, one is generated.", "")
+    output: OneWord = setting("Folder for the result; if unset, in the job's folder.", "")
+    clip_candidates: Count = setting("Clipping points tried for each row.", 80, ge=1, le=10_000)
+    device: Annotated[Literal["cpu", "cuda"], AnyCase] = setting(
+        "Where to compute; cuda syncs over NCCL.", "cpu"
+    )
+    threads: Count = setting("CPU threads of each rank.", 1, ge=1, le=1024)
+    layers: Size = setting("Layers of the generated model.", 4)
+    experts: Size = setting("Experts in each layer of the generated model.", 8)
+    hidden: Size = setting("Hidden size of the generated model.", 256)
+    ffn: Size = setting("Inner size of each generated expert.", 1024)
+    seed: Count = setting("Decides the generated weights.", 1)
 
 
 class Scaling(Table):
-    ranks: Annotated[list[Size], Listed, Field(max_length=64)] = []
-    policies: Annotated[list[Policy], Listed] = []
-    results: OneWord = "dts-scaling"
+    ranks: Annotated[list[Size], Listed, Field(max_length=64)] = setting(
+        "Makes it a scaling run, on these numbers of ranks: 1,2,4.", []
+    )
+    policies: Annotated[list[Policy], Listed] = setting(
+        "Policies to compare in a scaling run: queue static.", []
+    )
+    results: OneWord = setting("Folder for the logs of a scaling run's steps.", "dts-scaling")
     resume: Annotated[Resume, AnyCase] = "stopped"
 
 
 class DtsSpec(Spec):
-    script: OneWord = ""
-    extra_args: list[OneWord] = []
+    script: OneWord = setting("A script that uses the scheduler, to run instead.", "")
+    extra_args: list[OneWord] = setting("Words for that script, passed as they are.", [])
     dts: Scheduling = Field(default_factory=Scheduling)
     quantize: Quantizing = Field(default_factory=Quantizing)
     sweep: Scaling = Field(default_factory=Scaling)
@@ -108,3 +112,15 @@ class DtsSpec(Spec):
         """A scaling run always measures one rank."""
         whole = self.launch.nodes * self.launch.procs_per_node
         return sorted({1, *(self.sweep.ranks or [whole])}) if self.is_scaling else [whole]
+
+
+FIELDS = [
+    *fields_of(Scheduling, "dts", "Scheduler"),
+    *fields_of(Quantizing, "quantize", "Quantise"),
+    *fields_of(Scaling, "sweep", "Sweep"),
+    RESUME,
+    *fields_of(DtsSpec, "", "Your script"),
+    *(field for field in RANKS if field.name != "python"),
+    launch("python", "word", "Interpreter that has torch; if unset, moetui's own."),
+    *COMMON,
+]

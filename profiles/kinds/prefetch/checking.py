@@ -6,10 +6,10 @@ from engines.errors import UserError
 from engines.files import why_missing
 from engines.findings import Finding
 from engines.prefetch import architecture, requirements
-from profiles.kinds import launching
+from profiles.core import launching
+from profiles.core.hooks import Outline
 from profiles.kinds.prefetch import planning
 from profiles.kinds.prefetch.spec import PrefetchSpec
-from profiles.kinds.runner import Outline
 
 _MODEL = "prefetch.model"
 

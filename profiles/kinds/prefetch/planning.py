@@ -10,7 +10,7 @@ from engines.jobs.sweep import Sweep, SweepStep
 from engines.jobs.words import Expand, Word
 from engines.prefetch import log_lines
 from engines.prefetch.settings import Settings
-from profiles.kinds import launching
+from profiles.core import launching
 from profiles.kinds.prefetch.spec import PrefetchSpec
 
 _MODULE = "engines.prefetch.workload.main"

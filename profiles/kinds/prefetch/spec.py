@@ -3,14 +3,16 @@
 import itertools
 import math
 from dataclasses import fields
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, Field
 
 from engines.errors import UserError
 from engines.jobs.sweep import MAX_STEPS, Resume
 from engines.prefetch.settings import HEAD_SIZE, SWEPT, Settings, Shape
-from profiles.schema import AnyCase, Count, Listed, OneWord, Spec, Table
+from profiles.core.keys import COMMON, RESUME, launch
+from profiles.core.schema import AnyCase, Count, Listed, OneWord, Spec, Table
+from profiles.core.settings import fields_of, setting
 
 
 def _distinct(counts: list[int]) -> list[int]:
@@ -24,39 +26,77 @@ _Swept = Annotated[list[_Value], Listed, AfterValidator(_distinct)]
 _Positive = Annotated[Count, Field(ge=1, le=1_000_000)]
 _NotNegative = Annotated[Count, Field(ge=0, le=1_000_000)]
 _Readers = Annotated[Count, Field(ge=1, le=256)]
+_OF_THE_WORKLOAD = {"group": "Workload"}
+
+
+def _swept(help: str, default: int) -> Any:
+    return setting(f"{help} A list, as in 2,4,8, is swept.", default, validate_default=True)
 
 
 class PrefetchTable(Table):
-    width: _Swept[_Positive] = Field(default=Settings.width, validate_default=True)
-    cap: _Swept[_NotNegative] = Field(default=Settings.cap, validate_default=True)
-    cache: _Swept[_Positive] = Field(default=Settings.cache, validate_default=True)
-    readers: _Swept[_Readers] = Field(default=Settings.readers, validate_default=True)
-    ahead: _Positive = Settings.ahead
-    predictor: Annotated[Literal["gate", "perfect"], AnyCase] = "gate"
-    page_cache: Annotated[Literal["bypass", "drop", "keep"], AnyCase] = "bypass"
-    model: OneWord | None = None
-    blobs: OneWord | None = None
-    steps: Count = Field(default=Settings.steps, ge=0, le=1_000_000)
-    batch: Count = Field(default=Settings.batch, ge=1, le=4096)
-    seed: Count = Field(default=Settings.seed, ge=0, lt=2**32)
+    width: _Swept[_Positive] = _swept("Experts predicted for each token and layer.", Settings.width)
+    cap: _Swept[_NotNegative] = _swept("Most experts read ahead for a layer.", Settings.cap)
+    cache: _Swept[_Positive] = _swept(
+        "Experts kept in memory, of all layers together.", Settings.cache
+    )
+    readers: _Swept[_Readers] = _swept("Threads that read.", Settings.readers)
+    ahead: _Positive = setting("Layers from a prediction to its use.", Settings.ahead)
+    predictor: Annotated[Literal["gate", "perfect"], AnyCase] = setting(
+        "The later layer's gate, or the true routes from a rehearsal, to see the limit.", "gate"
+    )
+    page_cache: Annotated[Literal["bypass", "drop", "keep"], AnyCase] = setting(
+        "Read past the page cache, drop it after each read, or let it hide the disk.", "bypass"
+    )
+    model: OneWord | None = setting(
+        "Folder of a checkpoint or blobs; if unset, generated.", None, shown=_OF_THE_WORKLOAD
+    )
+    blobs: OneWord | None = setting(
+        "Folder for blobs, on the disk to test; if unset, ~/.cache.", None, shown=_OF_THE_WORKLOAD
+    )
+    steps: Count = setting(
+        "Timed steps of each mode; 0 only writes the blobs.",
+        Settings.steps,
+        ge=0,
+        le=1_000_000,
+        shown=_OF_THE_WORKLOAD,
+    )
+    batch: Count = setting(
+        "Sequences decoded together.", Settings.batch, ge=1, le=4096, shown=_OF_THE_WORKLOAD
+    )
+    seed: Count = setting(
+        "Of the sampled tokens, and of generated weights.",
+        Settings.seed,
+        ge=0,
+        lt=2**32,
+        shown=_OF_THE_WORKLOAD,
+    )
 
 
 class GenerateTable(Table):
-    layers: Count = Field(default=Shape.layers, ge=1, le=256)
-    experts: Count = Field(default=Shape.experts, ge=1, le=4096)
-    top_k: Count = Field(default=Shape.top_k, ge=1, le=4096)
-    hidden: Count = Field(default=Shape.hidden, ge=HEAD_SIZE, le=8192, multiple_of=HEAD_SIZE)
-    ffn: Count = Field(default=Shape.ffn, ge=1, le=32768)
+    layers: Count = setting("Layers, each with attention and experts.", Shape.layers, ge=1, le=256)
+    experts: Count = setting("Experts in each layer.", Shape.experts, ge=1, le=4096)
+    top_k: Count = setting("Experts that each token uses in a layer.", Shape.top_k, ge=1, le=4096)
+    hidden: Count = setting(
+        "Width of the hidden state, a multiple of 64.",
+        Shape.hidden,
+        ge=HEAD_SIZE,
+        le=8192,
+        multiple_of=HEAD_SIZE,
+    )
+    ffn: Count = setting("Inner width of an expert.", Shape.ffn, ge=1, le=32768)
 
 
 class SweepTable(Table):
-    results: OneWord = "results"
+    results: OneWord = setting(
+        "Folder for a sweep's logs and traces. If it holds others, run-2 in it, and so on.",
+        "results",
+    )
     resume: Annotated[Resume, AnyCase] = "stopped"
 
 
 class PrefetchSpec(Spec):
-    script: OneWord = ""
-    extra_args: list[OneWord] = []
+    script: OneWord = setting("An MLX script that opens a Trace, to run instead.", "")
+    extra_args: list[OneWord] = setting("Words for that script.", [])
     prefetch: PrefetchTable = Field(default_factory=PrefetchTable)
     generate: GenerateTable = Field(default_factory=GenerateTable)
     sweep: SweepTable = Field(default_factory=SweepTable)
@@ -78,3 +118,14 @@ class PrefetchSpec(Spec):
             raise UserError(f"the sweep has {count:,} points, and the limit is {MAX_STEPS:,}")
         chosen = (dict(zip(SWEPT, values, strict=True)) for values in itertools.product(*lists))
         return [Settings(**given | values) for values in chosen]
+
+
+FIELDS = [
+    *fields_of(PrefetchTable, "prefetch", "Prefetch"),
+    *fields_of(GenerateTable, "generate", "Generated model"),
+    *fields_of(SweepTable, "sweep", "Sweep"),
+    RESUME,
+    *fields_of(PrefetchSpec, "", "Your own script"),
+    launch("python", "word", "Interpreter that has moetui_prefetch; if unset, moetui's own."),
+    *COMMON,
+]

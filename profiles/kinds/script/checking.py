@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from engines.files import why_missing
 from engines.findings import Finding, errors_first
+from engines.jobs.slurm import client
 from engines.megatron import checker, paths
 from engines.megatron.args import MegatronArgs, key_of
 from engines.megatron.checker import Verdict
@@ -12,13 +13,12 @@ from engines.megatron.rules.rule import ETP
 from engines.shell import slurm
 from engines.shell.commands.schedulers import asks_for_its_path
 from engines.shell.editing.applying import CannotHold
-from engines.slurm import client
-from profiles.kinds import launching
+from profiles.core import launching
+from profiles.core.schema import chosen
 from profiles.kinds.script import edits, launches
 from profiles.kinds.script.launches import Training
 from profiles.kinds.script.spec import ScriptSpec
 from profiles.kinds.train import checking, ranks
-from profiles.schema import chosen
 
 # What holds whatever a front end adds to its flags.
 _OF_THE_LAYOUT = ("ranks-by-layout", "ranks-by-expert-layout", "experts-by-ep", "heads-by-tp")

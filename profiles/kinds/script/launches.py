@@ -13,22 +13,22 @@ from engines.jobs.words import Word
 from engines.megatron.args import FLAGS
 from engines.shell import arguments
 from engines.shell.editing.flags import split
-from engines.shell.holes import UNKNOWN
 from engines.shell.launches import Launch
 from engines.shell.script import Script, trainings
 from engines.shell.shell import Shell
-from profiles.importing import flags, scripts, sizes
+from engines.shell.unknowns import UNKNOWN
+from profiles.core.profile import Profile
+from profiles.core.schema import Launch as LaunchTable
+from profiles.core.schema import OptionTable
+from profiles.importing import flags, sizes
 from profiles.importing.filling import Filler
 from profiles.importing.found import Unresolved
 from profiles.importing.launches import environment, is_our_trainer
 from profiles.importing.sizes import Ranks
 from profiles.importing.writing import names_for
-from profiles.kinds.script import edits
+from profiles.kinds.script import edits, importer
 from profiles.kinds.script.spec import ScriptSpec
 from profiles.kinds.train.spec import TrainSpec
-from profiles.profile import Profile
-from profiles.schema import Launch as LaunchTable
-from profiles.schema import OptionTable
 
 _RULED_VARIABLES = ("CUDA_DEVICE_", "NVTE_")  # that the checker has rules about
 
@@ -111,7 +111,7 @@ def required(spec: ScriptSpec) -> list[Training]:
 
 def why_none(spec: ScriptSpec) -> str:
     source = spec.opened
-    return source.problem or scripts.why_none(source.script.path, source.script.read())
+    return source.problem or importer.why_none(source.script.path, source.script.read())
 
 
 def names(profile: Profile, found: list[Training]) -> list[str]:

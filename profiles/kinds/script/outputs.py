@@ -5,12 +5,12 @@ import os
 import re
 
 from engines.jobs.plan import Outputs
+from engines.jobs.slurm import queries
 from engines.shell import slurm
-from engines.shell.holes import MARK
 from engines.shell.script import Script, trainings
 from engines.shell.shell import Shell
 from engines.shell.state import OWN_OUTPUT, flattened
-from engines.slurm import queries
+from engines.shell.unknowns import MARK
 
 _JOB_IDS = ("SLURM_JOB_ID", "SLURM_JOBID")
 _MOST = 16

@@ -11,12 +11,12 @@ from engines.shell.editing import origins
 from engines.shell.launches import Launch
 from engines.shell.script import Script
 from engines.shell.shell import Shell
+from profiles.core.profile import Profile
+from profiles.document.values import Key, Number, Value, Values, canonical
 from profiles.importing import flags
 from profiles.kinds.script import edits, launches
 from profiles.kinds.script.launches import Training
 from profiles.kinds.script.spec import ScriptSpec
-from profiles.profile import Profile
-from profiles.values import Key, Number, Value, Values, canonical
 
 _PLACES: WeakKeyDictionary[Shell, dict[Key, str]] = WeakKeyDictionary()
 

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, model_validator
 
+from profiles.core.schema import OneWord, OptionTable, Spec, Text, VariableName
+from profiles.core.simulator_settings import Settings
 from profiles.kinds.script import opening
-from profiles.kinds.simulator_settings import Settings
-from profiles.schema import OneWord, OptionTable, Spec, Text, VariableName
 
 
 def _input(name: str) -> str:

@@ -9,9 +9,9 @@ from engines.errors import UserError, explained
 from engines.files import replace_file
 from engines.shell import files
 from engines.shell.script import Script
+from profiles.core.schema import Spec
 from profiles.kinds.script import edits
 from profiles.kinds.script.spec import ScriptSpec
-from profiles.schema import Spec
 
 
 def originals(spec: ScriptSpec, edited: Script) -> dict[str, str]:

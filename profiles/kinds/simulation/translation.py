@@ -7,11 +7,11 @@ from typing import NoReturn
 from engines.findings import Finding
 from engines.megatron import patterns
 from engines.simulator import balancing
-from profiles.document import FORMAT
+from profiles.core.profile import InvalidProfile
+from profiles.document.document import FORMAT
+from profiles.document.values import Number, Values
+from profiles.kinds.simulation import definitions
 from profiles.kinds.simulation.spec import SimulationInput
-from profiles.profile import InvalidProfile
-from profiles.simulating import definitions
-from profiles.values import Number, Values
 
 Flags = dict[str, str | float | bool]
 _PER_NODE = 8

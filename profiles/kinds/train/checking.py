@@ -8,13 +8,13 @@ from engines.jobs.words import Word
 from engines.megatron import checker
 from engines.megatron.args import MegatronArgs, key_of
 from engines.megatron.checker import Verdict
-from engines.megatron.rules.sizes import REQUIRED
-from engines.megatron.run import Run
+from engines.megatron.config import Run
+from engines.megatron.rules.sizes import REQUIRED, missing
 from engines.megatron.trainer import support
-from profiles.kinds import launching
+from profiles.core import launching
+from profiles.core.schema import chosen
 from profiles.kinds.train import ranks
 from profiles.kinds.train.spec import TrainSpec
-from profiles.schema import chosen
 
 
 def check(spec: TrainSpec) -> list[Finding]:
@@ -37,16 +37,16 @@ def verdict(spec: TrainSpec) -> Verdict:
 def _of_script(run: Run, script: Word) -> Verdict:
     """Megatron's own scripts set no sizes. Another that is given few may not be Megatron's."""
     found = checker.check(run)
-    lacking = [finding for finding in found.findings if finding.rule == "required"]
+    lacking = [] if checker.may_have_more_flags(run) else missing(run)
     is_megatrons = isinstance(script, str) and PurePosixPath(script).name.startswith("pretrain")
     if is_megatrons or len(lacking) < 2:
         return found
     if len(lacking) == len(REQUIRED):
         findings = [f for f in run.findings if f.rule in ("flag-value", "repeated-flag")]
         return Verdict(findings, [], None)
-    flags = ", ".join(finding.message.split()[0] for finding in lacking)
+    flags = ", ".join(f"--{flag}" for flag in lacking)
     message = f"the script must set {flags} itself; without them there is no verdict"
-    keys = tuple(finding.keys[0] for finding in lacking)
+    keys = tuple(map(key_of, lacking))
     others = [f for f in found.findings if f.rule not in ("required", "incomplete-run", "no-data")]
     return Verdict([Finding("warning", "required", message, keys), *others], [], None)
 

@@ -10,11 +10,10 @@ from engines.jobs import torchrun
 from engines.jobs.plan import JobPlan
 from engines.jobs.script import OWN_RANKS_NOTE
 from engines.jobs.words import Word, option_words
-from profiles.kinds import launching
+from engines.megatron.trainer import TRAINER_MODULE
+from profiles.core import launching
+from profiles.core.schema import chosen
 from profiles.kinds.train.spec import TrainSpec
-from profiles.schema import chosen
-
-TRAINER_MODULE = "engines.megatron.trainer.main"
 
 
 def plan(spec: TrainSpec) -> JobPlan:

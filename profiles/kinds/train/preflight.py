@@ -4,10 +4,10 @@ from engines.files import why_missing
 from engines.findings import Finding
 from engines.megatron import paths
 from engines.megatron.args import MegatronArgs
-from profiles.kinds import launching
+from profiles.core import launching
+from profiles.core.schema import chosen
 from profiles.kinds.train.planning import own_torchrun, python_of
 from profiles.kinds.train.spec import TrainSpec
-from profiles.schema import chosen
 
 INSTALL_HINT = 'in moetui\'s folder, run pip install ".[train]"'
 

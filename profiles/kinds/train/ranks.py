@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from engines.findings import Finding
+from profiles.core.schema import chosen
+from profiles.core.under_slurm import DEVICE_LISTS
 from profiles.kinds.train.spec import TrainSpec, last_number
-from profiles.kinds.under_slurm import DEVICE_LISTS
-from profiles.schema import chosen
 
 
 def too_few_gpus(spec: TrainSpec) -> list[Finding]:

@@ -7,9 +7,9 @@ from pathlib import Path
 from pydantic import Field
 
 from engines.jobs.words import Word, option_words
-from profiles.kinds import launching
-from profiles.kinds.simulator_settings import Settings
-from profiles.schema import OneWord, OptionTable, Spec, chosen
+from profiles.core import launching
+from profiles.core.schema import OneWord, OptionTable, Spec, chosen
+from profiles.core.simulator_settings import Settings
 
 
 class TrainSpec(Spec):

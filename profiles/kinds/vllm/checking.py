@@ -4,17 +4,17 @@ import os
 from collections.abc import Iterator
 
 from engines.findings import Finding, Fix, Severity
+from engines.models import checkpoints
+from engines.models.checkpoints import Checkpoint
 from engines.shell.slurm import gpus_per_node
-from engines.vllm import checkpoints
-from engines.vllm.checkpoints import Checkpoint
 from engines.vllm.model_list import COLUMNS
 from engines.vllm.models import Model
-from profiles.kinds import launching
-from profiles.kinds.under_slurm import DEVICE_LISTS
+from profiles.core import launching
+from profiles.core.schema import chosen
+from profiles.core.under_slurm import DEVICE_LISTS
+from profiles.document.values import as_text
 from profiles.kinds.vllm import settings
 from profiles.kinds.vllm.spec import VllmSpec
-from profiles.schema import chosen
-from profiles.values import as_text
 
 _LISTS = ("batches", "prompts", "completions")
 _CHANGE_THE_CONFIG = {"hf-overrides", "hf-config-path", "rope-scaling"}

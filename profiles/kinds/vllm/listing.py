@@ -7,12 +7,12 @@ from engines.errors import UserError
 from engines.jobs.words import Options, Word
 from engines.vllm import commands, model_list
 from engines.vllm.models import Model
-from profiles import additions
-from profiles.fields import shell_words
+from profiles.core import additions
+from profiles.core.profile import Profile
+from profiles.document.fields import shell_words
+from profiles.document.values import Key, Number, Value, Values, canonical
 from profiles.importing.flags import typed
 from profiles.kinds.vllm.spec import VllmSpec
-from profiles.profile import Profile
-from profiles.values import Key, Number, Value, Values, canonical
 
 HOW_TO_ADD = """\
 Type or paste any number of these, one kind to a line:

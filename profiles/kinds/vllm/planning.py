@@ -6,15 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from engines.errors import UserError
-from engines.jobs import slurm, sweep
+from engines.jobs import sweep
 from engines.jobs.plan import JobPlan, Step
+from engines.jobs.slurm import batch_script
 from engines.jobs.words import Word
+from engines.shell.commands.vllm import MODULE
 from engines.vllm import commands
 from engines.vllm.commands import Benchmark
-from engines.vllm.launches import MODULE
-from profiles.kinds import launching
+from profiles.core import launching
+from profiles.core.schema import chosen
 from profiles.kinds.vllm.spec import VllmSpec
-from profiles.schema import chosen
 
 
 def plan(spec: VllmSpec) -> JobPlan:
@@ -82,6 +83,8 @@ def _request(spec: VllmSpec) -> dict[str, tuple[Word, ...]]:
         if "procs_per_node" in launch.model_fields_set
         else devices_needed(spec)
     )
-    names_gpus = slurm.GPU_OPTIONS & launch.slurm.keys()
+    names_gpus = batch_script.GPU_OPTIONS & launch.slurm.keys()
     given, each = chosen(launch.slurm), 0 if names_gpus else gpus
-    return dict(slurm.request(given, nodes=launch.nodes, tasks_per_node=1, gpus_per_node=each))
+    return dict(
+        batch_script.request(given, nodes=launch.nodes, tasks_per_node=1, gpus_per_node=each)
+    )

@@ -9,14 +9,16 @@ from dataclasses import replace
 from engines.files import why_missing
 from engines.findings import Finding, Severity
 from engines.home import typed_path
-from engines.vllm import checkpoints, commands, devices
-from engines.vllm.checkpoints import Checkpoint
-from profiles.kinds import launching
-from profiles.kinds.runner import Outline
+from engines.jobs import gpus
+from engines.models import checkpoints
+from engines.models.checkpoints import Checkpoint
+from engines.vllm import commands
+from profiles.core import launching
+from profiles.core.hooks import Outline
+from profiles.document.values import as_text
 from profiles.kinds.vllm import planning, settings
 from profiles.kinds.vllm.checking import About, checkpoint_of
 from profiles.kinds.vllm.spec import VllmSpec
-from profiles.values import as_text
 
 INSTALL_HINT = 'set launch.python to an environment that has it, or run pip install ".[vllm]"'
 _USUAL_GIB = 80
@@ -106,7 +108,7 @@ def _files(spec: VllmSpec) -> Iterator[Finding]:
 
 
 def _weights(spec: VllmSpec) -> Iterator[Finding]:
-    here = devices.memories_gib() if spec.launch.backend == "local" else []
+    here = gpus.memories_gib() if spec.launch.backend == "local" else []
     known_gib = spec.gpu_gib or max(here, default=None)
     for key, model in spec.active.items():
         checkpoint, options = checkpoint_of(spec, model), spec.options_of(model)
@@ -142,7 +144,7 @@ def _weight_bytes(checkpoint: Checkpoint, dtype: str | None) -> float | None:
 
 
 def _this_machine(spec: VllmSpec) -> Iterator[Finding]:
-    found, needed = len(devices.memories_gib()), planning.devices_needed(spec)
+    found, needed = len(gpus.memories_gib()), planning.devices_needed(spec)
     if 0 < found < needed:  # with none, the devices may be another maker's
         message = f"this machine has {found} NVIDIA GPUs, and a model needs {needed}"
         yield Finding("warning", "too-few-gpus", message, ("launch.procs_per_node",))

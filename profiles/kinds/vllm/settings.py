@@ -12,9 +12,9 @@ from engines.findings import Finding, Fix
 from engines.jobs.words import Word
 from engines.vllm.commands import CHANGE_LENGTHS, split_flags
 from engines.vllm.models import FLAG_OF
+from profiles.document.values import as_text
 from profiles.kinds.vllm import planning
 from profiles.kinds.vllm.spec import VllmSpec
-from profiles.values import as_text
 
 _RANK_NUMA = re.compile(r"VLLM_RANK([0-9]{1,4})_NUMA")
 _OF_A_VENDOR = ("ALLREDUCE_STREAM_WITH_COMPUTE", "SENDRECV_STREAM_WITH_COMPUTE")

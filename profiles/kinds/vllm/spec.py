@@ -11,9 +11,11 @@ from engines.jobs.sweep import Resume
 from engines.jobs.words import Expand, Options, Word, option_words
 from engines.vllm import commands, models
 from engines.vllm.models import Model
-from profiles.kinds.launching import with_home
-from profiles.schema import AnyCase, Count, OneWord, OptionTable, Spec, Table, Text, chosen
-from profiles.values import as_text
+from profiles.core.keys import COMMON, RESUME, launch
+from profiles.core.launching import with_home
+from profiles.core.schema import AnyCase, Count, OneWord, OptionTable, Spec, Table, Text, chosen
+from profiles.core.settings import fields_of, setting
+from profiles.document.values import as_text
 
 
 def _read_by(read: Callable[[str], Any], *, may_expand: bool = False) -> PlainValidator:
@@ -31,40 +33,67 @@ _Counts = Annotated[tuple[int, ...], _read_by(models.read_counts)]
 
 
 class ModelTable(Table):
-    name: Annotated[str | None, _read_by(models.read_name)] = None
-    path: Annotated[Word, _read_by(models.read_path, may_expand=True)]
-    tp: Annotated[int, _read_by(models.read_count)] = 1
-    batches: _Counts = ()
-    prompts: _Counts = ()
-    completions: _Counts = ()
-    dtype: Annotated[str | None, _read_by(models.read_dtype)] = None
-    max_model_len: Annotated[int | None, _read_by(models.read_length)] = None
-    gpu_memory_utilization: Annotated[str | None, _read_by(models.read_share)] = None
-    flags: list[OneWord] = []
+    name: Annotated[str | None, _read_by(models.read_name)] = setting(
+        "Names its result folder; if unset, the end of its path does.", None
+    )
+    path: Annotated[Word, _read_by(models.read_path, may_expand=True)] = setting(
+        "Folder of the model, or its name on Hugging Face."
+    )
+    tp: Annotated[int, _read_by(models.read_count)] = setting(
+        "Tensor-parallel size: GPUs that share the model.", 1
+    )
+    batches: _Counts = setting("Numbers of requests sent at once, as in 1,8,32.", ())
+    prompts: _Counts = setting("Prompt lengths in tokens, as in 128,1024.", ())
+    completions: _Counts = setting("Completion lengths in tokens, as in 128,1024.", ())
+    dtype: Annotated[str | None, _read_by(models.read_dtype)] = setting(
+        "Type of the weights and activations.", None, shown={"choices": tuple(models.DTYPES)}
+    )
+    max_model_len: Annotated[int | None, _read_by(models.read_length)] = setting(
+        "Longest prompt plus completion; if unset, the model's.", None, shown={"entry": "any"}
+    )
+    gpu_memory_utilization: Annotated[str | None, _read_by(models.read_share)] = setting(
+        "Share of each GPU's memory that vLLM takes.", None, shown={"entry": "real"}
+    )
+    flags: list[OneWord] = setting("More words for vLLM, for this model alone.", [])
 
 
 class SweepTable(Table):
-    results: OneWord = "results"
-    lengths: Annotated[Literal["crossed", "paired"], AnyCase] = "crossed"
+    results: OneWord = setting(
+        "Folder for the results. If it holds others, the sweep goes to run-2 in it, and so on.",
+        "results",
+    )
+    lengths: Annotated[Literal["crossed", "paired"], AnyCase] = setting(
+        "Each prompt length with each completion length, or the first with the first.", "crossed"
+    )
     resume: Annotated[Resume, AnyCase] = "stopped"
-    script: OneWord | None = None
-    takes_lists: bool = False
+    script: OneWord | None = setting(
+        "A benchmark_throughput.py to run in place of vllm bench.", None
+    )
+    takes_lists: bool = setting("The script takes all of a model's points at once.", False)
 
 
 class ServeTable(Table):
-    model: Text | None = None
-    host: OneWord = "127.0.0.1"
-    port: Count = Field(default=8000, ge=1, le=65535)
+    model: Text | None = setting("Name or number of the model to serve; if unset, the first.", None)
+    host: OneWord = setting("Address to listen on. 0.0.0.0 lets in other hosts.", "127.0.0.1")
+    port: Count = setting("Port to listen on.", 8000, ge=1, le=65535)
 
 
 class VllmSpec(Spec):
-    mode: Annotated[Literal["sweep", "serve"], AnyCase] = "sweep"
+    mode: Annotated[Literal["sweep", "serve"], AnyCase] = setting(
+        "What r starts.", "sweep", shown={"group": "Profile"}
+    )
     model: dict[str, ModelTable] = Field(default={}, max_length=models.MAX_MODELS)
     sweep: SweepTable = Field(default_factory=SweepTable)
     serve: ServeTable = Field(default_factory=ServeTable)
     vllm: OptionTable = {}
-    extra_args: list[OneWord] = []
-    gpu_gib: Annotated[float | None, BeforeValidator(str)] = Field(default=None, gt=0, le=1e6)
+    extra_args: list[OneWord] = setting("More words for vLLM, passed as they are.", [])
+    gpu_gib: Annotated[float | None, BeforeValidator(str)] = setting(
+        "Memory of one GPU, to check that the weights fit.",
+        None,
+        gt=0,
+        le=1e6,
+        shown={"group": "Launch"},
+    )
 
     @property
     def is_paired(self) -> bool:
@@ -122,3 +151,18 @@ def _count(options: Options, flag: str) -> int:
         return models.read_count(as_text([*options.get(flag, ())]))
     except ValueError:
         return 1
+
+
+_MODE, _EXTRA_ARGS, _GPU_GIB = fields_of(VllmSpec, "", "vLLM flags")
+FIELDS = [
+    _MODE,
+    *fields_of(SweepTable, "sweep", "Sweep"),
+    RESUME,
+    *fields_of(ServeTable, "serve", "Server"),
+    _EXTRA_ARGS,
+    launch("procs_per_node", "integer", "GPUs to ask for; if unset, what the models need."),
+    launch("python", "word", "Interpreter that has vLLM; if unset, vllm is found on PATH."),
+    _GPU_GIB,
+    *COMMON,
+]
+REPEATED = [*fields_of(ModelTable, "model", "Model")]

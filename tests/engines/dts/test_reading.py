@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from engines.dts import scaling, trace
-from engines.dts.log_reader import DtsReader
+from engines.dts.log_parser import DtsReader
 from engines.dts.trace import Trace
 from engines.dts.verdict import Bounds, Figures, judge
-from engines.log_reader import AnyReader
-from engines.logs import remembering
-from engines.logs.reading import Reading
+from engines.logs.formats.registry import AnyReader, revived
+from engines.logs.io import cache
+from engines.logs.scan import Reading
 from tests.support import DATA, moetui, moetui_json
 
 LOGS = DATA / "logs/dts"
@@ -64,9 +64,9 @@ def test_the_report_of_a_foreign_log():
 
 def test_a_reading_can_be_remembered():
     reader = read(LOGS / "no_parallel_wave.log", AnyReader, keep_rows=False)
-    remembering.save(Path("some.log"), {"reader": reader})
-    revived = remembering.revive(AnyReader, remembering.load(Path("some.log"))["reader"])
-    assert revived.tables() == reader.tables()
+    cache.save(Path("some.log"), {"reader": reader})
+    again = revived(AnyReader(keep_rows=False), cache.load(Path("some.log"))["reader"])
+    assert again.tables() == reader.tables()
 
 
 def test_waves_are_plotted_end_to_end():

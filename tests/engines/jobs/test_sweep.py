@@ -8,9 +8,9 @@ import pytest
 
 from engines.errors import UserError
 from engines.jobs import processes, script, store, sweep
-from engines.jobs.log_sweep import SweepLog
 from engines.jobs.plan import JobPlan
 from engines.jobs.sweep import Sweep, SweepStep
+from engines.logs.formats.sweep_marks import SweepLog
 from tests.support import AWKWARD, eventually
 
 

@@ -3,8 +3,8 @@ import pytest
 from engines.jobs.words import Expand
 from engines.megatron import patterns
 from engines.megatron.args import MegatronArgs
+from engines.megatron.config import Run
 from engines.megatron.flags.spec import Undecided
-from engines.megatron.run import Run
 from engines.megatron.trainer import sizes, support
 
 SMALL = "--num-layers 6 --hidden-size 8 --num-attention-heads 2 --seq-length 4 --lr 1"

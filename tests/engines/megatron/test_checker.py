@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from engines.jobs.words import Expand
 from engines.megatron import checker
 from engines.megatron.args import FLAGS
+from engines.megatron.config import Run
 from engines.megatron.flags import catalogue
 from engines.megatron.rules.rule import ERRORS, WARNINGS
-from engines.megatron.run import Run
 from tests import launches
 from tests.engines.megatron.rule_cases import BASE, CASES
 

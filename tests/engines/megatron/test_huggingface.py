@@ -1,7 +1,7 @@
 import pytest
 
 from engines.megatron import checker, huggingface
-from engines.megatron.run import Run
+from engines.megatron.config import Run
 from tests import launches
 
 CASES = {case["config"]["model_type"]: case for case in launches.recorded("huggingface")}

@@ -4,7 +4,8 @@ import psutil
 import pytest
 
 from engines.jobs import local, store
-from profiles import actions, profile
+from profiles.actions import gate
+from profiles.core import profile
 from tests.support import eventually, moetui_json, needs_trainer
 from tests.training import LAYOUTS, assert_resumes_exactly, assert_trains, train
 
@@ -62,6 +63,6 @@ def test_what_megatron_refuses_is_reported_as_the_cause():
         ["megatron.num-layers=3", "megatron.pipeline-model-parallel-size=2"],
         ["megatron.expert-model-parallel-size"],
     )
-    job = store.wait(actions.launch(actions.prepare(refused)))
+    job = store.wait(gate.launch(gate.prepare(refused), force=True))
     failure = moetui_json("report", job.id, status=1)["failure"]
     assert (job.state, failure["kind"]) == ("failed", "config")

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from engines.errors import UserError
 from engines.shell import limits
-from profiles import importing
-from profiles.profile import Profile
+from profiles.actions import importing
+from profiles.core.profile import Profile
 from tests.engines.shell.pretending import by_reader
 from tests.support import DATA
 

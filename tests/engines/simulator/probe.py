@@ -16,7 +16,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from engines.megatron.run import Run
+from engines.megatron.config import Run
 from engines.megatron.trainer.sizes import derive
 from engines.ranks import join_ranks
 

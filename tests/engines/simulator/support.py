@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from engines.megatron.run import Run
+from engines.megatron.config import Run
 from engines.simulator import admission
 from engines.simulator.hardware import GPUS
 from engines.simulator.scenario import Scenario

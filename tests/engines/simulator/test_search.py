@@ -4,7 +4,7 @@ import pytest
 
 from engines.errors import UserError
 from engines.megatron import checker, parameters
-from engines.megatron.run import Run
+from engines.megatron.config import Run
 from engines.simulator import admission, calibration, search
 from engines.simulator.estimate import estimate as estimate_of
 from engines.simulator.scenario import Scales

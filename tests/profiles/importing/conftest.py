@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from profiles import importing
+from profiles.actions import importing
 
 
 @pytest.fixture

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from engines.jobs.words import Expand
-from profiles import importing, profile
+from profiles.actions import importing
+from profiles.core import profile
+from profiles.importing import writing
 from tests.support import DATA
 
 SCRIPTS = DATA / "scripts"
@@ -45,7 +47,7 @@ def test_the_launches_are_those_of_bash(name):
 
 @pytest.mark.parametrize("name", COMPLETE)
 def test_the_profiles_say_the_same_and_sort_in_order(name):
-    written = importing.write(importing.read(SCRIPTS / f"{name}.sh"), Path("out"))
+    written = writing.write(importing.read(SCRIPTS / f"{name}.sh"), Path("out"))
     assert written == sorted(Path("out").iterdir())
     for path, launch in zip(written, expected(name), strict=True):
         spec = profile.load(str(path)).spec()

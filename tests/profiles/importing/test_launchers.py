@@ -6,9 +6,11 @@ import pytest
 
 from engines.errors import UserError
 from engines.jobs.words import Expand
-from profiles import importing, profile
-from profiles.profile import Profile
-from profiles.values import Number, nested
+from profiles.actions import importing
+from profiles.core import profile
+from profiles.core.profile import Profile
+from profiles.document.values import Number, nested
+from profiles.importing import writing
 
 JOB = "#SBATCH -N2 --gres=gpu:a100:4\n"
 PY = "python pretrain_gpt.py"
@@ -139,7 +141,7 @@ def test_the_rendezvous_of_a_slurm_job_is_left_to_the_export(launch):
 
 def test_files_sort_in_launch_order_and_never_overwrite(read):
     found = read("for i in {1..11}; do RUN --seed $i; done")
-    first, second = importing.write(found, Path("out")), importing.write(found, Path("out"))
+    first, second = writing.write(found, Path("out")), writing.write(found, Path("out"))
     assert len({*first, *second}) == 22
     for paths in (first, second):
         seeds = [profile.load(str(path)).values["megatron", "seed"] for path in sorted(paths)]
@@ -148,12 +150,12 @@ def test_files_sort_in_launch_order_and_never_overwrite(read):
 
 def test_a_bundled_profiles_name_is_not_taken():
     Path("tiny-moe.sh").write_text("torchrun t.py")
-    assert importing.write(importing.read(Path("tiny-moe.sh")), Path()) == [Path("tiny-moe-2.toml")]
+    assert writing.write(importing.read(Path("tiny-moe.sh")), Path()) == [Path("tiny-moe-2.toml")]
 
 
 def test_one_unresolved_launch_keeps_all_from_being_written(read):
     with pytest.raises(
         UserError, match=r"s\.sh:2: S comes from \$\(probe\); give it with --var S="
     ):
-        importing.write(read("RUN --seed 1\nS=$(probe); RUN --seed $S"), Path("out"))
+        writing.write(read("RUN --seed 1\nS=$(probe); RUN --seed $S"), Path("out"))
     assert not Path("out").exists()

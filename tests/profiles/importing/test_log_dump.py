@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from engines.errors import UserError
-from profiles.importing import log_dump, write
+from profiles.importing.writing import write
+from profiles.kinds.train import log_dump
 from tests.support import DATA, moetui_json
 
 HEALTHY = (DATA / "logs/megatron/healthy_pp2.log").read_text()

@@ -9,9 +9,12 @@ from hypothesis import strategies as st
 
 from engines.errors import UserError
 from engines.jobs.words import Expand
-from profiles import actions, exporting, importing, profile, store
-from profiles.profile import Profile
-from profiles.values import Number
+from profiles.actions import gate, importing
+from profiles.core import exporting, profile
+from profiles.core.profile import Profile
+from profiles.document import store
+from profiles.document.values import Number
+from profiles.importing import writing
 from tests.support import AWKWARD, DATA
 
 TEXTS = st.sampled_from(AWKWARD) | st.text(
@@ -96,7 +99,7 @@ def exported_and_imported(original):
     Path("job.sh").write_bytes(exporting.script(original).encode())
     found = importing.read(Path("job.sh"))
     assert (found.left_out, found.unresolved) == ([], [])
-    (path,) = importing.write(found, Path("out"))
+    (path,) = writing.write(found, Path("out"))
     again = profile.load(str(path))
     path.unlink()
     return again
@@ -140,7 +143,7 @@ def test_an_imported_script_comes_back_as_it_was_imported(script):
 
 
 def test_a_command_is_carried_by_its_script_until_that_is_edited():
-    original = actions.command_profile(["printf", "[%s]", *AWKWARD, "a\r\nb"])
+    original = gate.command_profile(["printf", "[%s]", *AWKWARD, "a\r\nb"])
     assert exported_and_imported(original).values == original.values
     said = subprocess.check_output(["bash", "job.sh"]).decode()
     assert said == "".join(f"[{word}]" for word in (*AWKWARD, "a\r\nb"))

@@ -10,7 +10,7 @@ import pytest
 
 from engines.errors import UserError
 from engines.jobs.words import Expand
-from profiles.profile import Profile
+from profiles.core.profile import Profile
 from tests.support import AWKWARD
 
 # One task, the last of eight, after recording its options.

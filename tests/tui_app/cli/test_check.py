@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from profiles import store
+from profiles.document import store
 from tests import launches
 from tests.support import DATA, moetui, moetui_json, save_profile
 

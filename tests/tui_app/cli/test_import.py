@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from profiles import profile
+from profiles.core import profile
 from tests.support import MOETUI, moetui, moetui_json
 
 SCRIPT = """\

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from engines.prefetch.log_reader import PrefetchReader
+from engines.prefetch.log_parser import PrefetchReader
 from tests.prefetching import TRACE, hprof, needs_extension, sets, write_lines
 from tests.support import DATA, moetui, moetui_json
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from engines.jobs import store
-from profiles import actions, outputs, profile
+from profiles.actions import gate
+from profiles.core import outputs, profile
 from tests.support import finished, iteration_line, moetui_json, save_profile, shell
 from tests.training import stand_in
 from tests.tui_app.driving import dashboard
@@ -105,8 +106,8 @@ async def test_c_continues_a_job():
 
 @pytest.mark.parametrize(("keys", "excluded"), [(["enter"], True), (["j", "enter"], False)])
 async def test_c_offers_to_do_without_the_host_that_failed(slurm, keys, excluded):
-    job = actions.launch(
-        actions.prepare(profile.load(stand_in()).overridden(["launch.backend=slurm"], []))
+    job = gate.launch(
+        gate.prepare(profile.load(stand_in()).overridden(["launch.backend=slurm"], []))
     )
     Path("saved").mkdir()
     Path("saved/latest_checkpointed_iteration.txt").write_text("3")

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from engines.jobs import store as jobs
-from profiles import profile, store
+from profiles.core import profile
+from profiles.document import store
 from tests.support import save_profile
 from tests.tui_app.driving import dashboard
 

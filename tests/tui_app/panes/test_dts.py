@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from profiles import outputs
+from profiles.core import outputs
 from tests.support import DATA, save_profile, start
 from tests.tui_app.driving import dashboard
 from tui_app.widgets.plot import Plot

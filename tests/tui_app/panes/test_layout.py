@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from engines.jobs import store as jobs
-from profiles import profile, store
+from profiles.core import profile
+from profiles.document import store
 from tests.support import DATA, MOETUI, needs_trainer, save_profile
 from tests.tui_app.driving import Terminal, dashboard
 

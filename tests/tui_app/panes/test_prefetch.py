@@ -6,7 +6,8 @@ import pytest
 
 from engines.jobs import store
 from engines.prefetch import requirements
-from profiles import actions, profile
+from profiles.actions import gate
+from profiles.core import profile
 from tests.prefetching import TINY, TRACE, hprof, needs_extension, write_lines
 from tests.support import MOETUI, save_profile
 from tests.tui_app.driving import Terminal, dashboard
@@ -53,7 +54,7 @@ async def test_the_timeline_grows_while_the_worker_runs():
 
 @needs_extension
 async def test_a_sweep_lists_its_points_and_each_has_its_timeline():
-    store.wait(actions.launch(actions.prepare(tiny("prefetch.cap=0,2"))))
+    store.wait(gate.launch(gate.prepare(tiny("prefetch.cap=0,2"))))
     async with dashboard() as user:
         await user.until(lambda: user.app._is_warm and user.app._feed.roster.jobs)
         await user.press("5")

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from engines.jobs import store
-from profiles import store as profiles
-from tests.profiles.script.running import ended, lay_out, trainings, value_of
+from profiles.document import store as profiles
+from tests.profiles.kinds.script.running import ended, lay_out, trainings, value_of
 from tests.support import DATA
 from tests.tui_app.driving import dashboard
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from engines.jobs import store
-from profiles import profile
+from profiles.core import profile
+from tests.profiles.kinds.vllm.support import CAPTURES, calls, free_port, run, write_profile
 from tests.tui_app.driving import dashboard
-from tests.vllm.support import CAPTURES, calls, free_port, run, write_profile
 
 
 def batches_on(screen):

@@ -1,13 +1,14 @@
 import pytest
 
 from engines.megatron import checker
-from profiles import actions, profile
+from profiles.actions import checks
+from profiles.core import profile
 from tests import launches
 from tui_app.widgets.pictures import layers, ranks, schedule
 
 
 def run_of(name, *sets):
-    return actions.run_of(profile.load(name).overridden(sets, []))
+    return checks.run_of(profile.load(name).overridden(sets, []))
 
 
 def lines(text):

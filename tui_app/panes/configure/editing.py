@@ -9,12 +9,12 @@ from typing import Any
 from textual.app import App
 
 from engines.errors import UserError
-from engines.logs.text import plain
+from engines.logs.io.text import plain
 from engines.masking import MASK, is_secret
-from profiles import additions
-from profiles.draft import Draft
-from profiles.fields import Field
-from profiles.values import Key, Value, dotted
+from profiles.actions.draft import Draft
+from profiles.core import additions
+from profiles.document.fields import Field
+from profiles.document.values import Key, Value, dotted
 from tui_app import wording
 from tui_app.widgets.dialogs import Choice, Choose, Dialog, Prompt
 
@@ -47,9 +47,9 @@ class Editor:
 
     def ask_for_arguments(self) -> Dialog | None:
         """One after the other, by the script's own names for them."""
-        from profiles import actions
+        from profiles.actions import checks
 
-        for wanted in actions.lacking_arguments(self.draft.profile)[:1]:
+        for wanted in checks.lacking_arguments(self.draft.profile)[:1]:
 
             def accept(typed: str, name: str = wanted.name) -> Dialog | None:
                 self._set(("vars", name), typed)
@@ -60,7 +60,7 @@ class Editor:
         return None
 
     async def _choose_partition(self, field: Field, current: Value | None) -> None:
-        from engines.slurm import client
+        from engines.jobs.slurm import client
 
         offered: list[client.Partition] = []
         try:

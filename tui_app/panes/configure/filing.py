@@ -10,10 +10,10 @@ from typing import Any
 from textual.app import App
 
 from engines.errors import UserError
-from profiles import store
-from profiles.draft import Draft, extended_by
-from profiles.kinds import KINDS
-from profiles.kinds.kind import Kind
+from profiles.actions.draft import Draft, extended_by
+from profiles.core.kind import Kind
+from profiles.core.registry import KINDS
+from profiles.document import store
 from tui_app.panes.configure.profile_list import ProfileList
 from tui_app.widgets.dialogs import Choice, Choose, Confirm, ConfirmPage, Prompt
 from tui_app.widgets.text import diff_text

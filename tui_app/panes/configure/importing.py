@@ -10,9 +10,11 @@ from textual.app import App
 from engines import home
 from engines.errors import UserError
 from engines.masking import is_secret
-from profiles import importing, sources, store
-from profiles.fields import shell_words
-from profiles.profile import Profile
+from profiles.actions import importing
+from profiles.core.profile import Profile
+from profiles.document import sources, store
+from profiles.document.fields import shell_words
+from profiles.importing import writing
 from tui_app.widgets.dialogs import Dialog, Page, Prompt
 from tui_app.widgets.text import literal
 
@@ -46,7 +48,7 @@ class Importer:
         wanted = next(iter(found.unresolved), None)
         masks = [Profile(launch.name, launch.values, {}).masker() for launch in found.launches]
         if wanted is None:
-            written = importing.write(found, home.profiles_folder())
+            written = writing.write(found, home.profiles_folder())
             lines = [f"Saved {profile}" for profile in written]
             lines += ["", "Left out:", *found.left_out] * bool(found.left_out)
             text = "\n".join(lines)

@@ -14,10 +14,10 @@ from textual.widgets import Input, Static
 
 from engines.errors import UserError
 from engines.findings import Finding
-from profiles import store
-from profiles.draft import Draft
-from profiles.profile import Profile
-from profiles.values import Key, dotted, parse_key
+from profiles.actions.draft import Draft
+from profiles.core.profile import Profile
+from profiles.document import store
+from profiles.document.values import Key, dotted, parse_key
 from tui_app import wording
 from tui_app.panes.base import Pane
 from tui_app.panes.configure import summary
@@ -211,8 +211,8 @@ class ConfigurePane(Pane):
             self.screen.set_focus(self.table)
 
     async def action_run(self, rehearse: bool) -> None:
-        from engines.slurm import client
-        from profiles import actions
+        from engines.jobs.slurm import client
+        from profiles.actions import gate
         from tui_app.widgets.review import Review
 
         path = self.profiles.path
@@ -223,8 +223,8 @@ class ConfigurePane(Pane):
         title = f"{'Rehearse' if rehearse else 'Run'} {title_of(draft.path)}"
 
         def review(on_slurm: bool = False) -> Review:
-            rehearsal = partial(actions.prepare_rehearsal, on_slurm=on_slurm)
-            prepare = rehearsal if rehearse else actions.prepare
+            rehearsal = partial(gate.prepare_rehearsal, on_slurm=on_slurm)
+            prepare = rehearsal if rehearse else gate.prepare
             return Review(title, lambda: prepare(draft.resolved()))
 
         if rehearse and client.is_login_node():

@@ -10,13 +10,13 @@ from textual.widgets import Static
 
 from engines.errors import UserError
 from engines.megatron.flags.spec import Undecided
-from profiles.profile import Profile
+from profiles.core.profile import Profile
 from tui_app.widgets.keys import Scroller
 from tui_app.widgets.text import diff_text
 
 if TYPE_CHECKING:
+    from engines.megatron.config import Run
     from engines.megatron.groups import Axis
-    from engines.megatron.run import Run
 
 _PICTURES = ("Layers", "Ranks", "Schedule")
 _OVERVIEW, _SCRIPT = "Layout", "Script"

@@ -4,8 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from engines.errors import UserError
-from profiles import store
-from profiles.draft import Draft
+from profiles.actions.draft import Draft
+from profiles.document import store
 from tui_app.widgets.table import Rows, Table
 from tui_app.widgets.text import one_line
 
@@ -29,6 +29,9 @@ class ProfileList(Table):
         if self.path not in self._drafts:
             self._drafts[self.path] = Draft(self.path)
         return self._drafts[self.path]
+
+    def share_drafts(self, other: "ProfileList") -> None:
+        self._drafts = other._drafts
 
     def refresh_draft(self) -> None:
         if draft := self._drafts.get(self.path):

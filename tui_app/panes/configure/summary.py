@@ -12,8 +12,8 @@ from tui_app import wording
 from tui_app.widgets.text import findings_text, literal
 
 if TYPE_CHECKING:
-    from engines.megatron.run import Run
-    from profiles.profile import Profile
+    from engines.megatron.config import Run
+    from profiles.core.profile import Profile
 
 
 def layout(run: "Run", findings: list[Finding]) -> Text:
@@ -36,7 +36,7 @@ def layout(run: "Run", findings: list[Finding]) -> Text:
 
 
 def fit(profile: "Profile") -> Text:
-    from tui_app.panes.simulator.elsewhere import fit_line
+    from tui_app.panes.simulator.estimate_cards import fit_line
 
     return fit_line(profile)
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from engines.logs.metrics.charts import Chart
 from rich.table import Table
 from rich.text import Text
 
 from engines.dts.scaling import Point
-from engines.logs.curve import Curve
-from engines.logs.reading import Chart
-from profiles.kinds.dts.watching import DtsSight, Shown
+from engines.logs.metrics.curve import Curve
+from profiles.kinds.dts.monitoring import DtsSight, Shown
 from tui_app.panes.jobs.board import Drawing
 from tui_app.widgets.charts import SweepChart
 from tui_app.widgets.text import one_line

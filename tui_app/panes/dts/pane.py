@@ -1,6 +1,6 @@
 """The two pages of the DTS pane."""
 
-from profiles.kinds.dts_keys import DTS
+from profiles.core.registry import DTS
 from tui_app.panes.dts import scaling_dialog
 from tui_app.panes.dts.runs import DtsRuns
 from tui_app.panes.kind_pane import KindPane, KindProfiles

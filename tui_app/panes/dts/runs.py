@@ -12,12 +12,13 @@ from textual.widget import Widget
 from engines import spreadsheet
 from engines.errors import UserError
 from engines.jobs.job import Job
-from engines.logs.reading import Chart
+from engines.logs.metrics.charts import Chart
 from engines.masking import Masker
-from profiles import actions, outputs
-from profiles.kinds.dts.watching import DtsSight, DtsWatch, uses_the_scheduler
-from profiles.kinds.kind import Kind
-from profiles.watching import Sight
+from profiles.core import outputs
+from profiles.core.kind import Kind
+from profiles.core.monitoring import Sight
+from profiles.core.profile import profile_of
+from profiles.kinds.dts.monitoring import DtsSight, DtsWatch, uses_the_scheduler
 from tui_app.job_feed import JobFeed
 from tui_app.panes.dts import cards, scaling_dialog
 from tui_app.panes.jobs.board import Board, Drawing
@@ -164,7 +165,7 @@ class DtsRuns(KindRuns):
         self.run_worker(watching, group="watch", exclusive=True)
 
     async def action_scale(self) -> None:
-        await self.app.push_screen(scaling_dialog.ask(actions.profile_of(self._chosen())))
+        await self.app.push_screen(scaling_dialog.ask(profile_of(self._chosen())))
 
     async def action_export(self) -> None:
         job, tables = self._chosen(), self._sight.tables if self._sight else {}

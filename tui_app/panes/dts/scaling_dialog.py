@@ -3,9 +3,9 @@
 from functools import partial
 
 from engines.errors import UserError
-from profiles import actions
+from profiles.actions import gate
+from profiles.core.profile import Profile
 from profiles.kinds.dts.spec import DtsSpec
-from profiles.profile import Profile
 from tui_app.widgets.dialogs import Dialog, Prompt
 from tui_app.widgets.review import Review
 
@@ -23,6 +23,6 @@ def ask(profile: Profile) -> Dialog:
     def accept(typed: str) -> Dialog:
         scaled = profile.overridden([f"sweep.ranks={typed}", *policies], [])
         scaled.script()  # so that a bad number is refused while it can still be retyped
-        return Review(f"Scale {profile.name}", partial(actions.prepare, scaled))
+        return Review(f"Scale {profile.name}", partial(gate.prepare, scaled))
 
     return Prompt("Scaling run", _ABOUT, accept, ",".join(map(str, counts)))

@@ -2,14 +2,14 @@
 
 import time
 
+from engines.logs.metrics.charts import Chart, ExpertLoad
 from rich.table import Table
 from rich.text import Text
 
 from engines.jobs.job import Job
+from engines.jobs.slurm.node_use import NodeUse
 from engines.jobs.usage import ProcessUse
-from engines.logs.reading import Chart, ExpertLoad
-from engines.slurm.node_use import NodeUse
-from profiles.watching import Sight
+from profiles.core.monitoring import Sight
 from tui_app import wording
 from tui_app.panes.jobs.board import Drawing
 from tui_app.widgets.text import one_line

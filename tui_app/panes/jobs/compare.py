@@ -12,8 +12,8 @@ from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from engines.jobs.job import Job
-from profiles import comparison
-from profiles.watching import Watch
+from profiles.actions import comparison
+from profiles.core.monitoring import Watch
 from tui_app.panes.jobs import questions
 from tui_app.panes.jobs.board import Board
 from tui_app.widgets.keys import Hints, Scroller, key

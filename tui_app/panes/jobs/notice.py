@@ -2,11 +2,11 @@
 
 from rich.text import Text
 
+from engines.jobs.slurm import reasons
 from engines.masking import Masker
-from engines.slurm import reasons
-from profiles import long_runs
-from profiles.roster import Roster
-from profiles.watching import Sight
+from profiles.actions import save_conflicts
+from profiles.actions.job_index import Roster
+from profiles.core.monitoring import Sight
 from tui_app import wording
 from tui_app.widgets.text import one_line
 
@@ -24,7 +24,7 @@ def of(sight: Sight, roster: Roster, mask: Masker) -> Text | None:
         lines.append(Text.assemble(where, ("  e jumps there", "dim")))
         lines += [one_line(mask(failure.text).strip()), one_line(mask(failure.advice), "dim")]
     if rivals := roster.rivals(job):
-        said = long_runs.shared_save(roster.saves[job.id], rivals)
+        said = save_conflicts.shared_save(roster.saves[job.id], rivals)
         lines.append(one_line(mask(f"! {said}"), "bold yellow"))
     lines += [one_line(f"! {alert.message}", "bold yellow") for alert in sight.alerts]
     if job.problem:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from engines.logs.metrics.charts import Chart
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.widget import Widget
@@ -14,17 +15,16 @@ from textual.widgets import Static
 
 from engines.errors import UserError
 from engines.jobs.job import Job
-from engines.logs.reading import Chart
 from engines.masking import Masker
-from profiles import outputs
-from profiles.watching import Sight, Watch
+from profiles.core import outputs
+from profiles.core.monitoring import Sight, Watch
 from tui_app.job_feed import JobFeed
 from tui_app.panes.base import Pane
 from tui_app.panes.jobs import cards, notice, questions
 from tui_app.panes.jobs.board import Board, Drawing
 from tui_app.panes.jobs.compare import Comparison
 from tui_app.panes.jobs.job_list import JobList
-from tui_app.panes.simulator.elsewhere import Prediction
+from tui_app.panes.simulator.estimate_cards import Prediction
 from tui_app.widgets import clipboard
 from tui_app.widgets.keys import key
 from tui_app.widgets.log_view import LogView

@@ -12,9 +12,10 @@ from textual.app import App
 from engines.errors import UserError
 from engines.jobs import lookup, store
 from engines.jobs.job import Job
-from engines.logs.failure import Failure
-from engines.logs.text import plain
-from profiles import actions, comparison, long_runs
+from engines.logs.diagnosis.failure import Failure
+from engines.logs.io.text import plain
+from profiles.actions import comparison, gate, resuming
+from profiles.core.profile import profile_of
 from tui_app.job_feed import JobFeed
 from tui_app.widgets.dialogs import Choice, Choose, Confirm, Dialog, Prompt
 from tui_app.widgets.review import Review
@@ -66,21 +67,17 @@ def delete(feed: JobFeed, job: Job) -> Dialog:
 
 
 def run_again(job: Job) -> Dialog:
-    return Review(f"Run {job.name} again", lambda: actions.prepare(actions.profile_of(job)))
-
-
-def resume_sweep(job: Job) -> Dialog:
-    return Review(f"Resume {job.name}", partial(actions.prepare_resumed, job))
+    return Review(f"Run {job.name} again", lambda: gate.prepare(profile_of(job)))
 
 
 def resume(job: Job, failure: Failure | None) -> Dialog:
     def review(*without: str) -> Dialog:
-        return Review(f"Continue {job.name}", partial(long_runs.continuation, job, without))
+        return Review(f"Continue {job.name}", partial(resuming.prepare, job, without))
 
-    if actions.is_a_sweep(actions.profile_of(job)):
-        return resume_sweep(job)
-    long_runs.require_continuable(long_runs.profile_to_continue(job))
-    if (host := long_runs.failed_host(job, failure)) is None:
+    if resuming.is_a_sweep(profile_of(job)):
+        return Review(f"Resume {job.name}", partial(resuming.prepare, job))
+    resuming.require_continuable(resuming.profile_to_continue(job))
+    if (host := resuming.failed_host(job, failure)) is None:
         return review()
     choices = [Choice(f"Without {host}", partial(review, host)), Choice("On any nodes", review)]
     return Choose(f"Continue {job.name}", f"The failure came from {host}.", choices)

@@ -3,8 +3,8 @@
 from rich.text import Text
 
 from engines.prefetch import requirements
-from profiles.draft import Draft
-from profiles.kinds.prefetch_keys import PREFETCH
+from profiles.actions.draft import Draft
+from profiles.core.registry import PREFETCH
 from tui_app.panes.kind_pane import KindPane, KindProfiles
 from tui_app.panes.prefetch.runs import PrefetchRuns
 from tui_app.widgets.text import one_line

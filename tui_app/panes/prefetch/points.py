@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from engines.logs.curve import Curve
-from profiles.kinds.prefetch.watching import Point
+from engines.logs.metrics.curve import Curve
+from profiles.kinds.prefetch.monitoring import Point
 from tui_app import wording
 from tui_app.panes.prefetch.summary import cell, milliseconds, of_mode, percent
 from tui_app.widgets.charts import SweepChart

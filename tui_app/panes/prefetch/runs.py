@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from engines.logs.metrics.charts import Chart
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Horizontal
@@ -11,14 +12,13 @@ from textual.widgets import Static
 
 from engines.errors import UserError
 from engines.jobs.job import Job
-from engines.logs.reading import Chart
 from engines.masking import Masker
 from engines.prefetch import chrome
-from profiles import outputs
-from profiles.kinds.kind import Kind
-from profiles.kinds.prefetch import watching
-from profiles.kinds.prefetch.watching import PrefetchSight, PrefetchWatch, TraceSight
-from profiles.watching import Sight
+from profiles.core import outputs
+from profiles.core.kind import Kind
+from profiles.core.monitoring import Sight
+from profiles.kinds.prefetch import monitoring
+from profiles.kinds.prefetch.monitoring import PrefetchSight, PrefetchWatch, TraceSight
 from tui_app.job_feed import JobFeed
 from tui_app.panes.jobs.board import Drawing
 from tui_app.panes.kind_runs import KindRuns
@@ -94,7 +94,7 @@ class PrefetchRuns(KindRuns):
         """The dialog has made a path of what may be a job's id."""
         path, self._awaits_a_trace = Path(reference), True
         try:
-            return watching.as_trace(super().find(reference))
+            return monitoring.as_trace(super().find(reference))
         except UserError:
             if path.parent != Path.cwd():
                 raise
@@ -164,7 +164,7 @@ class PrefetchRuns(KindRuns):
         timeline.border_subtitle = one_line("; ".join(trace.notes))
 
     @property
-    def _points(self) -> list[watching.Point]:
+    def _points(self) -> list[monitoring.Point]:
         return self._seen.points if self._seen else []
 
     @property

@@ -8,8 +8,8 @@ from rich.text import Text
 from engines.simulator import bottleneck
 from engines.simulator.estimate import Estimate
 from engines.simulator.memory import Memory
-from profiles.simulating.cases import Forecast
-from profiles.simulating.varying import Variant
+from profiles.estimating.cases import Forecast
+from profiles.estimating.varying import Variant
 from tui_app import forecast_words as words
 from tui_app import wording
 from tui_app.widgets.text import one_line

@@ -13,13 +13,15 @@ from textual.containers import Horizontal, Vertical
 from engines.errors import UserError
 from engines.jobs.job import Job
 from engines.simulator.search import Layout
-from profiles.draft import Draft
-from profiles.fields import Field
-from profiles.kinds import simulator_keys as keys
-from profiles.profile import Profile
-from profiles.simulating import applying, calibrations, cases, definitions, measuring
-from profiles.simulating.cases import Case, Forecast
-from profiles.values import Key, as_text, dotted
+from profiles.actions.draft import Draft
+from profiles.core import simulator_keys as keys
+from profiles.core.profile import Profile
+from profiles.core.registry import SIMULATION
+from profiles.document.fields import Field
+from profiles.document.values import Key, as_text, dotted
+from profiles.estimating import applying, calibrations, cases, measuring
+from profiles.estimating.cases import Case, Forecast
+from profiles.kinds.simulation import definitions
 from tui_app import forecast_words as words
 from tui_app.panes.configure.pane import ConfigurePane
 from tui_app.panes.kind_pane import Surroundings
@@ -34,6 +36,7 @@ _SIZES = (("launch", "nodes"), ("launch", "procs_per_node"))
 _ALWAYS = ("micro-batch-size", "global-batch-size", "recompute-granularity", "vocab-size")
 _FIRST = ("Simulator", "Launch", "Parallelism", "Pipeline", "Batch and schedule")
 _NOT_HERE = ("enter", "p", "b", "R")  # of the Configure pane's keys
+_GPU_SKU, _POLICY = ("gpu", "gpu_sku"), ("precision", "policy_name")
 _JOBS_OFFERED = 30
 
 
@@ -49,7 +52,7 @@ class _Inputs(FieldTable):
             if field.key[0] == "vars":
                 return True
             if field.key[0] == "launch":
-                return field.key in _SIZES and kind is not keys.SIMULATION
+                return field.key in _SIZES and kind is not SIMULATION
             if field.key[0] == "megatron" and field.key not in profile.values:
                 return field.name in _ALWAYS or field.name.endswith("parallel-size")
             return field.group not in _NO_SAY and not field.name.startswith(("eval-", "exit-"))
@@ -63,7 +66,7 @@ class _Inputs(FieldTable):
             replace(field, default=defaults.get(field.key, field.default))
             for field in filter(bears, kind.fields_of(profile.values))
         ]
-        first = () if kind is keys.SIMULATION else _FIRST
+        first = () if kind is SIMULATION else _FIRST
         own = [field.group for field in listed if field.key[0] != "simulator"]
         groups = [*dict.fromkeys([*first, *own, *(field.group for field in listed)])]
         return sorted(listed, key=lambda field: groups.index(field.group))
@@ -95,7 +98,7 @@ class SimulatorPane(ConfigurePane, inherit_bindings=False):
     def __init__(self, surroundings: Surroundings, first: Path | None) -> None:
         self._elsewhere, self._feed = surroundings.profiles, surroundings.feed
         super().__init__(first or self._elsewhere.path, _Inputs())
-        self.profiles._drafts = self._elsewhere._drafts
+        self.profiles.share_drafts(self._elsewhere)
         self._followed = self._elsewhere.path
         self._results, self._plots = Results(), Plots()
         self._view = OVERVIEW
@@ -154,9 +157,9 @@ class SimulatorPane(ConfigurePane, inherit_bindings=False):
 
     async def action_enter(self) -> None:
         field = self.table.field if self.screen.focused is self.table else None
-        if field and field.key in (keys.GPU.key, keys.GPU_SKU.key):
+        if field and field.key in (keys.GPU.key, _GPU_SKU):
             await self.action_choose_gpu()
-        elif field == keys.POLICY:
+        elif field and field.key == _POLICY:
             await self._choose(field, {name: name for name in definitions.policies()})
         elif field == keys.CALIBRATION and (names := calibrations.names()):
             await self._choose(field, {name: name for name in names})
@@ -164,7 +167,7 @@ class SimulatorPane(ConfigurePane, inherit_bindings=False):
             await super().action_enter()
 
     async def action_choose_gpu(self) -> None:
-        is_simulation = self.profiles.draft.profile.kind is keys.SIMULATION
+        is_simulation = self.profiles.draft.profile.kind is SIMULATION
         labels = {
             name: f"{name:<16}{gpu.memory_gib:>4g} GiB{gpu.bf16_tflops:>6g} TFLOP/s"
             + "  unverified" * (not gpu.verified)
@@ -173,7 +176,7 @@ class SimulatorPane(ConfigurePane, inherit_bindings=False):
         now = None
         with suppress(UserError):
             now = self._case().scenario.gpu.name
-        await self._choose(keys.GPU_SKU if is_simulation else keys.GPU, labels, now)
+        await self._choose(SIMULATION.field(_GPU_SKU) if is_simulation else keys.GPU, labels, now)
 
     async def _choose(self, field: Field, labels: dict[str, str], now: str | None = None) -> None:
         choices = [Choice(label, partial(self._set, field.key, n)) for n, label in labels.items()]

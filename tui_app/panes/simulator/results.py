@@ -9,14 +9,14 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.widgets import Static
 
-from engines.logs.curve import Curve
+from engines.logs.metrics.curve import Curve
 from engines.simulator import bottleneck
 from engines.simulator.estimate import GIB
-from profiles.fields import Field
-from profiles.profile import Profile
-from profiles.simulating import varying
-from profiles.simulating.cases import Forecast
-from profiles.simulating.varying import Variant
+from profiles.core.profile import Profile
+from profiles.document.fields import Field
+from profiles.estimating import varying
+from profiles.estimating.cases import Forecast
+from profiles.estimating.varying import Variant
 from tui_app import wording
 from tui_app.panes.simulator import bars
 from tui_app.widgets.charts import SweepChart

@@ -9,7 +9,7 @@ from textual.widgets import Static
 
 from engines.errors import UserError
 from engines.simulator.search import Layout, Outcome
-from profiles.simulating.cases import Case
+from profiles.estimating.cases import Case
 from tui_app import forecast_words as words
 from tui_app.widgets.dialogs import Dialog
 from tui_app.widgets.keys import key

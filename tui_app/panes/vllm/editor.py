@@ -6,11 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from engines.errors import UserError
-from profiles import actions, importing
-from profiles.draft import Draft
-from profiles.importing import vllm_lists
-from profiles.kinds.vllm import listing
-from profiles.values import Key
+from profiles.actions import gate
+from profiles.actions.draft import Draft
+from profiles.document.values import Key
+from profiles.kinds.vllm import import_list, listing
 from tui_app.panes.configure.importing import Importer
 from tui_app.panes.kind_pane import KindProfiles
 from tui_app.widgets.dialogs import Choice, Choose, Dialog, Prompt
@@ -51,7 +50,7 @@ class VllmProfiles(KindProfiles):
         await self.app.push_screen(
             Review(
                 f"Serve from {draft.path.stem}",
-                lambda: actions.prepare(draft.resolved().overridden(sets, [])),
+                lambda: gate.prepare(draft.resolved().overridden(sets, [])),
             )
         )
 
@@ -69,7 +68,7 @@ class VllmProfiles(KindProfiles):
         await self.app.push_screen(dialog)
 
     def take_models(self, path: Path, *, keep: bool) -> None:
-        draft, models = self.profiles.draft, vllm_lists.models_of(path).values()
+        draft, models = self.profiles.draft, import_list.models_of(path).values()
         kept = [k for k in draft.profile.values if keep or not draft.owns(k)]
         values = listing.values_of(models, kept)
         draft.set(values, without=None if keep else ("model",))
@@ -89,9 +88,9 @@ class _ListImporter(Importer):
 
     def _read(self, path: Path, variables: dict[str, str]) -> Dialog:
         as_new = partial(super()._read, path, variables)
-        if not importing.is_a_model_list(path):
+        if not import_list.is_one(path):
             return as_new()
-        count, draft = len(vllm_lists.models_of(path)), self._editable()
+        count, draft = len(import_list.models_of(path)), self._editable()
         if draft is None:
             return as_new()
         take, name = partial(self.page.take_models, path), draft.path.stem

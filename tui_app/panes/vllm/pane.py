@@ -1,6 +1,6 @@
 """The two pages of the vLLM pane."""
 
-from profiles.kinds.vllm_keys import VLLM
+from profiles.core.registry import VLLM
 from tui_app.panes.kind_pane import KindPane
 from tui_app.panes.vllm.editor import VllmProfiles
 from tui_app.panes.vllm.runs import VllmRuns

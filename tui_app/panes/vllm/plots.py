@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from engines.logs.curve import Curve
+from engines.logs.metrics.curve import Curve
 from engines.vllm.results import Result
 from tui_app.panes.jobs.board import Board
 from tui_app.panes.vllm.points import RATE_NAMES, lengths, rate_text

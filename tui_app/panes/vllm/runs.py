@@ -3,20 +3,20 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from engines.logs.metrics.charts import Chart
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 
 from engines.errors import UserError
 from engines.jobs.job import Job
-from engines.logs.reading import Chart
 from engines.masking import Masker
 from engines.vllm.metrics import History
-from profiles import comparison
-from profiles.kinds.kind import Kind
-from profiles.kinds.vllm import watching
-from profiles.kinds.vllm.watching import VllmSight, VllmWatch
-from profiles.watching import Sight
+from profiles.actions import comparison
+from profiles.core.kind import Kind
+from profiles.core.monitoring import Sight
+from profiles.kinds.vllm import monitoring
+from profiles.kinds.vllm.monitoring import VllmSight, VllmWatch
 from tui_app.job_feed import JobFeed
 from tui_app.panes.jobs.board import Drawing
 from tui_app.panes.kind_runs import KindRuns
@@ -72,7 +72,7 @@ class VllmRuns(KindRuns):
         return self._sight if isinstance(self._sight, VllmSight) else None
 
     def find(self, reference: str) -> Job:
-        return watching.find(reference)
+        return monitoring.find(reference)
 
     def follow(self, job: Job) -> VllmWatch:
         self._stored_log = ""
@@ -87,7 +87,7 @@ class VllmRuns(KindRuns):
         self._arrange()
         point = self.points.result
         if (
-            watching.is_stored(sight.job)
+            monitoring.is_stored(sight.job)
             and (log := point.log if point else "") != self._stored_log
         ):
             self._stored_log = log

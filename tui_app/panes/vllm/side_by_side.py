@@ -12,8 +12,8 @@ from engines.jobs.job import Job
 from engines.vllm import side_by_side
 from engines.vllm.results import RATES, Result
 from engines.vllm.side_by_side import Sweeps
-from profiles import comparison
-from profiles.kinds.vllm import watching
+from profiles.actions import comparison
+from profiles.kinds.vllm import monitoring
 from tui_app.panes.jobs.compare import Comparison
 from tui_app.panes.vllm import plots, points
 from tui_app.widgets.dialogs import Dialog
@@ -57,7 +57,7 @@ class SideBySide(Comparison):
         self.set_focus(self.table)
         differences = await asyncio.to_thread(comparison.differences, [*self._jobs.values()])
         self._differences.update(self._table(differences))
-        watches = {label: watching.VllmWatch(job) for label, job in self._jobs.items()}
+        watches = {label: monitoring.VllmWatch(job) for label, job in self._jobs.items()}
         while True:
             sights = {label: await asyncio.to_thread(w.look) for label, w in watches.items()}
             if (sweeps := {label: s.results for label, s in sights.items()}) != self._sweeps:
@@ -97,7 +97,7 @@ def _cell(result: Result | None, rate: str) -> str:
 
 def export_dialog(app: App[Any], jobs: Mapping[str, Job]) -> Dialog:
     def text() -> str:
-        sweeps = {label: watching.whole(job).results for label, job in jobs.items()}
+        sweeps = {label: monitoring.whole(job).results for label, job in jobs.items()}
         spreadsheet.write(side_by_side.rows(sweeps), content := io.StringIO())
         return content.getvalue()
 

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from engines.jobs.job import Job
-from profiles.kinds.vllm.watching import Server, VllmSight
+from profiles.kinds.vllm.monitoring import Server, VllmSight
 from tui_app import wording
 from tui_app.widgets.text import one_line
 

@@ -6,9 +6,9 @@ from functools import partial
 
 from textual.app import App
 
-from engines.logs.selecting.ranks import Ranks
-from engines.logs.selecting.selection import Selection
-from engines.logs.selecting.severity import Severity
+from engines.logs.view.selecting.ranks import Ranks
+from engines.logs.view.selecting.selection import Selection
+from engines.logs.view.selecting.severity import Severity
 from tui_app.widgets.dialogs import Choice, Choose, Prompt
 
 _SEVERITIES = {

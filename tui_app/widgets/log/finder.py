@@ -6,9 +6,9 @@ from collections.abc import Callable
 from textual.widget import Widget
 
 from engines.errors import UserError
-from engines.logs.searching.query import Matcher, Query
-from engines.logs.searching.scan import Search
-from engines.logs.searching.searcher import Searcher
+from engines.logs.view.searching.query import Matcher, Query
+from engines.logs.view.searching.scan import Search
+from engines.logs.view.searching.searcher import Searcher
 
 _BURST_S = 0.01  # keys that arrive together start one search
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from engines.errors import UserError
-from engines.logs.file import Bookmark, LogMissing, open_log
-from engines.logs.selecting.pages import Pages, SelectedLines
+from engines.logs.io.file import Bookmark, LogMissing, open_log
+from engines.logs.view.selecting.pages import Pages, SelectedLines
 from tui_app.widgets.log.rows import Layout, Lines, Position, Row
 
 

@@ -9,11 +9,11 @@ from rich.console import Console
 from rich.text import Text
 from textual.strip import Strip
 
-from engines.logs import text
-from engines.logs.file import Line, LogFile
-from engines.logs.searching.query import Matcher
-from engines.logs.selecting.folding import BADGE
-from engines.logs.selecting.pages import SelectedLines
+from engines.logs.io import text
+from engines.logs.io.file import Line, LogFile
+from engines.logs.view.searching.query import Matcher
+from engines.logs.view.selecting.folding import BADGE
+from engines.logs.view.selecting.pages import SelectedLines
 from engines.masking import Masker
 
 MAX_SHOWN_BYTES = 4096  # of one line

@@ -9,7 +9,7 @@ from textual.containers import Horizontal
 from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
-from engines.logs.searching.query import Query
+from engines.logs.view.searching.query import Query
 
 
 class SearchLine(ModalScreen[None]):

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from engines.megatron import stages
-from engines.megatron.run import Run
+from engines.megatron.config import Run
 from engines.megatron.stages import Stage
 from tui_app.widgets.pictures.fitting import counted, ends
 

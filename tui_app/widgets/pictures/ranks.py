@@ -5,8 +5,8 @@ import string
 from rich.text import Text
 
 from engines.megatron import groups
+from engines.megatron.config import Run
 from engines.megatron.groups import Axis
-from engines.megatron.run import Run
 from tui_app.widgets.pictures.fitting import counted
 
 _MARKS = string.digits + string.ascii_letters

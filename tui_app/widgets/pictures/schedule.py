@@ -5,8 +5,8 @@ from itertools import groupby
 from rich.text import Text
 
 from engines.megatron import schedule
+from engines.megatron.config import Run
 from engines.megatron.flags.spec import Undecided
-from engines.megatron.run import Run
 from engines.megatron.schedule import BACKWARD_TICKS, FORWARD_TICKS, Pass
 from tui_app.widgets.pictures.fitting import counted
 

@@ -1,6 +1,6 @@
-from engines.logs.selecting import pages
-from engines.logs.selecting.selection import Selection
-from engines.logs.selecting.severity import Severity
+from engines.logs.view.selecting import pages
+from engines.logs.view.selecting.selection import Selection
+from engines.logs.view.selecting.severity import Severity
 from tests.tui_app.widgets.log.viewing import LOG, NUMBERED, append, rows, styled, viewing
 
 SIZE = (80, 16)

@@ -1,0 +1,1 @@
+"""Finds why a job failed, and what to try."""

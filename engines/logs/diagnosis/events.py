@@ -1,0 +1,108 @@
+"""What one line says about a failure."""
+
+import re
+from dataclasses import dataclass, field
+
+from engines.logs.diagnosis import raised, signatures
+from engines.logs.diagnosis.signatures import Signature, Weight
+from engines.logs.diagnosis.tracebacks import Traceback
+from engines.logs.io import text
+from engines.logs.io.cache import NOT_SAVED
+
+MAX_TEXT = 16 << 10
+UNMISTAKABLE = ("gpu_oom", "host_oom", "gpu_fault", "disk", "nan")  # no peer's death causes these
+# Where one rank's line begins before another's has ended. A launcher's own prefix ends otherwise.
+_GLUE = re.compile(r"(?<=[^\s:])(?=\[rank\d{1,9}\]:)")
+_OF_A_SHELL = ("missing_file", "config")  # the kinds of its complaints
+_CHECK = re.compile(r"(?:Assertion|Value|Runtime|NotImplemented)Error")
+_LOGGED = re.compile(r"\b(?:ERROR|CRITICAL|FATAL)\b|[Ee]rror:")
+_PASSING = re.compile(r"[,.;] (?i:retrying|will retry|falling back|skipping)\b")
+# Megatron appends "when instantiating ..." to whatever a layer raises.
+_BARE_ASSERTION = re.compile(r"AssertionError(?:\s*$|: +when instantiating)")
+
+
+@dataclass
+class Clue:
+    kind: str
+    weight: Weight
+    is_vague: bool = False  # the next lines may say what really happened
+    is_fatal: bool = True  # a thread can die and its process go on
+    assertion: str = ""  # the code of an assertion that has no message
+    line: int = 0
+    offset: int = 0  # of the line, in bytes
+    drawing: int = 0  # which part of a line that carriage returns divide
+    steps: int = 0  # good ones before it
+    rank: int | None = None
+    host: str | None = None
+    task: int | None = None  # srun's
+    pid: int | None = None
+    text: str = field(default="", metadata=NOT_SAVED)  # it may hold a secret
+
+    @property
+    def is_complaint(self) -> bool:
+        """A shell's, which goes on with its script unless told not to."""
+        return self.weight == Weight.HINT and self.is_fatal
+
+    @property
+    def is_plain_exception(self) -> bool:
+        return self.kind == "exception" and self.weight == Weight.CAUSE
+
+
+def drawings(raw: bytes) -> list[str]:
+    """An error can be glued to the end of a progress bar."""
+    return text.plain(text.decode(raw.rstrip(b"\r")).replace("\r", "\n")).split("\n")
+
+
+def classify(parts: list[str], traceback: Traceback | None) -> Clue | None:
+    """`traceback` is the one that this line ends."""
+    if traceback and traceback.is_handled:
+        return None
+    for number, drawing in enumerate(parts):
+        for glued, said in enumerate(_GLUE.split(drawing, 16)):
+            ended = traceback if number == len(parts) - 1 and not glued else None
+            if clue := _clue_in(said, ended):
+                clue.text, clue.drawing = drawing, number
+                clue.rank = int(said[len("[rank") : said.index("]")]) if glued else None
+                is_general = clue.kind in ("exception", "network", "killed")
+                clue.is_vague = is_general and bool(signatures.VAGUE.search(said))
+                if traceback and _BARE_ASSERTION.search(said):
+                    clue.assertion = text.plain_line(traceback.last_source).strip()
+                return clue
+    return None
+
+
+def _clue_in(said: str, traceback: Traceback | None) -> Clue | None:
+    exception = raised.EXCEPTION.search(said)
+    if signatures.HARMLESS.search(said, 0, exception.start() if exception else len(said)):
+        return None
+    if traceback or exception:
+        clue = _exception_in(said, traceback)
+        is_unnamed = bool(exception and re.search(r"(?<![\w.])Error:", exception[0]))
+        if traceback.may_be_survived if traceback else is_unnamed or _PASSING.search(said):
+            clue.weight, clue.is_fatal = min(clue.weight, Weight.HINT), False
+        return clue
+    if signature := _first(signatures.STANDALONE, said):
+        is_fatal = signature.weight != Weight.HINT or signature.kind in _OF_A_SHELL
+        return Clue(signature.kind, signature.weight, is_fatal=is_fatal)
+    signature = _first(raised.EXCEPTIONS, said) if _LOGGED.search(said) else None
+    if signature and signature.kind in UNMISTAKABLE:
+        return Clue(signature.kind, Weight.HINT, is_fatal=False)
+    return None
+
+
+def _exception_in(said: str, traceback: Traceback | None) -> Clue:
+    if signature := _first(signatures.STANDALONE + raised.EXCEPTIONS, said):
+        return Clue(signature.kind, signature.weight)
+    is_refused = traceback and _CHECK.search(said) and _checks_a_setting(traceback)
+    return Clue("config" if is_refused else "exception", Weight.CAUSE)
+
+
+def _checks_a_setting(traceback: Traceback) -> bool:
+    frame, source = traceback.last_frame, traceback.last_source
+    if raised.VALIDATORS.search(frame):
+        return True
+    return b"megatron/" in frame and bool(raised.ASSERTS_A_SETTING.match(source))
+
+
+def _first(known: tuple[Signature, ...], said: str) -> Signature | None:
+    return next((signature for signature in known if signature.pattern.search(said)), None)

@@ -1,0 +1,198 @@
+"""Which rank ran where, pieced together from what NCCL, torchrun and srun let drop."""
+
+import re
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from engines.logs.diagnosis.events import Clue
+from engines.logs.diagnosis.signatures import Weight
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+NEEDLES = (b"Init COMPLETE", b"NCCL INFO Bootstrap", b"  host      : ", b"(local_rank: ")
+_MOST = 32_768  # entries in a table
+_N = r"(\d{1,9})"
+_NAME = r"([\w.-]{1,100})"
+_LABEL = re.compile(rf" *{_N}: ")
+_PREFIXED = re.compile(rf"\[rank{_N}\]")
+_NAMED_RANK = re.compile(
+    rf"\bon rank {_N}\b|\bRank {_N}, node|\bRank {_N}: found|RankID:{_N}|that process rank {_N}"
+)
+_NAMED_HOST = re.compile(
+    rf"\b[Nn]ode: {_NAME}(?:,|\s*$)|, node {_NAME},"
+    rf"|(?:Node failure on|failed on node|\d on node) {_NAME}"
+    rf"|^(?!\d+:){_NAME}: \[rank"
+    rf"| ON {_NAME} (?:UNCORRECTABLE|CANCELLED(?!.{{0,60}}NODE FAIL))|slurmstepd-{_NAME}: "
+)
+_NCCL = re.compile(rf"(?<![\w.-]){_NAME}:{_N}:\d+ \[{_N}\]")
+_COMMUNICATOR = re.compile(rf" rank {_N} n[rR]anks {_N} ")
+_TASKS = re.compile(rf"srun: error: {_NAME}: tasks? ([\d,-]{{1,200}}):")
+_SUMMARY = re.compile(
+    rf"  host +: {_NAME}|  rank +: {_N} \(local_rank: {_N}"
+    rf"|  exitcode +: (-?\d{{1,3}}) \(pid: {_N}|  traceback +: "
+)
+_WORKER = re.compile(rf"local_rank: \d+ \(pid: {_N}")
+# The exception, where torchrun's summary quotes a traceback.
+_RECORDED = re.compile(r"(?: *\d+: )?(?:\[\w+\]:)?  [\w.]{1,200}(?:Error|Exception)\b")
+_TEED = re.compile(rf"\[default{_N}\]:")
+_MPI_TAG = re.compile(rf"\[\d{{1,9}},{_N}\]<std(?:err|out)>")
+_FORCED = re.compile(rf"Unable to shutdown process {_N} via")
+_ABORTED = -6
+
+
+@dataclass
+class Worker:
+    """An entry of torchrun's summary."""
+
+    host: str
+    task: int | None
+    rank: int | None = None
+    local_rank: int | None = None
+    pid: int | None = None
+    status: int | None = None
+
+
+@dataclass
+class Placement:
+    workers: list[Worker] = field(default_factory=list)
+    task_hosts: dict[int, str] = field(default_factory=dict)
+    rank_hosts: dict[int, str] = field(default_factory=dict)
+    first_ranks: dict[str, int] = field(default_factory=dict)  # by host
+    process_ranks: dict[str, int] = field(default_factory=dict)  # by "host:pid"
+    forced: list[tuple[int | None, int]] = field(default_factory=list)  # task and pid, as killed
+    per_host: int = 1  # at least
+    world_size: int = 0  # at least
+    tasks_are_ranks: bool | None = None
+
+    def learn(self, line: str) -> None:
+        task = _number(_LABEL.match(line))
+        if nccl := _NCCL.search(line):
+            self._learn_from_nccl(line, nccl, task)
+        elif summary := _SUMMARY.search(line):
+            self._learn_from_summary(summary, task)
+        elif ended := _TASKS.search(line):
+            self._learn_from_srun(ended[1], set(_numbers(ended[2])))
+        elif forced := _FORCED.search(line):
+            self.forced = [*self.forced[-1023:], (task, int(forced[1]))]
+        elif task is not None and (rank := _number(_PREFIXED.search(line))) is not None:
+            self._compare(task, rank)
+
+    def sign(self, clue: Clue) -> None:
+        """Notes what the line itself says of who printed it."""
+        said = clue.text
+        clue.task = _number(_LABEL.match(said))
+        if _SUMMARY.search(said) or _RECORDED.match(said):
+            if worker := self._latest_worker(clue.task):
+                clue.rank, clue.host = worker.rank, worker.host
+                if (clue.task, worker.pid) in self.forced:  # by torchrun, as another had failed
+                    clue.weight = Weight.AFTERMATH
+            return
+        if clue.rank is None:
+            clue.rank = _number(_PREFIXED.search(said) or _NAMED_RANK.search(said))
+        clue.pid = _number(_WORKER.search(said))
+        if named := _NAMED_HOST.search(said):
+            clue.host = named[named.lastindex or 0]
+        elif nccl := _NCCL.search(said):
+            clue.host, clue.pid = nccl[1], int(nccl[2])
+        elif ended := _TASKS.search(said):
+            clue.host, clue.task = ended[1], int(ended[2]) if ended[2].isdigit() else None
+
+    def rank_of(self, clue: Clue) -> int | None:
+        if clue.rank is not None:
+            return clue.rank
+        nearby = self._near(clue)
+        if clue.pid is not None:
+            found = [worker.rank for worker in nearby if worker.pid == clue.pid]
+            return found[0] if found else self.process_ranks.get(f"{clue.host}:{clue.pid}")
+        if clue.kind != "config" and (local_rank := _number(_TEED.search(clue.text))) is not None:
+            teed = {worker.rank for worker in nearby if worker.local_rank == local_rank}
+            if len(teed) == 1:
+                return teed.pop()
+        if clue.kind in ("gpu_fault", "gpu_oom"):  # a GPU's runtime names no rank, and aborts
+            aborted = [worker.rank for worker in nearby if worker.status == _ABORTED]
+            if len(aborted) == 1:
+                return aborted[0]
+        if self.tasks_are_ranks is not False and (tag := _MPI_TAG.search(clue.text)):
+            return int(tag[1])
+        is_slurms = "slurmstepd" in clue.text  # it borrows the label of its node's first task
+        return clue.task if self.tasks_are_ranks and not is_slurms else None
+
+    def only_failed_rank(self, clue: Clue) -> int | None:
+        failed = [worker.rank for worker in self._near(clue) if (worker.status or 0) > 0]
+        return failed[0] if len(failed) == 1 else None
+
+    def host_of(self, rank: int | None, task: int | None) -> str | None:
+        if task in self.task_hosts:
+            return self.task_hosts[task]
+        if rank is None:
+            return None
+        if rank in self.rank_hosts:
+            return self.rank_hosts[rank]
+        firsts = self.first_ranks.items()
+        return next((host for host, first in firsts if 0 <= rank - first < self.per_host), None)
+
+    def _near(self, clue: Clue) -> list[Worker]:
+        return [
+            worker
+            for worker in self.workers
+            if worker.task in (clue.task, None) and clue.host in (worker.host, None)
+        ]
+
+    def _learn_from_nccl(self, line: str, nccl: re.Match[str], task: int | None) -> None:
+        if task is not None:
+            _note(self.task_hosts, task, nccl[1])
+        # A rank is global only in the largest communicator.
+        if (joined := _COMMUNICATOR.search(line)) and int(joined[2]) >= self.world_size:
+            if int(joined[2]) > self.world_size:
+                self.world_size, self.rank_hosts, self.process_ranks = int(joined[2]), {}, {}
+            _note(self.rank_hosts, int(joined[1]), nccl[1])
+            _note(self.process_ranks, f"{nccl[1]}:{nccl[2]}", int(joined[1]))
+
+    def _learn_from_srun(self, host: str, tasks: set[int]) -> None:
+        """Tasks of one host that end in different ways are ranks: torchrun is one task a host."""
+        neighbours = {task + side for task in tasks for side in (-1, 1)} - tasks
+        if self.tasks_are_ranks is None and host in map(self.task_hosts.get, neighbours):
+            self.tasks_are_ranks = True
+        for task in tasks:
+            _note(self.task_hosts, task, host)
+
+    def _learn_from_summary(self, summary: re.Match[str], task: int | None) -> None:
+        host, rank, local_rank, status, pid = summary.groups()
+        self.tasks_are_ranks = False
+        if host:
+            self.workers = [*self.workers[-1023:], Worker(host, task)]
+            if task is not None:
+                _note(self.task_hosts, task, host)
+        elif worker := self._latest_worker(task):
+            if rank:
+                worker.rank, worker.local_rank = int(rank), int(local_rank)
+                self.per_host = max(self.per_host, int(local_rank) + 1)
+                _note(self.rank_hosts, worker.rank, worker.host)
+                _note(self.first_ranks, worker.host, worker.rank - int(local_rank))
+            elif status:
+                worker.status, worker.pid = int(status), int(pid)
+
+    def _latest_worker(self, task: int | None) -> Worker | None:
+        return next((worker for worker in reversed(self.workers) if worker.task == task), None)
+
+    def _compare(self, task: int, rank: int) -> None:
+        if task != rank:
+            self.tasks_are_ranks = False
+        elif rank and self.tasks_are_ranks is None:
+            self.tasks_are_ranks = True
+
+
+def _note(table: dict[Key, Value], key: Key, value: Value) -> None:
+    if len(table) < _MOST or key in table:
+        table[key] = value
+
+
+def _number(match: re.Match[str] | None) -> int | None:
+    return int(match[match.lastindex or 0]) if match else None
+
+
+def _numbers(ranges: str) -> list[int]:
+    """Such as 0-3,6."""
+    spans = re.findall(rf"{_N}(?:-{_N})?", ranges)
+    return [n for first, last in spans for n in range(int(first), int(last or first) + 1)[:256]]

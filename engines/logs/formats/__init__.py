@@ -1,0 +1,1 @@
+"""Parsers of what trainers and sweeps print."""

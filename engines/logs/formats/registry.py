@@ -1,0 +1,119 @@
+"""The log formats. Another is a module with a `PARSER`, and a line here."""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any, ClassVar, TypeVar, cast
+
+from engines.logs.diagnosis.failure import Steps
+from engines.logs.formats.megatron.parser import TrainingReader
+from engines.logs.formats.steps import StepParser
+from engines.logs.io.cache import revive
+from engines.logs.io.keywords import Needles, line_end
+from engines.logs.metrics.alerts import Losses
+from engines.logs.metrics.charts import Chart, ExpertLoad, Progress
+from engines.logs.metrics.timing import Pace
+from engines.logs.parser import Headings, Reader, ReaderFactory
+
+Parser = TypeVar("Parser")
+
+# A format that shares its types with an engine lives with that engine.
+FORMATS = {
+    "megatron": "engines.logs.formats.megatron.parser",
+    "vllm": "engines.vllm.log_parser",
+    "prefetch": "engines.prefetch.log_parser",
+    "dts": "engines.dts.log_parser",
+}
+
+
+def named(name: str | None) -> ReaderFactory:
+    """Without a name, the parser of every format."""
+    parser: ReaderFactory = importlib.import_module(FORMATS[name]).PARSER if name else AnyReader
+    return parser
+
+
+def headings() -> Headings:
+    return {name: keys for part in _every() for name, keys in part.headings.items()}
+
+
+def part_of(parser: Reader, wanted: Callable[..., Parser]) -> Parser | None:
+    """`wanted` is a class, which may be abstract."""
+    assert isinstance(wanted, type)
+    parts = parser.parts if isinstance(parser, AnyReader) else [parser]
+    return cast("Parser | None", next((part for part in parts if isinstance(part, wanted)), None))
+
+
+def revived(like: Reader, saved: Any) -> Reader:
+    """Raises ValueError if what was saved does not fit."""
+    if not isinstance(like, AnyReader):
+        return revive(type(like), saved)
+    pairs = zip(like.parts, saved["parts"], strict=True)
+    return replace(like, parts=[revived(*pair) for pair in pairs])
+
+
+def _every(*, keep_rows: bool = False) -> list[Reader]:
+    return [named(name)(keep_rows=keep_rows) for name in FORMATS]
+
+
+@cache
+def _keywords(first: int) -> Needles:
+    return Needles(*dict.fromkeys(w for part in _every()[first:] for w in part.keywords.literals))
+
+
+@dataclass(kw_only=True)
+class AnyReader:
+    """Megatron's parser goes through each block, and the others only if it finds their lines."""
+
+    keywords: ClassVar[Needles]
+    headings: ClassVar[Headings] = {}
+    keep_rows: bool
+    parts: list[Reader] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.parts = self.parts or _every(keep_rows=self.keep_rows)
+
+    @property
+    def trainer(self) -> Reader:
+        """The first that has seen a step of training, or else Megatron's."""
+        training = (part for part in self.parts if isinstance(part, StepParser) and part.steps_seen)
+        return next(training, self.parts[0])
+
+    @property
+    def progress(self) -> Progress | None:
+        return next(filter(None, (part.progress for part in (self.trainer, *self.parts))), None)
+
+    @property
+    def charts(self) -> list[Chart]:
+        return [chart for part in self.parts for chart in part.charts]
+
+    @property
+    def expert_load(self) -> ExpertLoad | None:
+        return self.trainer.expert_load
+
+    @property
+    def pace(self) -> Pace:
+        return self.trainer.pace
+
+    @property
+    def losses(self) -> Losses:
+        return self.trainer.losses
+
+    def feed(self, offset: int, block: bytes) -> Steps:
+        """Once a log has shown training, only its iterations prove that an error was survived."""
+        megatron, *others = self.parts
+        assert isinstance(megatron, TrainingReader)
+        first, found = megatron.feed_and_find(offset, block, _keywords(0))
+        if not _keywords(1).are_in(b"\n".join(block[at : line_end(block, at)] for at in found)):
+            return first
+        every = [first, *(part.feed(offset, block) for part in others)]
+        for part, steps in zip(self.parts, every, strict=True):
+            if isinstance(part, StepParser) and part.steps_seen:
+                return steps
+        return replace(first, good=sorted(start for steps in every for start in steps.good))
+
+    def tables(self) -> dict[str, list[dict[str, Any]]]:
+        every = (part.tables() for part in self.parts)
+        filled = {name: rows for tables in every for name, rows in tables.items() if rows}
+        own = self.trainer.tables()
+        return own | filled | own

@@ -1,0 +1,131 @@
+"""A trainer's steps as curves, progress and timing. A format only turns a line into rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from engines.logs.diagnosis.failure import Steps
+from engines.logs.io import text
+from engines.logs.io.keywords import Needles, line_at, line_end
+from engines.logs.metrics.alerts import KEPT, Losses
+from engines.logs.metrics.charts import Chart, ExpertLoad, Progress
+from engines.logs.metrics.curve import Curve
+from engines.logs.metrics.timing import RECENT, Pace
+from engines.logs.parser import Headings, Row
+
+if TYPE_CHECKING:
+    from engines.logs.formats.step_table import Alike, Flags, Floats, StepTable
+
+_LONGEST_LINE = 256 << 10
+_MAX_CURVES = 8  # on one chart
+_STRETCHES = 512  # of a long run, each of which keeps its extremes
+_TITLES = {
+    "Loss": "Loss",
+    "Step": "Step time",
+    "Throughput": "Throughput",
+    "TFLOP/s": "Compute per GPU",
+    "Grad": "Gradient",
+    "Memory": "Memory (MB)",
+    "Aux": "Auxiliary losses",
+}
+LOSS, STEP, THROUGHPUT, TFLOPS, GRADIENT, MEMORY, AUXILIARY = _TITLES
+
+
+@dataclass(kw_only=True)
+class StepParser(ABC):
+    keywords: ClassVar[Needles]
+    headings: ClassVar[Headings] = {}
+    keep_rows: bool
+    all_charts: dict[str, Chart] = field(
+        default_factory=lambda: {name: Chart(name, title) for name, title in _TITLES.items()}
+    )
+    expert_load: ExpertLoad | None = None
+    pace: Pace = field(default_factory=Pace)
+    losses: Losses = field(default_factory=Losses)
+    seq_length: int | None = None
+    steps_seen: int = 0
+
+    def __post_init__(self) -> None:
+        self._rows: dict[str, list[dict[str, Any]]] = {"iterations": []}
+
+    @property
+    def charts(self) -> list[Chart]:
+        return [chart for chart in self.all_charts.values() if chart.curves]
+
+    @property
+    def progress(self) -> Progress | None:
+        pace = self.pace
+        return Progress(pace.done, pace.total, pace.step_s) if self.steps_seen else None
+
+    @abstractmethod
+    def rows(self, line: str) -> Iterable[Row]:
+        """Each has `iteration`. It may have `total_iterations`, `loss`, `step_s` and more."""
+
+    def tables(self) -> dict[str, list[dict[str, Any]]]:
+        return self._rows
+
+    def feed(self, offset: int, block: bytes) -> Steps:
+        lines = ((start, self._line(block, start)) for start in self.keywords.lines(block))
+        if not (singles := [(start, row) for start, line in lines for row in self.rows(line)]):
+            return Steps()
+        last, pace = singles[-1][0], self.pace
+        pace.offset, pace.end = offset + last, offset + line_end(block, last) + 1
+        pace.is_training = True
+        return self._take(offset, [], singles)[0]
+
+    def _line(self, block: bytes, start: int) -> str:
+        line = text.decode(line_at(block, start, _LONGEST_LINE))
+        return text.plain(line) if "\x1b" in line else line
+
+    def _take(
+        self, offset: int, alike: list["Alike"], singles: list[tuple[int, Row]]
+    ) -> tuple[Steps, "StepTable"]:
+        from engines.logs.formats.step_table import StepTable  # numpy would delay the first frame
+
+        table = StepTable(alike, singles)
+        self._take_pace(table)
+        self._plot_steps(table)
+        self._rows["iterations"] += table.rows() if self.keep_rows else []
+        return self._take_losses(offset, table), table
+
+    def _take_pace(self, table: "StepTable") -> None:
+        pace = self.pace
+        before = [pace.done] if self.steps_seen else []
+        *before, pace.done = *before, *map(int, table.iterations[-2:])
+        if before and before[-1] < pace.done:
+            pace.stride = pace.done - before[-1]
+        pace.total = int(table.column("total_iterations")[0][-1])
+        times, is_timed = table.step_times()
+        pace.step_times = [*pace.step_times, *times[is_timed][-RECENT:].tolist()][-RECENT:]
+        self.steps_seen += len(times)
+
+    def _take_losses(self, offset: int, table: "StepTable") -> Steps:
+        losses, is_there = table.losses()
+        columns = (table.iterations.astype(int), losses, table.starts + offset)
+        self.losses.extend(*(column[is_there][-KEPT:].tolist() for column in columns))
+        return table.health(losses, is_there)
+
+    def _plot_steps(self, table: "StepTable") -> None:
+        def plot(chart: str, label: str, values: "Floats", is_there: "Flags") -> None:
+            if is_there.any() and (curve := self._curve(chart, label)):
+                for x, y in table.outline(values, is_there, self.steps_seen // _STRETCHES):
+                    curve.add(x, y)
+
+        plot(LOSS, "train", *table.losses())
+        plot(GRADIENT, "norm", *table.column("grad_norm"))
+        tflops, _ = table.column("tflops_per_gpu")
+        plot(TFLOPS, "TFLOP/s", tflops, tflops != 0)
+        for name in table.names:
+            if name.endswith("_loss"):
+                plot(AUXILIARY, name.removesuffix("_loss").replace("_", " "), *table.column(name))
+        times, is_timed = table.step_times()
+        plot(STEP, "seconds", times, is_timed)
+        batch, _ = table.column("global_batch_size")
+        unit = "tokens/s" if self.seq_length else "samples/s"
+        plot(THROUGHPUT, unit, batch * (self.seq_length or 1) / times, is_timed & (batch != 0))
+
+    def _curve(self, chart: str, label: str) -> Curve | None:
+        curves = self.all_charts[chart].curves
+        has_room = label in curves or len(curves) < _MAX_CURVES
+        return curves.setdefault(label, Curve()) if has_room else None

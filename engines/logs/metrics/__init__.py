@@ -1,0 +1,1 @@
+"""Curves, progress, step timing and alerts."""

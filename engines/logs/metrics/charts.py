@@ -1,0 +1,34 @@
+"""What a parser has measured, in the shapes that front ends draw."""
+
+from dataclasses import dataclass, field
+
+from engines.logs.metrics.curve import Curve
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: int
+    total: int
+    step_s: float | None
+
+    @property
+    def left_s(self) -> float | None:
+        return None if self.step_s is None else max(0, self.total - self.done) * self.step_s
+
+
+@dataclass(frozen=True)
+class ExpertLoad:
+    iteration: int
+    tokens: dict[int, list[int]]  # by layer number
+
+
+@dataclass
+class Chart:
+    name: str  # one short word
+    title: str
+    curves: dict[str, Curve] = field(default_factory=dict)
+
+    def copy(self) -> "Chart":
+        return Chart(
+            self.name, self.title, {label: Curve([*c.points]) for label, c in self.curves.items()}
+        )

@@ -1,0 +1,180 @@
+"""What has been learned from a log so far. Reading on costs only what the log has grown by."""
+
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from engines.logs.diagnosis.failure import FailureFinder
+from engines.logs.diagnosis.root_cause import SLURMS_VERDICTS
+from engines.logs.formats import registry
+from engines.logs.io import cache
+from engines.logs.io.file import LogFile, open_log
+from engines.logs.io.stamps import last_stamp
+from engines.logs.metrics.alerts import Alert
+from engines.logs.metrics.charts import Progress
+from engines.logs.parser import Reader, ReaderFactory
+
+_WORTH_SAVING = 4 << 20  # bytes read since the last save
+_SAVE_EVERY_S = 10
+_SAMPLE = 2 << 10
+_BLOCK = 4 << 20  # takes some 10 ms; each block has a fixed cost too
+
+
+@dataclass
+class _Position:
+    inode: int | None = None
+    offset: int = 0
+    checksum: int = 0  # of samples of what was read
+    step_offset: int | None = None
+    step_time: float = 0  # when that step was written, at the latest
+
+
+class Reading:
+    reader: Reader
+    failures: FailureFinder
+    _caught_up_at: float | None  # None while there is more to read
+
+    def __init__(
+        self,
+        path: Path,
+        make_reader: ReaderFactory,
+        *,
+        keep_rows: bool = False,
+        remember: bool = True,
+    ) -> None:
+        """With `remember` it goes on from an earlier reading, unless it has to keep all rows."""
+        self.path = path
+        self._make_reader, self._keep_rows = make_reader, keep_rows
+        self._remembers = remember and not keep_rows
+        self._size = 0
+        self._start_over(inode=None)
+
+    @property
+    def offset(self) -> int:
+        return self._position.offset
+
+    @property
+    def share(self) -> float:
+        """Of the log, that has been read."""
+        return self.offset / self._size if self._size else 1
+
+    def advance(self, *, finished: bool, limit: int | None = None) -> bool:
+        """Read on, by about `limit` bytes at most. Returns whether there is more to read."""
+        with open_log(self.path) as log:
+            self._size = log.size
+            if not _continues(log, self._position):
+                self._start_over(log.inode)
+                if self._remembers and log.size >= _WORTH_SAVING:
+                    self._resume(log)
+            if self._read(log, finished=False, limit=limit):
+                self._caught_up_at = None
+                return True
+            self._time_last_step(log)
+            # Saved before an unended last line, which may yet go on.
+            self._save(log, is_urgent=finished or self._saved_offset == 0)
+            if finished:
+                self._read(log, finished=True, limit=None)
+                self._time_last_step(log)
+        return False
+
+    def alerts(self, now: float, *, is_live: bool) -> list[Alert]:
+        """The most urgent first. There are none until the whole log has been read."""
+        if self._caught_up_at is None:
+            return []
+        stall = self.reader.pace.stall(now - self._position.step_time) if is_live else None
+        if stall and (failure := self.failures.failure) and failure.kind in SLURMS_VERDICTS:
+            stall = None  # it is waiting to start again
+        return [*filter(None, [stall]), *self.reader.losses.alerts()]
+
+    def _read(self, log: LogFile, *, finished: bool, limit: int | None) -> bool:
+        position, began = self._position, self.offset
+        try:
+            for start, block in _blocks(log, began, min(limit or _BLOCK, _BLOCK), finished):
+                self.failures.feed(start, block, self.reader.feed(start, block))
+                position.offset = start + len(block)
+                self._save(log, is_urgent=False)
+                if limit is not None and position.offset - began >= limit:
+                    return position.offset < log.size
+            return False
+        finally:
+            position.checksum = _checksum(log, position.offset)
+
+    def _time_last_step(self, log: LogFile) -> None:
+        pace, position = self.reader.pace, self._position
+        if pace.offset != position.step_offset:
+            written = time.time()
+            with suppress(OSError):
+                written = self.path.stat().st_mtime
+            if self._caught_up_at is not None:
+                written = max(written, self._caught_up_at)  # the file server's clock may lag
+            elif log.size > pace.end:
+                after = log.read(max(pace.end, log.size - _SAMPLE), _SAMPLE)
+                written -= pace.written_before(written, last_stamp(after))
+            position.step_offset, position.step_time = pace.offset, written
+        self._caught_up_at = time.time()
+
+    def _start_over(self, inode: int | None) -> None:
+        self._position = _Position(inode)
+        self.reader = self._make_reader(keep_rows=self._keep_rows)
+        self.failures = FailureFinder()
+        self._caught_up_at = None
+        self._saved_offset, self._saved_at = 0, time.monotonic()
+
+    def _save(self, log: LogFile, *, is_urgent: bool) -> None:
+        is_due = is_urgent or time.monotonic() - self._saved_at > _SAVE_EVERY_S
+        is_worth_it = self.offset - self._saved_offset >= _WORTH_SAVING
+        can_be = self._remembers and not self.failures.tracebacks.is_within_one
+        if is_due and is_worth_it and can_be:
+            self._position.checksum = _checksum(log, self.offset)
+            parts = {"position": self._position, "failures": self.failures}
+            cache.save(self.path, {**parts, type(self.reader).__name__: self.reader})
+            self._saved_offset, self._saved_at = self.offset, time.monotonic()
+
+    def _resume(self, log: LogFile) -> None:
+        if (saved := cache.load(self.path)) is None:
+            return
+        with suppress(ValueError, LookupError, StopIteration):
+            position = _Position(**saved["position"])
+            if _continues(log, position):
+                reader = registry.revived(self.reader, saved[type(self.reader).__name__])
+                failures = cache.revive(FailureFinder, saved["failures"])
+                failures.restore_texts(lambda offset: next(log.lines_from(offset)).content)
+                self._position, self.reader, self.failures = position, reader, failures
+                self._saved_offset = position.offset
+
+
+def _blocks(log: LogFile, start: int, size: int, finished: bool) -> Iterator[tuple[int, bytes]]:
+    """Runs of whole lines. Looking for the last one's end first saves copying the rest."""
+    while start < log.size:
+        near_end = max(start, start + size - _SAMPLE)
+        if (newline := log.read(near_end, _SAMPLE).rfind(b"\n")) >= 0:
+            block = log.read(start, near_end + newline + 1 - start)
+        else:
+            _, block = next(log.blocks(start, finished=finished), (start, b""))
+        if not block:
+            return
+        yield start, block
+        start += len(block)
+
+
+def _continues(log: LogFile, position: _Position) -> bool:
+    """A requeue can truncate a log and write past its old size between two looks."""
+    is_same_file = log.continues(position.inode, position.offset)
+    return is_same_file and _checksum(log, position.offset) == position.checksum
+
+
+def _checksum(log: LogFile, offset: int) -> int:
+    length = min(offset, _SAMPLE)
+    return zlib.crc32(log.read(0, length) + log.read(offset - length, length))
+
+
+def latest_progress(path: Path, make_reader: ReaderFactory, reach: int) -> Progress | None:
+    """From the last `reach` bytes alone, so that a list of jobs stays cheap."""
+    reader = make_reader(keep_rows=False)
+    with open_log(path) as log:
+        start = max(0, log.size - reach)
+        reader.feed(start, log.read(start, reach))
+    return reader.progress

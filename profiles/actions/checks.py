@@ -1,0 +1,51 @@
+"""What can be said of a profile on every edit."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from engines.errors import UserError
+from engines.findings import Finding, errors_first
+from engines.jobs import script
+from engines.megatron.config import Run
+from profiles.core.profile import InvalidProfile, Profile
+from profiles.kinds.train import checking
+from profiles.kinds.train.spec import TrainSpec
+
+if TYPE_CHECKING:
+    from profiles.importing.found import Unresolved
+
+
+def check(profile: Profile) -> list[Finding]:
+    """All that can be said without looking at this machine. Never raises."""
+    try:
+        runner, spec = profile.kind.runner, profile.spec()
+        if not runner.export:
+            script.render(runner.plan(spec))
+        return errors_first(runner.check(spec))
+    except InvalidProfile as error:
+        return error.findings
+    except UserError as error:
+        return [Finding("error", "profile", str(error))]
+
+
+def training_of(profile: Profile) -> TrainSpec | None:
+    """Its first launch of training, if it has one. Raises UserError."""
+    return profile.kind.runner.training(profile.spec())
+
+
+def lacking_arguments(profile: Profile) -> list["Unresolved"]:
+    """Those that its script needs, and that have not been given."""
+    if not profile.is_a_scripts:
+        return []
+    from profiles.kinds.script.launches import Training
+
+    training = training_of(profile)
+    return training.found.lacking if isinstance(training, Training) else []
+
+
+def run_of(profile: Profile) -> Run | None:
+    """The Megatron launch that the profile stands for, if it is one."""
+    with suppress(UserError):
+        if (spec := training_of(profile)) and spec.words:
+            return checking.run_of(spec)
+    return None

@@ -1,0 +1,1 @@
+"""What every kind builds on: the profile, the registry, planning and monitoring."""

@@ -1,0 +1,147 @@
+"""Repeated looks at jobs. Each look reads files, so a front end takes it off its own thread."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from engines.logs.metrics.charts import Chart, ExpertLoad
+from engines.logs.parser import Reader
+
+from engines.errors import UserError
+from engines.jobs import lookup
+from engines.jobs.job import Job
+from engines.jobs.slurm import node_use
+from engines.jobs.slurm.node_use import NodeUse
+from engines.jobs.usage import ProcessUse, UsageSampler
+from engines.logs.diagnosis.failure import Failure
+from engines.logs.metrics.alerts import Alert
+from engines.logs.metrics.curve import Curve
+from engines.logs.scan import Reading
+from profiles.core import outputs
+
+_PIECE = 4 << 20
+# The plots of a huge log fill in as it is read, but drawing them must not take most of the time.
+_FIRST_LOOK_S, _LONGEST_LOOK_S = 0.1, 1.0
+_LOG_ARRIVES_S = 90
+_NODES_EVERY_S = 3  # there is a file for each node
+
+
+@dataclass(frozen=True)
+class Sight:
+    job: Job
+    charts: list[Chart]
+    expert_load: ExpertLoad | None
+    failure: Failure | None
+    is_behind: bool  # there is more of the log to read
+    share_read: float = 1
+    newly_read: int = 0  # bytes
+    segments: int = 1
+    processes: list[ProcessUse] = field(default_factory=list)
+    nodes: list[NodeUse] = field(default_factory=list)
+    alerts: list[Alert] = field(default_factory=list)
+    tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # as `report` has them
+
+    @property
+    def is_final(self) -> bool:
+        """A Slurm job may yet be requeued, and the end of its log may reach NFS after its end."""
+        job = self.job
+        if job.slurm_id is None:
+            return not job.is_live
+        return job.is_settled and time.time() - (job.ended or 0) > _LOG_ARRIVES_S
+
+
+class Watch:
+    """Follows one job. Its charts begin with those of the jobs that it continues."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._segments: list[tuple[Job, Reading]] = []
+        self._read_to_the_end: set[str] = set()
+        self._look_s = _FIRST_LOOK_S
+        self._usage = UsageSampler(job.own_folder) if job.own_folder else None
+        self._nodes: tuple[float, list[NodeUse]] = (-_NODES_EVERY_S, [])
+
+    @property
+    def reader(self) -> Reader:
+        """Of the job's own log, as the last look left it. The next look changes it."""
+        return self._segments[-1][1].reader
+
+    def look(self) -> Sight:
+        if not self._segments:
+            self._segments = [(j, outputs.of_job(j).reading()) for j in lookup.segments(self._job)]
+        before = self._segments[-1][1].offset
+        deadline, numbers = time.monotonic() + self._look_s, range(len(self._segments))
+        is_behind = any(self._read_on(number, deadline) for number in reversed(numbers))
+        self._look_s = min(3 * self._look_s, _LONGEST_LOOK_S)
+        job, reading = self._segments[-1]
+        source = outputs.of_job(job)
+        failure = None if is_behind else source.failure(reading)
+        return Sight(
+            job=job,
+            charts=_joined([each.reader.charts for _, each in self._segments]),
+            expert_load=reading.reader.expert_load,
+            failure=failure,
+            is_behind=is_behind,
+            share_read=reading.share,
+            newly_read=reading.offset - before,
+            segments=len(self._segments),
+            processes=self._usage.sample() if self._usage and job.runs_here else [],
+            nodes=self._node_use(job),
+            alerts=reading.alerts(time.time(), is_live=source.seems_live(failure)),
+            tables=reading.reader.tables(),
+        )
+
+    def _read_on(self, number: int, deadline: float) -> bool:
+        job, reading = self._segments[number]
+        if job.id in self._read_to_the_end:
+            return False
+        job, is_behind = lookup.refreshed(job), False
+        if job.log != reading.path:  # its script has opened a log of its own
+            reading = outputs.of_job(job).reading()
+        self._segments[number] = job, reading
+        with suppress(UserError):  # whoever shows the log says why it cannot be read
+            finished = _is_whole(job)
+            while reading.advance(finished=finished, limit=_PIECE):
+                if is_behind := time.monotonic() > deadline:
+                    break
+        if job.is_settled and not is_behind and number < len(self._segments) - 1:
+            self._read_to_the_end.add(job.id)
+        return is_behind
+
+    def _node_use(self, job: Job) -> list[NodeUse]:
+        if not (job.own_folder and job.slurm_id and job.started):
+            return []
+        if time.monotonic() - self._nodes[0] >= _NODES_EVERY_S:
+            self._nodes = time.monotonic(), node_use.read(job.folder.path, since=job.started)
+        return self._nodes[1]
+
+
+def _is_whole(job: Job) -> bool:
+    """Whether a last line with no line break is complete."""
+    with suppress(OSError):
+        if job.is_only_a_log:
+            return time.time() - job.log.stat().st_mtime > _LOG_ARRIVES_S
+    return not job.is_live
+
+
+def whole(job: Job) -> Sight:
+    """Once all of the log has been read."""
+    watch = Watch(job)
+    while (sight := watch.look()).is_behind:
+        pass
+    return sight
+
+
+def _joined(segments: list[list[Chart]]) -> list[Chart]:
+    """Copies. Where a later segment goes over steps again, its values count."""
+    joined: dict[str, Chart] = {}
+    for chart in (chart for charts in segments for chart in charts):
+        curves = joined.setdefault(chart.name, Chart(chart.name, chart.title)).curves
+        for label, curve in chart.curves.items():
+            if curve.points:
+                before = curves[label].points if label in curves else []
+                curves[label] = Curve(
+                    [*(p for p in before if p[0] < curve.points[0][0]), *curve.points]
+                )
+    return [*joined.values()]

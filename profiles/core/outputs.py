@@ -1,0 +1,153 @@
+"""What the dashboard and the command line both do with a job's log."""
+
+import os
+import time
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from engines import home
+from engines.errors import UserError
+from engines.files import why_missing
+from engines.jobs import lookup, outside
+from engines.jobs import store as jobs
+from engines.jobs.job import Job
+from engines.logs.diagnosis.failure import Failure
+from engines.logs.diagnosis.signatures import Weight
+from engines.logs.formats import sweep_failure
+from engines.logs.formats.registry import named, part_of
+from engines.logs.formats.sweep_marks import Stepwise
+from engines.logs.io.file import open_log
+from engines.logs.metrics.charts import Progress
+from engines.logs.parser import ReaderFactory
+from engines.logs.scan import Reading, latest_progress
+from engines.masking import Masker
+from profiles.core.profile import profile_of
+from profiles.core.registry import KINDS, SCRIPT
+
+Tables = dict[str, list[dict[str, Any]]]
+_RECENT_S = 30 * 60  # a log without a job that was written to since may still be live
+
+
+@dataclass(frozen=True)
+class Output:
+    """A log, and the job that wrote it if that is known."""
+
+    log: Path
+    job: Job | None = None
+
+    def refreshed(self) -> "Output":
+        return of_job(lookup.refreshed(self.job)) if self.job else self
+
+    def masker(self) -> Masker:
+        with suppress(UserError):
+            if self.job:
+                return profile_of(self.job).masker()
+        return Masker(os.environ.items())
+
+    def reading(self, *, keep_rows: bool = False) -> Reading:
+        return Reading(self.log, self._reader(), keep_rows=keep_rows)
+
+    def progress(self, before: Progress | None, *, is_first_look: bool) -> Progress | None:
+        """Only the first look goes far back, past what many failing ranks print."""
+        with suppress(UserError):
+            found = latest_progress(self.log, self._reader(), 64 << 10) or before
+            if found is None and is_first_look:
+                return latest_progress(self.log, self._reader(), 4 << 20)
+            return found
+        return None
+
+    def failure(self, reading: Reading) -> Failure | None:
+        """What the log says, unless the job's own status shows that it was no failure."""
+        found, job = reading.failures.failure, self.job
+        if (reader := part_of(reading.reader, Stepwise)) and reader.sweep.steps:
+            found = sweep_failure.of_sweep(self.log, reader.sweep, found)
+        if job is None:
+            return found
+        # Alone, a file of errors cannot show what the job got over, so it counts only at the end.
+        others = [] if job.is_live else filter(None, map(_failure_in, job.other_logs))
+        found = max(filter(None, [found, *others]), key=lambda each: each.weight, default=None)
+        if found is None or (job.stop_requested and found.follows_a_stop):
+            return None
+        return None if job.state == "succeeded" and not _is_hidden(found, job, reading) else found
+
+    def masked(self, tables: Tables) -> Tables:
+        """The cause of a failed step is a line of the log, which may hold a secret."""
+        mask = self.masker()
+        return {
+            name: [
+                {key: mask(v) if isinstance(v, str) else v for key, v in row.items()}
+                for row in rows
+            ]
+            for name, rows in tables.items()
+        }
+
+    def seems_live(self, failure: Failure | None) -> bool:
+        if self.job:
+            return self.job.state == "running"
+        with suppress(OSError):
+            return failure is None and time.time() - self.log.stat().st_mtime < _RECENT_S
+        return False
+
+    def _reader(self) -> ReaderFactory:
+        kind = self.job.record.kind if self.job and self.job.record else ""
+        return named(KINDS[kind].runner.log_format if kind in KINDS else None)
+
+
+def _is_hidden(failure: Failure, job: Job, reading: Reading) -> bool:
+    """A script that ends with `| tee`, or with an `echo`, succeeds though its training has not."""
+    progress = reading.reader.progress
+    is_complete = progress is not None and progress.done >= progress.total
+    is_a_scripts = job.record is not None and job.record.kind == SCRIPT.name
+    return is_a_scripts and not is_complete and failure.weight != Weight.HINT
+
+
+def _failure_in(path: Path) -> Failure | None:
+    with suppress(OSError, UserError):
+        status = path.stat()
+        return _failure_when(path, status.st_size, status.st_mtime_ns)
+    return None
+
+
+@lru_cache(maxsize=64)
+def _failure_when(path: Path, _size: int, _written: int) -> Failure | None:
+    reading = Reading(path, named(None))
+    reading.advance(finished=True)
+    return replace(found, file=path) if (found := reading.failures.failure) else None
+
+
+def of_job(job: Job) -> Output:
+    return Output(job.log, None if job.is_only_a_log else job)
+
+
+def find(reference: str) -> Output:
+    return of_job(find_job(reference))
+
+
+def find_job(reference: str, *, may_be_late: bool = False) -> Job:
+    """By our id, by the path of any log file, or by Slurm's id."""
+    if job := jobs.find(reference):
+        return job
+    path = home.typed_path(reference)
+    if not reference or why_missing(path):
+        if job := lookup.by_slurm_id(reference):
+            return job
+        if not (may_be_late and (path.suffix or "/" in reference) and path.parent.is_dir()):
+            raise UserError(
+                f"there is no job or log file {reference!r}; `moetui jobs` lists the jobs"
+            )
+    if path.suffix.lower() in (".gz", ".zst", ".xz", ".bz2", ".zip"):
+        raise UserError(f"{path} is compressed: unpack it first")
+    if _start_of(path) in (BOM_UTF16_LE, BOM_UTF16_BE):  # in which no error would be found
+        raise UserError(f"{path} is UTF-16: convert it with `iconv -f utf-16 -t utf-8`")
+    job = jobs.find(path.parent.name) or jobs.find(path.stem)
+    return job if job and job.log == path else outside.of_log(path)
+
+
+def _start_of(path: Path) -> bytes:
+    with suppress(UserError), open_log(path) as log:
+        return log.read(0, len(BOM_UTF16_LE))
+    return b""

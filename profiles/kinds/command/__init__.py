@@ -1,0 +1,1 @@
+"""Any command, run as a job."""

@@ -1,0 +1,139 @@
+"""Repeated looks at a job that uses the scheduler: its log, and the event files that it names."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from engines.dts import scaling
+from engines.dts.log_parser import OWN_LINES, DtsReader
+from engines.dts.log_runs import Launch, Summary
+from engines.dts.scaling import Point
+from engines.dts.trace import Trace
+from engines.dts.verdict import Figures, Verdict, judge
+from engines.errors import UserError
+from engines.jobs.job import Job
+from engines.logs.formats.registry import part_of
+from engines.logs.io.file import open_log
+from engines.logs.metrics.charts import Progress
+from engines.logs.metrics.curve import Curve
+from engines.spans import Lane
+from profiles.core.monitoring import Sight, Watch
+
+_PEEK = 64 << 10
+
+
+@dataclass(frozen=True)
+class Shown:
+    """One launch: a step of a scaling run, or all that a plain job did."""
+
+    number: int
+    of: int
+    world_size: int
+    mode: str
+    runs: list[Figures]
+    speedup: Curve  # over time
+    summaries: list[Summary]
+    tasks: int  # submitted so far
+    lanes: list[Lane] = field(default_factory=list)
+    roomy_lanes: list[Lane] = field(default_factory=list)
+    boundaries: list[float] = field(default_factory=list)
+    end: float = 0
+    problem: str | None = None
+
+    @property
+    def done(self) -> int:
+        return sum(run.tasks for run in self.runs)
+
+    @property
+    def verdict(self) -> Verdict:
+        return judge(self.runs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DtsSight(Sight):
+    shown: Shown | None
+    points: list[Point]
+    are_measured: bool  # against a run on one rank, rather than against summed task time
+    progress: Progress | None
+
+
+class DtsWatch(Watch):
+    def __init__(self, job: Job, chosen: int | None = None) -> None:
+        """`chosen` is the number of a launch. Without one it follows the latest."""
+        super().__init__(job)
+        self._chosen = chosen
+        self._trace: Trace | None = None
+
+    def look(self) -> DtsSight:
+        sight = super().look()
+        reader = part_of(self.reader, DtsReader)
+        assert reader
+        launches = reader.launches
+        number = min(len(launches) - 1, len(launches) if self._chosen is None else self._chosen)
+        is_behind = bool(launches) and self._follow(launches[number])
+        if self._trace and not (is_behind or sight.job.is_live or sight.job.is_only_a_log):
+            self._trace.break_off()
+        shown = self._shown(launches, number) if launches else None
+        tasks_done = Progress(shown.done, shown.tasks, None) if shown and shown.tasks else None
+        measured = scaling.measured(launches, reader.sweep)
+        are_measured = any(point.speedup for point in measured)
+        return DtsSight(
+            **vars(replace(sight, is_behind=sight.is_behind or is_behind)),
+            shown=shown,
+            points=measured if are_measured else scaling.summed(launches),
+            are_measured=are_measured,
+            progress=reader.progress or tasks_done,
+        )
+
+    def _follow(self, launch: Launch) -> bool:
+        if not launch.events:
+            self._trace = None
+        elif not self._trace or self._trace.folder != Path(launch.events):
+            self._trace = Trace(Path(launch.events))
+        return bool(self._trace and self._trace.advance())
+
+    def _shown(self, launches: list[Launch], number: int) -> Shown | None:
+        launch, trace = launches[number], self._trace
+        place, summaries = (number, len(launches)), launch.own_runs
+        logged = [run.figures for run in summaries]
+        if trace and (run := trace.latest):
+            # A finished run is judged by its summary, so that the pane and the report agree.
+            runs = [*logged, *trace.figures()[len(logged) :]]
+            return Shown(
+                *place,
+                run.world_size,
+                run.mode,
+                runs,
+                trace.speedup(),
+                summaries,
+                tasks=max(trace.tasks, sum(each.tasks for each in runs)),
+                lanes=trace.lanes(with_room=False),
+                roomy_lanes=trace.lanes(with_room=True),
+                boundaries=trace.boundaries,
+                end=trace.end,
+                problem=trace.problem,
+            )
+        if not summaries:
+            return None
+        mode = next((s.mode for s in summaries if s.speedup is not None), summaries[0].mode)
+        return Shown(
+            *place,
+            summaries[0].world_size,
+            mode,
+            logged,
+            scaling.by_run(launch),
+            summaries,
+            tasks=sum(each.tasks for each in summaries),
+            problem=(trace.problem or f"{trace.folder} has no events") if trace else None,
+        )
+
+
+def uses_the_scheduler(job: Job) -> bool:
+    """A glance, for a job of another kind: it has event files, or a summary near its log's end."""
+    with suppress(UserError, OSError):
+        if job.own_folder and (job.folder.path / "dts").is_dir():
+            return True
+        with open_log(job.log) as log:
+            end = log.read(max(0, log.size - _PEEK), _PEEK)
+        return any(needle in end for needle in OWN_LINES)
+    return False

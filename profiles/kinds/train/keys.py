@@ -1,0 +1,15 @@
+"""The help for the keys of a training profile."""
+
+from engines.megatron.args import FLAGS
+from profiles.core.keys import COMMON, RANKS, top
+from profiles.core.simulator_keys import SETTINGS
+from profiles.document.fields import of_flag
+
+FIELDS = [
+    top("script", "word", "Training script, or builtin for moetui's own trainer."),
+    top("extra_args", "words", "More words for the script, passed as they are."),
+    *RANKS,
+    *COMMON,
+    *map(of_flag, FLAGS.values()),
+    *SETTINGS,
+]

@@ -1,0 +1,188 @@
+"""Repeated looks at a sweep, a server or a folder of results. Each may read files or a socket."""
+
+import os
+import socket
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from engines.errors import UserError
+from engines.jobs import outside
+from engines.jobs.job import Job
+from engines.logs.formats.registry import part_of
+from engines.logs.metrics.charts import Chart, Progress
+from engines.masking import Masker
+from engines.vllm import folders, metrics
+from engines.vllm.log_parser import VllmReader
+from engines.vllm.results import Result
+from profiles.core import outputs
+from profiles.core.monitoring import Sight, Watch
+from profiles.core.profile import profile_of
+from profiles.core.registry import VLLM
+from profiles.kinds.vllm.settings import is_loopback
+from profiles.kinds.vllm.spec import VllmSpec
+
+_METRICS_EVERY_S = 2
+_RETRY_EVERY_S = 10
+_EVERY_ADDRESS = ("0.0.0.0", "::")
+
+
+@dataclass(frozen=True)
+class Server:
+    address: str | None = None  # as a user on this machine would write it
+    is_ready: bool = False
+    since: str | None = None  # by the log's clock
+    problem: str = ""  # why its metrics cannot be had
+
+
+@dataclass(frozen=True, kw_only=True)
+class VllmSight(Sight):
+    results: list[Result] = field(default_factory=list)
+    progress: Progress | None = None  # in points
+    folder: str | None = None
+    server: Server | None = None
+
+
+def find(reference: str) -> Job:
+    return as_stored(outputs.find_job(reference))
+
+
+def as_stored(job: Job) -> Job:
+    """A path that was taken for a log may be a folder of results, or a result file."""
+    if not (job.is_only_a_log and job.record and folders.holds_results(job.log)):
+        return job
+    folders.read(job.log)  # which says so if there are none
+    job = outside.of_log(Path(os.path.abspath(job.log)))  # noqa: PTH100
+    assert job.record
+    return replace(job, record=job.record.model_copy(update={"kind": VLLM.name}))
+
+
+def is_stored(job: Job) -> bool:
+    """Whether `as_stored` found result files."""
+    return job.is_only_a_log and job.record is not None and job.record.kind == VLLM.name
+
+
+def whole(job: Job) -> VllmSight:
+    """Once all of the log has been read."""
+    watch = VllmWatch(job)
+    while (sight := watch.look()).is_behind:
+        pass
+    return sight
+
+
+class VllmWatch(Watch):
+    def __init__(self, job: Job, history: metrics.History | None = None) -> None:
+        """A server is asked for its metrics only if there is a `history` to keep them in."""
+        super().__init__(job)
+        self._history, self._problem, self._next_fetch = history, "", 0.0
+        self._spec: VllmSpec | None = None
+        self._mask: Masker | None = None
+        self._stored: tuple[object, list[Result]] = (None, [])
+
+    def look(self) -> VllmSight:
+        if self._mask is None:
+            self._mask, self._spec = outputs.of_job(self._job).masker(), _spec_of(self._job)
+        if is_stored(self._job):
+            return self._look_at_files()
+        sight, reader = super().look(), part_of(self.reader, VllmReader)
+        if reader is None:
+            return VllmSight(**vars(sight))
+        if reader.address or (self._spec and self._spec.mode == "serve"):
+            return self._look_at_server(sight, reader)
+        results = self._with_the_rest(self._masked(reader.results), sight.job)
+        progress = _in_points(reader.progress, results) if reader.progress or self._spec else None
+        folder = reader.sweep.folder
+        return VllmSight(**vars(sight), results=results, progress=progress, folder=folder)
+
+    def _masked(self, results: list[Result]) -> list[Result]:
+        mask = self._mask or str
+        return [replace(r, cause=mask(r.cause)) if r.cause else r for r in results]
+
+    def _with_the_rest(self, results: list[Result], job: Job) -> list[Result]:
+        """The points that the log has not come to."""
+        if not job.is_live:
+            results = [replace(r, state="stopped") if r.state == "running" else r for r in results]
+        spec, left = self._spec, Counter(result.place for result in results)
+        for model in spec.models.values() if spec else ():
+            for point in model.points(paired=bool(spec and spec.is_paired)):
+                left[model.name, model.tp, *point] -= 1
+                if left[model.name, model.tp, *point] < 0:
+                    results.append(Result(model.name, model.tp, *point, state="waiting"))
+        return results
+
+    def _look_at_files(self) -> VllmSight:
+        job = self._job
+        try:
+            if (version := folders.version(job.log)) != self._stored[0]:
+                self._stored = version, self._masked(folders.read(job.log))
+        except UserError as error:
+            job = replace(job, problem=str(error))
+        results = self._stored[1]
+        return VllmSight(job, [], None, None, False, results=results, folder=str(job.log))
+
+    def _look_at_server(self, sight: Sight, reader: VllmReader) -> VllmSight:
+        job, history, address = sight.job, self._history, reader.address
+        is_asked = bool(address and history and job.own_folder and job.state == "running")
+        if address and history and is_asked and time.monotonic() >= self._next_fetch:
+            try:
+                history.add(job.elapsed_s or 0, metrics.fetch(*_reachable(address, job)))
+                self._problem = ""
+            except UserError as error:
+                self._problem = str(error)
+            is_hopeless = self._problem and reader.is_ready and not history.load.charts
+            self._next_fetch = time.monotonic() + (
+                _RETRY_EVERY_S if is_hopeless else _METRICS_EVERY_S
+            )
+        answers = is_asked and not self._problem
+        sampled = [chart.copy() for chart in history.load.charts] if history else []
+        charts: dict[str, Chart] = {chart.name: chart for chart in sampled}
+        charts |= {} if answers else {chart.name: chart for chart in sight.charts}
+        server = Server(
+            address and _as_seen_from_here(address, job),
+            reader.is_ready or answers,
+            reader.since,
+            self._problem if is_asked else "",
+        )
+        return VllmSight(**vars(replace(sight, charts=[*charts.values()])), server=server)
+
+
+def _spec_of(job: Job) -> VllmSpec | None:
+    with suppress(UserError):
+        return spec if isinstance(spec := profile_of(job).spec(), VllmSpec) else None
+    return None
+
+
+def _in_points(steps: Progress | None, results: list[Result]) -> Progress:
+    """A script that takes lists runs many points in one step."""
+    done = sum(result.state in ("succeeded", "failed", "missing") for result in results)
+    total = max(len(results), steps.total if steps else 0)
+    point_s = steps.step_s * steps.total / total if steps and steps.step_s is not None else None
+    return Progress(done, total, point_s)
+
+
+def _as_seen_from_here(address: str, job: Job) -> str:
+    host, port = _split(address)
+    if host in _EVERY_ADDRESS and job.place:
+        return f"{address.partition(':')[0]}://{job.place}:{port}"
+    return address
+
+
+def _reachable(address: str, job: Job) -> tuple[str, int]:
+    """Raises UserError, since the same port on this machine's loopback is someone else's."""
+    host, port = _split(address)
+    is_here = job.runs_here or job.place == socket.gethostname().partition(".")[0]
+    if is_loopback(host) and not is_here:
+        raise UserError(f"it listens only on the loopback of {job.place or 'its node'}")
+    if host in _EVERY_ADDRESS:
+        return "localhost" if is_here else job.place, port
+    return host, port
+
+
+def _split(address: str) -> tuple[str, int]:
+    with suppress(ValueError):
+        parts = urlsplit(address)
+        return parts.hostname or "", parts.port or 80
+    return "", 0

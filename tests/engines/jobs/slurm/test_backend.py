@@ -1,0 +1,167 @@
+import pytest
+
+from engines.errors import UserError
+from engines.jobs import lookup, store
+from engines.jobs.job import inspect
+from engines.jobs.slurm import client, queries, reasons
+
+
+def test_a_job_waits_with_its_reason_runs_and_ends(slurm):
+    job = slurm.later(slurm.submit())
+    slurm.calls.clear()
+    assert (job.state, job.reason, job.slurm_id) == ("queued", "Priority", "101")
+    slurm.begin(job)
+    assert (inspect(job.folder).state, inspect(job.folder).nodes) == ("running", "n[1-2]")
+    assert slurm.count("squeue") == 0  # the job's own file told that
+    slurm.end(job, 3, "FAILED")
+    job = slurm.later(job)
+    assert (job.state, job.exit_code) == ("failed", 3)
+
+
+def test_one_query_serves_all_jobs_for_30_seconds(slurm):
+    jobs = [slurm.submit() for _ in range(5)]
+    slurm.later(jobs[0])
+    slurm.calls.clear()
+    for _ in range(10):
+        slurm.later(seconds=7)
+        assert [job.state for job in store.list_jobs()] == ["queued"] * 5
+    assert [call[0] for call in slurm.calls] == ["squeue"] * 2
+
+
+def test_an_ended_job_is_never_asked_about_again(slurm):
+    job = slurm.submit()
+    slurm.begin(job)
+    slurm.end(job, 143, "TIMEOUT")
+    assert slurm.later(job).is_settled
+    slurm.jobs.clear()
+    slurm.calls.clear()
+    job = slurm.later(job)
+    assert (job.state, job.reason, slurm.calls) == ("failed", "time limit", [])
+
+
+@pytest.mark.parametrize(
+    ("code", "verdict", "state", "reason"),
+    [
+        (0, "COMPLETED", "succeeded", None),
+        (0, "TIMEOUT", "failed", "time limit"),
+        (None, "NODE_FAIL", "failed", "node failure"),
+        (137, "OUT_OF_MEMORY", "failed", "out of memory"),
+        (143, "PREEMPTED", "failed", "preempted"),
+        (143, "CANCELLED", "stopped", None),
+    ],
+)
+def test_slurms_verdicts(slurm, code, verdict, state, reason):
+    job = slurm.submit()
+    slurm.begin(job)
+    slurm.end(job, code, verdict)
+    job = slurm.later(job)
+    assert (job.state, job.reason, job.exit_code) == (state, reason, code)
+
+
+@pytest.mark.parametrize(
+    ("code", "accounts", "state", "reason"),
+    [
+        (0, None, "succeeded", None),
+        (2, None, "failed", None),
+        (None, None, "lost", None),
+        (None, "101|NODE_FAIL|0:0|n[1-2]|1700000000\n", "failed", "node failure"),
+        (143, "101|CANCELLED by 1000|0:15|n[1-2]|1700000000\n", "stopped", None),
+    ],
+)
+def test_a_job_that_has_left_the_queue(slurm, code, accounts, state, reason):
+    job = slurm.submit()
+    slurm.begin(job)
+    slurm.end(job, code, "COMPLETED")
+    slurm.jobs, slurm.accounts = {}, accounts
+    job = slurm.later(job)
+    assert (job.state, job.reason, job.is_settled) == (state, reason, True)
+
+
+def test_a_requeued_job_waits_again_and_is_judged_by_its_last_attempt(slurm):
+    job = slurm.submit()
+    slurm.begin(job)
+    slurm.end(job, 143, "PENDING")
+    slurm.set(job, RestartCnt=1, Reason="BeginTime")
+    assert (slurm.later(job).state, inspect(job.folder).reason) == ("queued", "requeued, BeginTime")
+    slurm.begin(job, attempt=1)
+    assert inspect(job.folder).state == "running"
+    slurm.end(job, 0, "COMPLETED", attempt=1)
+    assert (slurm.later(job).state, inspect(job.folder).exit_code) == ("succeeded", 0)
+
+
+def test_a_silent_controller_loses_no_job_and_is_asked_ever_less(slurm):
+    job = slurm.submit()
+    slurm.begin(job)
+    slurm.refusal = "Unable to contact slurm controller"
+    slurm.calls.clear()
+    for _ in range(20):
+        job = slurm.later(job, seconds=31)
+        assert (job.state, slurm.refusal in job.problem) == ("running", True)
+    assert slurm.count("squeue") == 5
+    with pytest.raises(UserError, match="Unable to contact"):
+        store.stop(job)
+    assert not inspect(job.folder).stop_requested
+    slurm.end(job, 0, "COMPLETED")
+    assert store.wait(job).state == "succeeded"
+
+
+def test_a_reused_number_is_another_job(slurm):
+    job = slurm.submit()
+    slurm.begin(job)
+    slurm.later(seconds=86400)
+    slurm.jobs = {"101": slurm.jobs[slurm.add(State="RUNNING", Command="/x.sh")] | {"JobID": "101"}}
+    assert slurm.later(job).state == "lost"
+    store.stop(job)
+    assert slurm.count("scancel") == 0
+
+
+def test_a_job_on_another_cluster(slurm):
+    slurm.cluster = ";far"
+    job = slurm.submit("launch.slurm.clusters=far")
+    assert (slurm.later(job).state, job.slurm_id) == ("queued", "101;far")
+    assert store.stop(job).state == "stopped"
+    assert ("scancel", "--clusters=far", "101") in slurm.calls
+
+
+def test_a_refused_job_leaves_nothing(slurm):
+    slurm.refusal = "sbatch: error: invalid partition specified: nope"
+    with pytest.raises(UserError, match="invalid partition"):
+        slurm.submit()
+    assert store.list_jobs() == []
+
+
+def test_a_queued_job_cannot_be_deleted(slurm):
+    with pytest.raises(UserError, match="stop it first"):
+        store.delete(slurm.submit())
+
+
+def test_other_jobs_are_listed_with_their_logs(slurm):
+    slurm.submit()
+    number = slurm.add(State="RUNNING", Name="a|b\nc", StdOut="logs/%x-%5j.out")
+    slurm.later()
+    (other,) = lookup.other_slurm_jobs()
+    assert (other.id, other.log.name, other.state) == (number, "a|b\nc-00102.out", "running")
+    assert lookup.by_slurm_id(number) == other
+
+
+@pytest.mark.parametrize("path", ["/a/50%j.log", "/a/back\\slash %j", "/a/%%"])
+def test_any_path_can_be_a_log(path):
+    assert queries.log_name(queries.as_pattern(path), {"j": "7"}) == path
+
+
+def test_partitions_of_several_kinds_of_node_are_joined(slurm):
+    slurm.sinfo = (
+        "gpu*|up|3/1/0/4|2-00:00:00|gpu:h100:8(S:0-1)\ngpu*|up|0/2/0/2|2-00:00:00|gpu:a100:8\n"
+        "old|down|0/0/9/9|infinite|(null)\ncpu|up|0/9/0/9|infinite|(null)\n"
+    )
+    assert client.partitions() == [
+        client.Partition("gpu", True, 3, 6, "2-00:00:00", "gpu:h100:8"),
+        client.Partition("cpu", False, 9, 9, "infinite", ""),
+    ]
+
+
+def test_reasons_are_explained_and_unknown_ones_kept():
+    assert "will not start" in reasons.explain("QOSMaxWallDurationPerJobLimit")
+    assert "at a limit" in reasons.explain("AssocGrpGRES")
+    assert "never start" in reasons.explain("DependencyNeverSatisfied")
+    assert reasons.explain("Licenses") == "Licenses"
