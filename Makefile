@@ -5,7 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.12 python3.11; do \
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: run setup test test-rigs lint bench
+.PHONY: run setup bytecode test test-rigs lint bench
 
 run: setup
 	@$(BIN)/moetui
@@ -15,10 +15,14 @@ setup: .venv/base.stamp extension
 	@$(MAKE) --no-print-directory --silent .venv/train.stamp || \
 		echo "torch and megatron-core could not be installed: tiny-moe will not run." >&2
 
-test: setup .venv/dev.stamp
+# Tests start many processes, which would each compile what they import.
+bytecode: .venv/base.stamp
+	@$(BIN)/python -m compileall -q engines profiles tui_app
+
+test: setup bytecode .venv/dev.stamp
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
-test-rigs: setup .venv/dev.stamp .rigs/megatron/ready.stamp .rigs/msmodelslim/ready.stamp .rigs/vllm/ready.stamp
+test-rigs: setup bytecode .venv/dev.stamp .rigs/megatron/ready.stamp .rigs/msmodelslim/ready.stamp .rigs/vllm/ready.stamp
 	$(BIN)/pytest -m rig
 
 lint: .venv/dev.stamp

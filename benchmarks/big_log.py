@@ -15,7 +15,7 @@ from functools import cache
 from pathlib import Path
 
 GB = 10**9
-NEEDLE = "Tried to allocate 3.42 GiB"
+KEYWORD = "Tried to allocate 3.42 GiB"
 FAILING_RANK, FAILING_HOST = 43, "node-05"
 
 _NODES, _PER_NODE = 8, 8
@@ -147,7 +147,7 @@ def _ending() -> str:
         "[rank{rank}]: Traceback (most recent call last):",
         '[rank{rank}]:   File "/opt/Megatron-LM/pretrain_gpt.py", line 312, in <module>',
         "[rank{rank}]:     pretrain(",
-        f"[rank{{rank}}]: torch.OutOfMemoryError: CUDA out of memory. {NEEDLE}.",
+        f"[rank{{rank}}]: torch.OutOfMemoryError: CUDA out of memory. {KEYWORD}.",
         "E0908 14:02:44.279000 6900 torch/distributed/elastic/multiprocessing/api.py:874] failed"
         " (exitcode: 1) local_rank: {gpu} (pid: {pid}) of binary: /usr/bin/python3",
     ]

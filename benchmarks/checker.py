@@ -11,7 +11,7 @@ from statistics import mean, median
 from benchmarks.dashboard import MOETUI
 from benchmarks.result import Result
 from engines.megatron import checker
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 
 _ROOT = Path(__file__).parents[1]
 _ORACLE = [_ROOT / ".rigs/megatron/python", _ROOT / "tests/rigs/megatron/oracle.py"]
@@ -26,7 +26,9 @@ def check_in_process() -> Iterator[Result]:
         case, times = json.loads(line), []
         for _ in range(_REPEATS):
             started = time.perf_counter()
-            checker.check(Run(case["args"], case["world_size"], ranks_per_node=8), fixes=fixes)
+            checker.check(
+                MegatronConfig(case["args"], case["world_size"], ranks_per_node=8), fixes=fixes
+            )
             times.append(1000 * (time.perf_counter() - started))
         return median(times)
 

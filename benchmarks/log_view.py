@@ -43,7 +43,7 @@ def log_root_cause() -> Iterator[Result]:
     """In the dashboard, from its first screen, with the plots drawn as they fill in."""
     log, rounds = big_log.gigabyte(), []
     for _ in range(_REPEATS):
-        grep = _printing_s("grep", "-F", big_log.NEEDLE, log)
+        grep = _printing_s("grep", "-F", big_log.KEYWORD, log)
         with _watch(log) as terminal:
             shown = terminal.wait_for(_LAST_WORDS)
             rounds.append((terminal.wait_for("e jumps there") - shown, grep))
@@ -58,7 +58,7 @@ def log_memory() -> Iterator[Result]:
         with _watch(log) as terminal:
             terminal.wait_for(_LAST_WORDS)
             peaks = []
-            for keys in ("", f"/{big_log.NEEDLE}\r", "&\r", "F", "g"):
+            for keys in ("", f"/{big_log.KEYWORD}\r", "&\r", "F", "g"):
                 terminal.type(keys)
                 peaks.append(_peak_mb_until_idle(terminal))
             return max(peaks)
@@ -73,11 +73,11 @@ def log_memory() -> Iterator[Result]:
 
 
 def log_find() -> Iterator[Result]:
-    def typing(terminal: Terminal, needle: str) -> float:
+    def typing(terminal: Terminal, keyword: str) -> float:
         terminal.type("g/")
         terminal.run_for(0.5)
         started = time.perf_counter()
-        terminal.type(f"\x1b[200~{needle}\x1b[201~")  # pasted, so that no search starts earlier
+        terminal.type(f"\x1b[200~{keyword}\x1b[201~")  # pasted, so that no search starts earlier
         found = terminal.wait_for(_FOUND_AT_THE_END)
         terminal.type("\x1b")
         terminal.run_for(0.5)
@@ -89,10 +89,10 @@ def log_find() -> Iterator[Result]:
         _peak_mb_until_idle(terminal)
         rounds = [
             (
-                _printing_s("grep", "-F", big_log.NEEDLE, log),
-                _printing_s(MOETUI, "logs", log, "--find", big_log.NEEDLE),
-                typing(terminal, big_log.NEEDLE),
-                typing(terminal, big_log.NEEDLE.lower()),
+                _printing_s("grep", "-F", big_log.KEYWORD, log),
+                _printing_s(MOETUI, "logs", log, "--find", big_log.KEYWORD),
+                typing(terminal, big_log.KEYWORD),
+                typing(terminal, big_log.KEYWORD.lower()),
             )
             for _ in range(_REPEATS)
         ]
@@ -136,7 +136,7 @@ def log_follow() -> Iterator[Result]:
 def _printing_s(*command: str | Path) -> float:
     started = time.perf_counter()
     # To a pipe: with /dev/null for its output, GNU grep stops at the first match.
-    assert big_log.NEEDLE.encode() in subprocess.check_output(command)
+    assert big_log.KEYWORD.encode() in subprocess.check_output(command)
     return time.perf_counter() - started
 
 
@@ -191,7 +191,7 @@ def _lnav_search_s(log: Path) -> float:
         terminal.type("g")
         terminal.run_for(1)
         started = time.perf_counter()
-        terminal.type(f"/{big_log.NEEDLE}\r")
+        terminal.type(f"/{big_log.KEYWORD}\r")
         # It counts the matches as it finds them, but goes to one only when asked.
         return terminal.wait_for("OutOfMemoryError", pressing="n") - started
 

@@ -94,9 +94,9 @@ def _run_demo(*words: str) -> tuple[list[dict[str, Any]], Path]:
     )
     trace = max(home.jobs_folder().glob("*/trace-*.jsonl"), key=os.path.getmtime)
     source = outputs.find(trace.parent.name)
-    reading = source.reading()
+    reading = source.scan()
     reading.advance(finished=True)
-    return reading.reader.tables()["prefetch"], trace
+    return reading.parser.tables()["prefetch"], trace
 
 
 @contextmanager

@@ -47,20 +47,20 @@ def _reports(name: str, log: Path) -> Iterator[Result]:
 
 
 def _grep(log: Path) -> _Cost:
-    return _finding_the_needle("grep", "-F", big_log.NEEDLE, log)
+    return _finding_the_keyword("grep", "-F", big_log.KEYWORD, log)
 
 
 def _report(log: Path, *, again: bool = False) -> _Cost:
     if not again:
         shutil.rmtree(home.scratch_folder() / "readings", ignore_errors=True)
-    return _finding_the_needle(MOETUI, "report", log)
+    return _finding_the_keyword(MOETUI, "report", log)
 
 
-def _finding_the_needle(*command: str | Path) -> _Cost:
+def _finding_the_keyword(*command: str | Path) -> _Cost:
     started = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         said = process.stdout.read() if process.stdout else ""
         _, _, usage = os.wait4(process.pid, 0)
-    if big_log.NEEDLE not in said:
+    if big_log.KEYWORD not in said:
         raise RuntimeError(f"{command[0]} did not find the error")
     return _Cost(time.perf_counter() - started, usage.ru_maxrss / 1024)

@@ -16,7 +16,7 @@ from benchmarks import simulator_fit
 from benchmarks.dashboard import MOETUI
 from benchmarks.result import Result
 from engines.megatron.args import key_of
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.simulator import calibration
 from engines.simulator.estimate import estimate
 from engines.simulator.scenario import Scenario
@@ -113,7 +113,7 @@ def _seconds(work: Callable[[], object], repeats: int) -> float:
 def simulator_speed() -> Iterator[Result]:
     """Set SIMUMAX to a checkout of SimuMax 1.2, which is on no package index, to compare."""
 
-    def milliseconds(run: Run, scenario: Scenario) -> float:
+    def milliseconds(run: MegatronConfig, scenario: Scenario) -> float:
         # A fresh copy each time, so that nothing that follows from the flags is remembered.
         return 1000 * _seconds(lambda: estimate(run.changed({}), scenario), _REPEATS)
 

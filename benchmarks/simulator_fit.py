@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.simulator.estimate import GIB, estimate
 from engines.simulator.fitting import least_squares
 from engines.simulator.hardware import GPUS
@@ -46,7 +46,7 @@ class Row:
     source: str  # the repository or paper
     tier: str
     gpu: str
-    run: Run
+    run: MegatronConfig
     step_s: float | None
     peak_gib: float | None
     peak_rank: str
@@ -72,7 +72,7 @@ def published() -> list[Row]:
             " ".join(row["source"].split()[: 2 if row["source"].startswith("arXiv") else 1]),
             row["tier"],
             row["gpu"],
-            Run(row["args"], row["world_size"]),
+            MegatronConfig(row["args"], row["world_size"]),
             row["step_s"],
             row["peak_mem_gib"],
             row["mem_rank"],

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from engines.jobs import store
-from engines.jobs.slurm.queue_cache import Survey
+from engines.jobs.slurm.queue_cache import QueueCache
 from tests.scripted_slurm import ScriptedSlurm
 from tests.stand_ins import StandIns
 
@@ -37,13 +37,15 @@ def home(tmp_path, monkeypatch):
     """Every test has its own state and working folder, and leaves no job running."""
     monkeypatch.setenv("MOETUI_HOME", str(tmp_path / "home"))
     keep_off_any_real_cluster(monkeypatch, tmp_path)
+    for name in ("job_feed._BUSY_POLL_S", "job_feed._IDLE_POLL_S", "panes.jobs.pane._POLL_S"):
+        monkeypatch.setattr(f"tui_app.{name}", 0.2)
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
     yield tmp_path / "home"
     monkeypatch.undo()
     monkeypatch.setenv("MOETUI_HOME", str(tmp_path / "home"))
     if (tmp_path / "home/jobs").is_dir():
-        monkeypatch.setattr("engines.jobs.slurm.queue_cache.current", lambda *_: Survey())
+        monkeypatch.setattr("engines.jobs.slurm.queue_cache.current", lambda *_: QueueCache())
         for job in store.list_jobs():
             if job.runs_here:
                 store.stop(job, grace_s=0)

@@ -5,7 +5,7 @@ import random
 import shlex
 
 from engines.megatron import checker
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from tests.support import DATA
 
 SHAPE = ("layers", "dp", "expert_dp", "microbatches")
@@ -155,13 +155,15 @@ def recorded(name):
     return [json.loads(line) for line in (DATA / f"megatron/{name}.jsonl").read_text().splitlines()]
 
 
-def run_of(case):
-    return Run(case["args"], case["world_size"], env={"CUDA_DEVICE_MAX_CONNECTIONS": "1"})
+def config_of(case):
+    return MegatronConfig(
+        case["args"], case["world_size"], env={"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
+    )
 
 
 def outcome(case):
     """The checker's verdict, in the oracle's terms."""
-    verdict = checker.check(run_of(case), fixes=False)
+    verdict = checker.check(config_of(case), fixes=False)
     return {"ok": verdict.ok} | {key: getattr(verdict.shape, key, None) for key in SHAPE}
 
 

@@ -1,19 +1,22 @@
 """What many tests need: the real command, real jobs, and waiting."""
 
 import importlib.util
+import io
 import json
 import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from engines import home
 from engines.jobs import store
-from engines.logs.formats.megatron.parser import TrainingReader
-from engines.logs.scan import Reading
+from engines.logs.formats.megatron.parser import MegatronParser
+from engines.logs.scan import LogScan
 from profiles.actions import gate
+from tui_app.cli.dispatch import dispatch
 
 DATA = Path(__file__).with_name("data")
 MOETUI = str(Path(sys.executable).with_name("moetui"))
@@ -40,15 +43,23 @@ needs_trainer = pytest.mark.skipif(
 )
 
 
+def in_process(words):
+    """Starting Python takes longer than most commands do."""
+    out, errors = io.TextIOWrapper(io.BytesIO(), "utf-8"), io.StringIO()
+    with patch.multiple(sys, stdin=io.StringIO(), stdout=out, stderr=errors):
+        try:
+            status = dispatch(words)
+        except SystemExit as leaving:
+            status = leaving.code
+    out.seek(0)
+    return subprocess.CompletedProcess(words, status, out.read(), errors.getvalue())
+
+
 def moetui(*words, status=0, **options):
-    done = subprocess.run(
-        [MOETUI, *map(str, words)],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=400,
-        **options,
-    )
+    """With any option of `subprocess.run`, it is a process of its own."""
+    words = [*map(str, words)]
+    usual = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": 400}
+    done = subprocess.run([MOETUI, *words], **usual | options) if options else in_process(words)
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == status, done.stdout + done.stderr
     return done
@@ -89,9 +100,9 @@ def eventually(condition, timeout=60):
 
 
 def read_log(path):
-    reading = Reading(Path(path), TrainingReader, keep_rows=True)
-    reading.advance(finished=True)
-    return reading
+    scan = LogScan(Path(path), MegatronParser, keep_rows=True)
+    scan.advance(finished=True)
+    return scan
 
 
 def read_text(text):

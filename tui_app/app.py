@@ -91,7 +91,7 @@ class Dashboard(KeyboardApp):
         self._watched = watched
         if watched:
             self._shown = _tab_of(watched)
-            self._feed.roster = self._feed.roster.with_job(watched)
+            self._feed.index = self._feed.index.with_job(watched)
         self._configure = ConfigurePane(profile or store.BUNDLED / f"{_FIRST_PROFILE}.toml")
         self._panes = {self._shown.title: self._make(self._shown, profile)}  # others when shown
         self._tabs, self._running_count = Static(id="tabs"), Static(id="running")
@@ -153,7 +153,7 @@ class Dashboard(KeyboardApp):
         self._tabs.update(Text.assemble(("moetui ", "bold"), *tabs), layout=False)
 
     async def on_launched(self, message: "Launched") -> None:
-        self._feed.publish(self._feed.roster.with_job(message.job))
+        self._feed.publish(self._feed.index.with_job(message.job))
         title = (JOBS if self._shown is JOBS else _tab_of(message.job)).title
         await self.action_show(title)
         self._panes[title].reveal(message.job.id)
@@ -188,12 +188,12 @@ class Dashboard(KeyboardApp):
             from tui_app.panes.jobs.pane import JobsPane
 
             return JobsPane(self._feed)
-        from tui_app.panes.kind_pane import Surroundings
+        from tui_app.panes.kind_pane import PaneContext
 
-        return tab.make(Surroundings(self._feed, self._configure.profiles), profile)
+        return tab.make(PaneContext(self._feed, self._configure.profiles), profile)
 
     def _count_running(self) -> None:
-        counts = {state: self._feed.roster.count(state) for state in ("running", "queued")}
+        counts = {state: self._feed.index.count(state) for state in ("running", "queued")}
         text = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
         if text != self._running_count.content:
             self._running_count.update(text)

@@ -1,7 +1,7 @@
 """How both front ends put an estimate into words."""
 
 from engines.megatron import parameters
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.simulator.estimate import GIB, Estimate
 from engines.simulator.search import Outcome
 from tui_app import wording
@@ -30,7 +30,7 @@ def step(estimate: Estimate) -> str:
     return f"{seconds(estimate.step_s)} s a step ({low} to {high})"
 
 
-def pace(estimate: Estimate) -> list[str]:
+def timing(estimate: Estimate) -> list[str]:
     return [f"{wording.number(estimate.tokens_per_s)} tokens/s", f"MFU {estimate.mfu:.0%}"]
 
 
@@ -43,13 +43,13 @@ def budget(estimate: Estimate) -> str:
     return f"{count} tokens in {time}, {wording.number(hours)} GPU-hours"
 
 
-def model(run: Run) -> str:
+def model(run: MegatronConfig) -> str:
     total, active = parameters.total(run), parameters.active(run)
     used = f", {wording.parameters(active).removesuffix(' params')} active" * (active < total)
     return wording.parameters(total) + used
 
 
-def layout(run: Run) -> str:
+def layout(run: MegatronConfig) -> str:
     sizes = {"TP": run.tp, "CP": run.cp, "PP": run.pp, "DP": run.dp}
     product = " x ".join(f"{name}{size}" for name, size in sizes.items() if size > 1)
     experts = f", EP{run.ep}" * (run.ep > 1) + f" x ETP{run.etp}" * (run.ep > 1 and run.etp > 1)

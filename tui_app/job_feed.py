@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from engines.jobs.job import Job
-from profiles.actions.job_index import Roster
+from profiles.actions.job_index import JobIndex
 
 _BUSY_POLL_S = 1
 _IDLE_POLL_S = 2  # only another dashboard's launch can change anything
@@ -13,7 +13,7 @@ _IDLE_POLL_S = 2  # only another dashboard's launch can change anything
 
 class JobFeed:
     def __init__(self) -> None:
-        self.roster = Roster()
+        self.index = JobIndex()
         self.listeners: list[Callable[[], None]] = []
         self.on_ended: Callable[[list[Job]], None] = lambda _: None
         self.focus: int | None = None  # the job around which progress is wanted
@@ -21,20 +21,20 @@ class JobFeed:
 
     async def run(self) -> None:
         while True:
-            before = self.roster
+            before = self.index
             self._hurried.clear()
-            roster = await asyncio.to_thread(before.refreshed, self.focus)
-            if self.roster is not before:
+            index = await asyncio.to_thread(before.refreshed, self.focus)
+            if self.index is not before:
                 continue  # a launch or deletion came in between, and this look may have missed it
-            if roster.is_busy or roster != before:  # a running job's elapsed time always changes
-                self.publish(roster)
+            if index.is_busy or index != before:  # a running job's elapsed time always changes
+                self.publish(index)
             with suppress(TimeoutError):
-                async with asyncio.timeout(_BUSY_POLL_S if roster.is_busy else _IDLE_POLL_S):
+                async with asyncio.timeout(_BUSY_POLL_S if index.is_busy else _IDLE_POLL_S):
                     await self._hurried.wait()
 
-    def publish(self, roster: Roster) -> None:
-        before, self.roster = self.roster, roster
-        if ended := roster.ended_since(before):
+    def publish(self, index: JobIndex) -> None:
+        before, self.index = self.index, index
+        if ended := index.ended_since(before):
             self.on_ended(ended)
         for listener in self.listeners:
             listener()

@@ -9,12 +9,12 @@ from engines.dts.log_runs import Launch, Summary
 from engines.dts.verdict import Bounds
 from engines.logs.diagnosis.failure import Steps
 from engines.logs.formats import sweep_marks
-from engines.logs.io.keywords import Needles
+from engines.logs.io.keywords import Keywords
 from engines.logs.metrics.charts import Chart
 
 # Without the prefix, whose brackets do not survive every locale and editor.
 OWN_LINES = (b"Summary: tasks=", b"Executors: from=", b"Bounds: longest_s=", b" Events: /")
-REPEATED = "|".join(needle.decode() for needle in OWN_LINES)
+REPEATED = "|".join(keyword.decode() for keyword in OWN_LINES)
 _MOST_KEPT = 20_000  # summaries, unless all rows are wanted
 
 _N, _S = r"(\d{1,9})", r"(\d{1,12}(?:\.\d{1,12})?)"
@@ -32,8 +32,8 @@ _POLICIES = {queue: policy for policy, queue in summary.QUEUES.items()}
 
 
 @dataclass(kw_only=True)
-class DtsReader(sweep_marks.Stepwise):
-    keywords = Needles(*OWN_LINES, *sweep_marks.NEEDLES)
+class DtsParser(sweep_marks.Stepwise):
+    keywords = Keywords(*OWN_LINES, *sweep_marks.KEYWORDS)
     headings = {
         "scaling": {
             "ranks": "Ranks",
@@ -119,4 +119,4 @@ class DtsReader(sweep_marks.Stepwise):
         self.launches[-1].runs.append(run)
 
 
-PARSER = DtsReader
+PARSER = DtsParser

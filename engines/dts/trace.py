@@ -16,7 +16,7 @@ from engines.spans import Lane, Span, Track
 
 FORMAT = 1
 MOST_SPANS = 500_000
-_READ_PER_LOOK = 2 << 20
+_READ_PER_POLL = 2 << 20
 _FILE = re.compile(r"rank-(0|[1-9]\d{0,5})\.jsonl")
 _MOST_POINTS = 240
 _LONGEST_S = 1e9
@@ -75,7 +75,7 @@ class Trace:
             numbers = sorted(int(found[1]) for found in map(_FILE.fullmatch, names) if found)
             for number in numbers:
                 rank = self._ranks.setdefault(number, _Rank(number))
-                is_behind |= self._read(rank, max(64 << 10, _READ_PER_LOOK // len(numbers)))
+                is_behind |= self._read(rank, max(64 << 10, _READ_PER_POLL // len(numbers)))
         except UserError as error:
             self.problem, is_behind = str(error), False
         self._work.extend(self._new_work)

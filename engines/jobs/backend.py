@@ -10,7 +10,7 @@ State = Literal["queued", "running", "succeeded", "failed", "stopped", "lost"]
 
 
 @dataclass(frozen=True)
-class Standing:
+class JobStatus:
     """How a job stands now."""
 
     state: State
@@ -29,7 +29,7 @@ class Backend(Protocol):
     def submit(self, folder: JobFolder, record: Record, plan: JobPlan) -> None:
         """Reveal the hidden folder, and start its script so that it outlives the caller."""
 
-    def standing(self, folder: JobFolder, record: Record) -> Standing: ...
+    def status(self, folder: JobFolder, record: Record) -> JobStatus: ...
 
     def stop(self, folder: JobFolder, record: Record, grace_s: float) -> None:
         """Return once the job has ended, or its end is out of our hands."""

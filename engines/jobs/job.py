@@ -6,7 +6,7 @@ from pathlib import Path
 
 from engines.errors import UserError
 from engines.jobs import redirected
-from engines.jobs.backend import Backend, Standing
+from engines.jobs.backend import Backend, JobStatus
 from engines.jobs.folder import JobFolder, Record
 from engines.jobs.local import LocalBackend, is_here
 from engines.jobs.plan import Outputs
@@ -16,7 +16,7 @@ BACKENDS: dict[str, Backend] = {"local": LocalBackend(), "slurm": SlurmBackend()
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job(Standing):
+class Job(JobStatus):
     id: str
     log: Path
     record: Record | None  # None if it cannot be read
@@ -62,18 +62,18 @@ def inspect(folder: JobFolder) -> Job:
     record = None
     try:
         record = folder.read_record()
-        standing = backend_of(record).standing(folder, record)
+        status = backend_of(record).status(folder, record)
     except UserError as error:
-        standing = Standing("lost", problem=str(error))
+        status = JobStatus("lost", problem=str(error))
     outputs, number = (
         record.outputs if record else Outputs(),
-        (standing.slurm_id or "").split(";")[0],
+        (status.slurm_id or "").split(";")[0],
     )
     log, *others = redirected.logs(
-        outputs, folder.path, folder.log(record), number, standing.started, standing.ended
+        outputs, folder.path, folder.log(record), number, status.started, status.ended
     )
     return Job(
-        **vars(standing),
+        **vars(status),
         id=folder.id,
         log=log,
         record=record,

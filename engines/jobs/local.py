@@ -15,7 +15,7 @@ import psutil
 
 from engines.errors import UserError, explained
 from engines.jobs import ending, processes
-from engines.jobs.backend import Standing, State
+from engines.jobs.backend import JobStatus, State
 from engines.jobs.folder import JobFolder, Record
 from engines.jobs.plan import JobPlan
 
@@ -60,15 +60,15 @@ class LocalBackend:
         while _recorded_pid(folder) is None and time.monotonic() < deadline:
             time.sleep(0.005)
 
-    def standing(self, folder: JobFolder, record: Record) -> Standing:
+    def status(self, folder: JobFolder, record: Record) -> JobStatus:
         exit_, stopped = folder.read_exit(), folder.stop_request.exists()
         # A stopped job is over only when its whole tree is, which may be after it has a status.
         if exit_ is None or stopped:
             if (liveness := self._poll(folder, record)) != "gone":
-                return Standing(liveness, started=record.created, stop_requested=stopped)
+                return JobStatus(liveness, started=record.created, stop_requested=stopped)
             # It may have ended between the two looks.
             exit_, stopped = folder.read_exit(), folder.stop_request.exists()
-        over = Standing("stopped", started=record.created, stop_requested=stopped, is_settled=True)
+        over = JobStatus("stopped", started=record.created, stop_requested=stopped, is_settled=True)
         if exit_:
             state: State = "stopped" if stopped else "failed" if exit_.code else "succeeded"
             return replace(over, state=state, exit_code=exit_.code, ended=exit_.time)

@@ -40,7 +40,7 @@ class JobPlan:
     backend: str = "local"
     request: Options | None = None  # sbatch's options, for a Slurm job
     prologue: tuple[str, ...] = ()  # shell lines of our own, before `setup`
-    guards: tuple[str, ...] = ()  # more of them, which may end the job just before its steps
+    prechecks: tuple[str, ...] = ()  # more of them, which may end the job just before its steps
     functions: tuple[str, ...] = ()  # shell functions that the steps may call
     continues: str | None = None  # the job whose checkpoint this one starts from
     after: str | None = None  # the Slurm job that must end first

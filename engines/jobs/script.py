@@ -39,7 +39,7 @@ def render(plan: JobPlan) -> str:
     if plan.setup:
         lines += [SETUP_STARTS, *map(setup_line, plan.setup), SETUP_ENDS]
     lines += [f"export {name}={quote(value)}" for name, value in plan.env.items()]
-    lines += plan.guards
+    lines += plan.prechecks
     if plan.ending:
         return "\n".join([*lines, *plan.ending, ""])
     if not any(re.search(r"\btrap\b.*TERM\b", line) for line in plan.setup):

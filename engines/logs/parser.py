@@ -3,19 +3,19 @@
 from typing import Any, ClassVar, Protocol
 
 from engines.logs.diagnosis.failure import Steps
-from engines.logs.io.keywords import Needles
+from engines.logs.io.keywords import Keywords
 from engines.logs.metrics.alerts import Losses
 from engines.logs.metrics.charts import Chart, ExpertLoad, Progress
-from engines.logs.metrics.timing import Pace
+from engines.logs.metrics.timing import StepTiming
 
 Row = dict[str, float | None]
 Headings = dict[str, dict[str, str]]  # for each table, a heading for each key that text shows
 
 
-class Reader(Protocol):
+class LogParser(Protocol):
     """Understands one format. It is a dataclass, so that its state can be cached."""
 
-    keywords: ClassVar[Needles]  # every line that it has a use for holds one
+    keywords: ClassVar[Keywords]  # every line that it has a use for holds one
     headings: ClassVar[Headings]
 
     @property
@@ -28,7 +28,7 @@ class Reader(Protocol):
     def expert_load(self) -> ExpertLoad | None: ...
 
     @property
-    def pace(self) -> Pace: ...
+    def timing(self) -> StepTiming: ...
 
     @property
     def losses(self) -> Losses: ...
@@ -40,5 +40,5 @@ class Reader(Protocol):
         """Rows for `moetui report`, by name. The caller may empty `iterations` as it goes."""
 
 
-class ReaderFactory(Protocol):
-    def __call__(self, *, keep_rows: bool) -> Reader: ...
+class ParserFactory(Protocol):
+    def __call__(self, *, keep_rows: bool) -> LogParser: ...

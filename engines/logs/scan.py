@@ -15,7 +15,7 @@ from engines.logs.io.file import LogFile, open_log
 from engines.logs.io.stamps import last_stamp
 from engines.logs.metrics.alerts import Alert
 from engines.logs.metrics.charts import Progress
-from engines.logs.parser import Reader, ReaderFactory
+from engines.logs.parser import LogParser, ParserFactory
 
 _WORTH_SAVING = 4 << 20  # bytes read since the last save
 _SAVE_EVERY_S = 10
@@ -32,22 +32,22 @@ class _Position:
     step_time: float = 0  # when that step was written, at the latest
 
 
-class Reading:
-    reader: Reader
+class LogScan:
+    parser: LogParser
     failures: FailureFinder
     _caught_up_at: float | None  # None while there is more to read
 
     def __init__(
         self,
         path: Path,
-        make_reader: ReaderFactory,
+        make_parser: ParserFactory,
         *,
         keep_rows: bool = False,
         remember: bool = True,
     ) -> None:
         """With `remember` it goes on from an earlier reading, unless it has to keep all rows."""
         self.path = path
-        self._make_reader, self._keep_rows = make_reader, keep_rows
+        self._make_parser, self._keep_rows = make_parser, keep_rows
         self._remembers = remember and not keep_rows
         self._size = 0
         self._start_over(inode=None)
@@ -84,16 +84,16 @@ class Reading:
         """The most urgent first. There are none until the whole log has been read."""
         if self._caught_up_at is None:
             return []
-        stall = self.reader.pace.stall(now - self._position.step_time) if is_live else None
+        stall = self.parser.timing.stall(now - self._position.step_time) if is_live else None
         if stall and (failure := self.failures.failure) and failure.kind in SLURMS_VERDICTS:
             stall = None  # it is waiting to start again
-        return [*filter(None, [stall]), *self.reader.losses.alerts()]
+        return [*filter(None, [stall]), *self.parser.losses.alerts()]
 
     def _read(self, log: LogFile, *, finished: bool, limit: int | None) -> bool:
         position, began = self._position, self.offset
         try:
             for start, block in _blocks(log, began, min(limit or _BLOCK, _BLOCK), finished):
-                self.failures.feed(start, block, self.reader.feed(start, block))
+                self.failures.feed(start, block, self.parser.feed(start, block))
                 position.offset = start + len(block)
                 self._save(log, is_urgent=False)
                 if limit is not None and position.offset - began >= limit:
@@ -103,22 +103,22 @@ class Reading:
             position.checksum = _checksum(log, position.offset)
 
     def _time_last_step(self, log: LogFile) -> None:
-        pace, position = self.reader.pace, self._position
-        if pace.offset != position.step_offset:
+        timing, position = self.parser.timing, self._position
+        if timing.offset != position.step_offset:
             written = time.time()
             with suppress(OSError):
                 written = self.path.stat().st_mtime
             if self._caught_up_at is not None:
                 written = max(written, self._caught_up_at)  # the file server's clock may lag
-            elif log.size > pace.end:
-                after = log.read(max(pace.end, log.size - _SAMPLE), _SAMPLE)
-                written -= pace.written_before(written, last_stamp(after))
-            position.step_offset, position.step_time = pace.offset, written
+            elif log.size > timing.end:
+                after = log.read(max(timing.end, log.size - _SAMPLE), _SAMPLE)
+                written -= timing.written_before(written, last_stamp(after))
+            position.step_offset, position.step_time = timing.offset, written
         self._caught_up_at = time.time()
 
     def _start_over(self, inode: int | None) -> None:
         self._position = _Position(inode)
-        self.reader = self._make_reader(keep_rows=self._keep_rows)
+        self.parser = self._make_parser(keep_rows=self._keep_rows)
         self.failures = FailureFinder()
         self._caught_up_at = None
         self._saved_offset, self._saved_at = 0, time.monotonic()
@@ -130,7 +130,7 @@ class Reading:
         if is_due and is_worth_it and can_be:
             self._position.checksum = _checksum(log, self.offset)
             parts = {"position": self._position, "failures": self.failures}
-            cache.save(self.path, {**parts, type(self.reader).__name__: self.reader})
+            cache.save(self.path, {**parts, type(self.parser).__name__: self.parser})
             self._saved_offset, self._saved_at = self.offset, time.monotonic()
 
     def _resume(self, log: LogFile) -> None:
@@ -139,10 +139,10 @@ class Reading:
         with suppress(ValueError, LookupError, StopIteration):
             position = _Position(**saved["position"])
             if _continues(log, position):
-                reader = registry.revived(self.reader, saved[type(self.reader).__name__])
+                parser = registry.revived(self.parser, saved[type(self.parser).__name__])
                 failures = cache.revive(FailureFinder, saved["failures"])
                 failures.restore_texts(lambda offset: next(log.lines_from(offset)).content)
-                self._position, self.reader, self.failures = position, reader, failures
+                self._position, self.parser, self.failures = position, parser, failures
                 self._saved_offset = position.offset
 
 
@@ -171,10 +171,10 @@ def _checksum(log: LogFile, offset: int) -> int:
     return zlib.crc32(log.read(0, length) + log.read(offset - length, length))
 
 
-def latest_progress(path: Path, make_reader: ReaderFactory, reach: int) -> Progress | None:
+def latest_progress(path: Path, make_parser: ParserFactory, reach: int) -> Progress | None:
     """From the last `reach` bytes alone, so that a list of jobs stays cheap."""
-    reader = make_reader(keep_rows=False)
+    parser = make_parser(keep_rows=False)
     with open_log(path) as log:
         start = max(0, log.size - reach)
-        reader.feed(start, log.read(start, reach))
-    return reader.progress
+        parser.feed(start, log.read(start, reach))
+    return parser.progress

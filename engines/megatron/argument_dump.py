@@ -6,10 +6,10 @@ from pathlib import Path
 
 from engines.logs.io import text
 from engines.logs.io.file import open_log
-from engines.logs.io.keywords import Needles, line_at
+from engines.logs.io.keywords import Keywords, line_at
 
 _OPENING, _ENDING = b"--- arguments ---", b"--- end of arguments ---"
-_EDGES = Needles(_OPENING, _ENDING)
+_EDGES = Keywords(_OPENING, _ENDING)
 _FIRST_LOOK = 8 << 20
 _LONGEST = 4 << 20  # a blend of thousands of data sets is one line of it
 # A long name leaves no room for dots.

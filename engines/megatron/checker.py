@@ -12,7 +12,7 @@ from engines.findings import Finding, Fix, Severity, errors_first
 from engines.jobs.words import Expand, Word
 from engines.megatron import parameters, stages
 from engines.megatron.args import FLAGS, key_of
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.flags import catalogue
 from engines.megatron.flags.spec import Undecided
 from engines.megatron.rules.rule import ABBREVIATIONS, ERRORS, WARNINGS, Change, Problem, Rule
@@ -52,7 +52,7 @@ class Verdict:
         return True if self.shape else None
 
 
-def check(run: Run, *, fixes: bool = True) -> Verdict:
+def check(run: MegatronConfig, *, fixes: bool = True) -> Verdict:
     errors, warnings = [*_problems(run, ERRORS)], [*_problems(run, WARNINGS)]
     found = Counter(name for name, _ in errors + warnings)
     findings = list(run.findings)
@@ -69,14 +69,14 @@ def check(run: Run, *, fixes: bool = True) -> Verdict:
     return Verdict(errors_first(findings), unresolved, _shape(run) if is_settled else None)
 
 
-def may_have_more_flags(run: Run) -> bool:
+def may_have_more_flags(run: MegatronConfig) -> bool:
     """A variable that is no flag's value may hold flags, which could mend any error."""
     singles = (name for name in run.undecided if name in FLAGS and not FLAGS[name].many)
     surplus = (word for name in singles for word in run.given.get(name, [])[1:])
     return bool(run.variable_words) or Expand in map(type, surplus)
 
 
-def _problems(run: Run, rules: Mapping[str, Rule]) -> Iterator[tuple[str, Problem]]:
+def _problems(run: MegatronConfig, rules: Mapping[str, Rule]) -> Iterator[tuple[str, Problem]]:
     for name, rule in rules.items():
         try:
             for problem in rule(run):
@@ -91,7 +91,7 @@ def _finding(severity: Severity, name: str, problem: Problem, fix: Fix) -> Findi
     return Finding(severity, name, problem.message, tuple(keys), fix)
 
 
-def _best_fix(run: Run, name: str, problem: Problem, found: Counter[str]) -> Fix:
+def _best_fix(run: MegatronConfig, name: str, problem: Problem, found: Counter[str]) -> Fix:
     """The first change that mends this and breaks nothing, or else the one that breaks least."""
     own_rule = {name: ERRORS.get(name) or WARNINGS[name]}
     breaking: list[tuple[int, Fix]] = []
@@ -106,7 +106,7 @@ def _best_fix(run: Run, name: str, problem: Problem, found: Counter[str]) -> Fix
     return min(breaking, key=lambda pair: pair[0])[1] if breaking and name in ERRORS else {}
 
 
-def _as_fix(run: Run, change: Change) -> Fix:
+def _as_fix(run: MegatronConfig, change: Change) -> Fix:
     fix: dict[str, str | Literal[True] | None] = {}
     for name, value in change.items():
         key = name if name.startswith("env.") else key_of(name)
@@ -117,7 +117,7 @@ def _as_fix(run: Run, change: Change) -> Fix:
     return fix
 
 
-def _unresolved(run: Run) -> list[str]:
+def _unresolved(run: MegatronConfig) -> list[str]:
     """Paths and names may come from variables: no verdict rests on them."""
     words: list[Word] = [*run.variable_words]
     for name in sorted(run.undecided & run.given.keys()):
@@ -129,7 +129,7 @@ def _unresolved(run: Run) -> list[str]:
     return list(dict.fromkeys(re.findall(r"\$\{?([A-Za-z_]\w*)", " ".join(templates))))
 
 
-def _shape(run: Run) -> Shape | None:
+def _shape(run: MegatronConfig) -> Shape | None:
     params_total = None
     with suppress(Undecided):
         params_total = None if run.unmodelled else parameters.total(run)

@@ -51,7 +51,7 @@ def exactly(total: int, parts: int) -> int:
     return total // parts
 
 
-class Run(MegatronArgs):
+class MegatronConfig(MegatronArgs):
     def __init__(
         self,
         words: Sequence[Word],
@@ -69,7 +69,7 @@ class Run(MegatronArgs):
             message = f"moetui does not model --{flag}, so it may miss what Megatron would refuse"
             self.findings.append(Finding("warning", "not-modelled", message, (key_of(flag),)))
 
-    def changed(self, fix: Fix) -> "Run":
+    def changed(self, fix: Fix) -> "MegatronConfig":
         """The same launch with the fix applied. Only the flags that change are read again."""
         run = copy.copy(self)
         for derived in _CACHED:
@@ -296,4 +296,6 @@ class Run(MegatronArgs):
         return self.padded_vocab_size or -(-vocab_size // multiple) * multiple
 
 
-_CACHED = [name for name, value in vars(Run).items() if isinstance(value, cached_property)]
+_CACHED = [
+    name for name, value in vars(MegatronConfig).items() if isinstance(value, cached_property)
+]

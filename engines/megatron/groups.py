@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 
 Axis = Literal["TP", "CP", "EP", "ETP", "DP", "PP"]
 
 
-def stride_and_size(run: Run, axis: Axis) -> tuple[int, int]:
+def stride_and_size(run: MegatronConfig, axis: Axis) -> tuple[int, int]:
     """A group is `size` ranks, `stride` apart. Experts have a grid of their own."""
     outer = [("DP", run.dp), ("PP", run.pp)]
     if run.use_tp_pp_dp_mapping:

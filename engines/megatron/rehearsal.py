@@ -5,7 +5,7 @@ import re
 
 from engines.megatron import parameters
 from engines.megatron.args import key_of
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.trainer import support
 
 STEPS = 5
@@ -21,7 +21,7 @@ _BYTES_PER_RANK = 450 << 20  # torch and Megatron, before any model
 _BYTES_PER_PARAMETER = 20  # weights, master weights, gradients and Adam's two moments
 
 
-def shrink(run: Run) -> Run:
+def shrink(run: MegatronConfig) -> MegatronConfig:
     """Raises Undecided if the launch lacks a size, or its ranks do not divide."""
     small = support.as_trained(run)
     small = small.changed({key_of(flag): None for flag in _OF_A_LONG_RUN})
@@ -35,7 +35,7 @@ def shrink(run: Run) -> Run:
     return small.changed(changes)
 
 
-def _widths(run: Run) -> dict[str, int]:
+def _widths(run: MegatronConfig) -> dict[str, int]:
     """Each is the smallest that still has to be split as the real one is."""
     tp = run.tp
     sequence = min(run.sequence, -(-_SEQUENCE // tp) * tp)
@@ -56,7 +56,7 @@ def _widths(run: Run) -> dict[str, int]:
     return sizes
 
 
-def _batch(run: Run, small: Run) -> dict[str, int]:
+def _batch(run: MegatronConfig, small: MegatronConfig) -> dict[str, int]:
     """Enough microbatches to reach the schedule's steady state."""
     group = run.microbatch_group if run.vpp > 1 else run.pp
     microbatches = min(run.microbatches, 2 * max(group, 1))
@@ -71,10 +71,10 @@ def _abbreviated(stage: str) -> str:
     return re.sub(r"t{4,}", lambda layers: f"t*{len(layers[0])}", stage)
 
 
-def changes(run: Run, small: Run) -> list[str]:
+def changes(run: MegatronConfig, small: MegatronConfig) -> list[str]:
     """What differs, a line for each new value and for each reason to leave flags out."""
 
-    def shown(of: Run, flag: str) -> str:
+    def shown(of: MegatronConfig, flag: str) -> str:
         return " ".join(map(str, of.given[flag])) if flag in of.given else "unset"
 
     lines = [
@@ -92,12 +92,12 @@ def changes(run: Run, small: Run) -> list[str]:
     return lines + [f"left out, {reason}: {' '.join(flags)}" for reason, flags in left_out.items()]
 
 
-def memory_bytes(small: Run) -> int:
+def memory_bytes(small: MegatronConfig) -> int:
     """An upper estimate: every replica holds the whole model."""
     replicas = max(small.dp, small.expert_dp)
     return small.ranks * _BYTES_PER_RANK + parameters.total(small) * replicas * _BYTES_PER_PARAMETER
 
 
-def fewest_ranks(run: Run) -> int:
+def fewest_ranks(run: MegatronConfig) -> int:
     """With no data parallelism beyond what the experts need."""
     return math.lcm(run.tp * run.cp, run.etp * run.ep) * run.pp

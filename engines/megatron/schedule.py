@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 
 FORWARD_TICKS, BACKWARD_TICKS = 1, 2
 
@@ -35,7 +35,7 @@ class Plan(NamedTuple):
     group: int
 
     @classmethod
-    def of(cls, run: Run) -> "Plan":
+    def of(cls, run: MegatronConfig) -> "Plan":
         return cls(run.pp, run.vpp, run.microbatches, run.microbatch_group)
 
     def ahead(self, rank: int) -> int:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from engines.megatron.config import Run, exactly, known
+from engines.megatron.config import MegatronConfig, exactly, known
 from engines.megatron.patterns import MAX_LAYERS
 
 
@@ -16,7 +16,7 @@ class Stage(NamedTuple):
     mtp_layers: int
 
 
-def split(run: Run) -> list[list[Stage]]:
+def split(run: MegatronConfig) -> list[list[Stage]]:
     """For each pipeline rank, its virtual stages. Raises Undecided if Megatron has no split."""
     counts, spelled = layer_counts(run), run.layout_stages
     stages, done, last = [], 0, len(counts) - 1
@@ -31,7 +31,7 @@ def split(run: Run) -> list[list[Stage]]:
     return [stages[rank :: run.pp] for rank in range(run.pp)]
 
 
-def layer_counts(run: Run) -> list[int]:
+def layer_counts(run: MegatronConfig) -> list[int]:
     """Of each stage, in the order that a microbatch passes through them."""
     vpp = run.vpp
     if run.layout_stages:
@@ -44,7 +44,7 @@ def layer_counts(run: Run) -> list[int]:
     return counts
 
 
-def layers_per_rank(run: Run) -> list[int]:
+def layers_per_rank(run: MegatronConfig) -> list[int]:
     """Before virtual stages; the embedding and loss are included where they count."""
     if not run.is_uneven:
         return [exactly(run.slots, run.pp)] * run.pp
@@ -58,7 +58,7 @@ def layers_per_rank(run: Run) -> list[int]:
     return counts
 
 
-def middle(run: Run) -> tuple[int, int]:
+def middle(run: MegatronConfig) -> tuple[int, int]:
     """The layers and ranks that an uneven split leaves over."""
     ends = (run.decoder_first_pipeline_num_layers, run.decoder_last_pipeline_num_layers)
     fixed = [layers for layers in ends if layers is not None]

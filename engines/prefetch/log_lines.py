@@ -8,7 +8,7 @@ from engines.prefetch.settings import SWEPT
 
 SETTINGS = (*SWEPT, "ahead", "batch", "predictor")  # that a result repeats
 WORDS = {"mode", "verdict", "predictor", "page_cache"}  # the rest of a result are numbers
-NEEDLES = (b"prefetch trace: ", b"prefetch step ", b"prefetch result: ")
+KEYWORDS = (b"prefetch trace: ", b"prefetch step ", b"prefetch result: ")
 REPEATED = "prefetch (trace|result): "  # by a resumed sweep, for a step that it keeps
 
 TRACE = re.compile(r"prefetch trace: (/.*)")

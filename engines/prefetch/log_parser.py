@@ -9,7 +9,7 @@ from typing import Any
 from engines.logs.diagnosis.failure import Steps
 from engines.logs.formats import sweep_marks
 from engines.logs.io import text
-from engines.logs.io.keywords import Needles, line_at
+from engines.logs.io.keywords import Keywords, line_at
 from engines.logs.metrics.charts import Chart, Progress
 from engines.prefetch import log_lines
 from engines.prefetch.analysis import MAX_MODES
@@ -32,8 +32,8 @@ class LoggedRun:
 
 
 @dataclass(kw_only=True)
-class PrefetchReader(sweep_marks.Stepwise):
-    keywords = Needles(*log_lines.NEEDLES, *sweep_marks.NEEDLES)
+class PrefetchParser(sweep_marks.Stepwise):
+    keywords = Keywords(*log_lines.KEYWORDS, *sweep_marks.KEYWORDS)
     headings = {
         "prefetch": {
             **{name: name.title() for name in ("mode", "width", "cap", "cache", "readers")},
@@ -99,4 +99,4 @@ def _row(written: str) -> dict[str, Any] | None:
     return None
 
 
-PARSER = PrefetchReader
+PARSER = PrefetchParser

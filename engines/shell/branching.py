@@ -26,10 +26,10 @@ class Branching:
     def decide(self, status: Status) -> Status:
         """An unknown status is the user's answer, if there is one."""
         shell = self.shell
-        if isinstance(status, int) or UNASKED not in shell.holes.questions(status):
+        if isinstance(status, int) or UNASKED not in shell.unknowns.questions(status):
             return status
         answer = shell.asking(status, shell.source + TRUE_OR_FALSE)
-        if shell.holes.whole(answer):
+        if shell.unknowns.whole(answer):
             return answer
         if answer.lower() not in ("true", "false"):
             raise shell.error(f"the answer for {shell.source} must be true or false")
@@ -62,7 +62,7 @@ class Branching:
         if len(ended) == 1:
             return outcome
         shell.state = merged(shell, shell.state, ended[1][0], status)
-        return outcome if outcome == ended[1][1] else shell.holes.derived(status)
+        return outcome if outcome == ended[1][1] else shell.unknowns.derived(status)
 
     @contextmanager
     def rejoining(self, kind: str) -> Iterator[list[Detour]]:

@@ -38,7 +38,7 @@ def matches(shell: Shell, text: str, pattern: str) -> Truth:
             return bool(regex.fullmatch(text))
         if "?" not in pattern and "[" not in pattern and regex.fullmatch(text):
             return True  # a `*` covers all that is unknown
-    return shell.holes.derived(text, pattern)
+    return shell.unknowns.derived(text, pattern)
 
 
 class _Condition:
@@ -76,7 +76,7 @@ class _Condition:
             if truth is deciding or other is deciding:
                 truth = deciding
             elif isinstance(truth, str) or isinstance(other, str):
-                truth = self.shell.holes.derived(str(truth), str(other))
+                truth = self.shell.unknowns.derived(str(truth), str(other))
         self.is_live = was_live
         return truth
 
@@ -109,9 +109,9 @@ class _Condition:
         shell = self.shell
         if letter in "zn":
             text = shell.assuming(text)
-            is_the_jobs = any(hole.variable for hole in shell.holes.within(text))
+            is_the_jobs = any(unknown.variable for unknown in shell.unknowns.within(text))
             if text and not MARK.sub("", text) and not is_the_jobs:
-                return shell.holes.derived(text)
+                return shell.unknowns.derived(text)
             return bool(text) == (letter == "n")
         if letter == "v":
             name, _, subscript = text.removesuffix("]").partition("[")
@@ -120,9 +120,9 @@ class _Condition:
         if letter in "to" or not shell.assuming(text):
             return False
         path = shell.path(text)
-        if path is None and not shell.holes.questions(text):
+        if path is None and not shell.unknowns.questions(text):
             return False  # named after a job that has yet to start
-        return files.passes(shell, letter, path) if path else shell.holes.derived(text)
+        return files.passes(shell, letter, path) if path else shell.unknowns.derived(text)
 
     def _binary(self, left: Word, operator: str, right: Word) -> Truth:
         shell = self.shell
@@ -142,13 +142,13 @@ class _Condition:
             return path == shell.path(b)
         if operator in "<>" and is_known(a, b):
             return a < b if operator == "<" else a > b
-        return shell.holes.derived(a, b)
+        return shell.unknowns.derived(a, b)
 
     def _compare(self, a: str, comparison: Callable[[int, int], int], b: str) -> Truth:
         if self.is_extended:
             a, b = (str(arithmetic.evaluate(self.shell, text)) for text in (a, b))
         if not is_known(a, b):
-            return self.shell.holes.derived(a, b)
+            return self.shell.unknowns.derived(a, b)
         if not all(re.fullmatch(r"\s*[-+]?[0-9]{1,19}\s*", text) for text in (a, b)):
             raise _Malformed
         return bool(comparison(int(a), int(b)))
@@ -158,7 +158,7 @@ class _Condition:
         regex = patterns.regular(expression, text, shell.budget) if is_known(expression) else None
         match = regex.search(text) if regex else None
         if regex is None or not is_known(text if match is None else match[0]):
-            unknown = shell.holes.derived(text, expression)
+            unknown = shell.unknowns.derived(text, expression)
             variables.store(shell, "BASH_REMATCH", dict.fromkeys(range(10), unknown))
             return unknown
         groups = (match[0], *match.groups("")) if match else ()

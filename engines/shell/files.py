@@ -51,8 +51,8 @@ def text_of(shell: Shell, name: str) -> str | None:
         return ""
     if path is None or path in shell.state.files:
         return shell.state.files.get(path or "")
-    if path in shell.premises.texts:
-        return shell.premises.texts[path]
+    if path in shell.assumptions.texts:
+        return shell.assumptions.texts[path]
     if not path.startswith(_OF_THIS_MACHINE):
         shell.report.inputs[path] = None
         with suppress(UserError):
@@ -117,7 +117,7 @@ def store(shell: Shell, name: str, text: str) -> None:
     """Remember what the script would write, since it may go on to read or submit it."""
     if path := shell.path(name):
         shell.budget.copied(len(shell.state.files))
-        kept = text if len(text) <= limits.VALUE_LENGTH else shell.holes.output
+        kept = text if len(text) <= limits.VALUE_LENGTH else shell.unknowns.output
         shell.state.files = {**shell.state.files, path: kept}
 
 
@@ -126,8 +126,8 @@ def passes(shell: Shell, test: str, path: str) -> bool:
     if (written := shell.state.files.get(path)) is not None:
         return test in ("adersxw" if written == FOLDER else "aefrwx" + "s" * bool(written))
     shell.guesses += 1
-    if path in shell.premises.supposed or path in shell.premises.texts:
-        return test not in "dhL" or path in shell.premises.supposed
+    if path in shell.assumptions.supposed or path in shell.assumptions.texts:
+        return test not in "dhL" or path in shell.assumptions.supposed
     if not (found := _is(path, test)):
         shell.report.doubts.append(path)
     return found
@@ -166,5 +166,5 @@ def exists(shell: Shell, name: str) -> bool:
 
 def label(shell: Shell, name: str) -> str:
     """How messages name a file: as the user would, from where they are."""
-    path = shell.path(name) or shell.holes.shown(name)
+    path = shell.path(name) or shell.unknowns.shown(name)
     return path.removeprefix(f"{Path.cwd()}/")

@@ -11,7 +11,7 @@ from engines.shell.branching import Branching
 from engines.shell.commands import redirects, simple
 from engines.shell.expanding import words
 from engines.shell.limits import Budget
-from engines.shell.shell import Action, Leave, Premises, Shell, Status
+from engines.shell.shell import Action, Assumptions, Leave, Shell, Status
 from engines.shell.state import Sink, State
 from engines.shell.syntax import Node
 from engines.shell.unknowns import is_known
@@ -22,8 +22,8 @@ _MOST_FORCED = 8  # times for one condition, or a loop that waits on it would ne
 
 
 class Interpreter(Shell):
-    def __init__(self, state: State, premises: Premises, budget: Budget) -> None:
-        super().__init__(state, premises, budget)
+    def __init__(self, state: State, assumptions: Assumptions, budget: Budget) -> None:
+        super().__init__(state, assumptions, budget)
         self._branching = Branching(self)
         self._forced = Counter[str]()
 
@@ -56,7 +56,7 @@ class Interpreter(Shell):
         if arguments is not None:
             self.state.arguments, self.state.shifted = outer
         causes = [detour.cause for detour in early if detour.leave.status != status]
-        return self.holes.derived(*causes) if causes else status
+        return self.unknowns.derived(*causes) if causes else status
 
     def apart(self, action: Action, state: State | None = None) -> Status:
         known = len(self._branching.detours)
@@ -69,7 +69,7 @@ class Interpreter(Shell):
         self.report.forks.setdefault(source, status if isinstance(status, int) else None)
         self._forced[source] += 1
         is_fresh = self._forced[source] <= _MOST_FORCED
-        return self.premises.forced.get(source, status) if is_fresh else status
+        return self.assumptions.forced.get(source, status) if is_fresh else status
 
     def _status_of(self, node: Node) -> Status:
         if isinstance(node, syntax.Simple | syntax.Test | syntax.Calculation):
@@ -139,12 +139,12 @@ class Interpreter(Shell):
 
     @contextmanager
     def _guarded(self, first_doubt: int) -> Iterator[None]:
-        outer, self.guards = self.guards, self.report.doubts[first_doubt:] or self.guards
-        self.budget.copied(len(self.guards))
+        outer, self.prechecks = self.prechecks, self.report.doubts[first_doubt:] or self.prechecks
+        self.budget.copied(len(self.prechecks))
         try:
             yield
         finally:
-            self.guards = outer
+            self.prechecks = outer
 
     def _pipeline(self, stages: list[Node]) -> Status:
         stdin, pipe, failure = self.state.stdin, self.state.pipe, list[Status]()
@@ -190,7 +190,7 @@ class Interpreter(Shell):
                 conditions.matches(self, subject, words.pattern(self, p)) for p in arm.patterns
             ]
             if falls or any(truths):
-                status = 0 if falls or True in truths else self.holes.derived(*map(str, truths))
+                status = 0 if falls or True in truths else self.unknowns.derived(*map(str, truths))
                 rest = arms[index + 1 :]
                 taken = partial(self._arm, subject, arm, rest)
                 with self.budget.deeper():
@@ -236,9 +236,9 @@ class Interpreter(Shell):
         self.budget.where = loop.where
         variables.assign(self, loop.name, item)
         if (
-            (hole := self.holes.whole(item))
-            and self.holes.may_be_many(item)
-            and hole.assumed is None
+            (unknown := self.unknowns.whole(item))
+            and self.unknowns.may_be_many(item)
+            and unknown.assumed is None
         ):
             return self._branching.choose(item, partial(self._body, loop.body), int)
         return self._body(loop.body)

@@ -6,14 +6,14 @@ from itertools import takewhile
 
 from engines.shell.shell import Shell
 from engines.shell.state import State, Variable
-from engines.shell.unknowns import Hole, Question
+from engines.shell.unknowns import Question, UnknownValue
 
 TRUE_OR_FALSE = " (true or false)"
 
 
 def merged(shell: Shell, one: State, other: State, cause: str) -> State:
     shell.budget.copied(10 * (sum(map(len, one.scopes)) + len(one.files) + len(one.functions)))
-    unknown = shell.holes.derived(cause)
+    unknown = shell.unknowns.derived(cause)
 
     def either(a: str | None, b: str | None) -> str:
         return a or "" if a == b else unknown
@@ -53,7 +53,7 @@ def _variable(
         return Variable(f"{shared} {answer}" if shared else answer, attributes)
     shell.budget.copied(4 * (len(one.array) + len(other.array)))
     if "A" in attributes:
-        unknown = shell.holes.derived(cause)
+        unknown = shell.unknowns.derived(cause)
         alike = {key: text for key, text in one.array.items() if other.array.get(key) == text}
         return Variable(dict.fromkeys({**one.array, **other.array}, unknown) | alike, attributes)
     lists = [[each.array[key] for key in each.keys()] for each in (one, other)]  # noqa: SIM118
@@ -73,11 +73,11 @@ def _common_start(a: list[str], b: list[str]) -> list[str]:
 
 
 def _unknown(shell: Shell, name: str, cause: str, *, is_added: bool) -> str:
-    if not is_added and name in shell.premises.answers:
-        return shell.premises.answers[name]
-    causes = shell.holes.questions(cause)
+    if not is_added and name in shell.assumptions.answers:
+        return shell.assumptions.answers[name]
+    causes = shell.unknowns.questions(cause)
     nameless = [question for question in causes if not question.is_variable]
     if is_added or not nameless:
-        return shell.holes.derived(cause)
+        return shell.unknowns.derived(cause)
     source = f"a branch on {nameless[0].source.removesuffix(TRUE_OR_FALSE)}"
-    return shell.holes.mark(Hole((Question(name, nameless[0].where, source),)))
+    return shell.unknowns.mark(UnknownValue((Question(name, nameless[0].where, source),)))

@@ -12,7 +12,7 @@ from engines.shell.commands import allocation
 from engines.shell.interpreter import Interpreter
 from engines.shell.limits import Budget, PastLimit, ScriptError
 from engines.shell.parsing.words import Origin
-from engines.shell.shell import Leave, Premises, Shell
+from engines.shell.shell import Assumptions, Leave, Shell
 from engines.shell.state import State, Variable
 from engines.shell.syntax import Node
 
@@ -22,7 +22,7 @@ _STEPS_TO_START = 200  # so that the number of readings has a limit too
 def follow(
     path: Path,
     text: str,
-    premises: Premises,
+    assumptions: Assumptions,
     lacks_values: Callable[[Shell], bool] = lambda _: False,
 ) -> Shell:
     """The shell after its last line.
@@ -34,7 +34,7 @@ def follow(
     while True:
         budget.where = f"{path}:1"
         budget.spend(_STEPS_TO_START + len(text) / 200)
-        shell = Interpreter(_start(path, premises), premises, budget)
+        shell = Interpreter(_start(path, assumptions), assumptions, budget)
         failure = None
         try:
             tree = tree or _parse(shell, text, _origin(path))
@@ -46,9 +46,9 @@ def follow(
                 raise
             failure = error
         if numbered := _named_arguments(shell):
-            names = premises.argument_names | {shell.report.argument_names[n] for n in numbered}
-            premises = replace(
-                premises, answers={**premises.answers, **numbered}, argument_names=names
+            names = assumptions.argument_names | {shell.report.argument_names[n] for n in numbered}
+            assumptions = replace(
+                assumptions, answers={**assumptions.answers, **numbered}, argument_names=names
             )
             continue
         more = _to_suppose(shell, failure is not None or lacks_values(shell))
@@ -56,12 +56,12 @@ def follow(
             raise failure
         if not more:
             return shell
-        premises = replace(premises, supposed=premises.supposed | more)
+        assumptions = replace(assumptions, supposed=assumptions.supposed | more)
 
 
-def follow_once(path: Path, text: str, premises: Premises) -> Shell:
+def follow_once(path: Path, text: str, assumptions: Assumptions) -> Shell:
     """On premises that `follow` has found."""
-    shell = Interpreter(_start(path, premises), premises, Budget())
+    shell = Interpreter(_start(path, assumptions), assumptions, Budget())
     shell.budget.where = f"{path}:1"
     try:
         _run(shell, _parse(shell, text, _origin(path)), path, text)
@@ -72,7 +72,7 @@ def follow_once(path: Path, text: str, premises: Premises) -> Shell:
 
 def _named_arguments(shell: Shell) -> dict[str, str]:
     """`--var TOKENIZER=x` is the second argument of a script that says `TOKENIZER=$2`."""
-    answers = shell.premises.answers
+    answers = shell.assumptions.answers
     return {
         number: answers[name]
         for number, name in shell.report.argument_names.items()
@@ -85,7 +85,7 @@ def _origin(path: Path) -> Origin:
 
 
 def _to_suppose(shell: Shell, is_broken: bool) -> set[str]:
-    report, supposed = shell.report, shell.premises.supposed
+    report, supposed = shell.report, shell.assumptions.supposed
     if more := report.stoppers - supposed:
         return more
     if not is_broken and report.launches:
@@ -97,9 +97,9 @@ def _to_suppose(shell: Shell, is_broken: bool) -> set[str]:
     return (causes - supposed) or (others - supposed)
 
 
-def _start(path: Path, premises: Premises) -> State:
-    name = premises.name or f"./{path.name}"
-    cwd = premises.cwd or str(path.absolute().parent.resolve())
+def _start(path: Path, assumptions: Assumptions) -> State:
+    name = assumptions.name or f"./{path.name}"
+    cwd = assumptions.cwd or str(path.absolute().parent.resolve())
     return State(cwd=cwd, script=name, file=name, shifted=0)
 
 
@@ -117,11 +117,11 @@ def _parse(shell: Shell, text: str, origin: Origin) -> Node:
 
 
 def _run(shell: Shell, tree: Node, path: Path, text: str) -> None:
-    state, answers = shell.state, shell.premises.answers
+    state, answers = shell.state, shell.assumptions.answers
     shell.note_assignments(text)
     shell.report.texts[_origin(path).path] = text
-    given = {**shell.premises.environment, **answers}
-    given = {name: given[name] for name in given.keys() - shell.premises.argument_names}
+    given = {**shell.assumptions.environment, **answers}
+    given = {name: given[name] for name in given.keys() - shell.assumptions.argument_names}
     state.scopes[0] = {name: Variable(given[name], "e") for name in given if name.isidentifier()}
     state.scopes[0] |= {"IFS": Variable(" \t\n"), "OPTIND": Variable("1")}
     state.scopes[0] |= {"OSTYPE": Variable("linux-gnu"), "BASH_VERSION": Variable("5.2")}

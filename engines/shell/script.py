@@ -12,7 +12,7 @@ from engines.shell import arguments, files, reading, variables
 from engines.shell.commands import vllm
 from engines.shell.launches import Launch, has_training_flags, is_a_tool
 from engines.shell.limits import PastLimit, ScriptError
-from engines.shell.shell import Premises, Shell
+from engines.shell.shell import Assumptions, Shell
 from engines.shell.syntax import Span
 
 # The status of some of a script's conditions, by their source.
@@ -30,7 +30,7 @@ class Patch(NamedTuple):
 @dataclass(frozen=True)
 class Script:
     path: Path  # as messages name it
-    premises: Premises  # whose `texts` hold the script's own
+    assumptions: Assumptions  # whose `texts` hold the script's own
     _shells: dict[tuple[tuple[str, int], ...], Shell] = field(
         default_factory=dict, init=False, compare=False
     )
@@ -41,7 +41,7 @@ class Script:
 
     @property
     def texts(self) -> Mapping[str, str]:
-        return self.premises.texts
+        return self.assumptions.texts
 
     @property
     def text(self) -> str:
@@ -50,12 +50,12 @@ class Script:
     def read(self, course: Course = MappingProxyType({})) -> Shell:
         """Raises ScriptError."""
         if (key := tuple(course.items())) not in self._shells:
-            premises = replace(self.premises, forced={**self.premises.forced, **course})
-            self._shells[key] = reading.follow_once(self.path, self.text, premises)
+            assumptions = replace(self.assumptions, forced={**self.assumptions.forced, **course})
+            self._shells[key] = reading.follow_once(self.path, self.text, assumptions)
         return self._shells[key]
 
     def with_texts(self, texts: Mapping[str, str]) -> "Script":
-        return Script(self.path, replace(self.premises, texts={**self.texts, **texts}))
+        return Script(self.path, replace(self.assumptions, texts={**self.texts, **texts}))
 
     def patched(self, patch: Patch) -> "Script":
         text, (start, end) = self.texts[patch.file], patch.span
@@ -100,23 +100,25 @@ def trainings(shell: Shell) -> list[Launch]:
     return [each for each in own if has_training_flags(each.command.args)] or own
 
 
-def open_script(path: Path, premises: Premises) -> Script:
+def open_script(path: Path, assumptions: Assumptions) -> Script:
     """As a job that starts in `premises.cwd`, or else wherever its relative paths lead.
 
     Raises UserError if it cannot be read, and ScriptError if it cannot be followed.
     """
     file = os.path.abspath(path)  # noqa: PTH100
-    text = premises.texts.get(file)
+    text = assumptions.texts.get(file)
     text = files.with_unix_line_ends(files.read_text(path)) if text is None else text
-    shell = follow(path, text, premises, Path.cwd())
-    script = Script(path, replace(shell.premises, texts={**shell.report.texts, **premises.texts}))
+    shell = follow(path, text, assumptions, Path.cwd())
+    script = Script(
+        path, replace(shell.assumptions, texts={**shell.report.texts, **assumptions.texts})
+    )
     script._shells[()] = shell
     if shell.report.launches:
         return script
     # What a program decides may have hidden the launch, or what it runs.
     for course in script.courses()[1:2]:
         texts = {**script.read(course).report.texts, **script.texts}
-        return Script(path, replace(script.premises, forced=course, texts=texts))
+        return Script(path, replace(script.assumptions, forced=course, texts=texts))
     return script
 
 
@@ -129,20 +131,22 @@ def environment() -> dict[str, str]:
     }
 
 
-def follow(path: Path, text: str, premises: Premises, usual: Path) -> Shell:
+def follow(path: Path, text: str, assumptions: Assumptions, usual: Path) -> Shell:
     """From `premises.cwd` if that is given, and else from `usual` unless paths show another."""
 
     def attempt(folder: str) -> Shell:
-        name = premises.name
+        name = assumptions.name
         if not name or folder != str(usual):
             relative = os.path.relpath(os.path.abspath(path), folder)  # noqa: PTH100
             is_below = not relative.startswith("..")
             name = relative if is_below else os.path.abspath(path)  # noqa: PTH100
             name = name if "/" in name else f"./{name}"  # so that ${0%/*} is its folder
-        return reading.follow(path, text, replace(premises, cwd=folder, name=name), _lacks_values)
+        return reading.follow(
+            path, text, replace(assumptions, cwd=folder, name=name), _lacks_values
+        )
 
-    if premises.cwd:
-        return attempt(premises.cwd)
+    if assumptions.cwd:
+        return attempt(assumptions.cwd)
     own = Path(os.path.abspath(path)).parent  # noqa: PTH100
     others = [*dict.fromkeys([Path.cwd(), own, *own.parents[:_FOLDERS_ABOVE]])]
     try:
@@ -170,7 +174,7 @@ def _or_none(attempt: Callable[[str], Shell], folder: str) -> Shell | None:
 
 
 def _missing(shell: Shell) -> list[str]:
-    needed, texts = shell.report.needed, shell.premises.texts
+    needed, texts = shell.report.needed, shell.assumptions.texts
     return [path for path in needed if path not in texts and not os.path.exists(path)]  # noqa: PTH110
 
 

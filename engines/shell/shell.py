@@ -15,7 +15,7 @@ from engines.shell.parsing.grammar import parse
 from engines.shell.parsing.words import Origin
 from engines.shell.state import Placement, State
 from engines.shell.syntax import Node
-from engines.shell.unknowns import MARK, UNASKED, Hole, Holes, Question, is_known
+from engines.shell.unknowns import MARK, UNASKED, Question, Unknowns, UnknownValue, is_known
 
 Status = int | str  # a mark if it is unknown
 Action = Callable[[], Status]
@@ -30,7 +30,7 @@ class Leave(Exception):
 
 
 @dataclass(frozen=True)
-class Premises:
+class Assumptions:
     answers: Mapping[str, str]
     # Absolute paths to take as present, and unset names (or `#`) to ask for.
     supposed: frozenset[str] = frozenset()
@@ -81,14 +81,14 @@ class Report:
 
 
 class Shell(ABC):
-    def __init__(self, state: State, premises: Premises, budget: Budget) -> None:
-        self.state, self.premises, self.budget = state, premises, budget
-        self.holes, self.report = Holes(budget), Report()
+    def __init__(self, state: State, assumptions: Assumptions, budget: Budget) -> None:
+        self.state, self.assumptions, self.budget = state, assumptions, budget
+        self.unknowns, self.report = Unknowns(budget), Report()
         self.source = ""  # of the command being followed
         self.testing = 0  # how many conditions are being evaluated
         self.substituting = self.loops = 0
         self.unsure = 0  # how many branches are being followed that may not be taken
-        self.guards: list[str] = []  # the doubts that led to the current branch
+        self.prechecks: list[str] = []  # the doubts that led to the current branch
         self.callers: tuple[Step, ...] = ()  # the commands being run, the outermost first
         self.guesses = 0  # how often a test has relied on the disk, or on an assumption
         self.option_letter = 1  # where `getopts` is in a cluster such as `-ab`
@@ -105,15 +105,15 @@ class Shell(ABC):
         return self.budget.where
 
     def error(self, cause: str) -> ScriptError:
-        return ScriptError(self.where, self.holes.shown(cause))
+        return ScriptError(self.where, self.unknowns.shown(cause))
 
     def note(self, text: str, where: str = "") -> None:
-        self.report.notes[where or self.where, self.holes.shown(text)] = None
+        self.report.notes[where or self.where, self.unknowns.shown(text)] = None
 
     def exit(self, status: Status) -> Leave:
         if not self.unsure:
             self.report.exited_at = self.where
-            self.report.stoppers.update(self.guards if status else ())
+            self.report.stoppers.update(self.prechecks if status else ())
         return Leave("exit", status)
 
     def found(self, launch: Launch) -> None:
@@ -152,20 +152,22 @@ class Shell(ABC):
         return text if is_known(text) else MARK.sub(self._assumed, text)
 
     def _assumed(self, mark: re.Match[str]) -> str:
-        hole = self.holes[mark[0]]
-        self.guesses += bool(hole.variable)
-        if hole.assumed == "":
-            self.report.doubts.append(hole.variable or hole.questions[0].name)
-        return mark[0] if hole.assumed is None else hole.assumed
+        unknown = self.unknowns[mark[0]]
+        self.guesses += bool(unknown.variable)
+        if unknown.assumed == "":
+            self.report.doubts.append(unknown.variable or unknown.questions[0].name)
+        return mark[0] if unknown.assumed is None else unknown.assumed
 
     def asking(self, text: str, source: str) -> str:
         """The text, unless a program's output is in it: then the answer, or a question."""
-        if is_known(text) or UNASKED not in self.holes.questions(text):
+        if is_known(text) or UNASKED not in self.unknowns.questions(text):
             return text
-        question = self.holes.question_at(self.where, self.holes.shown(source))
-        if question.name in self.premises.answers:
-            return self.premises.answers[question.name]
-        return self.holes.mark(replace(self.holes.whole(text) or Hole(), questions=(question,)))
+        question = self.unknowns.question_at(self.where, self.unknowns.shown(source))
+        if question.name in self.assumptions.answers:
+            return self.assumptions.answers[question.name]
+        return self.unknowns.mark(
+            replace(self.unknowns.whole(text) or UnknownValue(), questions=(question,))
+        )
 
     def copy_of_state(self) -> State:
         self.budget.copied(sum(map(len, self.state.scopes)))

@@ -28,7 +28,7 @@ UNASKED = Question("", "", "", is_variable=False)  # a program's output, until i
 
 
 @dataclass(frozen=True)
-class Hole:
+class UnknownValue:
     questions: tuple[Question, ...] = ()
     variable: str = ""  # of the job's environment, which fills the hole when the job runs
     modifier: str = ""  # such as `:-default`
@@ -41,41 +41,41 @@ def is_known(*texts: str) -> bool:
     return all(text.isascii() or not MARK.search(text) for text in texts)
 
 
-class Holes:
+class Unknowns:
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
-        self._marks: dict[Hole, str] = {}
-        self._holes: dict[str, Hole] = {}
+        self._marks: dict[UnknownValue, str] = {}
+        self._unknowns: dict[str, UnknownValue] = {}
         self._names: dict[tuple[str, str], str] = {}
         self._names_on_line: dict[str, int] = {}
-        self.output = self.mark(Hole((UNASKED,)))
+        self.output = self.mark(UnknownValue((UNASKED,)))
 
-    def __getitem__(self, mark: str) -> Hole:
-        return self._holes[mark]
+    def __getitem__(self, mark: str) -> UnknownValue:
+        return self._unknowns[mark]
 
-    def mark(self, hole: Hole) -> str:
-        if hole not in self._marks:
+    def mark(self, unknown: UnknownValue) -> str:
+        if unknown not in self._marks:
             high, low = divmod(len(self._marks), 0x400)
-            self._marks[hole] = mark = chr(0xD800 + high) + chr(0xDC00 + low)
-            self._holes[mark] = hole
-        return self._marks[hole]
+            self._marks[unknown] = mark = chr(0xD800 + high) + chr(0xDC00 + low)
+            self._unknowns[mark] = unknown
+        return self._marks[unknown]
 
-    def whole(self, text: str) -> Hole | None:
+    def whole(self, text: str) -> UnknownValue | None:
         """The hole, if the text is nothing else."""
-        return self._holes.get(text)
+        return self._unknowns.get(text)
 
-    def within(self, *texts: str) -> list[Hole]:
+    def within(self, *texts: str) -> list[UnknownValue]:
         marks = [mark for text in texts if not text.isascii() for mark in MARK.findall(text)]
-        holes = [self._holes[mark] for mark in marks]
-        self._budget.spend(sum(1 + len(hole.questions) for hole in holes) / 50)
-        return holes
+        unknowns = [self._unknowns[mark] for mark in marks]
+        self._budget.spend(sum(1 + len(unknown.questions) for unknown in unknowns) / 50)
+        return unknowns
 
     def questions(self, *texts: str) -> tuple[Question, ...]:
-        return tuple(dict.fromkeys(q for hole in self.within(*texts) for q in hole.questions))
+        return tuple(dict.fromkeys(q for unknown in self.within(*texts) for q in unknown.questions))
 
     def derived(self, *texts: str) -> str:
         """A value that is computed from these."""
-        return self.mark(Hole(self.questions(*texts) or (UNASKED,)))
+        return self.mark(UnknownValue(self.questions(*texts) or (UNASKED,)))
 
     def question_at(self, where: str, source: str) -> Question:
         """One that has no variable to be named after."""
@@ -87,20 +87,20 @@ class Holes:
 
     def may_be_many(self, text: str) -> bool:
         """Whether it may split into any number of words."""
-        return any(hole.questions and not hole.is_one_word for hole in self.within(text))
+        return any(unknown.questions and not unknown.is_one_word for unknown in self.within(text))
 
     def comparable(self, text: str) -> str:
         """Alike in two readings of a script, whose marks differ."""
         return text if text.isascii() else MARK.sub(self._comparable, text)
 
     def _comparable(self, mark: re.Match[str]) -> str:
-        hole = self._holes[mark[0]]
-        return f"${{{hole.variable}}}" if hole.variable else UNKNOWN
+        unknown = self._unknowns[mark[0]]
+        return f"${{{unknown.variable}}}" if unknown.variable else UNKNOWN
 
     def shown(self, text: str) -> str:
         """For a message."""
-        return MARK.sub(lambda mark: self._shown(self._holes[mark[0]]), text)
+        return MARK.sub(lambda mark: self._shown(self._unknowns[mark[0]]), text)
 
-    def _shown(self, hole: Hole) -> str:
-        name = hole.variable or (hole.questions[0].name if hole.questions else "")
+    def _shown(self, unknown: UnknownValue) -> str:
+        name = unknown.variable or (unknown.questions[0].name if unknown.questions else "")
         return f"${{{name}}}" if name else "$(...)"

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from engines.shell.shell import Shell
 from engines.shell.state import Array, Key, Variable
-from engines.shell.unknowns import UNASKED, Hole, Question, is_known
+from engines.shell.unknowns import UNASKED, Question, UnknownValue, is_known
 
 # What any job's environment may have. Other unset variables are empty, as they are in bash.
 _SEARCH_PATH = re.compile(r"(?:LD_LIBRARY_|LIBRARY_|PYTHON|C|MODULE|MAN)?PATH|LD_PRELOAD")
@@ -28,7 +28,7 @@ def get(shell: Shell, name: str) -> Variable:
     state = shell.state
     variable = state.variable(target(shell, name))
     if variable.value is not None:
-        if variable.attributes == "e" and shell.premises.environment.get(name) == variable.value:
+        if variable.attributes == "e" and shell.assumptions.environment.get(name) == variable.value:
             shell.report.inherited[name] = str(variable.value)
         return variable
     if name.isdecimal():
@@ -39,10 +39,10 @@ def get(shell: Shell, name: str) -> Variable:
     if name == "#":
         return Variable(_argument_count(shell))
     if name in _CHANGING:
-        return Variable(shell.asking(shell.holes.output, f"${name}"))
+        return Variable(shell.asking(shell.unknowns.output, f"${name}"))
     if name in _ALWAYS_SET:
         return Variable(reference(shell, name))
-    if name in shell.premises.supposed:
+    if name in shell.assumptions.supposed:
         return Variable(ask(shell, name, f"${name}"))
     if name == "BASH_SOURCE":
         return Variable(dict(enumerate((state.file, *state.sourcing))))
@@ -55,20 +55,20 @@ def element(shell: Shell, name: str, key: Key | None) -> str | None:
     if key is None:
         return variable.text
     if not is_known(str(key)):
-        return shell.holes.derived(str(key))
+        return shell.unknowns.derived(str(key))
     if isinstance(key, int):
         # An unknown word may be any number of elements, so those after it have no known place.
         shell.budget.copied(len(variable.array) * ("?" in variable.attributes))
         if "?" in variable.attributes:
             for index, text in variable.array.items():
-                if int(index) <= key and shell.holes.whole(text):
-                    return shell.holes.derived(text)
+                if int(index) <= key and shell.unknowns.whole(text):
+                    return shell.unknowns.derived(text)
     return variable.array.get(key)
 
 
 def reference(shell: Shell, name: str, modifier: str = "") -> str:
-    assumed = _ALWAYS_SET.get(name, None if modifier or shell.premises.is_exported else "")
-    return shell.holes.mark(Hole(variable=name, modifier=modifier, assumed=assumed))
+    assumed = _ALWAYS_SET.get(name, None if modifier or shell.assumptions.is_exported else "")
+    return shell.unknowns.mark(UnknownValue(variable=name, modifier=modifier, assumed=assumed))
 
 
 def is_search_path(name: str) -> bool:
@@ -87,7 +87,9 @@ def is_from_outside(shell: Shell, name: str) -> bool:
 
 
 def ask(shell: Shell, name: str, source: str, *, is_demanded: bool = False) -> str:
-    return shell.holes.mark(Hole((Question(name, shell.where, source, True, is_demanded),)))
+    return shell.unknowns.mark(
+        UnknownValue((Question(name, shell.where, source, True, is_demanded),))
+    )
 
 
 def user_argument(shell: Shell, name: str) -> str | None:
@@ -99,8 +101,8 @@ def user_argument(shell: Shell, name: str) -> str | None:
 def missing_argument(shell: Shell, number: str) -> str:
     """It is empty in a test, but asked for if a launch needs it."""
     question = Question(number, shell.where, f"${number}")
-    is_needed = {number, "#"} & shell.premises.supposed
-    return shell.holes.mark(Hole((question,), assumed=None if is_needed else ""))
+    is_needed = {number, "#"} & shell.assumptions.supposed
+    return shell.unknowns.mark(UnknownValue((question,), assumed=None if is_needed else ""))
 
 
 def in_place_of_unset(shell: Shell, name: str, *, starts_a_path: bool = False) -> str:
@@ -117,7 +119,7 @@ def in_place_of_unset(shell: Shell, name: str, *, starts_a_path: bool = False) -
         return reference(shell, name)
     if state.unread and name not in shell.report.assigned:
         question = Question(name, shell.where, f"${name}, which {state.unread} may set")
-        return shell.holes.mark(Hole((question,), assumed=""))
+        return shell.unknowns.mark(UnknownValue((question,), assumed=""))
     if "nounset" in state.options and state.variable(name).value is None:
         return ask(shell, name, f"${name}")
     shell.report.doubts.append(name)
@@ -129,7 +131,7 @@ def in_place_of_unset(shell: Shell, name: str, *, starts_a_path: bool = False) -
 def _argument_count(shell: Shell) -> str:
     count = len(shell.state.arguments)
     if number := user_argument(shell, str(count + 1)):
-        if "#" in shell.premises.supposed:
+        if "#" in shell.assumptions.supposed:
             return ask(shell, number, "$#")
         shell.report.doubts.append("#")
     return str(count)
@@ -149,7 +151,7 @@ def assign(
         first = "0" if "A" in old.attributes else 0
         store(shell, name, {**old.array, first if key is None else key: text})
     else:
-        store(shell, name, dict.fromkeys(old.array or [0], shell.holes.derived(str(key))))
+        store(shell, name, dict.fromkeys(old.array or [0], shell.unknowns.derived(str(key))))
 
 
 def store(shell: Shell, name: str, value: str | Array, for_the_job: str | None = None) -> None:
@@ -168,23 +170,25 @@ def store(shell: Shell, name: str, value: str | Array, for_the_job: str | None =
 
 def named(shell: Shell, name: str, text: str) -> str:
     """The value for a variable: its answer, or with a question that now bears its name."""
-    questions = () if is_known(text) else shell.holes.questions(text)
-    if len(questions) == 1 and questions[0].name.isdecimal() and shell.holes.whole(text):
+    questions = () if is_known(text) else shell.unknowns.questions(text)
+    if len(questions) == 1 and questions[0].name.isdecimal() and shell.unknowns.whole(text):
         shell.report.argument_names.setdefault(questions[0].name, name)
-    if questions and name in shell.premises.answers:
+    if questions and name in shell.assumptions.answers:
         if shell.callers and not questions[0].name.isdecimal():
             shell.report.answered[name] = shell.callers[-1]
-        return shell.premises.answers[name]
+        return shell.assumptions.answers[name]
     nameless = [question for question in questions if not question.is_variable]
     if not nameless or len(text.split()) > 1:
         return text
-    whole = shell.holes.whole(text)
-    if not whole and all(hole.command or hole.variable for hole in shell.holes.within(text)):
+    whole = shell.unknowns.whole(text)
+    if not whole and all(
+        unknown.command or unknown.variable for unknown in shell.unknowns.within(text)
+    ):
         return text
     source = nameless[0].source if whole and nameless[0] != UNASKED else shell.source
     others = (question for question in questions if question.is_variable)
-    question = Question(name, shell.where, shell.holes.shown(source))
-    return shell.holes.mark(replace(whole or Hole(), questions=(*others, question)))
+    question = Question(name, shell.where, shell.unknowns.shown(source))
+    return shell.unknowns.mark(replace(whole or UnknownValue(), questions=(*others, question)))
 
 
 def exported(shell: Shell) -> dict[str, str]:

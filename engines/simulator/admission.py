@@ -4,7 +4,7 @@ from engines.errors import UserError
 from engines.findings import Finding
 from engines.megatron import checker, parameters
 from engines.megatron.args import key_of
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.flags.spec import Undecided
 from engines.megatron.patterns import MAX_LAYERS
 from engines.megatron.rules.rule import ERRORS
@@ -52,14 +52,14 @@ class Rejected(UserError):
         self.findings = findings
 
 
-def as_built_in(run: Run) -> Run:
+def as_built_in(run: MegatronConfig) -> MegatronConfig:
     """The launch that moetui's own trainer makes of this one."""
     trained = support.as_trained(run)
     vocabulary = {} if "vocab-size" in run.given else {VOCABULARY: _BUILT_IN_VOCABULARY}
     return trained.changed({key_of("transformer-impl"): "local", **vocabulary})
 
 
-def completed(run: Run) -> Run:
+def completed(run: MegatronConfig) -> MegatronConfig:
     """With the one required flag that an estimate can do without."""
     length = run.given.get("seq-length", [])
     if "max-position-embeddings" in run.given or len(length) != 1 or not isinstance(length[0], str):
@@ -67,12 +67,12 @@ def completed(run: Run) -> Run:
     return run.changed({key_of("max-position-embeddings"): length[0]})
 
 
-def errors_of(run: Run) -> list[Finding]:
+def errors_of(run: MegatronConfig) -> list[Finding]:
     findings = checker.check(run, fixes=False).findings
     return [f for f in findings if f.severity == "error" and f.rule not in _BESIDE_THE_POINT]
 
 
-def admit(run: Run, scenario: Scenario) -> tuple[Estimate, list[Finding]]:
+def admit(run: MegatronConfig, scenario: Scenario) -> tuple[Estimate, list[Finding]]:
     """With what else Megatron would refuse. Raises Rejected, or UserError if a size is unknown."""
     run = completed(run)
     errors = errors_of(run)
@@ -87,7 +87,7 @@ def admit(run: Run, scenario: Scenario) -> tuple[Estimate, list[Finding]]:
         raise UserError(_why_unknown(run, str(unknown))) from None
 
 
-def _out_of_range(run: Run) -> list[Finding]:
+def _out_of_range(run: MegatronConfig) -> list[Finding]:
     ranges = dict(_RANGES)
     if "moe-expert-capacity-factor" not in run.undecided and run.capacity is not None:
         ranges["moe-expert-capacity-factor"] = _CAPACITY
@@ -100,7 +100,7 @@ def _out_of_range(run: Run) -> list[Finding]:
     return sorted(findings, key=lambda finding: finding.message)
 
 
-def _why_unknown(run: Run, flag: str) -> str:
+def _why_unknown(run: MegatronConfig, flag: str) -> str:
     if run.unmodelled:
         return f"the simulator does not model --{run.unmodelled[0]}"
     if run.world_size is None:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.pipeline import LAYOUT, PER_RANK
 from engines.megatron.rules.rule import Change
 from engines.simulator.layer_time import LayerTimes
@@ -52,7 +52,7 @@ class Work(NamedTuple):
         return self.mtp > 0 and pp > 2 and self.mtp + self.loss > self.total / pp
 
 
-def work_of(run: Run, times: LayerTimes) -> Work:
+def work_of(run: MegatronConfig, times: LayerTimes) -> Work:
     is_full = run.recompute == "full"
     dense, moe = (times.dense_again, times.moe_again) if is_full else (times.dense, times.moe)
     share, depths = sum(run.moe_layers) / run.layers, run.mtp_num_layers or 0
@@ -66,7 +66,7 @@ def work_of(run: Run, times: LayerTimes) -> Work:
     )
 
 
-def splits(run: Run, work: Work, pp: int, vpp: int) -> Iterator[Change]:
+def splits(run: MegatronConfig, work: Work, pp: int, vpp: int) -> Iterator[Change]:
     """The even split, if there is one, and the balanced one if that is another."""
     count, depths = pp * vpp, run.mtp_num_layers or 0
     each, rest = divmod(work.layers, count)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import mean
 
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.simulator.estimate import estimate
 from engines.simulator.scenario import Scales, Scenario
 
@@ -22,7 +22,7 @@ Signature = tuple[int, int, int, int]
 
 @dataclass(frozen=True)
 class Measurement:
-    run: Run
+    run: MegatronConfig
     scenario: Scenario
     step_s: float
 
@@ -36,10 +36,10 @@ class Calibration:
     scales: Scales
     models: frozenset[Signature]  # that it has seen
 
-    def knows(self, run: Run) -> bool:
+    def knows(self, run: MegatronConfig) -> bool:
         return signature(run) in self.models
 
-    def for_run(self, run: Run) -> Scales:
+    def for_run(self, run: MegatronConfig) -> Scales:
         """Part of a miss belongs to the measured models, and does not carry over to another."""
         if self.knows(run):
             return self.scales
@@ -51,7 +51,7 @@ class Calibration:
         return Scales(*map(carried, self.scales))
 
 
-def signature(run: Run) -> Signature:
+def signature(run: MegatronConfig) -> Signature:
     """The same for a model that is cut to fewer layers."""
     return run.hidden, run.heads, run.experts, run.expert_ffn
 

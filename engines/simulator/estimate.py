@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from engines.megatron import parameters
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.simulator import memory, state, step_time
 from engines.simulator.layer_time import LayerTimes
 from engines.simulator.memory import Memory
@@ -19,7 +19,7 @@ _SPREAD, _CALIBRATED_SPREAD = 1.25, 1.2
 
 @dataclass(frozen=True)
 class Estimate:
-    run: Run
+    run: MegatronConfig
     scenario: Scenario
     stages: list[Memory]  # for each pipeline rank
     times: Times
@@ -97,7 +97,7 @@ class Estimate:
         return None if days is None else days * 24 * self.run.ranks
 
 
-def estimate(run: Run, scenario: Scenario) -> Estimate:
+def estimate(run: MegatronConfig, scenario: Scenario) -> Estimate:
     """Of a launch that `admission.admit` has let through."""
     share, held_state, ranks = Share(run, scenario), state.State(run, scenario), state.ranks_of(run)
     held = {rank: held_state.held(rank) for rank in dict.fromkeys(ranks)}  # most ranks are alike
@@ -106,7 +106,7 @@ def estimate(run: Run, scenario: Scenario) -> Estimate:
     return Estimate(run, scenario, stages, *paced, share.imbalance)
 
 
-def flops_per_token(run: Run) -> float:
+def flops_per_token(run: MegatronConfig) -> float:
     """Forward and backward, without recompute: a multiply-add is two, and attention is causal."""
     depths = max(run.mtp_num_layers or 0, 0)
     table = parameters.vocabulary(run) * run.hidden

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from engines.findings import Fix
 from engines.megatron.args import key_of
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.dispatch import DISPATCHER
 from engines.megatron.rules.overlap import OVERLAP
 from engines.megatron.rules.pipeline import (
@@ -46,7 +46,7 @@ class Grid(NamedTuple):
     micro_batch: int = 1
 
 
-def as_fix(run: Run, *changes: Change) -> Fix:
+def as_fix(run: MegatronConfig, *changes: Change) -> Fix:
     """Later changes win. Those that would change nothing are left out."""
     merged = {flag: value for change in changes for flag, value in change.items()}
     return {
@@ -56,7 +56,7 @@ def as_fix(run: Run, *changes: Change) -> Fix:
     }
 
 
-def grids(run: Run, domain: int) -> Iterator[Grid]:
+def grids(run: MegatronConfig, domain: int) -> Iterator[Grid]:
     gpus, is_local = run.ranks, run.transformer_impl == "local"
     sizes = sorted({*divisors(gpus)})
     doublings = [size for size in sizes if size.bit_count() == 1]
@@ -83,7 +83,7 @@ def grids(run: Run, domain: int) -> Iterator[Grid]:
                 yield Grid(tp, cp, ep, etp if run.has_moe_layers else tp, size)
 
 
-def pipelines(run: Run, grid: Grid) -> Iterator[tuple[int, int]]:
+def pipelines(run: MegatronConfig, grid: Grid) -> Iterator[tuple[int, int]]:
     """Each PP that goes with the grid, and the microbatches that it comes to."""
     gpus, deepest = run.ranks, min(run.layers + 2, MAX_PP)
     dense, experts = gpus // (grid.tp * grid.cp), gpus // (grid.ep * grid.etp)
@@ -96,7 +96,7 @@ def pipelines(run: Run, grid: Grid) -> Iterator[tuple[int, int]]:
                 yield pp, microbatches
 
 
-def virtual_stages(run: Run, pp: int, microbatches: int) -> list[int]:
+def virtual_stages(run: MegatronConfig, pp: int, microbatches: int) -> list[int]:
     if pp < 2 + run.no_overlap_p2p_communication or not _group(pp, microbatches):
         return [1]
     return [count for count in _VIRTUAL_STAGES if count * pp <= run.layers + 2]
@@ -107,7 +107,7 @@ def _group(pp: int, microbatches: int) -> int | None:
     return next((size for size in range(pp, 2 * pp) if microbatches % size == 0), None)
 
 
-def of_grid(run: Run, grid: Grid) -> Change:
+def of_grid(run: MegatronConfig, grid: Grid) -> Change:
     """On one pipeline stage, and without the flags that the grid would make Megatron refuse."""
     has_experts = "num-experts" in run.given
     change: dict[str, str | float | bool | None] = {
@@ -144,7 +144,7 @@ def of_pipeline(pp: int, vpp: int, microbatches: int) -> Change:
     return change
 
 
-def recomputes(run: Run) -> list[Change]:
+def recomputes(run: MegatronConfig) -> list[Change]:
     """From none to all, each saving more memory and taking more time than the one before."""
     is_local = run.transformer_impl == "local"
     is_light = not (is_local or (run.fp8_format and run.fp8_recipe == "delayed"))

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from engines.errors import UserError
 from engines.findings import Fix
-from engines.megatron.config import MAX_RANKS, Run
+from engines.megatron.config import MAX_RANKS, MegatronConfig
 from engines.megatron.flags.spec import Undecided
 from engines.megatron.rules.rule import Change
 from engines.megatron.schedule import Plan
@@ -61,7 +61,7 @@ class Outcome:
 
 
 def search(
-    run: Run,
+    run: MegatronConfig,
     scenario: Scenario,
     gpus: int,
     progress: Progress = lambda _: None,
@@ -143,7 +143,9 @@ class _Branch(NamedTuple):
 
 
 class _Space:
-    def __init__(self, run: Run, scenario: Scenario, gpus: int, excused: frozenset[str]) -> None:
+    def __init__(
+        self, run: MegatronConfig, scenario: Scenario, gpus: int, excused: frozenset[str]
+    ) -> None:
         self.scenario, self._excused = scenario, excused
         self.room = scenario.usable_bytes * (1 - HEADROOM)
         self.fixed = _fixed(run)
@@ -292,7 +294,7 @@ def _step_s(layout: Layout) -> float:
     return layout.estimate.step_s
 
 
-def _fixed(run: Run) -> Change:
+def _fixed(run: MegatronConfig) -> Change:
     """What must be stated if it is to stay the same under another layout."""
     fixed: dict[str, str | float | None] = {}
     with suppress(Undecided):

@@ -3,14 +3,14 @@
 import math
 
 from engines.megatron import parameters, patterns
-from engines.megatron.config import Run, known
+from engines.megatron.config import MegatronConfig, known
 from engines.simulator.scenario import Scenario
 
 
 class Share:
     """Nothing here depends on the pipeline, so a search works it out once for many layouts."""
 
-    def __init__(self, run: Run, scenario: Scenario) -> None:
+    def __init__(self, run: MegatronConfig, scenario: Scenario) -> None:
         self.run, self.scenario = run, scenario
         tp = run.tp
         self.hidden = run.hidden
@@ -65,7 +65,7 @@ def _routing(share: Share) -> tuple[float, float]:
     return rows * min(capacity, 1), max(min(imbalance, capacity), 1)
 
 
-def keys_seen(run: Run) -> float:
+def keys_seen(run: MegatronConfig) -> float:
     """By the average query in the average layer, under the causal mask and any sliding window."""
     every = run.sequence / 2
     before = (run.window_size or "").strip("([ ").partition(",")[0].strip()
@@ -75,7 +75,7 @@ def keys_seen(run: Run) -> float:
     return every + _windowed(run) * (window - window**2 / (2 * run.sequence) - every)
 
 
-def _windowed(run: Run) -> float:
+def _windowed(run: MegatronConfig) -> float:
     try:
         pattern = patterns.per_layer(run.window_attn_skip_freq or "0")
     except ValueError:

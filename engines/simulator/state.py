@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from engines.megatron import parameters, stages
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.simulator.scenario import Scenario
 
 _BYTES = {"fp32": 4, "fp16": 2, "bf16": 2, "fp8": 1}
@@ -27,7 +27,7 @@ class Chunk(NamedTuple):
 Rank = tuple[Chunk, ...]
 
 
-def ranks_of(run: Run) -> list[Rank]:
+def ranks_of(run: MegatronConfig) -> list[Rank]:
     kinds = run.moe_layers
 
     def chunk(stage: stages.Stage) -> Chunk:
@@ -55,7 +55,7 @@ class Held(NamedTuple):
 class State:
     """Sizes named for a kind of tensor are bytes for each parameter."""
 
-    def __init__(self, run: Run, scenario: Scenario) -> None:
+    def __init__(self, run: MegatronConfig, scenario: Scenario) -> None:
         self.run = run
         self.zero_stage = _zero_stage(run)
         copies = run.num_distributed_optimizer_instances
@@ -136,7 +136,7 @@ class State:
         return weights, gradients, held.updated * self.optimizer * (1 - self.offloaded)
 
 
-def _zero_stage(run: Run) -> int:
+def _zero_stage(run: MegatronConfig) -> int:
     if run.use_torch_fsdp2:
         return 3
     if run.use_megatron_fsdp:

@@ -48,16 +48,16 @@ def of_step(
     pipeline, slowest = makespan(schedule.Plan.of(run), costs)
     pipeline += 2 * (run.pp - 1) * hop * (vpp > 1)
 
-    pace = ranks[slowest]
+    timing = ranks[slowest]
     cost = Cost()
-    if its_terms := [term for chunk in pace for term in terms[chunk]]:
+    if its_terms := [term for chunk in timing for term in terms[chunk]]:
         columns = zip(*([count * n * part for part in c] for n, c in its_terms), strict=True)
         cost = Cost(*map(sum, columns))
     # The first rank is the last to finish its backward passes, so its traffic is the least hidden.
     dp = _data_parallel(share, state, network, held[ranks[0]], busy[ranks[0]])
     optimizer = max(_update(share, state, *each) for each in held.items())
     margin = (pipeline + dp + optimizer) * share.scenario.margin
-    bubble = max(pipeline - count * busy[pace], 0)
+    bubble = max(pipeline - count * busy[timing], 0)
     return Times(*cost, count * waiting, bubble, dp, optimizer, margin), costs, slowest
 
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from engines.errors import UserError, explained
-from engines.logs.scan import Reading
+from engines.logs.scan import LogScan
 from engines.models import json_values
-from engines.vllm.log_parser import VllmReader
+from engines.vllm.log_parser import VllmParser
 from engines.vllm.results import Result
 
 _FILE = re.compile(r"(?P<name>.+)_tp(?P<tp>[0-9]{1,9})\.(?:txt|json|log)", re.DOTALL)
@@ -75,12 +75,12 @@ def _of_model(file: Path) -> list[Result]:
     with suppress(UserError):
         stored = [*map(_of_entry, _entries(file))]
     if log.is_file():
-        reading = Reading(log, VllmReader, keep_rows=True)
-        reading.advance(finished=True)
-        assert isinstance(reading.reader, VllmReader)
-        logged = reading.reader.results
+        scan = LogScan(log, VllmParser, keep_rows=True)
+        scan.advance(finished=True)
+        assert isinstance(scan.parser, VllmParser)
+        logged = scan.parser.results
         if not (logged or stored):
-            failure = reading.failures.failure
+            failure = scan.failures.failure
             cause = failure.text.strip() if failure else "the log has no result"
             logged = [
                 Result(state="failed", cause=cause, offset=failure.offset if failure else None)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from engines.vllm.models import Model, Point
 
-NEEDLES = (
+KEYWORDS = (
     b"Throughput: ",
     b"throughput (",  # `vllm bench serve`
     b"Successful requests:",

@@ -5,7 +5,7 @@ from typing import Any
 
 from engines.logs.diagnosis.failure import Steps
 from engines.logs.formats import sweep_marks
-from engines.logs.io.keywords import Needles
+from engines.logs.io.keywords import Keywords
 from engines.logs.metrics.charts import Chart
 from engines.vllm import log_lines, results
 from engines.vllm.load import LoadCharts
@@ -20,8 +20,8 @@ _POINT |= {"completion": "Completion"}
 
 
 @dataclass(kw_only=True)
-class VllmReader(sweep_marks.Stepwise):
-    keywords = Needles(*log_lines.NEEDLES, *sweep_marks.NEEDLES)
+class VllmParser(sweep_marks.Stepwise):
+    keywords = Keywords(*log_lines.KEYWORDS, *sweep_marks.KEYWORDS)
     headings = {
         "throughput": {
             **_POINT,
@@ -124,4 +124,4 @@ class VllmReader(sweep_marks.Stepwise):
         return is_news
 
 
-PARSER = VllmReader
+PARSER = VllmParser

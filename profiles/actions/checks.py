@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from engines.errors import UserError
 from engines.findings import Finding, errors_first
 from engines.jobs import script
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from profiles.core.profile import InvalidProfile, Profile
 from profiles.kinds.train import checking
 from profiles.kinds.train.spec import TrainSpec
@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 def check(profile: Profile) -> list[Finding]:
     """All that can be said without looking at this machine. Never raises."""
     try:
-        runner, spec = profile.kind.runner, profile.spec()
-        if not runner.export:
-            script.render(runner.plan(spec))
-        return errors_first(runner.check(spec))
+        hooks, spec = profile.kind.hooks, profile.spec()
+        if not hooks.export:
+            script.render(hooks.plan(spec))
+        return errors_first(hooks.check(spec))
     except InvalidProfile as error:
         return error.findings
     except UserError as error:
@@ -30,7 +30,7 @@ def check(profile: Profile) -> list[Finding]:
 
 def training_of(profile: Profile) -> TrainSpec | None:
     """Its first launch of training, if it has one. Raises UserError."""
-    return profile.kind.runner.training(profile.spec())
+    return profile.kind.hooks.training(profile.spec())
 
 
 def lacking_arguments(profile: Profile) -> list["Unresolved"]:
@@ -43,9 +43,9 @@ def lacking_arguments(profile: Profile) -> list["Unresolved"]:
     return training.found.lacking if isinstance(training, Training) else []
 
 
-def run_of(profile: Profile) -> Run | None:
+def config_of(profile: Profile) -> MegatronConfig | None:
     """The Megatron launch that the profile stands for, if it is one."""
     with suppress(UserError):
         if (spec := training_of(profile)) and spec.words:
-            return checking.run_of(spec)
+            return checking.config_of(spec)
     return None

@@ -108,9 +108,9 @@ def save_csv(jobs: Sequence[Job], path: Path) -> int:
 def _iterations(job: Job) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = []
     for segment in lookup.segments(job):
-        reading = outputs.of_job(segment).reading(keep_rows=True)
-        reading.advance(finished=not segment.is_live or segment.is_only_a_log)
-        for row in reading.reader.tables()["iterations"]:
+        scan = outputs.of_job(segment).scan(keep_rows=True)
+        scan.advance(finished=not segment.is_live or segment.is_only_a_log)
+        for row in scan.parser.tables()["iterations"]:
             while rows and rows[-1]["iteration"] >= row["iteration"]:
                 rows.pop()  # a later start went over these steps again
             rows.append(row)

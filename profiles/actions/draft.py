@@ -14,7 +14,7 @@ from profiles.document.document import Document
 from profiles.document.values import Key, Values, dotted, dumps, parse_key
 
 if TYPE_CHECKING:
-    from engines.megatron.config import Run
+    from engines.megatron.config import MegatronConfig
 
 
 class Draft:
@@ -49,10 +49,10 @@ class Draft:
         return self._findings
 
     @property
-    def run(self) -> "Run | None":
+    def run(self) -> "MegatronConfig | None":
         from profiles.actions import checks
 
-        return checks.run_of(self.profile)
+        return checks.config_of(self.profile)
 
     def owns(self, key: Key) -> bool:
         return key in self._document.values

@@ -26,7 +26,7 @@ class NeedsConsent(Blocked):
 
 
 @dataclass(frozen=True)
-class Prepared:
+class LaunchRequest:
     """A launch that only waits for the word."""
 
     profile: Profile
@@ -47,38 +47,38 @@ class Prepared:
         return any(finding.rule == login_node.RULE for finding in self.findings)
 
 
-def prepare(profile: Profile, *, continues: Job | None = None) -> Prepared:
+def prepare(profile: Profile, *, continues: Job | None = None) -> LaunchRequest:
     """Raises UserError if there is no command to be made of the profile."""
-    runner, spec = profile.kind.runner, profile.spec()
-    plan = runner.plan(spec)
+    hooks, spec = profile.kind.hooks, profile.spec()
+    plan = hooks.plan(spec)
     script.render(plan)  # which refuses what sbatch could not read
-    findings = [*runner.check(spec), *runner.preflight(spec)]
+    findings = [*hooks.check(spec), *hooks.preflight(spec)]
     findings += under_slurm.preflight(spec) if plan.request else []
     findings += [Finding("warning", "read-later", message) for message in plan.warnings]
     findings += login_node.findings(plan, is_plain_command=profile.kind is COMMAND)
     findings += save_conflicts.findings(profile, continues)
-    return Prepared(profile, plan, errors_first(findings))
+    return LaunchRequest(profile, plan, errors_first(findings))
 
 
-def prepare_rehearsal(profile: Profile, *, on_slurm: bool = False) -> Prepared:
+def prepare_rehearsal(profile: Profile, *, on_slurm: bool = False) -> LaunchRequest:
     """Raises rehearsal.Refused if the layout does not fit this machine."""
     from profiles.kinds.train import rehearsal
 
     made = rehearsal.of(profile, on_slurm=on_slurm)
-    prepared = prepare(made.profile)
-    kept = [f for f in prepared.findings if f.severity == "error" or f.rule == login_node.RULE]
+    request = prepare(made.profile)
+    kept = [f for f in request.findings if f.severity == "error" or f.rule == login_node.RULE]
     broken = {finding.rule for finding in made.findings}
     findings = [*made.findings, *(finding for finding in kept if finding.rule not in broken)]
-    return replace(prepared, findings=errors_first(findings), changes=made.changes)
+    return replace(request, findings=errors_first(findings), changes=made.changes)
 
 
-def launch(prepared: Prepared, *, force: bool = False, on_login_node: bool = False) -> Job:
+def launch(request: LaunchRequest, *, force: bool = False, on_login_node: bool = False) -> Job:
     """Raises Blocked, unless forced."""
-    if prepared.is_blocked and not force:
-        raise Blocked(prepared.findings[0].message)
-    if prepared.burdens_the_login_node and not (force or on_login_node):
+    if request.is_blocked and not force:
+        raise Blocked(request.findings[0].message)
+    if request.burdens_the_login_node and not (force or on_login_node):
         raise NeedsConsent("this is a login node")
-    profile, plan = prepared.profile, prepared.plan
+    profile, plan = request.profile, request.plan
     snapshot = replace(profile, values={**profile.values, **plan.snapshot}).snapshot(plan.cwd)
     return jobs.launch(plan, name=profile.name, kind=profile.kind.name, snapshot=snapshot)
 

@@ -37,5 +37,5 @@ def read(path: Path, variables: Mapping[str, str] = {}) -> Import:
     """Raises UserError for unusable input, which includes a script with no launch."""
     # A simulator input may look like a model's config, and any text may be a script.
     others = (kind for kind in KINDS.values() if kind not in (SIMULATION, SCRIPT))
-    importers = filter(None, (kind.runner.importer for kind in (SIMULATION, *others, SCRIPT)))
+    importers = filter(None, (kind.hooks.importer for kind in (SIMULATION, *others, SCRIPT)))
     return next(filter(None, (importer(path, variables) for importer in importers)))

@@ -14,7 +14,7 @@ _NEARBY = 60  # ended jobs on each side of the focus whose progress is read
 
 
 @dataclass(frozen=True)
-class Roster:
+class JobIndex:
     """Watched logs, and then all the jobs, newest first, with how far each has come."""
 
     jobs: tuple[Job, ...] = ()
@@ -29,24 +29,24 @@ class Roster:
     def is_busy(self) -> bool:
         return any(job.is_live for job in self.jobs)
 
-    def with_job(self, job: Job) -> "Roster":
+    def with_job(self, job: Job) -> "JobIndex":
         return replace(self, jobs=(job, *self.without(job).jobs))
 
-    def without(self, job: Job) -> "Roster":
+    def without(self, job: Job) -> "JobIndex":
         return replace(self, jobs=tuple(other for other in self.jobs if other.id != job.id))
 
-    def ended_since(self, earlier: "Roster") -> list[Job]:
+    def ended_since(self, earlier: "JobIndex") -> list[Job]:
         were_live = {job.id for job in earlier.jobs if job.is_live}
         return [job for job in self.jobs if job.id in were_live and not job.is_live]
 
-    def rivals(self, job: Job) -> list[Job]:
+    def save_conflicts(self, job: Job) -> list[Job]:
         """Other live jobs that save to its folder, and are not of its chain."""
         if (folder := self.saves.get(job.id)) is None:
             return []
         sharing = [other for other in self.jobs if self.saves.get(other.id) == folder]
         return save_conflicts.apart_from_the_chain(job, sharing)
 
-    def refreshed(self, focus: int | None) -> "Roster":
+    def refreshed(self, focus: int | None) -> "JobIndex":
         """Progress is read for the jobs around number `focus`, and with None for no job."""
         try:
             jobs = self._jobs_now()
@@ -58,7 +58,7 @@ class Roster:
             if (is_new := job.id not in progress) or job.id in stale:
                 stale.discard(job.id)
                 look = outputs.of_job(job).progress
-                progress[job.id] = look(progress.get(job.id), is_first_look=is_new)
+                progress[job.id] = look(progress.get(job.id), is_first_poll=is_new)
         for job_id in stale:
             progress.pop(job_id, None)
         saves = {
@@ -68,7 +68,7 @@ class Roster:
             for job in jobs
             if job.is_live
         }
-        return Roster(jobs, progress, saves)
+        return JobIndex(jobs, progress, saves)
 
     def _jobs_now(self) -> tuple[Job, ...]:
         """Another Slurm job stays on the list after Slurm has forgotten it."""

@@ -14,7 +14,7 @@ from engines.logs.diagnosis.failure import Failure
 from engines.megatron import checkpoints
 from engines.megatron.args import MegatronArgs
 from profiles.actions import checks, gate
-from profiles.actions.gate import Prepared
+from profiles.actions.gate import LaunchRequest
 from profiles.actions.save_conflicts import save_folder, save_name
 from profiles.core.keys import RESUME
 from profiles.core.profile import Profile, profile_of
@@ -27,15 +27,15 @@ _SAVE = ("megatron", "save")
 _FOR_A_FIRST_START = "finetune no-load-optim no-load-rng ckpt-step".split()
 
 
-def prepare(job: Job, without_hosts: Sequence[str] = ()) -> Prepared:
+def prepare(job: Job, without_hosts: Sequence[str] = ()) -> LaunchRequest:
     if not is_a_sweep(profile := profile_of(job)):
         return _from_checkpoint(job, without_hosts)
     if without_hosts:
         raise UserError("a sweep leaves out hosts by launch.slurm.exclude in its profile")
     if (job := lookup.refreshed(job)).is_live:  # the list of jobs may be a second behind
         raise UserError(f"{job.name} is still {job.state}")
-    prepared = gate.prepare(profile.with_value(RESUME.key, "always"))
-    return replace(prepared, changes=[f"runs the steps that {job.id} failed or did not reach"])
+    request = gate.prepare(profile.with_value(RESUME.key, "always"))
+    return replace(request, changes=[f"runs the steps that {job.id} failed or did not reach"])
 
 
 def is_a_sweep(profile: Profile) -> bool:
@@ -71,15 +71,15 @@ def profile_to_continue(job: Job) -> Profile:
     return profile
 
 
-def require_chainable(prepared: Prepared, count: int) -> None:
+def require_chainable(request: LaunchRequest, count: int) -> None:
     if count > MAX_CHAIN:
         raise UserError(f"a chain has at most {MAX_CHAIN} continuations, not {count}")
-    if prepared.plan.backend != "slurm":
+    if request.plan.backend != "slurm":
         raise UserError("only Slurm can queue one job behind another: set launch.backend=slurm")
-    require_continuable(prepared.profile)
+    require_continuable(request.profile)
 
 
-def _from_checkpoint(job: Job, without_hosts: Sequence[str]) -> Prepared:
+def _from_checkpoint(job: Job, without_hosts: Sequence[str]) -> LaunchRequest:
     """Behind a live Slurm job, it waits its turn."""
     profile = profile_to_continue(job)
     spec, folder = require_continuable(profile), save_folder(profile)
@@ -89,30 +89,40 @@ def _from_checkpoint(job: Job, without_hosts: Sequence[str]) -> Prepared:
         raise UserError(f"there is no checkpoint in {folder} to continue from")
     args = MegatronArgs(spec.words)
     save = args.given["save"][0]
-    profile = profile.overridden([], [f"megatron.{flag}" for flag in _FOR_A_FIRST_START])
+    named = [f for f in _FOR_A_FIRST_START if not profile.is_a_scripts or _may_give(spec, f)]
+    profile = profile.overridden([], [f"megatron.{flag}" for flag in named])
     profile = profile.with_value(("megatron", "load"), save)
     # A script may change folders, or enter a container, before it gets to use the name.
     seen_as = (folder and str(folder)) if profile.is_a_scripts else save
     if without_hosts:
         profile = _excluding(profile, without_hosts)
 
-    prepared = gate.prepare(profile, continues=job)
+    request = gate.prepare(profile, continues=job)
     total = None if "train-iters" in args.undecided else args.train_iters
     plan = replace(
-        prepared.plan,
+        request.plan,
         continues=job.id,
         after=job.slurm_id if job.is_live else None,
-        guards=_guards(quote(seen_as), total) if seen_as else (),
+        prechecks=_prechecks(quote(seen_as), total) if seen_as else (),
     )
     step = checkpoints.latest(folder) if folder and not job.is_live else None
     if step is not None and total is not None and step >= total:
         raise UserError(f"training is complete: the latest checkpoint is of step {step} of {total}")
     changes = [f"continues {job.id} from " + (f"step {step}" if step else "its latest checkpoint")]
     changes += [f"leaves out {', '.join(without_hosts)}"] * bool(without_hosts)
-    return replace(prepared, plan=plan, changes=changes)
+    return replace(request, plan=plan, changes=changes)
 
 
-def _guards(save: str, total: int | None) -> tuple[str, ...]:
+def _may_give(spec: TrainSpec, flag: str) -> bool:
+    """Whether any file of a script spells the flag."""
+    from profiles.kinds.script.launches import Training
+
+    assert isinstance(spec, Training)
+    texts = spec.found.script.with_every_file().texts.values()
+    return flag in spec.megatron or any(flag in text.replace("_", "-") for text in texts)
+
+
+def _prechecks(save: str, total: int | None) -> tuple[str, ...]:
     """A queued segment must neither start from scratch nor hold its nodes for nothing."""
     lines = [
         f"step=$(cat {save}/{checkpoints.TRACKER}) ||\n"

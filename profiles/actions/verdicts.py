@@ -118,17 +118,17 @@ def _awaiting(report: Report, launch: "Imported") -> Report:
 
 def _report(profile: Profile, where: str) -> Report:
     spec = profile.spec()
-    profile.kind.runner.plan(spec)
+    profile.kind.hooks.plan(spec)
     if not isinstance(spec, TrainSpec):
         from profiles.actions import (
             checks,  # with jobs and Slurm, which training's verdict does without
         )
 
-        outline = profile.kind.runner.outline(spec)
-        findings = errors_first([*checks.check(profile), *outline.findings])
+        describe = profile.kind.hooks.describe(spec)
+        findings = errors_first([*checks.check(profile), *describe.findings])
         ok = not any(finding.severity == "error" for finding in findings)
-        launch = outline.world_size, outline.script, outline.args, spec.env
-        return Report(profile, where, ok, findings, *launch, [], summary=outline.summary)
+        launch = describe.world_size, describe.script, describe.args, spec.env
+        return Report(profile, where, ok, findings, *launch, [], summary=describe.summary)
 
     verdict = checking.verdict(spec)
     # These can be mended without a new layout, and Megatron itself has no quarrel with them.

@@ -19,7 +19,7 @@ _CARRIED = re.compile(rf"{re.escape(_HEADING)}(\w+)\n((?:#\|.*\n)+)\s*\Z")
 
 def script(profile: Profile) -> str:
     text = profile.script()
-    if profile.kind.runner.importer:
+    if profile.kind.hooks.importer:
         return text
     toml = dumps({key: value for key, value in profile.values.items() if key != EXTENDS})
     comments = "".join(f"#|{line}\n" for line in toml.rstrip("\n").split("\n"))

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Outline:
+class LaunchSummary:
     """What `moetui check` tells of a launch that is not training."""
 
     world_size: int = 1
@@ -28,13 +28,13 @@ class Outline:
 
 
 @dataclass(frozen=True)
-class Runner:
+class KindHooks:
     spec: type[Spec]
     plan: Callable[[Any], JobPlan]  # these three take an instance of `spec`
     check: Callable[[Any], list[Finding]] = lambda _: []  # quick enough for every edit
     preflight: Callable[[Any], list[Finding]] = lambda _: []  # looks at this machine
     log_format: str | None = None  # without one, every format is tried
-    outline: Callable[[Any], Outline] = lambda _: Outline()
+    describe: Callable[[Any], LaunchSummary] = lambda _: LaunchSummary()
     summary: Callable[[Any], str] = lambda _: ""  # one line, quick enough for every edit
     training: Callable[[Any], "TrainSpec | None"] = lambda _: None  # its launch of Megatron
     shown: Callable[["Profile"], "Profile"] = lambda profile: profile

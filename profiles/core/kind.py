@@ -12,7 +12,7 @@ from profiles.document.fields import Field
 from profiles.document.values import Key, Values
 
 if TYPE_CHECKING:
-    from profiles.core.hooks import Runner
+    from profiles.core.hooks import KindHooks
 
 _FOLDER = Path(__file__).parents[1] / "kinds"
 
@@ -40,9 +40,9 @@ class Kind:
         return self.keys == "spec"
 
     @property
-    def runner(self) -> "Runner":
-        runner: Runner = self._module("hooks").RUNNER
-        return runner
+    def hooks(self) -> "KindHooks":
+        hooks: KindHooks = self._module("hooks").HOOKS
+        return hooks
 
     @property
     def template(self) -> str:

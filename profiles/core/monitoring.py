@@ -5,9 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from engines.logs.metrics.charts import Chart, ExpertLoad
-from engines.logs.parser import Reader
-
 from engines.errors import UserError
 from engines.jobs import lookup
 from engines.jobs.job import Job
@@ -16,19 +13,21 @@ from engines.jobs.slurm.node_use import NodeUse
 from engines.jobs.usage import ProcessUse, UsageSampler
 from engines.logs.diagnosis.failure import Failure
 from engines.logs.metrics.alerts import Alert
+from engines.logs.metrics.charts import Chart, ExpertLoad
 from engines.logs.metrics.curve import Curve
-from engines.logs.scan import Reading
+from engines.logs.parser import LogParser
+from engines.logs.scan import LogScan
 from profiles.core import outputs
 
 _PIECE = 4 << 20
 # The plots of a huge log fill in as it is read, but drawing them must not take most of the time.
-_FIRST_LOOK_S, _LONGEST_LOOK_S = 0.1, 1.0
+_FIRST_POLL_S, _LONGEST_POLL_S = 0.1, 1.0
 _LOG_ARRIVES_S = 90
 _NODES_EVERY_S = 3  # there is a file for each node
 
 
 @dataclass(frozen=True)
-class Sight:
+class JobSnapshot:
     job: Job
     charts: list[Chart]
     expert_load: ExpertLoad | None
@@ -51,58 +50,58 @@ class Sight:
         return job.is_settled and time.time() - (job.ended or 0) > _LOG_ARRIVES_S
 
 
-class Watch:
+class JobMonitor:
     """Follows one job. Its charts begin with those of the jobs that it continues."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._segments: list[tuple[Job, Reading]] = []
+        self._segments: list[tuple[Job, LogScan]] = []
         self._read_to_the_end: set[str] = set()
-        self._look_s = _FIRST_LOOK_S
+        self._poll_s = _FIRST_POLL_S
         self._usage = UsageSampler(job.own_folder) if job.own_folder else None
         self._nodes: tuple[float, list[NodeUse]] = (-_NODES_EVERY_S, [])
 
     @property
-    def reader(self) -> Reader:
+    def parser(self) -> LogParser:
         """Of the job's own log, as the last look left it. The next look changes it."""
-        return self._segments[-1][1].reader
+        return self._segments[-1][1].parser
 
-    def look(self) -> Sight:
+    def poll(self) -> JobSnapshot:
         if not self._segments:
-            self._segments = [(j, outputs.of_job(j).reading()) for j in lookup.segments(self._job)]
+            self._segments = [(j, outputs.of_job(j).scan()) for j in lookup.segments(self._job)]
         before = self._segments[-1][1].offset
-        deadline, numbers = time.monotonic() + self._look_s, range(len(self._segments))
+        deadline, numbers = time.monotonic() + self._poll_s, range(len(self._segments))
         is_behind = any(self._read_on(number, deadline) for number in reversed(numbers))
-        self._look_s = min(3 * self._look_s, _LONGEST_LOOK_S)
-        job, reading = self._segments[-1]
+        self._poll_s = min(3 * self._poll_s, _LONGEST_POLL_S)
+        job, scan = self._segments[-1]
         source = outputs.of_job(job)
-        failure = None if is_behind else source.failure(reading)
-        return Sight(
+        failure = None if is_behind else source.failure(scan)
+        return JobSnapshot(
             job=job,
-            charts=_joined([each.reader.charts for _, each in self._segments]),
-            expert_load=reading.reader.expert_load,
+            charts=_joined([each.parser.charts for _, each in self._segments]),
+            expert_load=scan.parser.expert_load,
             failure=failure,
             is_behind=is_behind,
-            share_read=reading.share,
-            newly_read=reading.offset - before,
+            share_read=scan.share,
+            newly_read=scan.offset - before,
             segments=len(self._segments),
             processes=self._usage.sample() if self._usage and job.runs_here else [],
             nodes=self._node_use(job),
-            alerts=reading.alerts(time.time(), is_live=source.seems_live(failure)),
-            tables=reading.reader.tables(),
+            alerts=scan.alerts(time.time(), is_live=source.seems_live(failure)),
+            tables=scan.parser.tables(),
         )
 
     def _read_on(self, number: int, deadline: float) -> bool:
-        job, reading = self._segments[number]
+        job, scan = self._segments[number]
         if job.id in self._read_to_the_end:
             return False
         job, is_behind = lookup.refreshed(job), False
-        if job.log != reading.path:  # its script has opened a log of its own
-            reading = outputs.of_job(job).reading()
-        self._segments[number] = job, reading
+        if job.log != scan.path:  # its script has opened a log of its own
+            scan = outputs.of_job(job).scan()
+        self._segments[number] = job, scan
         with suppress(UserError):  # whoever shows the log says why it cannot be read
             finished = _is_whole(job)
-            while reading.advance(finished=finished, limit=_PIECE):
+            while scan.advance(finished=finished, limit=_PIECE):
                 if is_behind := time.monotonic() > deadline:
                     break
         if job.is_settled and not is_behind and number < len(self._segments) - 1:
@@ -125,12 +124,12 @@ def _is_whole(job: Job) -> bool:
     return not job.is_live
 
 
-def whole(job: Job) -> Sight:
+def whole(job: Job) -> JobSnapshot:
     """Once all of the log has been read."""
-    watch = Watch(job)
-    while (sight := watch.look()).is_behind:
+    monitor = JobMonitor(job)
+    while (snapshot := monitor.poll()).is_behind:
         pass
-    return sight
+    return snapshot
 
 
 def _joined(segments: list[list[Chart]]) -> list[Chart]:

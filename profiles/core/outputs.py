@@ -16,14 +16,14 @@ from engines.jobs import lookup, outside
 from engines.jobs import store as jobs
 from engines.jobs.job import Job
 from engines.logs.diagnosis.failure import Failure
-from engines.logs.diagnosis.signatures import Weight
+from engines.logs.diagnosis.signatures import Priority
 from engines.logs.formats import sweep_failure
 from engines.logs.formats.registry import named, part_of
 from engines.logs.formats.sweep_marks import Stepwise
 from engines.logs.io.file import open_log
 from engines.logs.metrics.charts import Progress
-from engines.logs.parser import ReaderFactory
-from engines.logs.scan import Reading, latest_progress
+from engines.logs.parser import ParserFactory
+from engines.logs.scan import LogScan, latest_progress
 from engines.masking import Masker
 from profiles.core.profile import profile_of
 from profiles.core.registry import KINDS, SCRIPT
@@ -48,31 +48,31 @@ class Output:
                 return profile_of(self.job).masker()
         return Masker(os.environ.items())
 
-    def reading(self, *, keep_rows: bool = False) -> Reading:
-        return Reading(self.log, self._reader(), keep_rows=keep_rows)
+    def scan(self, *, keep_rows: bool = False) -> LogScan:
+        return LogScan(self.log, self._parser(), keep_rows=keep_rows)
 
-    def progress(self, before: Progress | None, *, is_first_look: bool) -> Progress | None:
+    def progress(self, before: Progress | None, *, is_first_poll: bool) -> Progress | None:
         """Only the first look goes far back, past what many failing ranks print."""
         with suppress(UserError):
-            found = latest_progress(self.log, self._reader(), 64 << 10) or before
-            if found is None and is_first_look:
-                return latest_progress(self.log, self._reader(), 4 << 20)
+            found = latest_progress(self.log, self._parser(), 64 << 10) or before
+            if found is None and is_first_poll:
+                return latest_progress(self.log, self._parser(), 4 << 20)
             return found
         return None
 
-    def failure(self, reading: Reading) -> Failure | None:
+    def failure(self, scan: LogScan) -> Failure | None:
         """What the log says, unless the job's own status shows that it was no failure."""
-        found, job = reading.failures.failure, self.job
-        if (reader := part_of(reading.reader, Stepwise)) and reader.sweep.steps:
-            found = sweep_failure.of_sweep(self.log, reader.sweep, found)
+        found, job = scan.failures.failure, self.job
+        if (parser := part_of(scan.parser, Stepwise)) and parser.sweep.steps:
+            found = sweep_failure.of_sweep(self.log, parser.sweep, found)
         if job is None:
             return found
         # Alone, a file of errors cannot show what the job got over, so it counts only at the end.
         others = [] if job.is_live else filter(None, map(_failure_in, job.other_logs))
-        found = max(filter(None, [found, *others]), key=lambda each: each.weight, default=None)
+        found = max(filter(None, [found, *others]), key=lambda each: each.priority, default=None)
         if found is None or (job.stop_requested and found.follows_a_stop):
             return None
-        return None if job.state == "succeeded" and not _is_hidden(found, job, reading) else found
+        return None if job.state == "succeeded" and not _is_hidden(found, job, scan) else found
 
     def masked(self, tables: Tables) -> Tables:
         """The cause of a failed step is a line of the log, which may hold a secret."""
@@ -92,17 +92,17 @@ class Output:
             return failure is None and time.time() - self.log.stat().st_mtime < _RECENT_S
         return False
 
-    def _reader(self) -> ReaderFactory:
+    def _parser(self) -> ParserFactory:
         kind = self.job.record.kind if self.job and self.job.record else ""
-        return named(KINDS[kind].runner.log_format if kind in KINDS else None)
+        return named(KINDS[kind].hooks.log_format if kind in KINDS else None)
 
 
-def _is_hidden(failure: Failure, job: Job, reading: Reading) -> bool:
+def _is_hidden(failure: Failure, job: Job, scan: LogScan) -> bool:
     """A script that ends with `| tee`, or with an `echo`, succeeds though its training has not."""
-    progress = reading.reader.progress
+    progress = scan.parser.progress
     is_complete = progress is not None and progress.done >= progress.total
     is_a_scripts = job.record is not None and job.record.kind == SCRIPT.name
-    return is_a_scripts and not is_complete and failure.weight != Weight.HINT
+    return is_a_scripts and not is_complete and failure.priority != Priority.HINT
 
 
 def _failure_in(path: Path) -> Failure | None:
@@ -114,9 +114,9 @@ def _failure_in(path: Path) -> Failure | None:
 
 @lru_cache(maxsize=64)
 def _failure_when(path: Path, _size: int, _written: int) -> Failure | None:
-    reading = Reading(path, named(None))
-    reading.advance(finished=True)
-    return replace(found, file=path) if (found := reading.failures.failure) else None
+    scan = LogScan(path, named(None))
+    scan.advance(finished=True)
+    return replace(found, file=path) if (found := scan.failures.failure) else None
 
 
 def of_job(job: Job) -> Output:

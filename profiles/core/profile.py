@@ -79,7 +79,7 @@ class Profile:
         """With the values that its script sets, if it has one that can be read."""
         with suppress(UserError):
             if self.is_a_scripts:
-                return self.kind.runner.shown(self)
+                return self.kind.hooks.shown(self)
         return self
 
     def spec(self) -> "Spec":
@@ -96,10 +96,10 @@ class Profile:
 
     def script(self) -> str:
         """The job as a standalone bash script. Raises UserError if it cannot be planned."""
-        runner = self.kind.runner
-        if runner.export:
-            return runner.export(self.spec())
-        return script.render(runner.plan(self.spec()))
+        hooks = self.kind.hooks
+        if hooks.export:
+            return hooks.export(self.spec())
+        return script.render(hooks.plan(self.spec()))
 
     def with_value(self, key: Key, value: Value) -> "Profile":
         origins = {other: origin for other, origin in self.origins.items() if other != key}

@@ -15,7 +15,7 @@ _MAX_FINDINGS = 20  # finding each one's line parses the file again
 
 def validate(profile: Profile) -> Spec:
     try:
-        return profile.kind.runner.spec.model_validate(nested(profile.values))
+        return profile.kind.hooks.spec.model_validate(nested(profile.values))
     except ValidationError as error:
         errors = error.errors()[:_MAX_FINDINGS]
         raise InvalidProfile([_finding(profile, each) for each in errors]) from None
@@ -24,7 +24,7 @@ def validate(profile: Profile) -> Spec:
 def _finding(profile: Profile, error: ErrorDetails) -> Finding:
     key, cause, kind = key_of(error), cause_of(error), profile.kind
     if error["type"] == "extra_forbidden":
-        known = [*map(dotted, kind.declared), *kind.runner.spec.model_fields]
+        known = [*map(dotted, kind.declared), *kind.hooks.spec.model_fields]
         known += [dotted((table, *key[1:2], name)) for table, name in kind.repeated]
         other = next((each for each in KINDS.values() if key in each.declared), None)
         hint = f'; it needs kind = "{other.name}"' if other else guess(key, known)

@@ -10,7 +10,7 @@ from engines.errors import UserError
 from engines.findings import Finding, Fix
 from engines.jobs.words import Word
 from engines.megatron import vocabulary
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.flags.spec import Undecided
 from engines.megatron.vocabulary import Vocabulary
 from engines.simulator import admission, search
@@ -51,12 +51,12 @@ class Case:
     notes: Sequence[str]
 
     @cached_property
-    def launch(self) -> Run:
+    def launch(self) -> MegatronConfig:
         """As it is written."""
-        return checking.run_of(self.spec)
+        return checking.config_of(self.spec)
 
     @property
-    def run(self) -> Run:
+    def run(self) -> MegatronConfig:
         """As it is trained."""
         if self.spec.is_builtin:
             return admission.as_built_in(self.launch)
@@ -127,7 +127,7 @@ def of(profile: Profile, gpu: str | None = None, calibration: str | None = None)
         scenario = replace(scenario, optimizer_states=model.gamma_adam, element_flops=flops)
     if stored:
         with suppress(Undecided):  # the estimate will say what is lacking
-            fitted, run = stored.calibration, checking.run_of(spec)
+            fitted, run = stored.calibration, checking.config_of(spec)
             scenario = replace(
                 scenario, scales=fitted.for_run(run), is_calibrated=fitted.knows(run)
             )

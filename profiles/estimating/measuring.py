@@ -7,9 +7,9 @@ from statistics import median
 
 from engines.errors import UserError
 from engines.jobs.job import Job
-from engines.logs.formats.megatron.parser import TrainingReader
+from engines.logs.formats.megatron.parser import MegatronParser
 from engines.logs.formats.registry import part_of
-from engines.logs.parser import Reader
+from engines.logs.parser import LogParser
 from engines.simulator import calibration
 from engines.simulator.estimate import estimate
 from engines.simulator.scenario import Scales
@@ -39,20 +39,20 @@ def profile_or_dump(job: Job) -> Profile:
     return Profile(launch.name, launch.values, {})
 
 
-def steady_step_s(reader: Reader) -> float | None:
+def steady_step_s(parser: LogParser) -> float | None:
     """The median of the last logged steps. The very first also compiles and allocates."""
-    if (megatron := part_of(reader, TrainingReader)) is None:
+    if (megatron := part_of(parser, MegatronParser)) is None:
         return None
-    times = megatron.pace.step_times
+    times = megatron.timing.step_times
     has_first = megatron.steps_seen <= len(times) > 1
     return median(times[has_first:]) if times else None
 
 
 def of_job(job: Job) -> Measured:
-    reading = outputs.of_job(job).reading()
-    reading.advance(finished=True)
+    scan = outputs.of_job(job).scan()
+    scan.advance(finished=True)
     name = str(job.log) if job.is_only_a_log else job.id
-    step_s = steady_step_s(reading.reader)
+    step_s = steady_step_s(scan.parser)
     if step_s is None:
         raise UserError(f"{name} logs no step time; for a profile or script, give it with --step-s")
     try:

@@ -26,9 +26,12 @@ def without_absent(args: Sequence[str], filler: Filler) -> list[str]:
     """An argument that the script was not given is needed only as a flag's value."""
 
     def is_absent(word: str) -> bool:
-        hole = filler.holes.whole(word)
+        unknown = filler.unknowns.whole(word)
         return bool(
-            hole and hole.assumed == "" and hole.questions and hole.questions[0].name.isdigit()
+            unknown
+            and unknown.assumed == ""
+            and unknown.questions
+            and unknown.questions[0].name.isdigit()
         )
 
     kept = []

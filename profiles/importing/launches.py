@@ -93,7 +93,9 @@ def environment(launch: Launch, filler: Filler) -> dict[str, Word]:
         if word is not None:
             env[name] = word
         elif name not in batch_script.MEETING_POINT or launch.placement.sbatch is None:
-            asked = [q.name for q in filler.holes.questions(text) if q.name != name][:1] or [name]
+            asked = [q.name for q in filler.unknowns.questions(text) if q.name != name][:1] or [
+                name
+            ]
             filler.note(f"the variable {name}, unless --var {asked[0]}=VALUE gives it")
     return env
 

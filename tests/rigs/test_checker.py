@@ -46,7 +46,7 @@ def ask(script, cases, *options):
 
 
 def broken_rules(case):
-    findings = checker.check(launches.run_of(case), fixes=False).findings
+    findings = checker.check(launches.config_of(case), fixes=False).findings
     return {finding.rule for finding in findings if finding.severity == "error"}
 
 
@@ -84,7 +84,7 @@ def test_parameter_counts_of_fresh_models():
     cases = [case for case in valid if "local" not in case["args"]][:50]
     assert any("--mtp-num-layers" in case["args"] for case in cases)
     for case, real in ask("oracle.py", cases, "--params"):
-        counted = checker.check(launches.run_of(case)).shape.params_total
+        counted = checker.check(launches.config_of(case)).shape.params_total
         assert counted == real["params_total"], case
 
 
@@ -101,7 +101,7 @@ def test_what_the_oracle_cannot_see_fails_in_the_first_step(rule):
 
 def test_the_pictures_show_megatrons_groups_and_schedule():
     cases = [case for case in launches.generate(150, SEED + 2) if launches.outcome(case)["ok"]]
-    runs = [launches.run_of(case) for case in cases]
+    runs = [launches.config_of(case) for case in cases]
     sizes = [
         {
             name: getattr(run, name)

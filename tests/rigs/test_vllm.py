@@ -8,7 +8,7 @@ import pytest
 
 from engines.jobs import processes, store
 from engines.vllm.metrics import History
-from profiles.kinds.vllm.monitoring import VllmWatch
+from profiles.kinds.vllm.monitoring import VllmMonitor
 from tests.profiles.kinds.vllm import support
 from tests.support import eventually, moetui, moetui_json
 
@@ -56,17 +56,17 @@ def test_a_sweep_is_stopped_resumed_and_goes_past_a_failing_model(profile):
 def test_a_server_answers_is_measured_and_leaves_no_worker(profile):
     port = support.free_port()
     job = support.launch(profile, "mode=serve", f"serve.port={port}")
-    watch = VllmWatch(job, History())
+    monitor = VllmMonitor(job, History())
 
     def look_until(condition):
-        def look():
-            sight = watch.look()
-            assert sight.job.is_live, job.log.read_text()
-            return condition(sight) and sight
+        def poll():
+            snapshot = monitor.poll()
+            assert snapshot.job.is_live, job.log.read_text()
+            return condition(snapshot) and snapshot
 
-        return eventually(look, PATIENCE_S)
+        return eventually(poll, PATIENCE_S)
 
-    ready = look_until(lambda sight: sight.server.is_ready and sight.charts)
+    ready = look_until(lambda snapshot: snapshot.server.is_ready and snapshot.charts)
     assert ready.server.address == f"http://127.0.0.1:{port}"
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE_S)
     request = {"model": "tiny", "prompt": "hello", "max_tokens": 4, "ignore_eos": True}
@@ -74,7 +74,7 @@ def test_a_server_answers_is_measured_and_leaves_no_worker(profile):
     connection.request("POST", "/v1/completions", json.dumps(request), headers)
     assert json.load(connection.getresponse())["usage"]["completion_tokens"] == 4
     connection.close()
-    measured = look_until(lambda sight: len(sight.charts) == 4)
+    measured = look_until(lambda snapshot: len(snapshot.charts) == 4)
     assert {chart.name for chart in measured.charts} == {"Requests", "Tokens", "KV", "TTFT"}
 
     workers = processes.search(job.id)

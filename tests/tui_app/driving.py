@@ -7,6 +7,8 @@ import termios
 import time
 from contextlib import asynccontextmanager, suppress
 
+from textual.events import Key
+
 from tests.support import eventually
 from tui_app.app import Dashboard
 
@@ -22,7 +24,11 @@ class User:
         await self.pilot.pause()
 
     async def enter(self, text):
-        await self.press(*text, "enter")
+        """Without the pilot's wait for an idle processor after each letter."""
+        await self.press(*text[:1])
+        for letter in text[1:]:
+            self.app.post_message(Key(letter, letter))
+        await self.press("enter")
 
     async def edit(self, field, text):
         await self.enter(f"/{field}")
@@ -44,7 +50,7 @@ class User:
             await asyncio.sleep(0.05)
         return result
 
-    async def settled(self, quiet_s=2.5):
+    async def settled(self, quiet_s=0.7):
         """The screen, once it has not changed for longer than the jobs take to be polled."""
         before = None
         while self.screen != before:

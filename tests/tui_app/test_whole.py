@@ -16,7 +16,7 @@ from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 import tui_app
 from profiles.actions import gate
 from profiles.document import store
-from profiles.kinds.dts.monitoring import DtsWatch
+from profiles.kinds.dts.monitoring import DtsMonitor
 from tests import stored
 from tests.support import MOETUI, finished, iteration_line, save_profile, shell
 from tests.tui_app.driving import Terminal, dashboard
@@ -78,7 +78,7 @@ async def test_each_pane_looks_as_it_did(tab, size, lived_in, snapshot):
     """After a change that is meant, `pytest --snapshot-update` and a look at the diff."""
     expected = snapshot(extension_class=Screens)
     async with dashboard(store.BUNDLED / "mixtral-8x7b.toml", size=(120, 30)) as user:
-        await user.until(lambda: user.app._feed.roster.jobs)
+        await user.until(lambda: user.app._feed.index.jobs)
         await user.press(tab.key)
         await user.sees(SHOWN_ONCE_READY[tab.title])
         await user.pilot.resize_terminal(*size)
@@ -89,11 +89,11 @@ async def test_each_pane_looks_as_it_did(tab, size, lived_in, snapshot):
 
 async def test_a_runs_progress_does_not_wait_for_the_next_poll(home, monkeypatch):
     monkeypatch.setattr("tui_app.job_feed._IDLE_POLL_S", 1000)
-    look, may_look = DtsWatch.look, threading.Event()
-    monkeypatch.setattr(DtsWatch, "look", lambda watch: may_look.wait(60) and look(watch))
+    poll, may_look = DtsMonitor.poll, threading.Event()
+    monkeypatch.setattr(DtsMonitor, "look", lambda monitor: may_look.wait(60) and poll(monitor))
     stored.restore(home)
     async with dashboard() as user:
-        await user.until(lambda: user.app._feed.roster.jobs)
+        await user.until(lambda: user.app._feed.index.jobs)
         await user.press("4")
         assert "7/7" not in await user.settled()
         may_look.set()

@@ -19,7 +19,7 @@ def compare(args: Namespace) -> int:
     jobs = [*{job.id: job for job in map(vllm_watching.find, args.jobs)}.values()]
     labels = comparison.labels(jobs)
     sights = dict(zip(labels, map(vllm_watching.whole, jobs), strict=True))
-    sweeps = {label: sight.results for label, sight in sights.items()}
+    sweeps = {label: snapshot.results for label, snapshot in sights.items()}
     points = side_by_side.rows(sweeps)
     if args.csv:
         if points:
@@ -28,7 +28,7 @@ def compare(args: Namespace) -> int:
             comparison.write_csv(jobs, sys.stdout)
         return output.FINE
     differences = comparison.differences(jobs)
-    charts = {label: [] if points else sight.charts for label, sight in sights.items()}
+    charts = {label: [] if points else snapshot.charts for label, snapshot in sights.items()}
     latest = {
         chart.title: [chart.curves[n].points[-1][1] if n in chart.curves else None for n in labels]
         for chart in comparison.overlaid(charts)

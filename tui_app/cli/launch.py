@@ -11,7 +11,7 @@ from engines.jobs.job import Job
 from engines.logs.io.text import plain
 from engines.masking import Masker
 from profiles.actions import checks, gate, resuming
-from profiles.actions.gate import Prepared
+from profiles.actions.gate import LaunchRequest
 from profiles.core import exporting, monitoring, outputs, profile
 from profiles.document import sources
 from profiles.document import store as profile_store
@@ -33,11 +33,11 @@ def run(args: Namespace) -> int:
     mask = chosen.masker()
     try:
         rehearse = partial(gate.prepare_rehearsal, on_slurm=args.on_slurm)
-        prepared = rehearse(chosen) if args.rehearse else gate.prepare(chosen)
+        request = rehearse(chosen) if args.rehearse else gate.prepare(chosen)
     except Refused as refusal:
         output.complain(mask(str(refusal)))
         return _not_launched(args, [Finding("error", "rehearsal", str(refusal))], mask)
-    return _launch(args, prepared, "rehearsal: ")
+    return _launch(args, request, "rehearsal: ")
 
 
 def _chosen(args: Namespace) -> profile.Profile:
@@ -72,22 +72,22 @@ def resume(args: Namespace) -> int:
     return _launch(args, resuming.prepare(job, hosts))
 
 
-def _launch(args: Namespace, prepared: Prepared, preface: str = "") -> int:
+def _launch(args: Namespace, request: LaunchRequest, preface: str = "") -> int:
     if args.chain:
-        resuming.require_chainable(prepared, args.chain)
-    mask = prepared.profile.masker()
-    changes = [*map(mask, prepared.changes)]
+        resuming.require_chainable(request, args.chain)
+    mask = request.profile.masker()
+    changes = [*map(mask, request.changes)]
     for change in changes:
         output.complain(preface + change)
-    if prepared.plan.preview and "\n--- " in prepared.plan.preview:
-        print(plain(mask(prepared.plan.preview)), file=sys.stderr)
-    for finding in prepared.findings:
+    if request.plan.preview and "\n--- " in request.plan.preview:
+        print(plain(mask(request.plan.preview)), file=sys.stderr)
+    for finding in request.findings:
         output.complain(mask(f"{finding.severity}: {finding.message}"))
     try:
-        chain = [_through_the_gate(args, prepared)]
+        chain = [_through_the_gate(args, request)]
     except gate.Blocked:
         output.complain("not launched; --force launches anyway")
-        return _not_launched(args, prepared.findings, mask)
+        return _not_launched(args, request.findings, mask)
 
     if not args.json:
         output.say(f"{_announcement(chain[0])}\nlog: {chain[0].log}")
@@ -107,7 +107,7 @@ def _launch(args: Namespace, prepared: Prepared, preface: str = "") -> int:
         for job in chain:
             output.say(f"{wording.state(job)} after {wording.duration(job.elapsed_s or 0)}")
         if last.state == "failed" or (
-            prepared.profile.is_a_scripts and monitoring.whole(last).failure
+            request.profile.is_a_scripts and monitoring.whole(last).failure
         ):
             report.explain(outputs.of_job(last))
     has_failed = not is_whole or (args.wait and last.state != "succeeded")
@@ -131,15 +131,15 @@ def _announcement(job: Job) -> str:
     return f"queued {job.id} as Slurm job {job.slurm_id}" if job.slurm_id else f"started {job.id}"
 
 
-def _through_the_gate(args: Namespace, prepared: Prepared) -> Job:
+def _through_the_gate(args: Namespace, request: LaunchRequest) -> Job:
     """With nobody to ask, the warning about a login node has to do."""
     may_ask = sys.stdin.isatty() and sys.stderr.isatty() and not args.json
     try:
-        return gate.launch(prepared, force=args.force, on_login_node=not may_ask)
+        return gate.launch(request, force=args.force, on_login_node=not may_ask)
     except gate.NeedsConsent:
         print("Run it on the login node? [y/N] ", end="", file=sys.stderr, flush=True)
         agrees = sys.stdin.readline().strip().lower() in ("y", "yes")
-        return gate.launch(prepared, on_login_node=agrees)
+        return gate.launch(request, on_login_node=agrees)
 
 
 def _not_launched(args: Namespace, findings: list[Finding], mask: Masker) -> int:

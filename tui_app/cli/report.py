@@ -10,7 +10,7 @@ from argparse import Namespace
 from engines import spreadsheet
 from engines.logs.diagnosis.failure import Failure
 from engines.logs.formats import registry
-from engines.logs.scan import Reading
+from engines.logs.scan import LogScan
 from engines.prefetch import results as traced
 from engines.vllm import folders, results
 from profiles.core import outputs
@@ -27,10 +27,10 @@ def report(args: Namespace) -> int:
     source = outputs.find(args.job)
     if source.job is None and folders.holds_results(source.log):
         return _report_stored(args, source)
-    reading, iterations = _read_rows(source) if args.json or args.csv else (_read(source), [])
-    failure = source.failure(reading)
-    alerts = reading.alerts(time.time(), is_live=source.seems_live(failure))
-    tables = source.masked(reading.reader.tables() | traced.tables(source.log, reading.reader))
+    scan, iterations = _read_rows(source) if args.json or args.csv else (_read(source), [])
+    failure = source.failure(scan)
+    alerts = scan.alerts(time.time(), is_live=source.seems_live(failure))
+    tables = source.masked(scan.parser.tables() | traced.tables(source.log, scan.parser))
     if args.json:
         _print_json(
             {
@@ -46,7 +46,7 @@ def report(args: Namespace) -> int:
     elif args.csv:
         _print_csv(iterations)
     else:
-        _print_summary(source, reading)
+        _print_summary(source, scan)
         _print_tables(tables)
         for alert in alerts:
             output.say(f"\nAlert: {alert.message}")
@@ -83,24 +83,24 @@ def explain(source: Output) -> None:
     _print_failure(source, source.failure(_read(source)))
 
 
-def _read(source: Output) -> Reading:
-    reading = source.reading(keep_rows=False)
-    reading.advance(finished=_is_finished(source))
-    return reading
+def _read(source: Output) -> LogScan:
+    scan = source.scan(keep_rows=False)
+    scan.advance(finished=_is_finished(source))
+    return scan
 
 
-def _read_rows(source: Output) -> tuple[Reading, list[str]]:
+def _read_rows(source: Output) -> tuple[LogScan, list[str]]:
     """The iterations come as JSON lists, since text takes far less memory than objects do."""
-    reading, batches, has_more = source.reading(keep_rows=True), list[str](), True
+    scan, batches, has_more = source.scan(keep_rows=True), list[str](), True
     while has_more:
-        reader = reading.reader
-        has_more = reading.advance(finished=_is_finished(source), limit=_BATCH)
-        if reading.reader is not reader:  # the log was replaced
+        parser = scan.parser
+        has_more = scan.advance(finished=_is_finished(source), limit=_BATCH)
+        if scan.parser is not parser:  # the log was replaced
             batches.clear()
-        if rows := reading.reader.tables()["iterations"]:
+        if rows := scan.parser.tables()["iterations"]:
             batches.append(json.dumps(rows))
             rows.clear()
-    return reading, batches
+    return scan, batches
 
 
 def _is_finished(source: Output) -> bool:
@@ -144,18 +144,18 @@ def _print_csv(iterations: list[str]) -> None:
         writer.writerows(json.loads(batch))
 
 
-def _print_summary(source: Output, reading: Reading) -> None:
+def _print_summary(source: Output, scan: LogScan) -> None:
     rows = [("Log", str(source.log))]
     if job := source.job:
         rows.append(("State", ": ".join(filter(None, [wording.state(job), job.problem]))))
-    if progress := reading.reader.progress:
+    if progress := scan.parser.progress:
         rows.append(
             (
-                "Iteration" if reading.reader.pace.total else "Step",
+                "Iteration" if scan.parser.timing.total else "Step",
                 f"{progress.done} of {progress.total}",
             )
         )
-    for chart in reading.reader.charts:
+    for chart in scan.parser.charts:
         for label, curve in chart.curves.items():
             first, last = (wording.number(curve.points[end][1]) for end in (0, -1))
             rows.append((f"{chart.title}: {label}", f"{first} -> {last}"))

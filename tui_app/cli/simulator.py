@@ -204,7 +204,7 @@ def _print(where: str, case: Case, forecast: Forecast) -> None:
     lines = [
         f"{where}: {words.layout(found.run)}; {words.model(found.run)}",
         f"{words.fit(found)}, of {found.scenario.gpu.memory_gib:g}",
-        ", ".join([words.step(found), *words.pace(found)]) + calibrated,
+        ", ".join([words.step(found), *words.timing(found)]) + calibrated,
         words.budget(found),
         ", ".join(f"{label} {share:.0%}" for label, share in shares if share >= 0.005),
         bottleneck.describe(found),

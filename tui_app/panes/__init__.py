@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tui_app.panes.base import Pane
-    from tui_app.panes.kind_pane import Surroundings
+    from tui_app.panes.kind_pane import PaneContext
 
 
 @dataclass(frozen=True)
@@ -17,10 +17,10 @@ class Tab:
     kind: str = ""  # of the profiles and jobs that it shows
     pane: str = ""  # `module:Class`, below this package; loaded when it is first shown
 
-    def make(self, surroundings: "Surroundings", profile: Path | None) -> "Pane":
+    def make(self, context: "PaneContext", profile: Path | None) -> "Pane":
         module, name = self.pane.split(":")
         maker = getattr(importlib.import_module(f"{__name__}.{module}"), name)
-        pane: Pane = maker(surroundings, profile)
+        pane: Pane = maker(context, profile)
         return pane
 
 

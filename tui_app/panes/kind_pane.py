@@ -22,7 +22,7 @@ _ONLY_FOR_TRAINING = (("run", (True,)), ("toggle_all", ()), ("recolour", ()))
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class PaneContext:
     feed: JobFeed
     profiles: ProfileList  # of the Configure pane, whose drafts every pane shares
 
@@ -84,11 +84,11 @@ class KindPane(Pane):
         key("t", "turn_page", "profiles/results", "Turn between the profiles and the results")
     ]
 
-    def __init__(self, surroundings: Surroundings, first: Path | None) -> None:
+    def __init__(self, context: PaneContext, first: Path | None) -> None:
         super().__init__()
         example = store.BUNDLED / f"{self.EXAMPLE}.toml"
-        self.editor = self.PROFILES(self.KIND, first or example, surroundings.profiles)
-        self.runs = self.RUNS(self.KIND, surroundings.feed)
+        self.editor = self.PROFILES(self.KIND, first or example, context.profiles)
+        self.runs = self.RUNS(self.KIND, context.feed)
         self._page: Pane = self.editor if first or not self.runs.listed() else self.runs
         self.leave()
 

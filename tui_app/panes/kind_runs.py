@@ -29,7 +29,7 @@ class KindRuns(JobsPane):
     def listed(self) -> list[Job]:
         own = (
             job
-            for job in self._feed.roster.jobs
+            for job in self._feed.index.jobs
             if job.is_only_a_log or (job.record and job.record.kind == self._kind.name)
         )
         return [*{job.id: job for job in (*reversed(self._opened.values()), *own)}.values()]
@@ -41,7 +41,7 @@ class KindRuns(JobsPane):
         def accept(typed: str) -> None:
             job = self.find(str(home.typed_path(typed.strip())))
             self._opened[job.id] = job
-            self._show_roster()
+            self._show_index()
             self.jobs.select(job.id)
 
         await self.app.push_screen(Prompt("Open", self.OPENS, accept))
@@ -49,17 +49,17 @@ class KindRuns(JobsPane):
     def _show_progress(self, job: Job, progress: Progress | None) -> None:
         if (exact := {job.id: progress}) != self._exact:
             self._exact = exact
-            self.jobs.present(self.jobs.jobs.values(), self._feed.roster.progress | exact)
+            self.jobs.present(self.jobs.jobs.values(), self._feed.index.progress | exact)
 
-    def _show_roster(self) -> None:
+    def _show_index(self) -> None:
         if not self.display:
             return
-        roster, listed = self._feed.roster, self.listed()
-        self.jobs.present(listed, roster.progress | self._exact)
+        index, listed = self._feed.index, self.listed()
+        self.jobs.present(listed, index.progress | self._exact)
         self.set_class(not listed, "empty")
         if not listed:
             hint = "No runs yet. Press t for the profiles and r to run one, or o to open results."
-            self._set_notice(one_line(roster.problem or hint))
+            self._set_notice(one_line(index.problem or hint))
         self._follow_cursor()
-        ids = [job.id for job in roster.jobs]
+        ids = [job.id for job in index.jobs]
         self._feed.focus = ids.index(self.jobs.current) if self.jobs.current in ids else None

@@ -10,7 +10,7 @@ from textual.widgets import Static
 from engines.errors import UserError
 from engines.jobs.job import Job
 from profiles.actions import gate
-from profiles.actions.gate import Prepared
+from profiles.actions.gate import LaunchRequest
 from tui_app.widgets import clipboard
 from tui_app.widgets.dialogs import Dialog
 from tui_app.widgets.keys import Scroller, key
@@ -37,10 +37,10 @@ class Review(Dialog):
         key("y", "copy", "copy"),
     ]
 
-    def __init__(self, title: str, prepare: Callable[[], Prepared]) -> None:
+    def __init__(self, title: str, prepare: Callable[[], LaunchRequest]) -> None:
         super().__init__(title)
         self._make = prepare
-        self._prepared: Prepared | None = None
+        self._request: LaunchRequest | None = None
         self._checked = asyncio.Event()
         self._is_launching = False
 
@@ -53,10 +53,8 @@ class Review(Dialog):
         self.run_worker(self._prepare())
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        prepared = self._prepared
-        is_blocked = prepared is not None and (
-            prepared.is_blocked or prepared.burdens_the_login_node
-        )
+        request = self._request
+        is_blocked = request is not None and (request.is_blocked or request.burdens_the_login_node)
         return not self._is_launching and (is_blocked or parameters != (True,))
 
     def action_launch(self, force: bool) -> None:
@@ -64,31 +62,31 @@ class Review(Dialog):
         self.run_worker(self._launch(force))
 
     def action_copy(self) -> None:
-        if self._prepared:
-            clipboard.copy(self.app, self._prepared.script, "the script")
+        if self._request:
+            clipboard.copy(self.app, self._request.script, "the script")
 
     async def _prepare(self) -> None:
         script, findings = self.query_one("#script", Static), self.query_one("#findings", Static)
         try:
-            prepared = await asyncio.to_thread(self._make)
+            request = await asyncio.to_thread(self._make)
         except UserError as error:
             script.update(literal(f"✗ {error}", "red"))
         else:
-            self._prepared, mask = prepared, prepared.profile.masker()
-            changes = "".join(f"  {change}\n" for change in prepared.changes)
+            self._request, mask = request, request.profile.masker()
+            changes = "".join(f"  {change}\n" for change in request.changes)
             preface = f"Changes:\n{changes}\n" if changes else ""
-            script.update(diff_text(mask(preface + prepared.script)))
-            findings.update(findings_text(prepared.findings, mask))
-            findings.display = bool(prepared.findings)
+            script.update(diff_text(mask(preface + request.script)))
+            findings.update(findings_text(request.findings, mask))
+            findings.display = bool(request.findings)
             self.refresh_bindings()
         self._checked.set()
 
     async def _launch(self, force: bool) -> None:
         await self._checked.wait()  # enter may come before the checks are done
         try:
-            if self._prepared is None:
+            if self._request is None:
                 raise UserError("Not launched: mend the profile first.")
-            job = await asyncio.to_thread(gate.launch, self._prepared, force=force)
+            job = await asyncio.to_thread(gate.launch, self._request, force=force)
         except UserError as error:
             self._is_launching = False
             self.complain(_REFUSALS.get(type(error), str(error)))

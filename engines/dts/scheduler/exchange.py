@@ -15,7 +15,7 @@ from engines.dts.scheduler.tasks import Failure, Task
 
 _BUSY_POLL_S = 0.01
 _IDLE_POLL_S = (0.0001, 0.002)  # it slows down from the one to the other while nothing happens
-_RANKS_AT_FULL_PACE = 16  # more of them poll less often, to spare the store
+_RANKS_AT_FULL_TIMING = 16  # more of them poll less often, to spare the store
 _PULSE_EVERY_S = 1
 _ENTRY_BYTES = 1 << 20  # a TCPStore refuses values over 8 MiB
 _NOTE_BYTES = 200
@@ -87,7 +87,7 @@ class Exchange:
         quickest, slowest = _IDLE_POLL_S
         quiet_s = time.monotonic() - self._news_at
         pause = min(max(quiet_s / 8, quickest), slowest) if self.is_awaited else _BUSY_POLL_S
-        return pause * max(1, self._peers.world_size / _RANKS_AT_FULL_PACE)
+        return pause * max(1, self._peers.world_size / _RANKS_AT_FULL_TIMING)
 
     def _trade(self) -> None:
         with self._journal_lock:

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from engines.errors import explained
 from engines.files import replace_file
-from engines.jobs.backend import Standing, State
+from engines.jobs.backend import JobStatus, State
 from engines.jobs.folder import Exit, JobFolder, Record
 from engines.jobs.plan import JobPlan
 from engines.jobs.slurm import queue_cache, submission
@@ -41,20 +41,20 @@ class SlurmBackend:
     def submit(self, folder: JobFolder, record: Record, plan: JobPlan) -> None:
         submission.submit(folder, record, plan)
 
-    def standing(self, folder: JobFolder, record: Record) -> Standing:
+    def status(self, folder: JobFolder, record: Record) -> JobStatus:
         with explained(f"read job {folder.id}"):
             names = os.listdir(folder.path)  # noqa: PTH208
             if "slurm_id" not in names:
                 if not _recover_id(folder, record):
                     if time.time() - record.created < _SUBMITTED_WITHIN_S:
-                        return Standing("queued")
-                    return Standing("lost", problem="moetui ended before Slurm had taken the job")
+                        return JobStatus("queued")
+                    return JobStatus("lost", problem="moetui ended before Slurm had taken the job")
                 names.append("slurm_id")
-            return _Attempt(folder, names).standing()
+            return _Attempt(folder, names).status()
 
     def stop(self, folder: JobFolder, record: Record, grace_s: float) -> None:
         """Slurm's own KillWait takes the place of `grace_s`."""
-        before = self.standing(folder, record)
+        before = self.status(folder, record)
         if before.is_settled or before.slurm_id is None:
             return
         submission.cancel(before.slurm_id)
@@ -62,7 +62,7 @@ class SlurmBackend:
             if before.state in ("queued", "running"):
                 folder.stop_request.touch(mode=0o600)
         deadline = time.monotonic() + _STOP_WITHIN_S
-        while self.standing(folder, record).state == "running" and time.monotonic() < deadline:
+        while self.status(folder, record).state == "running" and time.monotonic() < deadline:
             time.sleep(0.2)
 
 
@@ -78,12 +78,12 @@ def _recover_id(folder: JobFolder, record: Record) -> bool:
     return False
 
 
-def of_entry(slurm_id: str, entry: Entry) -> Standing:
+def of_entry(slurm_id: str, entry: Entry) -> JobStatus:
     """By Slurm's word alone."""
     state: State = "queued" if entry.state.startswith(_WAITING) else "running"
     if entry.state in ENDED:
         state = _ENDINGS.get(entry.state, "failed")
-    return Standing(
+    return JobStatus(
         state,
         exit_code=entry.exit_code,
         started=entry.started,
@@ -106,7 +106,7 @@ class _Attempt:
         self.exit: Exit | None = folder.read_exit(self.number)
         self.outcome = folder.path / f"outcome.{self.number}"
         start = folder.path / f"started.{self.number}"
-        self.base = Standing(
+        self.base = JobStatus(
             "running" if starts else "queued",
             started=start.stat().st_mtime if starts else None,
             nodes=start.read_text(errors="replace").strip() if starts else None,
@@ -114,7 +114,7 @@ class _Attempt:
             stop_requested="stop" in names,
         )
 
-    def standing(self) -> Standing:
+    def status(self) -> JobStatus:
         if self.outcome.name in self.names:
             with suppress(ValidationError):
                 return self._ended(Entry.model_validate_json(self.outcome.read_bytes()))
@@ -137,7 +137,7 @@ class _Attempt:
             return True
         return abs(entry.submitted - self._time_of("slurm_id")) < _SUBMITTED_WITHIN_S
 
-    def _by_files(self, earlier: Entry | None) -> Standing:
+    def _by_files(self, earlier: Entry | None) -> JobStatus:
         """Slurm's last word is older than what the folder shows."""
         if earlier and earlier.restarts > self.number and not self.base.stop_requested:
             return self._in_queue(earlier)
@@ -145,14 +145,14 @@ class _Attempt:
             return replace(self._ended(Entry(state=_LEFT)), is_settled=False)
         return self.base
 
-    def _in_queue(self, entry: Entry) -> Standing:
+    def _in_queue(self, entry: Entry) -> JobStatus:
         is_requeued = entry.restarts > self.number
         if self.base.stop_requested and (is_requeued or self.base.state == "queued"):
             return self._by_files(None)
         if entry.state.startswith(_WAITING) or (is_requeued and entry.state != "RUNNING"):
             if is_requeued or self.base.state == "queued":
                 reason = ", ".join(filter(None, ["requeued" * is_requeued, entry.reason]))
-                return Standing("queued", reason=reason or None, slurm_id=self.slurm_id)
+                return JobStatus("queued", reason=reason or None, slurm_id=self.slurm_id)
             return self.base  # it has started since
         if self.exit and not is_requeued:
             return self._by_files(None)  # it is completing
@@ -161,7 +161,7 @@ class _Attempt:
             running if is_requeued else replace(running, started=self.base.started or entry.started)
         )
 
-    def _settle(self, entry: Entry) -> Standing:
+    def _settle(self, entry: Entry) -> JobStatus:
         found = self._ended(entry)
         just_ended = time.time() - max(self._time_of(name) for name in self.names) < _FILES_ARRIVE_S
         if entry.state == _LEFT and self.exit is None and just_ended and found.state == "lost":
@@ -171,7 +171,7 @@ class _Attempt:
             queue_cache.forget(self.slurm_id)
         return found
 
-    def _ended(self, entry: Entry) -> Standing:
+    def _ended(self, entry: Entry) -> JobStatus:
         code = self.exit.code if self.exit else entry.exit_code if self.base.started else None
         cause, problem = _CAUSES.get(entry.state), None
         state: State = "failed" if cause or code or entry.state == "FAILED" else "succeeded"

@@ -22,10 +22,10 @@ STEADY_S = 30
 _SOONEST_S = 3  # however much happens
 _SLOWEST_S = 300
 _asking = threading.Lock()
-_latest: dict[Path, "Survey"] = {}  # for a home that is full, and to spare parsing
+_latest: dict[Path, "QueueCache"] = {}  # for a home that is full, and to spare parsing
 
 
-class Survey(BaseModel):
+class QueueCache(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     asked: float = 0  # by the file server's clock, like the times of the jobs' files
@@ -45,13 +45,13 @@ class Survey(BaseModel):
         return age >= (_SOONEST_S if event >= self.asked else STEADY_S)
 
 
-def current(event: float = 0) -> Survey:
+def current(event: float = 0) -> QueueCache:
     """`event` is the time of a file that the last answer may not account for. Never raises."""
     with _asking:
         known = _latest.get(_folder())
         if known and not known.is_due(event) and event < known.answered:
             return known
-        known = max(known or Survey(), _stored(), key=lambda survey: survey.asked)
+        known = max(known or QueueCache(), _stored(), key=lambda survey: survey.asked)
         if known.is_due(event) and not _is_being_asked(known):
             known = _ask(known)
         _latest[_folder()] = known
@@ -78,14 +78,14 @@ def _folder() -> Path:
     return home.jobs_folder() / ".slurm"
 
 
-def _stored() -> Survey:
+def _stored() -> QueueCache:
     try:
-        return Survey.model_validate_json((_folder() / "survey.json").read_bytes())
+        return QueueCache.model_validate_json((_folder() / "survey.json").read_bytes())
     except (OSError, ValidationError):
-        return Survey()
+        return QueueCache()
 
 
-def _is_being_asked(known: Survey) -> bool:
+def _is_being_asked(known: QueueCache) -> bool:
     try:
         began = (_folder() / "asking").stat().st_mtime
     except OSError:
@@ -93,7 +93,7 @@ def _is_being_asked(known: Survey) -> bool:
     return began > known.asked and abs(time.time() - began) < 2 * client.TIMEOUT_S
 
 
-def _ask(known: Survey) -> Survey:
+def _ask(known: QueueCache) -> QueueCache:
     asked, expected = time.time(), []
     with suppress(OSError):
         make_private_folder(_folder())
@@ -101,7 +101,7 @@ def _ask(known: Survey) -> Survey:
         asked = (_folder() / "asking").stat().st_mtime
         expected = [path.name.removeprefix("job-") for path in _folder().glob("job-*")]
     try:
-        survey = Survey(asked=asked, answered=asked, entries=_entries(expected))
+        survey = QueueCache(asked=asked, answered=asked, entries=_entries(expected))
     except UserError as error:
         changes = {"asked": asked, "failures": known.failures + 1, "problem": str(error)}
         survey = known.model_copy(update=changes)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from engines.logs.diagnosis import raised, signatures
-from engines.logs.diagnosis.signatures import Signature, Weight
+from engines.logs.diagnosis.signatures import Priority, Signature
 from engines.logs.diagnosis.tracebacks import Traceback
 from engines.logs.io import text
 from engines.logs.io.cache import NOT_SAVED
@@ -22,9 +22,9 @@ _BARE_ASSERTION = re.compile(r"AssertionError(?:\s*$|: +when instantiating)")
 
 
 @dataclass
-class Clue:
+class ErrorEvent:
     kind: str
-    weight: Weight
+    priority: Priority
     is_vague: bool = False  # the next lines may say what really happened
     is_fatal: bool = True  # a thread can die and its process go on
     assertion: str = ""  # the code of an assertion that has no message
@@ -41,11 +41,11 @@ class Clue:
     @property
     def is_complaint(self) -> bool:
         """A shell's, which goes on with its script unless told not to."""
-        return self.weight == Weight.HINT and self.is_fatal
+        return self.priority == Priority.HINT and self.is_fatal
 
     @property
     def is_plain_exception(self) -> bool:
-        return self.kind == "exception" and self.weight == Weight.CAUSE
+        return self.kind == "exception" and self.priority == Priority.CAUSE
 
 
 def drawings(raw: bytes) -> list[str]:
@@ -53,48 +53,48 @@ def drawings(raw: bytes) -> list[str]:
     return text.plain(text.decode(raw.rstrip(b"\r")).replace("\r", "\n")).split("\n")
 
 
-def classify(parts: list[str], traceback: Traceback | None) -> Clue | None:
+def classify(parts: list[str], traceback: Traceback | None) -> ErrorEvent | None:
     """`traceback` is the one that this line ends."""
     if traceback and traceback.is_handled:
         return None
     for number, drawing in enumerate(parts):
         for glued, said in enumerate(_GLUE.split(drawing, 16)):
             ended = traceback if number == len(parts) - 1 and not glued else None
-            if clue := _clue_in(said, ended):
-                clue.text, clue.drawing = drawing, number
-                clue.rank = int(said[len("[rank") : said.index("]")]) if glued else None
-                is_general = clue.kind in ("exception", "network", "killed")
-                clue.is_vague = is_general and bool(signatures.VAGUE.search(said))
+            if event := _event_in(said, ended):
+                event.text, event.drawing = drawing, number
+                event.rank = int(said[len("[rank") : said.index("]")]) if glued else None
+                is_general = event.kind in ("exception", "network", "killed")
+                event.is_vague = is_general and bool(signatures.VAGUE.search(said))
                 if traceback and _BARE_ASSERTION.search(said):
-                    clue.assertion = text.plain_line(traceback.last_source).strip()
-                return clue
+                    event.assertion = text.plain_line(traceback.last_source).strip()
+                return event
     return None
 
 
-def _clue_in(said: str, traceback: Traceback | None) -> Clue | None:
+def _event_in(said: str, traceback: Traceback | None) -> ErrorEvent | None:
     exception = raised.EXCEPTION.search(said)
     if signatures.HARMLESS.search(said, 0, exception.start() if exception else len(said)):
         return None
     if traceback or exception:
-        clue = _exception_in(said, traceback)
+        event = _exception_in(said, traceback)
         is_unnamed = bool(exception and re.search(r"(?<![\w.])Error:", exception[0]))
         if traceback.may_be_survived if traceback else is_unnamed or _PASSING.search(said):
-            clue.weight, clue.is_fatal = min(clue.weight, Weight.HINT), False
-        return clue
+            event.priority, event.is_fatal = min(event.priority, Priority.HINT), False
+        return event
     if signature := _first(signatures.STANDALONE, said):
-        is_fatal = signature.weight != Weight.HINT or signature.kind in _OF_A_SHELL
-        return Clue(signature.kind, signature.weight, is_fatal=is_fatal)
+        is_fatal = signature.priority != Priority.HINT or signature.kind in _OF_A_SHELL
+        return ErrorEvent(signature.kind, signature.priority, is_fatal=is_fatal)
     signature = _first(raised.EXCEPTIONS, said) if _LOGGED.search(said) else None
     if signature and signature.kind in UNMISTAKABLE:
-        return Clue(signature.kind, Weight.HINT, is_fatal=False)
+        return ErrorEvent(signature.kind, Priority.HINT, is_fatal=False)
     return None
 
 
-def _exception_in(said: str, traceback: Traceback | None) -> Clue:
+def _exception_in(said: str, traceback: Traceback | None) -> ErrorEvent:
     if signature := _first(signatures.STANDALONE + raised.EXCEPTIONS, said):
-        return Clue(signature.kind, signature.weight)
+        return ErrorEvent(signature.kind, signature.priority)
     is_refused = traceback and _CHECK.search(said) and _checks_a_setting(traceback)
-    return Clue("config" if is_refused else "exception", Weight.CAUSE)
+    return ErrorEvent("config" if is_refused else "exception", Priority.CAUSE)
 
 
 def _checks_a_setting(traceback: Traceback) -> bool:

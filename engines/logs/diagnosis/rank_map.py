@@ -4,13 +4,13 @@ import re
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from engines.logs.diagnosis.events import Clue
-from engines.logs.diagnosis.signatures import Weight
+from engines.logs.diagnosis.events import ErrorEvent
+from engines.logs.diagnosis.signatures import Priority
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
 
-NEEDLES = (b"Init COMPLETE", b"NCCL INFO Bootstrap", b"  host      : ", b"(local_rank: ")
+KEYWORDS = (b"Init COMPLETE", b"NCCL INFO Bootstrap", b"  host      : ", b"(local_rank: ")
 _MOST = 32_768  # entries in a table
 _N = r"(\d{1,9})"
 _NAME = r"([\w.-]{1,100})"
@@ -54,7 +54,7 @@ class Worker:
 
 
 @dataclass
-class Placement:
+class RankMap:
     workers: list[Worker] = field(default_factory=list)
     task_hosts: dict[int, str] = field(default_factory=dict)
     rank_hosts: dict[int, str] = field(default_factory=dict)
@@ -78,48 +78,48 @@ class Placement:
         elif task is not None and (rank := _number(_PREFIXED.search(line))) is not None:
             self._compare(task, rank)
 
-    def sign(self, clue: Clue) -> None:
+    def sign(self, event: ErrorEvent) -> None:
         """Notes what the line itself says of who printed it."""
-        said = clue.text
-        clue.task = _number(_LABEL.match(said))
+        said = event.text
+        event.task = _number(_LABEL.match(said))
         if _SUMMARY.search(said) or _RECORDED.match(said):
-            if worker := self._latest_worker(clue.task):
-                clue.rank, clue.host = worker.rank, worker.host
-                if (clue.task, worker.pid) in self.forced:  # by torchrun, as another had failed
-                    clue.weight = Weight.AFTERMATH
+            if worker := self._latest_worker(event.task):
+                event.rank, event.host = worker.rank, worker.host
+                if (event.task, worker.pid) in self.forced:  # by torchrun, as another had failed
+                    event.priority = Priority.AFTERMATH
             return
-        if clue.rank is None:
-            clue.rank = _number(_PREFIXED.search(said) or _NAMED_RANK.search(said))
-        clue.pid = _number(_WORKER.search(said))
+        if event.rank is None:
+            event.rank = _number(_PREFIXED.search(said) or _NAMED_RANK.search(said))
+        event.pid = _number(_WORKER.search(said))
         if named := _NAMED_HOST.search(said):
-            clue.host = named[named.lastindex or 0]
+            event.host = named[named.lastindex or 0]
         elif nccl := _NCCL.search(said):
-            clue.host, clue.pid = nccl[1], int(nccl[2])
+            event.host, event.pid = nccl[1], int(nccl[2])
         elif ended := _TASKS.search(said):
-            clue.host, clue.task = ended[1], int(ended[2]) if ended[2].isdigit() else None
+            event.host, event.task = ended[1], int(ended[2]) if ended[2].isdigit() else None
 
-    def rank_of(self, clue: Clue) -> int | None:
-        if clue.rank is not None:
-            return clue.rank
-        nearby = self._near(clue)
-        if clue.pid is not None:
-            found = [worker.rank for worker in nearby if worker.pid == clue.pid]
-            return found[0] if found else self.process_ranks.get(f"{clue.host}:{clue.pid}")
-        if clue.kind != "config" and (local_rank := _number(_TEED.search(clue.text))) is not None:
+    def rank_of(self, event: ErrorEvent) -> int | None:
+        if event.rank is not None:
+            return event.rank
+        nearby = self._near(event)
+        if event.pid is not None:
+            found = [worker.rank for worker in nearby if worker.pid == event.pid]
+            return found[0] if found else self.process_ranks.get(f"{event.host}:{event.pid}")
+        if event.kind != "config" and (local_rank := _number(_TEED.search(event.text))) is not None:
             teed = {worker.rank for worker in nearby if worker.local_rank == local_rank}
             if len(teed) == 1:
                 return teed.pop()
-        if clue.kind in ("gpu_fault", "gpu_oom"):  # a GPU's runtime names no rank, and aborts
+        if event.kind in ("gpu_fault", "gpu_oom"):  # a GPU's runtime names no rank, and aborts
             aborted = [worker.rank for worker in nearby if worker.status == _ABORTED]
             if len(aborted) == 1:
                 return aborted[0]
-        if self.tasks_are_ranks is not False and (tag := _MPI_TAG.search(clue.text)):
+        if self.tasks_are_ranks is not False and (tag := _MPI_TAG.search(event.text)):
             return int(tag[1])
-        is_slurms = "slurmstepd" in clue.text  # it borrows the label of its node's first task
-        return clue.task if self.tasks_are_ranks and not is_slurms else None
+        is_slurms = "slurmstepd" in event.text  # it borrows the label of its node's first task
+        return event.task if self.tasks_are_ranks and not is_slurms else None
 
-    def only_failed_rank(self, clue: Clue) -> int | None:
-        failed = [worker.rank for worker in self._near(clue) if (worker.status or 0) > 0]
+    def only_failed_rank(self, event: ErrorEvent) -> int | None:
+        failed = [worker.rank for worker in self._near(event) if (worker.status or 0) > 0]
         return failed[0] if len(failed) == 1 else None
 
     def host_of(self, rank: int | None, task: int | None) -> str | None:
@@ -132,11 +132,11 @@ class Placement:
         firsts = self.first_ranks.items()
         return next((host for host, first in firsts if 0 <= rank - first < self.per_host), None)
 
-    def _near(self, clue: Clue) -> list[Worker]:
+    def _near(self, event: ErrorEvent) -> list[Worker]:
         return [
             worker
             for worker in self.workers
-            if worker.task in (clue.task, None) and clue.host in (worker.host, None)
+            if worker.task in (event.task, None) and event.host in (worker.host, None)
         ]
 
     def _learn_from_nccl(self, line: str, nccl: re.Match[str], task: int | None) -> None:

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from engines.logs.diagnosis.events import UNMISTAKABLE, Clue
-from engines.logs.diagnosis.rank_map import Placement
-from engines.logs.diagnosis.signatures import Weight
+from engines.logs.diagnosis.events import UNMISTAKABLE, ErrorEvent
+from engines.logs.diagnosis.rank_map import RankMap
+from engines.logs.diagnosis.signatures import Priority
 
 SLURMS_VERDICTS = ("time_limit", "preempted", "node_failure")
 NEARBY = 16 << 10  # bytes: about what a buffer holds back
@@ -12,52 +12,54 @@ _QUOTE = 1 << 10  # bytes
 _SAID_TWICE = ("gpu_fault", "gpu_oom", "network", "killed")  # by a library, and then by torch
 
 
-def cause(clues: list[Clue], placement: Placement) -> Clue | None:
+def cause(events: list[ErrorEvent], placement: RankMap) -> ErrorEvent | None:
     """`clues` are in the order of the log."""
-    if not any(clue.is_fatal for clue in clues):
+    if not any(event.is_fatal for event in events):
         return None
-    clues = _spelled_out(clues)
-    best = _strongest([clue for at, clue in enumerate(clues) if not _follows(clue, clues[:at])])
+    events = _spelled_out(events)
+    best = _strongest(
+        [event for at, event in enumerate(events) if not _follows(event, events[:at])]
+    )
     if "Watchdog caught" in best.text:  # every waiting rank says so; the silent one is at fault
         return replace(best, rank=None, host=None)
     rank = placement.rank_of(best)
     host = best.host
-    for other in _witnesses(best, clues):
+    for other in _witnesses(best, events):
         rank = placement.rank_of(other) if rank is None else rank
         host = host or other.host
-    if rank is None and _is_alone(best, clues):  # an older torch puts no rank on a traceback
+    if rank is None and _is_alone(best, events):  # an older torch puts no rank on a traceback
         rank = placement.only_failed_rank(best)
     if best.kind in SLURMS_VERDICTS:  # the task that prints one is not at fault
         return replace(best, rank=None, host=host)
     return replace(best, rank=rank, host=host or placement.host_of(rank, best.task))
 
 
-def _is_alone(best: Clue, clues: list[Clue]) -> bool:
+def _is_alone(best: ErrorEvent, events: list[ErrorEvent]) -> bool:
     """In start-up every rank fails alike, and torchrun ends those that are slower to say so."""
-    others = (c for c in clues if c.offset != best.offset and c.task == best.task)
-    is_raised = best.weight == Weight.CAUSE and best.kind != "killed"
+    others = (c for c in events if c.offset != best.offset and c.task == best.task)
+    is_raised = best.priority == Priority.CAUSE and best.kind != "killed"
     return is_raised and best.steps > 0 and all(map(_is_launchers, others))
 
 
-def _is_launchers(clue: Clue) -> bool:
-    return clue.weight == Weight.AFTERMATH and clue.kind in ("exception", "killed")
+def _is_launchers(event: ErrorEvent) -> bool:
+    return event.priority == Priority.AFTERMATH and event.kind in ("exception", "killed")
 
 
-def _spelled_out(clues: list[Clue]) -> list[Clue]:
+def _spelled_out(events: list[ErrorEvent]) -> list[ErrorEvent]:
     """With each vague clue replaced by the detail that the same process printed next."""
     kept = []
-    for at, clue in enumerate(clues):
-        details = (later for later in clues[at + 1 :] if _explains(later, clue))
-        if clue.is_vague and (detail := next(details, None)):
-            clue = replace(detail, rank=detail.rank if clue.rank is None else clue.rank)
-        kept.append(clue)
+    for at, event in enumerate(events):
+        details = (later for later in events[at + 1 :] if _explains(later, event))
+        if event.is_vague and (detail := next(details, None)):
+            event = replace(detail, rank=detail.rank if event.rank is None else event.rank)
+        kept.append(event)
     return kept
 
 
-def _explains(later: Clue, vague: Clue) -> bool:
+def _explains(later: ErrorEvent, vague: ErrorEvent) -> bool:
     return (
         not later.is_vague
-        and later.weight > Weight.AFTERMATH
+        and later.priority > Priority.AFTERMATH
         and later.offset - vague.offset < NEARBY
         and later.task == vague.task
         and (later.rank == vague.rank or None in (later.rank, vague.rank))
@@ -66,72 +68,74 @@ def _explains(later: Clue, vague: Clue) -> bool:
     )
 
 
-def _follows(clue: Clue, earlier: list[Clue]) -> bool:
+def _follows(event: ErrorEvent, earlier: list[ErrorEvent]) -> bool:
     """Whether what looks like a cause is only what an earlier clue led to."""
-    if clue.weight != Weight.CAUSE:
+    if event.priority != Priority.CAUSE:
         return False
-    if "unspecified launch failure" in clue.text:  # DeepEP's kernels trap when a wait times out
+    if "unspecified launch failure" in event.text:  # DeepEP's kernels trap when a wait times out
         return any("DeepEP" in other.text for other in earlier)
-    if clue.kind not in ("exception", "network"):
+    if event.kind not in ("exception", "network"):
         return False
-    if any(other.weight == Weight.SIGNAL for other in earlier):
+    if any(other.priority == Priority.SIGNAL for other in earlier):
         return True
-    if clue.is_vague and any(other.kind == "collective_timeout" for other in earlier):
+    if event.is_vague and any(other.kind == "collective_timeout" for other in earlier):
         return True
-    return clue.is_plain_exception and any(_upsets(other, clue) for other in earlier)
+    return event.is_plain_exception and any(_upsets(other, event) for other in earlier)
 
 
-def _upsets(trouble: Clue, exception: Clue) -> bool:
+def _upsets(trouble: ErrorEvent, exception: ErrorEvent) -> bool:
     """A rank that is in trouble raises all sorts of things as it cleans up."""
-    if trouble.weight == Weight.HINT:
+    if trouble.priority == Priority.HINT:
         return trouble.kind in UNMISTAKABLE and trouble.rank in (None, exception.rank)
     is_same_rank = trouble.rank is not None and trouble.rank == exception.rank
     return is_same_rank and trouble.kind in ("network", "collective_timeout")
 
 
-def _strongest(clues: list[Clue]) -> Clue:
-    if any(clue.weight == Weight.TIMEOUT for clue in clues):  # so the program did start
-        clues = [clue for clue in clues if not clue.is_complaint]
-    weight = max(clue.weight for clue in clues)
-    best, *rivals = (clue for clue in clues if clue.weight == weight)
-    if weight == Weight.AFTERMATH:  # a rank that loses its peer says so before it aborts
-        spoke = {clue.rank for clue in clues if not _is_launchers(clue)}
-        silent = (c for c in clues if "SIGABRT" in c.text and not spoke & {c.rank, None})
+def _strongest(events: list[ErrorEvent]) -> ErrorEvent:
+    if any(event.priority == Priority.TIMEOUT for event in events):  # so the program did start
+        events = [event for event in events if not event.is_complaint]
+    priority = max(event.priority for event in events)
+    best, *save_conflicts = (event for event in events if event.priority == priority)
+    if priority == Priority.AFTERMATH:  # a rank that loses its peer says so before it aborts
+        spoke = {event.rank for event in events if not _is_launchers(event)}
+        silent = (c for c in events if "SIGABRT" in c.text and not spoke & {c.rank, None})
         best = next(silent, best)
-    for rival in rivals:
+    for rival in save_conflicts:
         is_lost_node = rival.kind == "node_failure" and best.kind in ("network", "preempted")
         is_lost_peer = best.kind == "network" and rival.kind in UNMISTAKABLE
         is_why_killed = best.kind == "killed" and rival.kind in (*SLURMS_VERDICTS, "host_oom")
         # A step was logged after `best`, so the job may well have got over it.
         is_fresher = rival.steps > best.steps and rival.kind not in ("exception", "killed")
-        is_fresher &= weight == Weight.CAUSE
+        is_fresher &= priority == Priority.CAUSE
         if is_lost_node or is_lost_peer or is_why_killed or is_fresher:
             best = rival
     if best.kind in ("killed", "time_limit"):  # a hung job is killed in the end, but it hung first
-        waits = (c for c in clues if c.weight == Weight.TIMEOUT and c.offset < best.offset)
+        waits = (c for c in events if c.priority == Priority.TIMEOUT and c.offset < best.offset)
         return next((wait for wait in waits if not _is_echo(wait, best)), best)
     return best
 
 
-def _is_echo(wait: Clue, ending: Clue) -> bool:
+def _is_echo(wait: ErrorEvent, ending: ErrorEvent) -> bool:
     """Peers lose their connections to a killed process sooner than torchrun reports it."""
-    return wait.kind == "network" and ending.weight == Weight.SIGNAL
+    return wait.kind == "network" and ending.priority == Priority.SIGNAL
 
 
-def _witnesses(best: Clue, clues: list[Clue]) -> list[Clue]:
+def _witnesses(best: ErrorEvent, events: list[ErrorEvent]) -> list[ErrorEvent]:
     """Other lines about the same event, which may name the rank or host that `best` does not."""
     if best.kind == "node_failure":
-        return [clue for clue in clues if clue.kind == best.kind]
-    same_task = [clue for clue in clues if clue.task == best.task or None in (clue.task, best.task)]
+        return [event for event in events if event.kind == best.kind]
+    same_task = [
+        event for event in events if event.task == best.task or None in (event.task, best.task)
+    ]
     if best.kind == "host_oom":
-        return [c for c in same_task if c.weight == Weight.SIGNAL or c.kind == best.kind]
+        return [c for c in same_task if c.priority == Priority.SIGNAL or c.kind == best.kind]
     if best.rank is not None:
         return []
     # What torch quotes as NCCL's last error is on a line of its own, without a prefix.
     quoting = [c for c in same_task if best.pid is None and 0 < best.offset - c.offset < _QUOTE]
     return [c for c in reversed(quoting) if c.kind == best.kind == "network"] + [
-        clue
-        for clue in same_task
-        if 0 < clue.offset - best.offset < NEARBY
-        and ((clue.kind == best.kind and clue.kind in _SAID_TWICE) or "RankID:" in clue.text)
+        event
+        for event in same_task
+        if 0 < event.offset - best.offset < NEARBY
+        and ((event.kind == best.kind and event.kind in _SAID_TWICE) or "RankID:" in event.text)
     ]

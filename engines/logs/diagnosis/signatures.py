@@ -6,7 +6,7 @@ from enum import IntEnum
 from functools import cached_property
 
 
-class Weight(IntEnum):
+class Priority(IntEnum):
     """How far a line is to be believed as the cause. Among equals, the first counts."""
 
     AFTERMATH = 1  # says only that something else went wrong
@@ -16,13 +16,13 @@ class Weight(IntEnum):
     CAUSE = 5
 
 
-AFTERMATH, TIMEOUT, HINT, SIGNAL, CAUSE = Weight
+AFTERMATH, TIMEOUT, HINT, SIGNAL, CAUSE = Priority
 
 
 @dataclass(frozen=True)
 class Signature:
     kind: str
-    weight: Weight
+    priority: Priority
     wordings: tuple[str, ...]
 
     @cached_property
@@ -31,12 +31,12 @@ class Signature:
         return re.compile("|".join(self.wordings).replace(".*", ".{0,300}"))
 
 
-def sign(kind: str, weight: Weight, *wordings: str) -> Signature:
-    return Signature(kind, weight, wordings)
+def sign(kind: str, priority: Priority, *wordings: str) -> Signature:
+    return Signature(kind, priority, wordings)
 
 
 # A line is looked at only if it holds one of these, or ends a traceback.
-NEEDLES = tuple(
+KEYWORDS = tuple(
     b"""Error|error:|ERROR|xception|KeyboardInterrupt|what():|Watchdog caught|watchdog got stuck\
 |NCCL WARN|Got completion|failure|Failed to CUDA|exitcode|received by PID|Killed\
 |Segmentation fault|Bus error|Aborted|ut of memory|not found|o such file|No module named\

@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass, field
 from itertools import islice
 
-from engines.logs.io.keywords import Needles, line_end
+from engines.logs.io.keywords import Keywords, line_end
 from engines.logs.io.text import without_escapes
 
 _OPENING = b"Traceback (most recent call last):"
-_OPENINGS = Needles(_OPENING)
+_OPENINGS = Keywords(_OPENING)
 _REACH = 64 << 10  # bytes from its opening within which a traceback must end
 _MAX_OPEN = 256  # in one block; when more ranks fail at once, they say the same
 _INTRODUCTION = 512  # bytes above an opening, as other ranks' lines may come between

@@ -7,14 +7,14 @@ from functools import cache
 from typing import Any, ClassVar, TypeVar, cast
 
 from engines.logs.diagnosis.failure import Steps
-from engines.logs.formats.megatron.parser import TrainingReader
+from engines.logs.formats.megatron.parser import MegatronParser
 from engines.logs.formats.steps import StepParser
 from engines.logs.io.cache import revive
-from engines.logs.io.keywords import Needles, line_end
+from engines.logs.io.keywords import Keywords, line_end
 from engines.logs.metrics.alerts import Losses
 from engines.logs.metrics.charts import Chart, ExpertLoad, Progress
-from engines.logs.metrics.timing import Pace
-from engines.logs.parser import Headings, Reader, ReaderFactory
+from engines.logs.metrics.timing import StepTiming
+from engines.logs.parser import Headings, LogParser, ParserFactory
 
 Parser = TypeVar("Parser")
 
@@ -27,9 +27,11 @@ FORMATS = {
 }
 
 
-def named(name: str | None) -> ReaderFactory:
+def named(name: str | None) -> ParserFactory:
     """Without a name, the parser of every format."""
-    parser: ReaderFactory = importlib.import_module(FORMATS[name]).PARSER if name else AnyReader
+    parser: ParserFactory = (
+        importlib.import_module(FORMATS[name]).PARSER if name else CombinedParser
+    )
     return parser
 
 
@@ -37,44 +39,44 @@ def headings() -> Headings:
     return {name: keys for part in _every() for name, keys in part.headings.items()}
 
 
-def part_of(parser: Reader, wanted: Callable[..., Parser]) -> Parser | None:
+def part_of(parser: LogParser, wanted: Callable[..., Parser]) -> Parser | None:
     """`wanted` is a class, which may be abstract."""
     assert isinstance(wanted, type)
-    parts = parser.parts if isinstance(parser, AnyReader) else [parser]
+    parts = parser.parts if isinstance(parser, CombinedParser) else [parser]
     return cast("Parser | None", next((part for part in parts if isinstance(part, wanted)), None))
 
 
-def revived(like: Reader, saved: Any) -> Reader:
+def revived(like: LogParser, saved: Any) -> LogParser:
     """Raises ValueError if what was saved does not fit."""
-    if not isinstance(like, AnyReader):
+    if not isinstance(like, CombinedParser):
         return revive(type(like), saved)
     pairs = zip(like.parts, saved["parts"], strict=True)
     return replace(like, parts=[revived(*pair) for pair in pairs])
 
 
-def _every(*, keep_rows: bool = False) -> list[Reader]:
+def _every(*, keep_rows: bool = False) -> list[LogParser]:
     return [named(name)(keep_rows=keep_rows) for name in FORMATS]
 
 
 @cache
-def _keywords(first: int) -> Needles:
-    return Needles(*dict.fromkeys(w for part in _every()[first:] for w in part.keywords.literals))
+def _keywords(first: int) -> Keywords:
+    return Keywords(*dict.fromkeys(w for part in _every()[first:] for w in part.keywords.literals))
 
 
 @dataclass(kw_only=True)
-class AnyReader:
+class CombinedParser:
     """Megatron's parser goes through each block, and the others only if it finds their lines."""
 
-    keywords: ClassVar[Needles]
+    keywords: ClassVar[Keywords]
     headings: ClassVar[Headings] = {}
     keep_rows: bool
-    parts: list[Reader] = field(default_factory=list)
+    parts: list[LogParser] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.parts = self.parts or _every(keep_rows=self.keep_rows)
 
     @property
-    def trainer(self) -> Reader:
+    def trainer(self) -> LogParser:
         """The first that has seen a step of training, or else Megatron's."""
         training = (part for part in self.parts if isinstance(part, StepParser) and part.steps_seen)
         return next(training, self.parts[0])
@@ -92,8 +94,8 @@ class AnyReader:
         return self.trainer.expert_load
 
     @property
-    def pace(self) -> Pace:
-        return self.trainer.pace
+    def timing(self) -> StepTiming:
+        return self.trainer.timing
 
     @property
     def losses(self) -> Losses:
@@ -102,7 +104,7 @@ class AnyReader:
     def feed(self, offset: int, block: bytes) -> Steps:
         """Once a log has shown training, only its iterations prove that an error was survived."""
         megatron, *others = self.parts
-        assert isinstance(megatron, TrainingReader)
+        assert isinstance(megatron, MegatronParser)
         first, found = megatron.feed_and_find(offset, block, _keywords(0))
         if not _keywords(1).are_in(b"\n".join(block[at : line_end(block, at)] for at in found)):
             return first

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from engines.logs.diagnosis.failure import Steps
 from engines.logs.io import text
-from engines.logs.io.keywords import Needles, line_at, line_end
+from engines.logs.io.keywords import Keywords, line_at, line_end
 from engines.logs.metrics.alerts import KEPT, Losses
 from engines.logs.metrics.charts import Chart, ExpertLoad, Progress
 from engines.logs.metrics.curve import Curve
-from engines.logs.metrics.timing import RECENT, Pace
+from engines.logs.metrics.timing import RECENT, StepTiming
 from engines.logs.parser import Headings, Row
 
 if TYPE_CHECKING:
@@ -34,14 +34,14 @@ LOSS, STEP, THROUGHPUT, TFLOPS, GRADIENT, MEMORY, AUXILIARY = _TITLES
 
 @dataclass(kw_only=True)
 class StepParser(ABC):
-    keywords: ClassVar[Needles]
+    keywords: ClassVar[Keywords]
     headings: ClassVar[Headings] = {}
     keep_rows: bool
     all_charts: dict[str, Chart] = field(
         default_factory=lambda: {name: Chart(name, title) for name, title in _TITLES.items()}
     )
     expert_load: ExpertLoad | None = None
-    pace: Pace = field(default_factory=Pace)
+    timing: StepTiming = field(default_factory=StepTiming)
     losses: Losses = field(default_factory=Losses)
     seq_length: int | None = None
     steps_seen: int = 0
@@ -55,8 +55,8 @@ class StepParser(ABC):
 
     @property
     def progress(self) -> Progress | None:
-        pace = self.pace
-        return Progress(pace.done, pace.total, pace.step_s) if self.steps_seen else None
+        timing = self.timing
+        return Progress(timing.done, timing.total, timing.step_s) if self.steps_seen else None
 
     @abstractmethod
     def rows(self, line: str) -> Iterable[Row]:
@@ -69,9 +69,9 @@ class StepParser(ABC):
         lines = ((start, self._line(block, start)) for start in self.keywords.lines(block))
         if not (singles := [(start, row) for start, line in lines for row in self.rows(line)]):
             return Steps()
-        last, pace = singles[-1][0], self.pace
-        pace.offset, pace.end = offset + last, offset + line_end(block, last) + 1
-        pace.is_training = True
+        last, timing = singles[-1][0], self.timing
+        timing.offset, timing.end = offset + last, offset + line_end(block, last) + 1
+        timing.is_training = True
         return self._take(offset, [], singles)[0]
 
     def _line(self, block: bytes, start: int) -> str:
@@ -84,20 +84,20 @@ class StepParser(ABC):
         from engines.logs.formats.step_table import StepTable  # numpy would delay the first frame
 
         table = StepTable(alike, singles)
-        self._take_pace(table)
+        self._take_timing(table)
         self._plot_steps(table)
         self._rows["iterations"] += table.rows() if self.keep_rows else []
         return self._take_losses(offset, table), table
 
-    def _take_pace(self, table: "StepTable") -> None:
-        pace = self.pace
-        before = [pace.done] if self.steps_seen else []
-        *before, pace.done = *before, *map(int, table.iterations[-2:])
-        if before and before[-1] < pace.done:
-            pace.stride = pace.done - before[-1]
-        pace.total = int(table.column("total_iterations")[0][-1])
+    def _take_timing(self, table: "StepTable") -> None:
+        timing = self.timing
+        before = [timing.done] if self.steps_seen else []
+        *before, timing.done = *before, *map(int, table.iterations[-2:])
+        if before and before[-1] < timing.done:
+            timing.stride = timing.done - before[-1]
+        timing.total = int(table.column("total_iterations")[0][-1])
         times, is_timed = table.step_times()
-        pace.step_times = [*pace.step_times, *times[is_timed][-RECENT:].tolist()][-RECENT:]
+        timing.step_times = [*timing.step_times, *times[is_timed][-RECENT:].tolist()][-RECENT:]
         self.steps_seen += len(times)
 
     def _take_losses(self, offset: int, table: "StepTable") -> Steps:

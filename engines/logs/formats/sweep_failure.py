@@ -7,7 +7,7 @@ from pathlib import Path
 from engines.errors import UserError
 from engines.logs.diagnosis.failure import Failure, FailureFinder, Steps
 from engines.logs.diagnosis.fixes import advice
-from engines.logs.diagnosis.signatures import Weight
+from engines.logs.diagnosis.signatures import Priority
 from engines.logs.formats.sweep_marks import SweepLog
 from engines.logs.io import text
 from engines.logs.io.file import LogFile, open_log
@@ -43,7 +43,7 @@ def of_step(path: Path, start: int, end: int, cause: str) -> Failure | None:
     kind = "killed" if cause.startswith("ended by SIG") else "exception"
     said = text.plain_line(mark.content)
     hint = advice(kind, said) if kind == "killed" else "Read the step's output above this line."
-    return Failure(kind, None, None, finder.lines + 1, said, end, Weight.CAUSE, hint)
+    return Failure(kind, None, None, finder.lines + 1, said, end, Priority.CAUSE, hint)
 
 
 def _lines_before(log: LogFile, end: int) -> int:

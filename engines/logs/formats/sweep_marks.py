@@ -8,14 +8,14 @@ from typing import ClassVar, Literal
 
 from engines.logs.diagnosis.failure import Steps
 from engines.logs.io import text
-from engines.logs.io.keywords import Needles, line_at
+from engines.logs.io.keywords import Keywords, line_at
 from engines.logs.metrics.alerts import Losses
 from engines.logs.metrics.charts import Progress
-from engines.logs.metrics.timing import Pace
+from engines.logs.metrics.timing import StepTiming
 from engines.logs.parser import Headings
 from engines.masking import hide_credentials
 
-NEEDLES = (b"[step ", b"[sweep] ")
+KEYWORDS = (b"[step ", b"[sweep] ")
 _LONGEST_LINE = 64 << 10
 StepState = Literal["running", "succeeded", "failed", "stopped"]
 
@@ -87,12 +87,12 @@ class SweepLog:
 class Stepwise(ABC):
     """What the readers of jobs that may be sweeps, and are no training, have in common."""
 
-    keywords: ClassVar[Needles]
+    keywords: ClassVar[Keywords]
     headings: ClassVar[Headings]
     keep_rows: bool
     sweep: SweepLog = field(default_factory=SweepLog)
     expert_load: None = None
-    pace: Pace = field(default_factory=Pace)
+    timing: StepTiming = field(default_factory=StepTiming)
     losses: Losses = field(default_factory=Losses)
 
     @property

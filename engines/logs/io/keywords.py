@@ -17,7 +17,7 @@ class Gaps(NamedTuple):
     stops: list[int]
 
 
-class Needles:
+class Keywords:
     """Up to 64 literals are searched for with SIMD, nearly as fast as one."""
 
     def __init__(self, *literals: bytes) -> None:

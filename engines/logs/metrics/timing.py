@@ -38,7 +38,7 @@ class Pause:
 
 
 @dataclass
-class Pace:
+class StepTiming:
     done: int = 0
     total: int = 0
     stride: int | None = None  # iterations from one logged step to the next

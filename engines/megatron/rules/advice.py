@@ -1,7 +1,7 @@
 """What Megatron accepts at start-up, and its user would regret."""
 
 from engines.megatron import schedule, stages
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.pipeline import FIRST, LAST, LAYOUT, PER_RANK, other_end_sizes
 from engines.megatron.rules.router import BALANCING, COEFFICIENT, GROUP_TOPK, GROUPS, TOPK
 from engines.megatron.rules.rule import TP, Problem, Problems, divisor, warning, without
@@ -10,7 +10,7 @@ LARGE_BUBBLE = 0.25
 
 
 @warning
-def starved_experts(run: Run) -> Problems:
+def starved_experts(run: MegatronConfig) -> Problems:
     topk, groups, chosen = run.moe_router_topk, run.moe_router_num_groups, run.moe_router_group_topk
     if run.has_moe_layers and groups and chosen and 0 < topk < chosen < groups:
         idle = run.experts - run.experts // groups * chosen
@@ -22,7 +22,7 @@ def starved_experts(run: Run) -> Problems:
 
 
 @warning
-def topk_beyond_chosen_groups(run: Run) -> Problems:
+def topk_beyond_chosen_groups(run: MegatronConfig) -> Problems:
     topk, groups, chosen = run.moe_router_topk, run.moe_router_num_groups, run.moe_router_group_topk
     if run.has_moe_layers and groups and chosen and groups > 0:
         size = run.experts // groups
@@ -35,7 +35,7 @@ def topk_beyond_chosen_groups(run: Run) -> Problems:
 
 
 @warning
-def forced_routing(run: Run) -> Problems:
+def forced_routing(run: MegatronConfig) -> Problems:
     """Generated data with nothing saved marks a benchmark."""
     is_real = not run.mock_data or "save" in run.given
     for flag in ("moe-router-force-load-balancing", "moe-router-force-biased"):
@@ -45,7 +45,7 @@ def forced_routing(run: Run) -> Problems:
 
 
 @warning
-def unbalanced_routing(run: Run) -> Problems:
+def unbalanced_routing(run: MegatronConfig) -> Problems:
     losses = [kind for kind in run.moe_router_load_balancing_type if kind.endswith("aux_loss")]
     balanced = any(run.moe_aux_loss_coeff) or run.moe_router_enable_expert_bias
     if run.has_moe_layers and BALANCING in run.given and losses and not balanced:
@@ -56,7 +56,7 @@ def unbalanced_routing(run: Run) -> Problems:
 
 
 @warning
-def expert_bias_fusion(run: Run) -> Problems:
+def expert_bias_fusion(run: MegatronConfig) -> Problems:
     fused = run.transformer_impl == "transformer_engine" and run.grouped_gemm
     if fused and run.has_moe_layers and not (run.disable_bias_linear or run.no_bias_dropout_fusion):
         yield Problem(
@@ -67,7 +67,7 @@ def expert_bias_fusion(run: Run) -> Problems:
 
 
 @warning
-def negative_stage(run: Run) -> Problems:
+def negative_stage(run: MegatronConfig) -> Problems:
     if run.is_uneven and (fewest := min(counts := stages.layer_counts(run))) < 0:
         ends = [flag for flag in (LAST, FIRST) if flag in run.given]
         yield Problem(
@@ -79,7 +79,7 @@ def negative_stage(run: Run) -> Problems:
 
 
 @warning
-def dropped_layers(run: Run) -> Problems:
+def dropped_layers(run: MegatronConfig) -> Problems:
     if run.is_uneven and run.pp == 1 and (built := sum(stages.layer_counts(run))) != run.layers:
         yield Problem(
             f"with PP 1, --{FIRST} and --{LAST} build {built} of --num-layers {run.layers}",
@@ -88,7 +88,7 @@ def dropped_layers(run: Run) -> Problems:
 
 
 @warning
-def empty_stage(run: Run) -> Problems:
+def empty_stage(run: MegatronConfig) -> Problems:
     for rank, chunks in enumerate(stages.split(run) if run.layout_stages else []):
         for number, stage in enumerate(chunks):
             if not (stage.layers or stage.embedding or stage.loss or stage.mtp_layers):
@@ -97,7 +97,7 @@ def empty_stage(run: Run) -> Problems:
 
 
 @warning
-def rank_without_layers(run: Run) -> Problems:
+def rank_without_layers(run: MegatronConfig) -> Problems:
     if run.pp > 1 and (run.layout_stages or run.slots > run.layers):
         counts = stages.layer_counts(run)
         idle = [str(rank) for rank in range(run.pp) if not any(counts[rank :: run.pp])][:8]
@@ -108,7 +108,7 @@ def rank_without_layers(run: Run) -> Problems:
 
 
 @warning
-def even_uneven_split(run: Run) -> Problems:
+def even_uneven_split(run: MegatronConfig) -> Problems:
     if run.is_uneven and run.pp > 1 and len({*(counts := stages.layers_per_rank(run))}) == 1:
         ends = [flag for flag in (FIRST, LAST) if flag in run.given]
         yield Problem(
@@ -122,7 +122,7 @@ def _split(counts: list[int]) -> str:
 
 
 @warning
-def tp_across_nodes(run: Run) -> Problems:
+def tp_across_nodes(run: MegatronConfig) -> Problems:
     each = run.ranks_per_node
     if each is None or run.ranks <= each:
         return
@@ -136,7 +136,7 @@ def tp_across_nodes(run: Run) -> Problems:
 
 
 @warning
-def large_bubble(run: Run) -> Problems:
+def large_bubble(run: MegatronConfig) -> Problems:
     share = schedule.bubble(run.pp, run.vpp, run.microbatches)
     if share > LARGE_BUBBLE:
         count = run.microbatches
@@ -147,7 +147,7 @@ def large_bubble(run: Run) -> Problems:
 
 
 @warning
-def cp_all_to_all_heads(run: Run) -> Problems:
+def cp_all_to_all_heads(run: MegatronConfig) -> Problems:
     if run.cp > 1 and "a2a" in run.cp_comm_type and run.query_groups % (run.tp * run.cp):
         yield Problem(
             f"--cp-comm-type a2a splits {run.query_groups} key heads over TP {run.tp} x "
@@ -157,7 +157,7 @@ def cp_all_to_all_heads(run: Run) -> Problems:
 
 
 @warning
-def incomplete_run(run: Run) -> Problems:
+def incomplete_run(run: MegatronConfig) -> Problems:
     """Megatron meets these only after it has built the model."""
     if run.skip_train:
         return
@@ -179,7 +179,7 @@ def incomplete_run(run: Run) -> Problems:
 
 
 @warning
-def no_data(run: Run) -> Problems:
+def no_data(run: MegatronConfig) -> Problems:
     if not run.mock_data and not any(
         flag.endswith(("data-path", "data-args-path")) for flag in run.given
     ):

@@ -1,6 +1,6 @@
 """Batch sizes, and the microbatches that the interleaved schedule needs."""
 
-from engines.megatron.config import Run, known
+from engines.megatron.config import MegatronConfig, known
 from engines.megatron.rules.rule import (
     Problem,
     Problems,
@@ -15,7 +15,7 @@ _GLOBAL, _GROUP = "global-batch-size", "microbatch-group-size-per-virtual-pipeli
 
 
 @error
-def batch_by_dp(run: Run) -> Problems:
+def batch_by_dp(run: MegatronConfig) -> Problems:
     each = run.micro_batch * run.dp
     rounds_down = run.decrease_batch_size_if_needed and run.global_batch > each
     if run.global_batch % each and not rounds_down:
@@ -27,7 +27,7 @@ def batch_by_dp(run: Run) -> Problems:
 
 
 @error
-def validation_batch_by_dp(run: Run) -> Problems:
+def validation_batch_by_dp(run: MegatronConfig) -> Problems:
     total, micro = run.eval_global_batch_size, run.eval_micro_batch_size
     if total is None and micro is None and not run.decrease_batch_size_if_needed:
         return  # the same as training's
@@ -42,19 +42,19 @@ def validation_batch_by_dp(run: Run) -> Problems:
 
 
 @error
-def one_global_batch(run: Run) -> Problems:
+def one_global_batch(run: MegatronConfig) -> Problems:
     if run.step_batch_size_schedule is not None and _GLOBAL in run.given:
         yield Problem(f"--step-batch-size-schedule excludes --{_GLOBAL}", without(_GLOBAL))
 
 
 @error
-def microbatch_group(run: Run) -> Problems:
+def microbatch_group(run: MegatronConfig) -> Problems:
     if run.vpp > 1 and run.microbatch_group < run.pp:
         yield Problem(f"--{_GROUP} {run.microbatch_group} is below PP {run.pp}", {_GROUP: run.pp})
 
 
 @error
-def microbatches_for_interleaving(run: Run) -> Problems:
+def microbatches_for_interleaving(run: MegatronConfig) -> Problems:
     if run.vpp == 1 or run.microbatch_group < run.pp:
         return
     count, group, each = run.microbatches, run.microbatch_group, run.micro_batch * run.dp

@@ -1,6 +1,6 @@
 """Token dispatchers and their back ends."""
 
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.experts import SHARED
 from engines.megatron.rules.rule import Problem, Problems, error, without
 
@@ -8,7 +8,7 @@ DISPATCHER, _BACKEND = "moe-token-dispatcher-type", "moe-flex-dispatcher-backend
 
 
 @error
-def flex_backend(run: Run) -> Problems:
+def flex_backend(run: MegatronConfig) -> Problems:
     kind, backend = run.moe_token_dispatcher_type, run.moe_flex_dispatcher_backend
     if run.moe_enable_deepep and kind != "flex":
         message = f"--moe-enable-deepep needs --{DISPATCHER} flex, not {kind}"
@@ -22,7 +22,7 @@ def flex_backend(run: Run) -> Problems:
 
 
 @error
-def flex_needs_peers(run: Run) -> Problems:
+def flex_needs_peers(run: MegatronConfig) -> Problems:
     backend = run.moe_flex_dispatcher_backend
     is_built = run.moe_token_dispatcher_type == "flex" and run.has_moe_layers
     if is_built and backend != "hybridep" and run.etp * run.ep == 1:
@@ -33,7 +33,7 @@ def flex_needs_peers(run: Run) -> Problems:
 
 
 @error
-def flex_and_capacity(run: Run) -> Problems:
+def flex_and_capacity(run: MegatronConfig) -> Problems:
     backend, padding = run.moe_flex_dispatcher_backend, "moe-pad-expert-input-to-capacity"
     if run.moe_token_dispatcher_type != "flex":
         return
@@ -45,7 +45,7 @@ def flex_and_capacity(run: Run) -> Problems:
 
 
 @error
-def rank_capacity(run: Run) -> Problems:
+def rank_capacity(run: MegatronConfig) -> Problems:
     flag, backend = "moe-expert-rank-capacity-factor", run.moe_flex_dispatcher_backend
     has_tensor = run.use_transformer_engine_op_fuser or run.moe_use_grouped_tensor
     if flag not in run.given:
@@ -58,7 +58,7 @@ def rank_capacity(run: Run) -> Problems:
 
 
 @error
-def one_multiprocessor_count(run: Run) -> Problems:
+def one_multiprocessor_count(run: MegatronConfig) -> Problems:
     counts = {run.moe_deepep_num_sms, run.moe_hybridep_num_sms} - {None}
     if len(counts) > 1 and run.moe_flex_dispatcher_num_sms is None:
         yield Problem(
@@ -68,7 +68,7 @@ def one_multiprocessor_count(run: Run) -> Problems:
 
 
 @error
-def shared_expert_overlap(run: Run) -> Problems:
+def shared_expert_overlap(run: MegatronConfig) -> Problems:
     flag = "moe-shared-expert-overlap"
     if flag not in run.given:
         return
@@ -80,7 +80,7 @@ def shared_expert_overlap(run: Run) -> Problems:
 
 
 @error
-def quantization_padding(run: Run) -> Problems:
+def quantization_padding(run: MegatronConfig) -> Problems:
     for flag in ("moe-router-padding-for-quantization", "moe-router-padding-for-fp8"):
         if flag in run.given and not (run.fp8_format or run.fp4_format):
             yield Problem(f"--{flag} needs --fp8-format or --fp4-format", without(flag))

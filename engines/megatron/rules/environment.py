@@ -1,6 +1,6 @@
 """Variables that Megatron insists on. Only warnings: the node's environment may have them."""
 
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.overlap import OVERLAP
 from engines.megatron.rules.rule import Problem, Problems, warning
 
@@ -8,7 +8,7 @@ _CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"
 
 
 @warning
-def device_connections(run: Run) -> Problems:
+def device_connections(run: MegatronConfig) -> Problems:
     if run.env is None or not isinstance(value := run.env.get(_CONNECTIONS, ""), str):
         return
     key = f"env.{_CONNECTIONS}"
@@ -31,7 +31,7 @@ def device_connections(run: Run) -> Problems:
 
 
 @warning
-def offload_version(run: Run) -> Problems:
+def offload_version(run: MegatronConfig) -> Problems:
     name = "NVTE_CPU_OFFLOAD_V1"
     if run.fine_grained_activation_offloading and run.env is not None and run.env.get(name) != "1":
         yield Problem(
@@ -41,7 +41,7 @@ def offload_version(run: Run) -> Problems:
 
 
 @warning
-def graph_allocator(run: Run) -> Problems:
+def graph_allocator(run: MegatronConfig) -> Problems:
     if run.cuda_graph_impl != "transformer_engine" or run.env is None:
         return
     expands = "expandable_segments:True" in str(run.env.get("PYTORCH_CUDA_ALLOC_CONF"))

@@ -3,7 +3,7 @@
 import re
 
 from engines.megatron import patterns
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.rule import (
     EP,
     ETP,
@@ -21,7 +21,7 @@ SHARED = "moe-shared-expert-intermediate-size"
 
 
 @error
-def experts_by_ep(run: Run) -> Problems:
+def experts_by_ep(run: MegatronConfig) -> Problems:
     if run.ep > 1 and not run.experts:
         yield Problem(f"EP {run.ep} needs --num-experts", without(EP))
     elif run.experts % run.ep:
@@ -32,7 +32,7 @@ def experts_by_ep(run: Run) -> Problems:
 
 
 @error
-def needs_experts(run: Run) -> Problems:
+def needs_experts(run: MegatronConfig) -> Problems:
     if run.experts:
         return
     if run.moe_latent_size is not None:
@@ -50,7 +50,7 @@ def _has_dense_layers(freq: str) -> bool:
 
 
 @error
-def moe_layer_pattern(run: Run) -> Problems:
+def moe_layer_pattern(run: MegatronConfig) -> Problems:
     text = run.moe_layer_freq
     try:
         pattern = patterns.per_layer(text)
@@ -73,7 +73,7 @@ def moe_layer_pattern(run: Run) -> Problems:
 
 
 @error
-def expert_width_by_etp(run: Run) -> Problems:
+def expert_width_by_etp(run: MegatronConfig) -> Problems:
     if not run.has_moe_layers:
         return
     if (width := run.moe_ffn_hidden_size) is not None and width < 1:
@@ -86,7 +86,7 @@ def expert_width_by_etp(run: Run) -> Problems:
 
 
 @error
-def shared_expert_width(run: Run) -> Problems:
+def shared_expert_width(run: MegatronConfig) -> Problems:
     width = run.moe_shared_expert_intermediate_size
     if width is not None and width < 1:
         yield Problem(f"--{SHARED} must be at least 1, not {width}", without(SHARED))
@@ -98,7 +98,7 @@ def shared_expert_width(run: Run) -> Problems:
 
 
 @error
-def expert_bias_terms(run: Run) -> Problems:
+def expert_bias_terms(run: MegatronConfig) -> Problems:
     if run.experts and not run.disable_bias_linear:
         if run.etp > 1:
             message = f"experts with ETP {run.etp} need --disable-bias-linear"
@@ -108,7 +108,7 @@ def expert_bias_terms(run: Run) -> Problems:
 
 
 @error
-def moe_with_tp_needs_sp(run: Run) -> Problems:
+def moe_with_tp_needs_sp(run: MegatronConfig) -> Problems:
     if run.has_moe_layers and run.tp > 1 and not run.sequence_parallel:
         yield Problem(
             f"experts with TP {run.tp} need --sequence-parallel", {"sequence-parallel": True}
@@ -116,20 +116,20 @@ def moe_with_tp_needs_sp(run: Run) -> Problems:
 
 
 @error
-def latent_norm(run: Run) -> Problems:
+def latent_norm(run: MegatronConfig) -> Problems:
     flag = "moe-use-norm-before-up-proj"
     if flag in run.given and run.moe_latent_size is None:
         yield Problem(f"--{flag} needs --moe-latent-size", without(flag))
 
 
 @error
-def upcycling_needs_save(run: Run) -> Problems:
+def upcycling_needs_save(run: MegatronConfig) -> Problems:
     if run.moe_use_upcycling and "save" not in run.given:
         yield Problem("--moe-use-upcycling needs --save")
 
 
 @error
-def grouped_weights(run: Run) -> Problems:
+def grouped_weights(run: MegatronConfig) -> Problems:
     tensor, weight, bias = (
         "moe-use-grouped-tensor",
         "moe-single-grouped-weight",
@@ -148,7 +148,7 @@ def grouped_weights(run: Run) -> Problems:
 
 
 @error
-def interleaved_gate(run: Run) -> Problems:
+def interleaved_gate(run: MegatronConfig) -> Problems:
     flag = "moe-mlp-glu-interleave-size"
     if flag in run.given and run.is_gated and not (run.bf16 or run.fp16):
         yield Problem(f"--{flag} needs --bf16 or --fp16", without(flag))

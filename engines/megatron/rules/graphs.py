@@ -1,13 +1,13 @@
 """CUDA graphs, which cannot capture work whose shapes depend on the data."""
 
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.overlap import OVERLAP
 from engines.megatron.rules.rule import Problem, Problems, error, without
 
 _IMPL, _MODULES = "cuda-graph-impl", "cuda-graph-modules"
 
 
-def _captured(run: Run) -> set[str]:
+def _captured(run: MegatronConfig) -> set[str]:
     """Empty for whole layers."""
     parts = {name for name in run.cuda_graph_modules if not name.startswith("full")}
     if run.cuda_graph_impl == "local" and parts & {"moe_router", "moe_preprocess"}:
@@ -15,13 +15,13 @@ def _captured(run: Run) -> set[str]:
     return parts
 
 
-def _is_per_layer(run: Run) -> bool:
+def _is_per_layer(run: MegatronConfig) -> bool:
     whole_step = "full_iteration" in run.cuda_graph_modules
     return run.cuda_graph_impl in ("local", "transformer_engine") and not whole_step
 
 
 @error
-def graph_modules(run: Run) -> Problems:
+def graph_modules(run: MegatronConfig) -> Problems:
     modules = run.cuda_graph_modules
     if "full" in modules and len(modules) > 1:
         yield Problem(f"--{_MODULES} full cannot be combined with a part")
@@ -32,7 +32,7 @@ def graph_modules(run: Run) -> Problems:
 
 
 @error
-def graphs_and_experts(run: Run) -> Problems:
+def graphs_and_experts(run: MegatronConfig) -> Problems:
     if not _is_per_layer(run):
         return
     parts, has_experts = _captured(run), run.experts > 1
@@ -59,7 +59,7 @@ def graphs_and_experts(run: Run) -> Problems:
 
 
 @error
-def graphs_and_recompute(run: Run) -> Problems:
+def graphs_and_recompute(run: MegatronConfig) -> Problems:
     if run.cuda_graph_impl == "none" and "full_iteration" not in run.cuda_graph_modules:
         return
     graphs, parts = f"--{_IMPL} {run.cuda_graph_impl}", _captured(run)

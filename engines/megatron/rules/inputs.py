@@ -2,14 +2,14 @@
 
 import re
 
-from engines.megatron.config import Run, known
+from engines.megatron.config import MegatronConfig, known
 from engines.megatron.rules.rule import Problem, Problems, error, multiple, without
 
 PER_SPLIT = ("train-data-path", "valid-data-path", "test-data-path")
 
 
 @error
-def one_data_source(run: Run) -> Problems:
+def one_data_source(run: MegatronConfig) -> Problems:
     def has(flag: str) -> bool:
         return bool(run.given.get(flag))
 
@@ -22,7 +22,7 @@ def one_data_source(run: Run) -> Problems:
 
 
 @error
-def data_split(run: Run) -> Problems:
+def data_split(run: MegatronConfig) -> Problems:
     if run.split is None:
         if "data-args-path" in run.given:
             yield Problem("--data-args-path needs --split")
@@ -35,7 +35,7 @@ def data_split(run: Run) -> Problems:
 
 
 @error
-def asynchronous_save(run: Run) -> Problems:
+def asynchronous_save(run: MegatronConfig) -> Problems:
     if run.async_save and run.ckpt_format != "torch" and not run.use_persistent_ckpt_worker:
         yield Problem(
             "--async-save needs --use-persistent-ckpt-worker in Megatron 0.21",
@@ -44,7 +44,7 @@ def asynchronous_save(run: Run) -> Problems:
 
 
 @error
-def memory_log_interval(run: Run) -> Problems:
+def memory_log_interval(run: MegatronConfig) -> Problems:
     interval = run.log_memory_interval
     if interval is not None and interval % known(run.log_interval):
         yield Problem(

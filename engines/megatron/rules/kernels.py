@@ -1,11 +1,11 @@
 """What layers other than Transformer Engine's cannot do."""
 
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.rule import Problem, Problems, error
 
 
 @error
-def local_layers(run: Run) -> Problems:
+def local_layers(run: MegatronConfig) -> Problems:
     if run.transformer_impl != "local":
         return
     lacking = {
@@ -37,7 +37,7 @@ def local_layers(run: Run) -> Problems:
 
 
 @error
-def inference_layers(run: Run) -> Problems:
+def inference_layers(run: MegatronConfig) -> Problems:
     if run.transformer_impl != "inference_optimized":
         return
     needs = {

@@ -1,13 +1,13 @@
 """--pipeline-model-parallel-layout, which spells out each stage."""
 
 from engines.megatron import patterns
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.pipeline import LAYOUT
 from engines.megatron.rules.rule import PP, Problem, Problems, divisor, error
 
 
 @error
-def layout_syntax(run: Run) -> Problems:
+def layout_syntax(run: MegatronConfig) -> Problems:
     if run.pipeline_model_parallel_layout is not None:
         try:
             patterns.pipeline_stages(run.pipeline_model_parallel_layout)
@@ -16,7 +16,7 @@ def layout_syntax(run: Run) -> Problems:
 
 
 @error
-def layout_stages_by_pp(run: Run) -> Problems:
+def layout_stages_by_pp(run: MegatronConfig) -> Problems:
     if run.layout_stages and (count := len(run.layout_stages)) % run.pp:
         yield Problem(
             f"--{LAYOUT} has {count} stages, not divisible by PP {run.pp}",
@@ -25,7 +25,7 @@ def layout_stages_by_pp(run: Run) -> Problems:
 
 
 @error
-def layout_ends(run: Run) -> Problems:
+def layout_ends(run: MegatronConfig) -> Problems:
     if run.layout_stages:
         whole = "".join(run.layout_stages)
         for letter, name, end, found in (
@@ -41,13 +41,13 @@ def layout_ends(run: Run) -> Problems:
 
 
 @error
-def layout_layer_count(run: Run) -> Problems:
+def layout_layer_count(run: MegatronConfig) -> Problems:
     if run.layout_stages and (count := "".join(run.layout_stages).count("t")) != run.layers:
         yield Problem(f"--{LAYOUT} has {count} layers (t), but --num-layers is {run.layers}")
 
 
 @error
-def layout_mtp(run: Run) -> Problems:
+def layout_mtp(run: MegatronConfig) -> Problems:
     if not (stages := run.layout_stages):
         return
     whole, wanted = "".join(stages), run.mtp_num_layers or 0

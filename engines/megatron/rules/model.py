@@ -3,7 +3,7 @@
 import math
 
 from engines.megatron import patterns
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.rule import (
     TP,
     Problem,
@@ -19,7 +19,7 @@ _HEADS, _GROUPS = "num-attention-heads", "num-query-groups"
 
 
 @error
-def hidden_by_heads(run: Run) -> Problems:
+def hidden_by_heads(run: MegatronConfig) -> Problems:
     if run.kv_channels is None and run.hidden % run.heads:
         yield Problem(
             f"--hidden-size {run.hidden} is not divisible by --{_HEADS} {run.heads}",
@@ -29,7 +29,7 @@ def hidden_by_heads(run: Run) -> Problems:
 
 
 @error
-def heads_by_tp(run: Run) -> Problems:
+def heads_by_tp(run: MegatronConfig) -> Problems:
     if run.heads % run.tp:
         yield Problem(
             f"--{_HEADS} {run.heads} is not divisible by TP {run.tp}",
@@ -38,7 +38,7 @@ def heads_by_tp(run: Run) -> Problems:
 
 
 @error
-def heads_by_query_groups(run: Run) -> Problems:
+def heads_by_query_groups(run: MegatronConfig) -> Problems:
     groups = run.num_query_groups
     if run.group_query_attention and (groups < 1 or run.heads % groups):
         yield Problem(
@@ -48,7 +48,7 @@ def heads_by_query_groups(run: Run) -> Problems:
 
 
 @error
-def query_groups_and_tp(run: Run) -> Problems:
+def query_groups_and_tp(run: MegatronConfig) -> Problems:
     if run.group_query_attention and (groups := run.query_groups) % run.tp and run.tp % groups:
         yield Problem(
             f"--{_GROUPS} {groups} is neither a multiple nor a divisor of TP {run.tp}",
@@ -57,7 +57,7 @@ def query_groups_and_tp(run: Run) -> Problems:
 
 
 @error
-def projection_by_tp(run: Run) -> Problems:
+def projection_by_tp(run: MegatronConfig) -> Problems:
     if run.multi_latent_attention or run.heads % run.tp:
         return
     if (width := (run.heads + 2 * run.query_groups) * run.head_width) % run.tp:
@@ -69,7 +69,7 @@ def projection_by_tp(run: Run) -> Problems:
 
 
 @error
-def mlp_by_tp(run: Run) -> Problems:
+def mlp_by_tp(run: MegatronConfig) -> Problems:
     if all(run.moe_layers):
         return
     if (width := run.ffn_hidden_size) is not None and width < 1:
@@ -84,7 +84,7 @@ def mlp_by_tp(run: Run) -> Problems:
 
 
 @error
-def mla_excludes(run: Run) -> Problems:
+def mla_excludes(run: MegatronConfig) -> Problems:
     if run.multi_latent_attention:
         for flag in (
             "group-query-attention",
@@ -97,7 +97,7 @@ def mla_excludes(run: Run) -> Problems:
 
 
 @error
-def needs_mla(run: Run) -> Problems:
+def needs_mla(run: MegatronConfig) -> Problems:
     if not run.multi_latent_attention:
         if run.mla_down_proj_fusion:
             message = "--mla-down-proj-fusion needs --multi-latent-attention"
@@ -107,7 +107,7 @@ def needs_mla(run: Run) -> Problems:
 
 
 @error
-def mla_rope_fusion(run: Run) -> Problems:
+def mla_rope_fusion(run: MegatronConfig) -> Problems:
     fused = run.positions == "rope" and not run.no_rope_fusion
     if run.multi_latent_attention and run.rope_type == "rope" and fused:
         yield Problem(
@@ -117,14 +117,14 @@ def mla_rope_fusion(run: Run) -> Problems:
 
 
 @error
-def one_activation(run: Run) -> Problems:
+def one_activation(run: MegatronConfig) -> Problems:
     for other in ("squared-relu", "quick-geglu"):
         if run.swiglu and other in run.given:
             yield Problem(f"--swiglu excludes --{other}", without(other))
 
 
 @error
-def activation_fusion(run: Run) -> Problems:
+def activation_fusion(run: MegatronConfig) -> Problems:
     fused = not (run.disable_bias_linear or run.no_bias_gelu_fusion)
     if run.squared_relu and not run.swiglu and fused:
         message = "--squared-relu with biases needs --no-bias-gelu-fusion"
@@ -132,7 +132,7 @@ def activation_fusion(run: Run) -> Problems:
 
 
 @error
-def learned_positions(run: Run) -> Problems:
+def learned_positions(run: MegatronConfig) -> Problems:
     longest = run.max_position_embeddings
     if run.positions == "learned_absolute" and longest is not None and longest < run.sequence:
         yield Problem(
@@ -142,7 +142,7 @@ def learned_positions(run: Run) -> Problems:
 
 
 @error
-def position_type(run: Run) -> Problems:
+def position_type(run: MegatronConfig) -> Problems:
     flag, kind = "position-embedding-type", run.positions
     if run.mtp_num_layers and run.position_embedding_type not in ("rope", "none"):
         yield Problem(
@@ -158,7 +158,7 @@ def position_type(run: Run) -> Problems:
 
 
 @error
-def layers_without_rope(run: Run) -> Problems:
+def layers_without_rope(run: MegatronConfig) -> Problems:
     if run.no_rope_freq is None:
         return
     try:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from engines.megatron.args import FLAGS
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.flags.spec import Undecided
 from engines.megatron.rules.rule import Problem, Problems, warning, without
 
@@ -40,7 +40,7 @@ _NEEDS = {
     "--save": "async-save",
 }
 # A need that is not here is met by giving the flag that it names, with the value if it names one.
-_IS_MET: dict[str, Callable[[Run], object]] = {
+_IS_MET: dict[str, Callable[[MegatronConfig], object]] = {
     "--num-experts": lambda run: run.experts,
     "TP above 1": lambda run: run.tp > 1,
     "CP above 1": lambda run: run.cp > 1,
@@ -64,7 +64,7 @@ _FLAGS_NEEDING = {need: frozenset(flags.split()) for need, flags in _NEEDS.items
 
 
 @warning
-def no_effect(run: Run) -> Problems:
+def no_effect(run: MegatronConfig) -> Problems:
     unreported = set(run.given)
     for need, flags in _FLAGS_NEEDING.items():
         if (present := flags & unreported) and not _is_met(run, need):
@@ -76,7 +76,7 @@ def no_effect(run: Run) -> Problems:
             yield Problem(f"{named}{more} {verb} no effect without {need}", without(*idle))
 
 
-def _is_met(run: Run, need: str) -> bool:
+def _is_met(run: MegatronConfig, need: str) -> bool:
     with suppress(Undecided):
         if need in _IS_MET:
             return bool(_IS_MET[need](run))

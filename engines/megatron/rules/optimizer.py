@@ -1,13 +1,13 @@
 """The optimizer, its sharding and its learning-rate schedule."""
 
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.rule import Problem, Problems, error, without
 
 _SHARDED, _FORMAT = "use-distributed-optimizer", "ckpt-format"
 
 
 @error
-def parameter_gather_overlap(run: Run) -> Problems:
+def parameter_gather_overlap(run: MegatronConfig) -> Problems:
     if not run.overlap_param_gather:
         return
     if not (_SHARDED in run.given or run.use_megatron_fsdp or run.optimizer == "dist_muon"):
@@ -18,7 +18,7 @@ def parameter_gather_overlap(run: Run) -> Problems:
 
 
 @error
-def gather_during_the_step(run: Run) -> Problems:
+def gather_during_the_step(run: MegatronConfig) -> Problems:
     flag = "overlap-param-gather-with-optimizer-step"
     if flag in run.given:
         needs = {
@@ -32,7 +32,7 @@ def gather_during_the_step(run: Run) -> Problems:
 
 
 @error
-def precision_aware_optimizer(run: Run) -> Problems:
+def precision_aware_optimizer(run: MegatronConfig) -> Problems:
     flag = "use-precision-aware-optimizer"
     if flag in run.given and run.optimizer != "adam":
         yield Problem(f"--{flag} needs --optimizer adam, not {run.optimizer}", without(flag))
@@ -43,13 +43,13 @@ def precision_aware_optimizer(run: Run) -> Problems:
 
 
 @error
-def one_bucket_setting(run: Run) -> Problems:
+def one_bucket_setting(run: MegatronConfig) -> Problems:
     if run.ddp_num_buckets is not None and run.ddp_bucket_size is not None:
         yield Problem("--ddp-num-buckets excludes --ddp-bucket-size", without("ddp-bucket-size"))
 
 
 @error
-def torch_fsdp(run: Run) -> Problems:
+def torch_fsdp(run: MegatronConfig) -> Problems:
     if not run.use_torch_fsdp2:
         return
     needs = {
@@ -71,7 +71,7 @@ def torch_fsdp(run: Run) -> Problems:
 
 
 @error
-def checkpoint_format(run: Run) -> Problems:
+def checkpoint_format(run: MegatronConfig) -> Problems:
     kind = run.ckpt_format
     if run.use_megatron_fsdp and kind != "fsdp_dtensor":
         yield Problem(
@@ -89,13 +89,13 @@ def checkpoint_format(run: Run) -> Problems:
 
 
 @error
-def learning_rate_floor(run: Run) -> Problems:
+def learning_rate_floor(run: MegatronConfig) -> Problems:
     if run.lr is not None and run.min_lr > run.lr:
         yield Problem(f"--min-lr {run.min_lr:g} is above --lr {run.lr:g}", {"min-lr": run.lr})
 
 
 @error
-def one_unit_of_progress(run: Run) -> Problems:
+def one_unit_of_progress(run: MegatronConfig) -> Problems:
     if run.skip_train:
         return
     in_steps = {

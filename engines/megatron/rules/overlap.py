@@ -1,6 +1,6 @@
 """Hiding expert traffic behind another microbatch's work, which few settings allow."""
 
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.dispatch import DISPATCHER
 from engines.megatron.rules.pipeline import PER_RANK
 from engines.megatron.rules.rule import Problem, Problems, error, without
@@ -10,7 +10,7 @@ _OFF = without(OVERLAP, "delay-wgrad-compute", "ep-overlap-early-attn-memory-rel
 
 
 @error
-def ep_overlap_layout(run: Run) -> Problems:
+def ep_overlap_layout(run: MegatronConfig) -> Problems:
     if OVERLAP in run.given:
         if run.ep == 1:
             yield Problem(f"--{OVERLAP} needs EP above 1", _OFF)
@@ -19,7 +19,7 @@ def ep_overlap_layout(run: Run) -> Problems:
 
 
 @error
-def ep_overlap_settings(run: Run) -> Problems:
+def ep_overlap_settings(run: MegatronConfig) -> Problems:
     if OVERLAP not in run.given:
         return
     if run.moe_token_dispatcher_type == "allgather":
@@ -35,7 +35,7 @@ def ep_overlap_settings(run: Run) -> Problems:
 
 
 @error
-def ep_overlap_recompute(run: Run) -> Problems:
+def ep_overlap_recompute(run: MegatronConfig) -> Problems:
     if OVERLAP not in run.given:
         return
     if "moe" in run.recompute_modules or run.moe_layer_recompute:
@@ -51,7 +51,7 @@ def ep_overlap_recompute(run: Run) -> Problems:
 
 
 @error
-def ep_overlap_full_recompute(run: Run) -> Problems:
+def ep_overlap_full_recompute(run: MegatronConfig) -> Problems:
     if OVERLAP not in run.given or run.recompute != "full":
         return
     both = f"--{OVERLAP} with --recompute-granularity full"
@@ -75,7 +75,7 @@ def ep_overlap_full_recompute(run: Run) -> Problems:
 
 
 @error
-def needs_ep_overlap(run: Run) -> Problems:
+def needs_ep_overlap(run: MegatronConfig) -> Problems:
     for flag in ("delay-wgrad-compute", "ep-overlap-early-attn-memory-release"):
         if flag in run.given and OVERLAP not in run.given:
             yield Problem(f"--{flag} needs --{OVERLAP}", without(flag))

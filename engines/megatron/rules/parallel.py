@@ -2,7 +2,7 @@
 
 import math
 
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.rule import (
     CP,
     EP,
@@ -19,7 +19,7 @@ from engines.megatron.rules.rule import (
 
 
 @error
-def ranks_by_layout(run: Run) -> Problems:
+def ranks_by_layout(run: MegatronConfig) -> Problems:
     sizes = {TP: run.tp, PP: run.pp, CP: run.cp}
     if run.ranks % (product := math.prod(sizes.values())):
         yield Problem(
@@ -30,7 +30,7 @@ def ranks_by_layout(run: Run) -> Problems:
 
 
 @error
-def ranks_by_expert_layout(run: Run) -> Problems:
+def ranks_by_expert_layout(run: MegatronConfig) -> Problems:
     sizes = {EP: run.ep, ETP: run.etp, PP: run.pp}
     only_repeats = run.ep == 1 and run.etp == run.tp
     if run.ranks % (product := math.prod(sizes.values())) and not only_repeats:
@@ -43,14 +43,14 @@ def ranks_by_expert_layout(run: Run) -> Problems:
         )
 
 
-def _suspects(run: Run, sizes: dict[str, int]) -> list[tuple[str, int]]:
+def _suspects(run: MegatronConfig, sizes: dict[str, int]) -> list[tuple[str, int]]:
     """First the sizes that do not divide the ranks even on their own."""
     above_one = [(flag, size) for flag, size in sizes.items() if size > 1]
     return sorted(above_one, key=lambda pair: run.ranks % pair[1] == 0)
 
 
 @error
-def rank_order(run: Run) -> Problems:
+def rank_order(run: MegatronConfig) -> Problems:
     if run.use_tp_pp_dp_mapping and run.pp > 1 and run.expert_dp != run.dp:
         yield Problem(
             f"--use-tp-pp-dp-mapping with PP {run.pp} needs equal DP for experts and "
@@ -60,7 +60,7 @@ def rank_order(run: Run) -> Problems:
 
 
 @error
-def sequence_by_cp(run: Run) -> Problems:
+def sequence_by_cp(run: MegatronConfig) -> Problems:
     if run.cp > 1 and run.sequence % (2 * run.cp):
         yield Problem(
             f"--seq-length {run.sequence} is not divisible by 2 x CP {run.cp}",
@@ -70,7 +70,7 @@ def sequence_by_cp(run: Run) -> Problems:
 
 
 @error
-def sequence_by_tp(run: Run) -> Problems:
+def sequence_by_tp(run: MegatronConfig) -> Problems:
     if run.uses_sequence_parallel and (share := run.sequence // run.cp) % run.tp:
         yield Problem(
             f"--sequence-parallel splits {share} tokens (--seq-length {run.sequence} / "
@@ -81,7 +81,7 @@ def sequence_by_tp(run: Run) -> Problems:
 
 
 @error
-def cp_hierarchy(run: Run) -> Problems:
+def cp_hierarchy(run: MegatronConfig) -> Problems:
     flag, levels = "hierarchical-context-parallel-sizes", run.hierarchical_context_parallel_sizes
     if levels and math.prod(levels) != run.cp:
         product = " x ".join(map(str, levels))
@@ -91,7 +91,7 @@ def cp_hierarchy(run: Run) -> Problems:
 
 
 @error
-def cp_types_per_layer(run: Run) -> Problems:
+def cp_types_per_layer(run: MegatronConfig) -> Problems:
     kinds = run.cp_comm_type
     if run.cp > 1 and len(kinds) not in (1, run.layers):
         yield Problem(
@@ -102,7 +102,7 @@ def cp_types_per_layer(run: Run) -> Problems:
 
 
 @error
-def tp_overlap_needs_sp(run: Run) -> Problems:
+def tp_overlap_needs_sp(run: MegatronConfig) -> Problems:
     if run.tp_comm_overlap and not run.uses_sequence_parallel:
         yield Problem(
             f"--tp-comm-overlap needs --sequence-parallel and TP above 1; TP is {run.tp}",
@@ -112,7 +112,7 @@ def tp_overlap_needs_sp(run: Run) -> Problems:
 
 
 @error
-def optimizer_instances(run: Run) -> Problems:
+def optimizer_instances(run: MegatronConfig) -> Problems:
     flag, count = "num-distributed-optimizer-instances", run.num_distributed_optimizer_instances
     if count > 1 and (shared := math.gcd(run.dp * run.cp, run.expert_dp)) % count:
         yield Problem(

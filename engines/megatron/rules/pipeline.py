@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from engines.megatron import stages
-from engines.megatron.config import Run, known
+from engines.megatron.config import MegatronConfig, known
 from engines.megatron.rules.rule import (
     PP,
     Change,
@@ -22,7 +22,7 @@ LAYOUT = "pipeline-model-parallel-layout"
 EMBEDDING, LOSS = "account-for-embedding-in-pipeline-split", "account-for-loss-in-pipeline-split"
 
 
-def _given(run: Run, *flags: str) -> list[str]:
+def _given(run: MegatronConfig, *flags: str) -> list[str]:
     return [flag for flag in flags if flag in run.given]
 
 
@@ -30,17 +30,17 @@ def _listed(flags: list[str]) -> str:
     return " and ".join(f"--{flag}" for flag in flags)
 
 
-def _slots(run: Run) -> str:
+def _slots(run: MegatronConfig) -> str:
     counted = [f" + 1 for --{flag}" for flag in _given(run, EMBEDDING, LOSS)]
     return f"--num-layers {run.layers}" + "".join(counted) + f" = {run.slots}" * bool(counted)
 
 
-def _is_plain(run: Run) -> bool:
+def _is_plain(run: MegatronConfig) -> bool:
     return not run.is_uneven and LAYOUT not in run.given
 
 
 @error
-def one_way_to_interleave(run: Run) -> Problems:
+def one_way_to_interleave(run: MegatronConfig) -> Problems:
     if len(ways := _given(run, PER_STAGE, PER_RANK, LAYOUT)) > 1:
         yield Problem(
             f"{_listed(ways)} exclude each other", without(*ways[:-1]), without(*ways[1:])
@@ -48,7 +48,7 @@ def one_way_to_interleave(run: Run) -> Problems:
 
 
 @error
-def one_way_to_split(run: Run) -> Problems:
+def one_way_to_split(run: MegatronConfig) -> Problems:
     ends, counted = _given(run, FIRST, LAST), _given(run, EMBEDDING, LOSS)
     if LAYOUT in run.given and (others := ends + counted):
         yield Problem(f"--{LAYOUT} excludes {_listed(others)}", without(*others))
@@ -58,7 +58,7 @@ def one_way_to_split(run: Run) -> Problems:
 
 
 @error
-def uneven_interleaving(run: Run) -> Problems:
+def uneven_interleaving(run: MegatronConfig) -> Problems:
     if run.is_uneven and PER_STAGE in run.given:
         yield Problem(
             f"{_listed(_given(run, FIRST, LAST))} interleave by --{PER_RANK}, not by --{PER_STAGE}",
@@ -68,7 +68,7 @@ def uneven_interleaving(run: Run) -> Problems:
 
 
 @error
-def layers_by_pp(run: Run) -> Problems:
+def layers_by_pp(run: MegatronConfig) -> Problems:
     if _is_plain(run) and run.slots % run.pp:
         yield Problem(
             f"{_slots(run)} is not divisible by PP {run.pp}",
@@ -78,13 +78,13 @@ def layers_by_pp(run: Run) -> Problems:
         )
 
 
-def _other_accounting(run: Run) -> Iterator[Change]:
+def _other_accounting(run: MegatronConfig) -> Iterator[Change]:
     for embedding, loss in ((False, False), (True, True), (False, True)):
         if (run.layers + embedding + loss) % run.pp == 0:
             yield {EMBEDDING: embedding or None, LOSS: loss or None}
 
 
-def _lighter_ends(run: Run) -> Iterator[Change]:
+def _lighter_ends(run: MegatronConfig) -> Iterator[Change]:
     """The ends also hold the embedding and the loss, so they take the smaller shares."""
     middle = -(-run.layers // run.pp)
     ends = run.layers - middle * (run.pp - 2)
@@ -93,7 +93,7 @@ def _lighter_ends(run: Run) -> Iterator[Change]:
 
 
 @error
-def layers_by_virtual_stage(run: Run) -> Problems:
+def layers_by_virtual_stage(run: MegatronConfig) -> Problems:
     if not _is_plain(run) or run.slots % run.pp:
         return
     each = run.slots // run.pp
@@ -111,7 +111,7 @@ def layers_by_virtual_stage(run: Run) -> Problems:
 
 
 @error
-def uneven_middle(run: Run) -> Problems:
+def uneven_middle(run: MegatronConfig) -> Problems:
     if not run.is_uneven or LAYOUT in run.given:
         return
     (layers, ranks), ends = stages.middle(run), _given(run, FIRST, LAST)
@@ -133,7 +133,7 @@ def uneven_middle(run: Run) -> Problems:
     )
 
 
-def other_end_sizes(run: Run, flag: str) -> Iterator[Change]:
+def other_end_sizes(run: MegatronConfig, flag: str) -> Iterator[Change]:
     """Sizes of one end that leave the other ranks whole, equal and not empty."""
     size, (layers, ranks) = getattr(run, flag.replace("-", "_")), stages.middle(run)
     room, unit = layers + size, max(ranks, 1) * run.vpp
@@ -142,7 +142,7 @@ def other_end_sizes(run: Run, flag: str) -> Iterator[Change]:
 
 
 @error
-def uneven_ends_by_virtual_stage(run: Run) -> Problems:
+def uneven_ends_by_virtual_stage(run: MegatronConfig) -> Problems:
     for flag in _given(run, FIRST, LAST) if LAYOUT not in run.given else []:
         if (size := getattr(run, flag.replace("-", "_"))) % run.vpp:
             yield Problem(
@@ -153,7 +153,7 @@ def uneven_ends_by_virtual_stage(run: Run) -> Problems:
 
 
 @error
-def uneven_interleaving_needs_a_middle(run: Run) -> Problems:
+def uneven_interleaving_needs_a_middle(run: MegatronConfig) -> Problems:
     if run.pp == 2 and len(_given(run, FIRST, LAST)) == 2 and run.vpp > 1:
         yield Problem(
             f"with PP 2 and --{PER_RANK} {run.vpp}, --{FIRST} and --{LAST} together make "
@@ -163,7 +163,7 @@ def uneven_interleaving_needs_a_middle(run: Run) -> Problems:
 
 
 @error
-def interleaving_needs_ranks(run: Run) -> Problems:
+def interleaving_needs_ranks(run: MegatronConfig) -> Problems:
     if run.vpp > 1 and run.pp == 1:
         ways = _given(run, PER_STAGE, PER_RANK, LAYOUT)
         yield Problem(
@@ -177,7 +177,7 @@ def interleaving_needs_ranks(run: Run) -> Problems:
 
 
 @error
-def warmup_flush_overlap(run: Run) -> Problems:
+def warmup_flush_overlap(run: MegatronConfig) -> Problems:
     flag = "overlap-p2p-communication-warmup-flush"
     if flag in run.given and (run.no_overlap_p2p_communication or run.vpp == 1):
         cause = (
@@ -187,7 +187,7 @@ def warmup_flush_overlap(run: Run) -> Problems:
 
 
 @error
-def deferred_embedding_gradient(run: Run) -> Problems:
+def deferred_embedding_gradient(run: MegatronConfig) -> Problems:
     flag = "defer-embedding-wgrad-compute"
     if flag not in run.given:
         return

@@ -1,11 +1,11 @@
 """Number formats."""
 
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.rule import Problem, Problems, error, without
 
 
 @error
-def one_format(run: Run) -> Problems:
+def one_format(run: MegatronConfig) -> Problems:
     if run.bf16 and run.fp16:
         yield Problem("--bf16 excludes --fp16", without("fp16"))
     if run.fp8_format and run.fp4_format:
@@ -13,7 +13,7 @@ def one_format(run: Run) -> Problems:
 
 
 @error
-def needs_half_precision(run: Run) -> Problems:
+def needs_half_precision(run: MegatronConfig) -> Problems:
     if run.fp16_lm_cross_entropy and not run.fp16:
         yield Problem("--fp16-lm-cross-entropy needs --fp16", without("fp16-lm-cross-entropy"))
     if run.fp32_residual_connection and not (run.bf16 or run.fp16):
@@ -22,7 +22,7 @@ def needs_half_precision(run: Run) -> Problems:
 
 
 @error
-def quantized_weights(run: Run) -> Problems:
+def quantized_weights(run: MegatronConfig) -> Problems:
     for bits in ("fp8", "fp4"):
         if (flag := f"{bits}-param-gather") not in run.given:
             continue
@@ -34,13 +34,13 @@ def quantized_weights(run: Run) -> Problems:
 
 
 @error
-def custom_fp8_recipe(run: Run) -> Problems:
+def custom_fp8_recipe(run: MegatronConfig) -> Problems:
     if run.fp8_format and run.fp8_recipe == "custom" and "fp8-quantizer-factory" not in run.given:
         yield Problem("--fp8-recipe custom needs --fp8-quantizer-factory")
 
 
 @error
-def layers_kept_in_bf16(run: Run) -> Problems:
+def layers_kept_in_bf16(run: MegatronConfig) -> Problems:
     if not (run.fp8_format and run.first_last_layers_bf16):
         return
     if run.fp8_recipe == "delayed":
@@ -56,7 +56,7 @@ def layers_kept_in_bf16(run: Run) -> Problems:
 
 
 @error
-def optimizer_state_formats(run: Run) -> Problems:
+def optimizer_state_formats(run: MegatronConfig) -> Problems:
     aware = "use-precision-aware-optimizer"
     for flag in ("main-grads-dtype", "main-params-dtype", "exp-avg-dtype", "exp-avg-sq-dtype"):
         if aware not in run.given and (kind := getattr(run, flag.replace("-", "_"))) != "fp32":
@@ -64,14 +64,14 @@ def optimizer_state_formats(run: Run) -> Problems:
 
 
 @error
-def fp32_gradient_sum(run: Run) -> Problems:
+def fp32_gradient_sum(run: MegatronConfig) -> Problems:
     flag = "accumulate-allreduce-grads-in-fp32"
     if run.bf16 and flag in run.given and run.main_grads_dtype != "fp32":
         yield Problem(f"--{flag} excludes --main-grads-dtype {run.main_grads_dtype}", without(flag))
 
 
 @error
-def determinism(run: Run) -> Problems:
+def determinism(run: MegatronConfig) -> Problems:
     for flag in ("cross-entropy-loss-fusion", "tp-comm-overlap"):
         if run.deterministic_mode and flag in run.given:
             yield Problem(f"--deterministic-mode excludes --{flag}", without(flag))

@@ -1,6 +1,6 @@
 """Recomputing and offloading activations."""
 
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.rule import Change, Problem, Problems, error, without
 
 _GRANULARITY, _METHOD, _LAYERS = "recompute-granularity", "recompute-method", "recompute-num-layers"
@@ -14,12 +14,12 @@ _OFFLOADABLE = """
 """.split()
 
 
-def _leaving_out(run: Run, *modules: str) -> Change:
+def _leaving_out(run: MegatronConfig, *modules: str) -> Change:
     return {_MODULES: " ".join(m for m in run.recompute_modules if m not in modules) or None}
 
 
 @error
-def full_recompute(run: Run) -> Problems:
+def full_recompute(run: MegatronConfig) -> Problems:
     if run.recompute != "full":
         return
     if lacking := {f: v for f, v in ((_METHOD, "uniform"), (_LAYERS, 1)) if f not in run.given}:
@@ -30,7 +30,7 @@ def full_recompute(run: Run) -> Problems:
 
 
 @error
-def mtp_recompute(run: Run) -> Problems:
+def mtp_recompute(run: MegatronConfig) -> Problems:
     in_chunks = run.recompute == "full" and run.recompute_method == "uniform"
     if run.mtp_num_layers and in_chunks and run.recompute_num_layers not in (None, 1):
         yield Problem(
@@ -39,7 +39,7 @@ def mtp_recompute(run: Run) -> Problems:
 
 
 @error
-def selective_recompute(run: Run) -> Problems:
+def selective_recompute(run: MegatronConfig) -> Problems:
     if run.recompute == "selective" and (
         given := [f for f in (_METHOD, _LAYERS) if f in run.given]
     ):
@@ -48,7 +48,7 @@ def selective_recompute(run: Run) -> Problems:
 
 
 @error
-def recomputed_modules(run: Run) -> Problems:
+def recomputed_modules(run: MegatronConfig) -> Problems:
     if run.recompute != "selective":
         return
     refused = {
@@ -68,7 +68,7 @@ def recomputed_modules(run: Run) -> Problems:
 
 
 @error
-def distributed_activations(run: Run) -> Problems:
+def distributed_activations(run: MegatronConfig) -> Problems:
     flag = "distribute-saved-activations"
     if flag not in run.given:
         return
@@ -81,7 +81,7 @@ def distributed_activations(run: Run) -> Problems:
 
 
 @error
-def layer_offloading(run: Run) -> Problems:
+def layer_offloading(run: MegatronConfig) -> Problems:
     flag, count = "cpu-offloading-num-layers", run.cpu_offloading_num_layers
     if count < 1:
         return
@@ -101,7 +101,7 @@ def layer_offloading(run: Run) -> Problems:
 
 
 @error
-def module_offloading(run: Run) -> Problems:
+def module_offloading(run: MegatronConfig) -> Problems:
     if not run.fine_grained_activation_offloading:
         return
     modules = run.offload_modules

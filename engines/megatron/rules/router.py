@@ -1,6 +1,6 @@
 """Top-k, groups, load balancing and capacity."""
 
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.rule import Problem, Problems, divisor, error, without
 
 TOPK, GROUPS, GROUP_TOPK = "moe-router-topk", "moe-router-num-groups", "moe-router-group-topk"
@@ -10,7 +10,7 @@ _QUANTILE = f"--{BALANCING} quantile_balancing"
 
 
 @error
-def topk_within_experts(run: Run) -> Problems:
+def topk_within_experts(run: MegatronConfig) -> Problems:
     if run.has_moe_layers and not 1 <= (topk := run.moe_router_topk) <= run.experts:
         yield Problem(
             f"--{TOPK} {topk} is not between 1 and --num-experts {run.experts}",
@@ -19,7 +19,7 @@ def topk_within_experts(run: Run) -> Problems:
 
 
 @error
-def top_one_softmax(run: Run) -> Problems:
+def top_one_softmax(run: MegatronConfig) -> Problems:
     after = run.moe_router_score_function == "softmax" and not run.moe_router_pre_softmax
     if run.moe_router_topk == 1 and after and run.moe_router_load_balancing_type != ("sinkhorn",):
         yield Problem(
@@ -29,14 +29,14 @@ def top_one_softmax(run: Run) -> Problems:
 
 
 @error
-def probabilities_on_input(run: Run) -> Problems:
+def probabilities_on_input(run: MegatronConfig) -> Problems:
     flag = "moe-apply-probs-on-input"
     if flag in run.given and run.has_moe_layers and run.moe_router_topk != 1:
         yield Problem(f"--{flag} needs --{TOPK} 1, not {run.moe_router_topk}", without(flag))
 
 
 @error
-def router_groups(run: Run) -> Problems:
+def router_groups(run: MegatronConfig) -> Problems:
     if not (chosen := run.moe_router_group_topk):
         return
     groups = run.moe_router_num_groups
@@ -53,7 +53,7 @@ def router_groups(run: Run) -> Problems:
 
 
 @error
-def topk_within_groups(run: Run) -> Problems:
+def topk_within_groups(run: MegatronConfig) -> Problems:
     topk, groups, chosen = run.moe_router_topk, run.moe_router_num_groups, run.moe_router_group_topk
     if not (chosen and groups and run.has_moe_layers) or run.experts % groups or topk > run.experts:
         return
@@ -68,7 +68,7 @@ def topk_within_groups(run: Run) -> Problems:
 
 
 @error
-def expert_bias_scores(run: Run) -> Problems:
+def expert_bias_scores(run: MegatronConfig) -> Problems:
     if run.moe_router_enable_expert_bias and run.moe_router_score_function == "softmax":
         yield Problem(
             f"--moe-router-enable-expert-bias needs --{_SCORES} sigmoid or sqrtsoftplus",
@@ -77,7 +77,7 @@ def expert_bias_scores(run: Run) -> Problems:
 
 
 @error
-def a_coefficient_for_each_loss(run: Run) -> Problems:
+def a_coefficient_for_each_loss(run: MegatronConfig) -> Problems:
     kinds, weights = run.moe_router_load_balancing_type, run.moe_aux_loss_coeff
     if len(kinds) > 1 and len(weights) != len(kinds):
         fitted = [weight or 0.01 for weight in weights + weights[-1:] * len(kinds)][: len(kinds)]
@@ -88,14 +88,14 @@ def a_coefficient_for_each_loss(run: Run) -> Problems:
 
 
 @error
-def sinkhorn_without_a_loss(run: Run) -> Problems:
+def sinkhorn_without_a_loss(run: MegatronConfig) -> Problems:
     routes = run.moe_router_load_balancing_type == ("sinkhorn",) and run.has_moe_layers
     if routes and any(run.moe_aux_loss_coeff):
         yield Problem(f"--{BALANCING} sinkhorn needs --{COEFFICIENT} 0", without(COEFFICIENT))
 
 
 @error
-def quantile_routing(run: Run) -> Problems:
+def quantile_routing(run: MegatronConfig) -> Problems:
     per_microbatch = run.moe_router_quantile_balancing_estimation_scope == "micro_batch"
     if run.moe_router_load_balancing_type == ("quantile_balancing",) and per_microbatch:
         given = [flag for flag in (GROUPS, GROUP_TOPK, "moe-router-fusion") if flag in run.given]
@@ -104,7 +104,7 @@ def quantile_routing(run: Run) -> Problems:
 
 
 @error
-def quantile_balancing(run: Run) -> Problems:
+def quantile_balancing(run: MegatronConfig) -> Problems:
     kinds, name = run.moe_router_load_balancing_type, _QUANTILE
     if "quantile_balancing" not in kinds:
         return
@@ -119,7 +119,7 @@ def quantile_balancing(run: Run) -> Problems:
 
 
 @error
-def global_quantile_balancing(run: Run) -> Problems:
+def global_quantile_balancing(run: MegatronConfig) -> Problems:
     is_global = run.moe_router_quantile_balancing_estimation_scope == "global_batch"
     if not (is_global and run.moe_router_load_balancing_type == ("quantile_balancing",)):
         return
@@ -136,7 +136,7 @@ def global_quantile_balancing(run: Run) -> Problems:
 
 
 @error
-def capacity_and_balancing(run: Run) -> Problems:
+def capacity_and_balancing(run: MegatronConfig) -> Problems:
     kinds = run.moe_router_load_balancing_type
     refused = {"sinkhorn"} if run.capacity is None else {"sinkhorn", "quantile_balancing"}
     if _CAPACITY in run.given and (found := refused.intersection(kinds)):
@@ -147,7 +147,7 @@ def capacity_and_balancing(run: Run) -> Problems:
 
 
 @error
-def padding_needs_capacity(run: Run) -> Problems:
+def padding_needs_capacity(run: MegatronConfig) -> Problems:
     flag = "moe-pad-expert-input-to-capacity"
     if flag in run.given and run.capacity is None:
         yield Problem(f"--{flag} needs --{_CAPACITY}", without(flag))

@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 
 TP = "tensor-model-parallel-size"
 PP = "pipeline-model-parallel-size"
@@ -34,7 +34,7 @@ class Problem:
 
 
 Problems = Iterator[Problem]
-Rule = Callable[[Run], Problems]
+Rule = Callable[[MegatronConfig], Problems]
 ERRORS: dict[str, Rule] = {}
 WARNINGS: dict[str, Rule] = {}
 

@@ -1,6 +1,6 @@
 """Sizes that must be there, and in range."""
 
-from engines.megatron.config import MAX_RANKS, Run
+from engines.megatron.config import MAX_RANKS, MegatronConfig
 from engines.megatron.patterns import MAX_LAYERS
 from engines.megatron.rules.rule import CP, EP, ETP, PP, TP, Problem, Problems, error, without
 
@@ -30,19 +30,19 @@ _RANGES = {
 }
 
 
-def missing(run: Run) -> list[str]:
+def missing(run: MegatronConfig) -> list[str]:
     return [flag for flag in REQUIRED if flag not in run.given and flag not in run.undecided]
 
 
 @error
-def required(run: Run) -> Problems:
+def required(run: MegatronConfig) -> Problems:
     for flag in missing(run):
         fits = run.seq_length if flag == "max-position-embeddings" else None
         yield Problem(f"--{flag} is required", [{flag: fits}] if fits else [])
 
 
 @error
-def in_range(run: Run) -> Problems:
+def in_range(run: MegatronConfig) -> Problems:
     for flag in run.given:
         if flag in _RANGES and flag not in run.undecided:
             (least, most), value = _RANGES[flag], getattr(run, flag.replace("-", "_"))
@@ -54,7 +54,7 @@ def in_range(run: Run) -> Problems:
 
 
 @error
-def rank_count(run: Run) -> Problems:
+def rank_count(run: MegatronConfig) -> Problems:
     if run.world_size is not None and not 1 <= run.world_size <= MAX_RANKS:
         yield Problem(f"the job has {run.world_size} ranks; moetui checks 1 to {MAX_RANKS:,}")
 
@@ -68,7 +68,7 @@ _RETIRED = {
 
 
 @error
-def retired_flag(run: Run) -> Problems:
+def retired_flag(run: MegatronConfig) -> Problems:
     for flag, successor in _RETIRED.items():
         if flag in run.given:
             yield Problem(f"--{flag} is refused: --{successor} has taken its place", {flag: None})

@@ -1,6 +1,6 @@
 """Launches that Megatron 0.21 accepts and 0.16 refuses."""
 
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.dispatch import DISPATCHER
 from engines.megatron.rules.overlap import OVERLAP
 from engines.megatron.rules.rule import Problem, Problems, warning
@@ -9,7 +9,7 @@ _NEED_ALL_TO_ALL = (OVERLAP, "moe-shared-expert-overlap", "moe-router-padding-fo
 
 
 @warning
-def default_differs(run: Run) -> Problems:
+def default_differs(run: MegatronConfig) -> Problems:
     if not run.experts:
         return
     needing = [flag for flag in _NEED_ALL_TO_ALL if flag in run.given]
@@ -28,7 +28,7 @@ def default_differs(run: Run) -> Problems:
 
 
 @warning
-def needs_recent_megatron(run: Run) -> Problems:
+def needs_recent_megatron(run: MegatronConfig) -> Problems:
     overlaps, depths = OVERLAP in run.given, run.mtp_num_layers or 0
     recent = {
         f"--moe-shared-expert-overlap with --{DISPATCHER} flex": (

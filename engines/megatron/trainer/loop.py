@@ -11,7 +11,7 @@ from megatron.core import __version__ as megatron_version
 from megatron.core import parallel_state, tensor_parallel
 from megatron.core.pipeline_parallel import get_forward_backward_func
 
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.trainer import data, model, output
 from engines.megatron.trainer.checkpoint import Checkpointer
 from engines.megatron.trainer.leaving import Leaving
@@ -21,7 +21,7 @@ from engines.megatron.trainer.sizes import Sizes
 Batches = Iterator[torch.Tensor]
 
 
-def train(args: Run, sizes: Sizes, device: torch.device) -> None:
+def train(args: MegatronConfig, sizes: Sizes, device: torch.device) -> None:
     if torch.distributed.get_rank() == 0:
         output.opening(args, sizes, device, megatron_version)
     parallel_state.initialize_model_parallel(
@@ -40,7 +40,7 @@ def train(args: Run, sizes: Sizes, device: torch.device) -> None:
 
 
 class _Training:
-    def __init__(self, args: Run, sizes: Sizes, device: torch.device) -> None:
+    def __init__(self, args: MegatronConfig, sizes: Sizes, device: torch.device) -> None:
         self.args, self.sizes, self.device = args, sizes, device
         config = model.transformer_config(args, sizes)
         self.chunks = model.build_chunks(args, sizes, config, device)

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import torch
 
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.trainer.sizes import derive
 from engines.megatron.trainer.support import as_trained
 from engines.ranks import join_ranks
@@ -18,7 +18,7 @@ _NOT_THE_USERS_DOING = (
 
 
 def main(argv: list[str]) -> None:
-    args = Run(argv, int(os.environ["WORLD_SIZE"]))
+    args = MegatronConfig(argv, int(os.environ["WORLD_SIZE"]))
     sizes = derive(as_trained(args))
 
     # The same plain layers and optimizer run everywhere, whatever else is installed.

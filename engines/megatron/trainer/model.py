@@ -18,12 +18,12 @@ from megatron.core.transformer.module import Float16Module
 from megatron.core.transformer.moe import moe_utils
 from megatron.core.transformer.torch_norm import WrappedTorchNorm
 
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.trainer import data, support
 from engines.megatron.trainer.sizes import Sizes
 
 
-def transformer_config(args: Run, sizes: Sizes) -> TransformerConfig:
+def transformer_config(args: MegatronConfig, sizes: Sizes) -> TransformerConfig:
     dtype = torch.bfloat16 if args.bf16 else torch.float32
     interleaved = sizes.virtual_stages is not None
     ffn_hidden_size = args.ffn
@@ -58,7 +58,7 @@ def transformer_config(args: Run, sizes: Sizes) -> TransformerConfig:
 
 
 def build_chunks(
-    args: Run, sizes: Sizes, config: TransformerConfig, device: torch.device
+    args: MegatronConfig, sizes: Sizes, config: TransformerConfig, device: torch.device
 ) -> list[DistributedDataParallel]:
     """This rank's part of the model: one chunk for each virtual stage."""
     _work_without_transformer_engine()
@@ -93,7 +93,7 @@ def build_chunks(
 
 
 def build_optimizer(
-    args: Run, sizes: Sizes, config: TransformerConfig, chunks: list[Any]
+    args: MegatronConfig, sizes: Sizes, config: TransformerConfig, chunks: list[Any]
 ) -> tuple[Any, OptimizerParamScheduler]:
     fields = {name: getattr(args, name) for name in support.OPTIMIZER_FIELDS}
     optimizer = get_megatron_optimizer(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from engines.megatron import checker, patterns
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.flags.spec import Undecided
 from engines.megatron.trainer import support
 
@@ -24,7 +24,7 @@ class Sizes:
         return self.global_batch // (self.micro_batch * self.replicas)
 
 
-def derive(run: Run) -> Sizes:
+def derive(run: MegatronConfig) -> Sizes:
     """Of a run as `support.as_trained` gives it. Raises ValueError if there are none."""
     if run.errors or (causes := support.lacking(run)):
         raise ValueError("; ".join(run.errors or causes))

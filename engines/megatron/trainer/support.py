@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from engines.findings import Fix
 from engines.megatron.args import FLAGS, MegatronArgs, key_of
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.flags.spec import Undecided
 
 # Fields of Megatron's TransformerConfig that have their flag's name.
@@ -94,7 +94,7 @@ def not_honoured(args: MegatronArgs) -> dict[str, str]:
     return ignored
 
 
-def as_trained(run: Run) -> Run:
+def as_trained(run: MegatronConfig) -> MegatronConfig:
     """The launch that the trainer makes of this one."""
     changes: Fix = {}
     for name in not_honoured(run):
@@ -110,7 +110,7 @@ def as_trained(run: Run) -> Run:
     return run.changed(changes)
 
 
-def lacking(args: Run) -> list[str]:
+def lacking(args: MegatronConfig) -> list[str]:
     """What the trainer needs beyond Megatron's start-up checks."""
     causes = [f"--{name} is required" for name in ("lr", "train-iters") if name not in args.given]
     for name in ("train-iters", "log-interval"):

@@ -6,7 +6,7 @@ from engines.shell import files, slurm, variables
 from engines.shell.commands.builtins import change_folder
 from engines.shell.shell import Shell
 from engines.shell.state import Options, Variable
-from engines.shell.unknowns import Hole, Question, is_known
+from engines.shell.unknowns import Question, UnknownValue, is_known
 
 # What Slurm sets only once the job runs, and what each is on the first task.
 _OF_THE_TASK = dict.fromkeys(["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"], "0")
@@ -28,7 +28,7 @@ def enter(shell: Shell, text: str) -> None:
 
 def enter_slurm(shell: Shell, options: Options) -> None:
     state = shell.state
-    given = shell.premises.answers
+    given = shell.assumptions.answers
     if nodes := given.get("SLURM_NNODES") or given.get("SLURM_JOB_NUM_NODES"):
         options = {**options, "nodes": nodes}
     state.placement = state.placement._replace(sbatch=options, srun=None)
@@ -41,10 +41,13 @@ def enter_slurm(shell: Shell, options: Options) -> None:
 
 
 def enter_step(shell: Shell, job: Options, step: Options | None) -> None:
-    if step is not None and shell.premises.is_job:
+    if step is not None and shell.assumptions.is_job:
         _withhold(shell, step.get("export") or shell.state.variable("SLURM_EXPORT_ENV").text)
     later = _OF_THE_JOB | _OF_THE_TASK
-    marks = {name: shell.holes.mark(Hole(variable=name, assumed=later[name])) for name in later}
+    marks = {
+        name: shell.unknowns.mark(UnknownValue(variable=name, assumed=later[name]))
+        for name in later
+    }
     _inherit(shell, slurm.environment(job, step) | marks)
     for entry in ((job if step is None else step).get("export") or "").split(","):
         name, equals, value = entry.partition("=")  # as in `--export=ALL,NAME=value`
@@ -65,7 +68,7 @@ def enter_pbs(shell: Shell, request: str) -> None:
     state = shell.state
     state.placement = state.placement._replace(pbs=options)
     _inherit(shell, {"PBS_O_WORKDIR": state.cwd, "PBS_NODEFILE": _NODE_FILE})
-    _inherit(shell, {"PBS_JOBID": shell.holes.mark(Hole(variable="PBS_JOBID"))})
+    _inherit(shell, {"PBS_JOBID": shell.unknowns.mark(UnknownValue(variable="PBS_JOBID"))})
     slots = int(options.get("mpiprocs") or options.get("ppn") or 1)
     if lines := hosts(shell, slurm.count(options.get("select") or options.get("nodes")), slots):
         files.store(shell, _NODE_FILE, lines)
@@ -76,10 +79,12 @@ def hosts(shell: Shell, count: int | str | None, repeats: int = 1) -> str | None
     if not isinstance(count, int) or count > _MOST_HOSTS_LISTED or repeats > _MOST_HOSTS_LISTED:
         return None
     questions = (Question(f"HOST_{n}", "", "the job's hosts", False) for n in range(1, count + 1))
-    marks = (shell.holes.mark(Hole((question,), is_one_word=True)) for question in questions)
+    marks = (
+        shell.unknowns.mark(UnknownValue((question,), is_one_word=True)) for question in questions
+    )
     return "".join(f"{mark}\n" * repeats for mark in marks)
 
 
 def _inherit(shell: Shell, values: dict[str, str]) -> None:
     for name, value in values.items():
-        shell.state.scopes[0][name] = Variable(shell.premises.answers.get(name, value), "e")
+        shell.state.scopes[0][name] = Variable(shell.assumptions.answers.get(name, value), "e")

@@ -30,7 +30,7 @@ def assign(shell: Shell, assignment: Assignment) -> None:
         text = before + text
     for_the_job = None if appends else _for_the_job(shell, name, written)
     variables.assign(shell, name, text, key, for_the_job if for_the_job != text else None)
-    if name in shell.premises.answers and is_known(text) and not shell.unsure:
+    if name in shell.assumptions.answers and is_known(text) and not shell.unsure:
         _note_if_overridden(shell, name, text, written)
 
 
@@ -43,7 +43,7 @@ def assign_text(shell: Shell, target: str, text: str) -> None:
 
 def _note_if_overridden(shell: Shell, name: str, text: str, written: Word) -> None:
     parts = [p for each in written for p in (each.parts if isinstance(each, Quoted) else [each])]
-    if text == shell.premises.answers[name]:
+    if text == shell.assumptions.answers[name]:
         shell.report.overridden.pop(name, None)
     elif all(isinstance(part, Literal) for part in parts) and not shell.report.launches:
         shell.report.overridden[name] = shell.where
@@ -63,7 +63,7 @@ def _for_the_job(shell: Shell, name: str, written: Word) -> str | None:
             is_outer = part.name == name or variables.is_from_outside(shell, part.name)
             if variable.value is None and is_outer:
                 texts.append(variables.reference(shell, part.name))
-            elif variable.text is None or shell.holes.questions(variable.text):
+            elif variable.text is None or shell.unknowns.questions(variable.text):
                 return None
             else:
                 texts.append(variable.for_the_job or variable.text)
@@ -71,7 +71,7 @@ def _for_the_job(shell: Shell, name: str, written: Word) -> str | None:
             return None
     kept = "".join(texts)
     shell.budget.allow_length(len(kept))
-    return None if is_known(kept) or shell.premises.is_exported else kept
+    return None if is_known(kept) or shell.assumptions.is_exported else kept
 
 
 def _assign_array(shell: Shell, name: str, items: list[Word | Assignment], appends: bool) -> None:
@@ -91,7 +91,7 @@ def _assign_array(shell: Shell, name: str, items: list[Word | Assignment], appen
             index = key + 1 if isinstance(key, int) else 0
             continue
         for text in words.fields(shell, [item]):
-            is_open_ended |= not isinstance(item[0], Quoted) and shell.holes.may_be_many(text)
+            is_open_ended |= not isinstance(item[0], Quoted) and shell.unknowns.may_be_many(text)
             if is_associative:
                 loose.append(text)
             else:
@@ -131,7 +131,7 @@ def _declared(shell: Shell, argument: str | Assignment) -> tuple[str, Assignment
         return argument.name, argument
     if not (match := _TARGET.fullmatch(argument)):
         if not is_known(argument):
-            shell.state.unread = shell.holes.shown(shell.source)
+            shell.state.unread = shell.unknowns.shown(shell.source)
             shell.note(shell.source)
         return None
     subscript = (Literal(match[2]),) if match[2] else None

@@ -18,7 +18,7 @@ def _number(shell: Shell, arguments: list[str], default: Status) -> Status:
     if not arguments:
         return default
     if not is_known(arguments[0]):
-        return shell.holes.derived(arguments[0])
+        return shell.unknowns.derived(arguments[0])
     return int(arguments[0]) if re.fullmatch(r"-?[0-9]{1,9}", arguments[0]) else 2
 
 

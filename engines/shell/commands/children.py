@@ -55,7 +55,7 @@ def bash(shell: Shell, arguments: list[str]) -> Status:
 def is_script(shell: Shell, word: str) -> bool:
     if word.endswith(_SCRIPT_SUFFIXES):
         return True
-    if "/" not in word or (word.startswith("/") and not shell.premises.is_job):
+    if "/" not in word or (word.startswith("/") and not shell.assumptions.is_job):
         return False
     return bool(re.match(r"#!.*\b(?:ba)?sh\b", files.text_of(shell, word) or ""))
 
@@ -73,9 +73,9 @@ def _file(
     if (found := files.script_of(shell, name, how)) is None:
         shell.note(f"{name}, which cannot be read here")
         shell.report.calls.append([name, *arguments])
-        shell.write(shell.holes.output)
-        return shell.holes.output
-    if not shell.premises.is_job:  # a profile gets the directives, which bash would pass over
+        shell.write(shell.unknowns.output)
+        return shell.unknowns.output
+    if not shell.assumptions.is_job:  # a profile gets the directives, which bash would pass over
         allocation.enter(shell, found[0])
     return run(shell, found[0], name, arguments, found[1])
 

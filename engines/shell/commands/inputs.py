@@ -23,18 +23,20 @@ def read(shell: Shell, arguments: list[str]) -> Status:
     names = names or ["REPLY"]
     stdin = shell.state.stdin
     if stdin is None or {"-n", "-N", "-u"} & options.keys():
-        stdin = shell.holes.output
+        stdin = shell.unknowns.output
     line, ending, shell.state.stdin = stdin.partition(options.get("-d", "\n")[:1] or "\0")
     shell.budget.copied(len(stdin) // 50)
     if "-r" not in options:
         line = re.sub(r"\\(.)", r"\1", line)
-    if shell.holes.whole(line) and shell.holes.questions(line):  # it may be any number of words
+    if shell.unknowns.whole(line) and shell.unknowns.questions(
+        line
+    ):  # it may be any number of words
         shell.state.stdin = line
         if "-a" in options:
             _store_unknown(shell, options["-a"], line)
         for name in names:
-            assign_text(shell, name, shell.holes.derived(line))
-        return shell.holes.derived(line)
+            assign_text(shell, name, shell.unknowns.derived(line))
+        return shell.unknowns.derived(line)
     ifs = words.separators(shell)
     between = words.separator(ifs)
     if names != ["REPLY"] or "-a" in options:
@@ -55,9 +57,9 @@ def read(shell: Shell, arguments: list[str]) -> Status:
 def mapfile(shell: Shell, arguments: list[str]) -> Status:
     options, names = _options(shell, arguments, "td:")
     name, end = (*names, "MAPFILE")[0], options.get("-d", "\n")[:1] or "\0"
-    stdin = shell.holes.output if shell.state.stdin is None else shell.state.stdin
+    stdin = shell.unknowns.output if shell.state.stdin is None else shell.state.stdin
     shell.state.stdin = ""
-    if UNASKED in shell.holes.questions(stdin) or shell.holes.whole(stdin):
+    if UNASKED in shell.unknowns.questions(stdin) or shell.unknowns.whole(stdin):
         _store_unknown(shell, name, stdin)
         return 0
     *whole, last = stdin.split(end)
@@ -68,7 +70,7 @@ def mapfile(shell: Shell, arguments: list[str]) -> Status:
 
 
 def _store_unknown(shell: Shell, name: str, text: str) -> None:
-    value = variables.named(shell, name, shell.holes.derived(text))
+    value = variables.named(shell, name, shell.unknowns.derived(text))
     variables.store(shell, name, dict(enumerate(value.split())))
     scope = shell.state.scope_of(name)
     scope[name] = scope[name]._replace(attributes=scope[name].attributes + "?")
@@ -83,7 +85,7 @@ def getopts(shell: Shell, arguments: list[str]) -> Status:
     index = max(int(position[:9]), 1) if position.isdecimal() else 1
     word = shell.assuming(given[index - 1]) if index <= len(given) else ""
     if not is_known(word, position):
-        variables.assign(shell, name, unknown := shell.holes.derived(word, position))
+        variables.assign(shell, name, unknown := shell.unknowns.derived(word, position))
         variables.assign(shell, "OPTARG", unknown)
         return unknown
     if word in ("-", "--") or not word.startswith("-"):

@@ -65,7 +65,7 @@ def _directive(shell: Shell, match: re.Match[str], left: list[str]) -> str:
         if kind == "q":
             return "".join(f'"{c}"' if MARK.fullmatch(c) else _quoted(c) for c in _chunks(text))
         is_as_it_is = kind in "sd" and not width and precision is None
-        return text if is_as_it_is else shell.holes.derived(text)
+        return text if is_as_it_is else shell.unknowns.derived(text)
     try:
         shell.budget.allow_size(abs(int(width or 0)) + int(precision or 0))
         form = "%" + flags.replace("'", "") + width + ("" if precision is None else f".{precision}")
@@ -82,7 +82,7 @@ def _directive(shell: Shell, match: re.Match[str], left: list[str]) -> str:
             return (form + kind) % float(text or 0)
     except ValueError:
         pass
-    return shell.holes.output
+    return shell.unknowns.output
 
 
 def _chunks(text: str) -> list[str]:

@@ -1,9 +1,11 @@
 """Other programs. None is run: each is a launch, a way to start one, a text tool, or left out."""
 
+import os
 import re
 import shlex
 import subprocess
 from functools import partial
+from itertools import pairwise
 
 from engines.shell import files, launches, variables
 from engines.shell.commands import children, containers, launchers, schedulers, tools, vllm
@@ -11,7 +13,7 @@ from engines.shell.commands.builtins import change_folder
 from engines.shell.launches import Command, Launch, program_name
 from engines.shell.shell import Shell, Status
 from engines.shell.state import Variable
-from engines.shell.unknowns import UNASKED, Hole, is_known
+from engines.shell.unknowns import UNASKED, UnknownValue, is_known
 
 # They only detach or time the command, which moetui does itself.
 _PREFIXES = ("nohup", "setsid", "time", "stdbuf", "unbuffer", "exec")
@@ -32,6 +34,7 @@ _HARMLESS = re.compile(
     r"date(?: -u)?(?: \+[\w%:.,=/ +-]+| '\+[\w%:.,=/ +-]+')?|hostname(?: -[sf])?|whoami"
     r"|(?:which|command -v) [\w.-]+|conda info --base|conda shell\.bash hook"
 )
+_OUTPUT = re.compile(r"-[oO]|--(?:out|save|dest|write)[\w-]*")
 
 
 def run(shell: Shell, argv: list[str]) -> Status:
@@ -46,7 +49,7 @@ def _run(shell: Shell, argv: list[str]) -> Status:
         return (schedulers.sbatch if name == "sbatch" else schedulers.qsub)(shell, arguments)
     if name in ("srun", "salloc"):
         return (schedulers.srun if name == "srun" else schedulers.salloc)(shell, arguments, run)
-    if shell.premises.is_exported:
+    if shell.assumptions.is_exported:
         return _run_as_exported(shell, argv)
     if name in children.SHELLS:
         return children.bash(shell, arguments)
@@ -60,7 +63,16 @@ def _run(shell: Shell, argv: list[str]) -> Status:
         status = children.script(shell, argv)
     if status is None:
         status = tools.run(shell, name, arguments)
+    if status is None:
+        _forget_outputs(shell, arguments)
     return _leave_out(shell, argv) if status is None else status
+
+
+def _forget_outputs(shell: Shell, arguments: list[str]) -> None:
+    """A file that a program is told to write will not hold what it holds now."""
+    for option, name in pairwise(part for word in arguments for part in word.split("=", 1)):
+        if _OUTPUT.fullmatch(option) and (path := shell.path(name)) and os.path.isfile(path):  # noqa: PTH113
+            files.store(shell, name, shell.unknowns.output)
 
 
 def _read_pipe(shell: Shell, name: str, arguments: list[str]) -> None:
@@ -74,7 +86,7 @@ def _read_pipe(shell: Shell, name: str, arguments: list[str]) -> None:
 def _start(shell: Shell, argv: list[str]) -> Status | None:
     """None unless the command is a launch, or runs another."""
     command = _launch(shell, argv)
-    is_indirect = command and "no-python" in (command.torchrun or {}) and shell.premises.is_job
+    is_indirect = command and "no-python" in (command.torchrun or {}) and shell.assumptions.is_job
     if command and not is_indirect:
         return _found(shell, command)
     if program_name(argv[0]) in _ONLY_MENTIONS:
@@ -82,7 +94,7 @@ def _start(shell: Shell, argv: list[str]) -> Status | None:
     if not (start := _wrapped_at(shell, argv)):
         return _found(shell, command) if command else None
     if (
-        shell.premises.is_job
+        shell.assumptions.is_job
         and files.text_of(shell, argv[0])
         and children.is_script(shell, argv[0])
     ):
@@ -109,9 +121,11 @@ def _run_as_exported(shell: Shell, argv: list[str]) -> Status:
 
 def _located(shell: Shell, word: str) -> str:
     """`$(which python)` is as good as `python`."""
-    hole = shell.holes.whole(word)
+    unknown = shell.unknowns.whole(word)
     return (
-        hole.command.split()[-1] if hole and hole.command.startswith(("which", "command")) else word
+        unknown.command.split()[-1]
+        if unknown and unknown.command.startswith(("which", "command"))
+        else word
     )
 
 
@@ -121,7 +135,7 @@ def _launch(shell: Shell, argv: list[str]) -> Command | None:
         return command
     if argv[0].endswith(".py"):  # its launcher, or its first line, supplies the interpreter
         argv = ["", *argv]
-    is_unknown = shell.holes.whole(argv[0]) and "".join(argv[1:2]).endswith(".py")
+    is_unknown = shell.unknowns.whole(argv[0]) and "".join(argv[1:2]).endswith(".py")
     if (is_unknown or not argv[0] or launches.is_python(argv[0])) and (
         plain := launches.under_python(argv)
     ):
@@ -151,7 +165,7 @@ def _found(shell: Shell, command: Command, wrapper: tuple[str, ...] = ()) -> Sta
             state.sinks,
         )
     )
-    shell.write(shell.holes.output)
+    shell.write(shell.unknowns.output)
     return 0
 
 
@@ -203,7 +217,7 @@ def _wrapped_at(shell: Shell, argv: list[str]) -> int:
             is_start = bool(runs_anything) and argv[at - 1] not in _NAME_A_FILE
         else:
             is_known_name = name in ("vllm", "megatron") or launches.is_python(name)
-            is_candidate = is_known_name or shell.holes.whole(word) or "-m" in argv[at : at + 3]
+            is_candidate = is_known_name or shell.unknowns.whole(word) or "-m" in argv[at : at + 3]
             is_start = bool(is_candidate and (launcher == "ray" or _launch(shell, argv[at:])))
             is_start &= bool(is_known_name or not argv[at - 1].startswith("-"))
         if is_start:
@@ -228,14 +242,14 @@ def _wrap(shell: Shell, wrapper: list[str], command: list[str]) -> Status:
 def _leave_out(shell: Shell, argv: list[str]) -> Status:
     name, paths = program_name(argv[0]), [word for word in argv[1:] if not word.startswith("-")]
     if is_known(*argv) and _HARMLESS.fullmatch(line := shlex.join(argv)):
-        shell.write(shell.holes.mark(Hole((UNASKED,), command=line)) + "\n")
+        shell.write(shell.unknowns.mark(UnknownValue((UNASKED,), command=line)) + "\n")
         if name == "command" and argv[-1] in shell.state.functions:
             return 0
-        return shell.holes.output if name in ("which", "command") else 0
+        return shell.unknowns.output if name in ("which", "command") else 0
     shell.note(shell.source)
     (shell.report.queries if shell.substituting else shell.report.calls).append(argv)
-    shell.report.unknown_programs += (q for q in shell.holes.questions(argv[0]) if q.name)
-    stdin = shell.holes.output if shell.state.stdin is None else shell.state.stdin
+    shell.report.unknown_programs += (q for q in shell.unknowns.questions(argv[0]) if q.name)
+    stdin = shell.unknowns.output if shell.state.stdin is None else shell.state.stdin
     for path in paths if name in ("mkdir", "touch", "tee") else ():
         kept = files.text_of(shell, path) if name == "touch" or "-a" in argv else ""
         content = files.FOLDER if name == "mkdir" else (kept or "") + stdin * (name == "tee")
@@ -245,7 +259,7 @@ def _leave_out(shell: Shell, argv: list[str]) -> Status:
     if name == "sed" and paths and any(re.match(r"-i|--in-place", word) for word in argv):
         with shell.capturing() as edited:
             status = tools.run(shell, name, [w for w in argv[1:] if not w.startswith("-i")])
-        files.store(shell, paths[-1], shell.holes.output if status is None else edited[0])
+        files.store(shell, paths[-1], shell.unknowns.output if status is None else edited[0])
     if name in _SUCCEEDS:
         shell.write(stdin if name == "tee" else "")
         return 0
@@ -255,8 +269,8 @@ def _leave_out(shell: Shell, argv: list[str]) -> Status:
     if name == "scontrol" and (said := schedulers.scontrol(shell, argv[1:])):
         shell.write(said)
         return 0
-    shell.write(shell.holes.output)
-    return shell.holes.output
+    shell.write(shell.unknowns.output)
+    return shell.unknowns.output
 
 
 def _copy(shell: Shell, source: str, target: str) -> None:

@@ -65,4 +65,4 @@ def _input(shell: Shell, operator: str, target: str) -> str:
     if operator.startswith("<<"):
         return target + "\n" * (operator == "<<<")
     text = files.data_of(shell, target)
-    return shell.holes.output if text is None else text
+    return shell.unknowns.output if text is None else text

@@ -8,7 +8,7 @@ from engines.shell.commands import allocation, children, containers
 from engines.shell.shell import Shell, Status
 from engines.shell.state import OWN_OUTPUT, Options
 
-Run = Callable[[Shell, list[str]], Status]
+MegatronConfig = Callable[[Shell, list[str]], Status]
 
 
 def sbatch(shell: Shell, arguments: list[str]) -> Status:
@@ -45,7 +45,7 @@ def _submit(
         return 0
     if is_in_a_job and shell.path(name) == shell.path(shell.state.script):
         shell.note(shell.source)  # it queues itself again, to go on after this job
-        shell.write(shell.holes.output)
+        shell.write(shell.unknowns.output)
         return 0
 
     def start() -> Status:
@@ -57,21 +57,21 @@ def _submit(
 
     with shell.capturing():
         shell.apart(start, children.process(shell))
-    shell.write(shell.holes.output)
+    shell.write(shell.unknowns.output)
     return 0
 
 
-def salloc(shell: Shell, arguments: list[str], run: Run) -> Status:
+def salloc(shell: Shell, arguments: list[str], run: MegatronConfig) -> Status:
     options, command = slurm.split_options("salloc", arguments)
 
     def start() -> Status:
         allocation.enter_slurm(shell, options)
         return run(shell, command)
 
-    return shell.apart(start) if command else shell.holes.output
+    return shell.apart(start) if command else shell.unknowns.output
 
 
-def srun(shell: Shell, arguments: list[str], run: Run) -> Status:
+def srun(shell: Shell, arguments: list[str], run: MegatronConfig) -> Status:
     options, command = slurm.split_options("srun", arguments)
     if not command:
         return 1
@@ -88,7 +88,7 @@ def srun(shell: Shell, arguments: list[str], run: Run) -> Status:
     # What a step prints comes once from each task, so it is not known.
     with shell.capturing():
         status = shell.apart(start)
-    shell.write(shell.holes.output)
+    shell.write(shell.unknowns.output)
     return status
 
 
@@ -97,7 +97,9 @@ def _redirect(shell: Shell, options: Options) -> None:
     known["j"] = known["A"] = shell.state.variable("SLURM_JOB_ID").text
 
     def name(pattern: str) -> str:
-        return re.sub(r"%\d*(.)", lambda match: known.get(match[1]) or shell.holes.output, pattern)
+        return re.sub(
+            r"%\d*(.)", lambda match: known.get(match[1]) or shell.unknowns.output, pattern
+        )
 
     out, errors = shell.state.sinks
     if pattern := options.get("output"):
@@ -118,7 +120,7 @@ def scontrol(shell: Shell, arguments: list[str]) -> str | None:
     if job is None or arguments[:1] != ["show"]:
         return None
     if "".join(arguments[1:2]).startswith("hostname"):
-        is_whole = all(shell.holes.whole(word) for word in arguments[2:])
+        is_whole = all(shell.unknowns.whole(word) for word in arguments[2:])
         return allocation.hosts(shell, slurm.size(job).nodes) if is_whole else None
     if "".join(arguments[1:2]) in ("job", "jobid"):
         path, text = next(iter(shell.report.texts.items()))

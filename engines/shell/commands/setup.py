@@ -38,7 +38,7 @@ def source(shell: Shell, arguments: list[str]) -> Status:
     name, *given = arguments
     is_activation = bool(_ACTIVATES.search(name))
     script = None if is_activation else files.script_of(shell, name, "source")
-    if script and not shell.holes.whole(script[0]):
+    if script and not shell.unknowns.whole(script[0]):
         body, state = shell.parse(*script), shell.state
         with shell.setting(file=name, sourcing=(state.file, *state.sourcing)):
             return shell.call(body, given or None)
@@ -46,7 +46,7 @@ def source(shell: Shell, arguments: list[str]) -> Status:
     if is_activation:
         _add(shell, ["source", path, *given])
         return 0
-    shell.state.unread = shell.holes.shown(name)
+    shell.state.unread = shell.unknowns.shown(name)
     shell.note(f"what {name} sets, since it cannot be read here")
     if script is None:
         _add(shell, ["source", path, *given], before=f"[ ! -e {_shell_word(shell, path)} ] || ")
@@ -55,11 +55,11 @@ def source(shell: Shell, arguments: list[str]) -> Status:
 
 def evaluate(shell: Shell, arguments: list[str]) -> Status:
     text = " ".join(arguments)
-    hole = shell.holes.whole(text.strip())
-    if hole and hole.command.endswith(" hook"):
+    unknown = shell.unknowns.whole(text.strip())
+    if unknown and unknown.command.endswith(" hook"):
         _add(shell, ["eval", text.strip()])
-    elif hole and hole.assumed is None:
-        shell.state.unread = shell.holes.shown(shell.source)
+    elif unknown and unknown.assumed is None:
+        shell.state.unread = shell.unknowns.shown(shell.source)
         shell.note(shell.source)
     else:
         with shell.budget.deeper():
@@ -68,13 +68,13 @@ def evaluate(shell: Shell, arguments: list[str]) -> Status:
 
 
 def _add(shell: Shell, argv: list[str], *, before: str = "", after: str = "") -> None:
-    if any(not (hole.variable or hole.command) for hole in shell.holes.within(*argv)):
+    if any(not (unknown.variable or unknown.command) for unknown in shell.unknowns.within(*argv)):
         shell.note(shell.source)
         return
     state, exported = shell.state, variables.exported(shell)
     shell.budget.copied(10 * (len(state.setup) + len(state.scopes[0])))
     for name in _LOOKED_IN:
-        if name in exported and not shell.holes.questions(exported[name]):
+        if name in exported and not shell.unknowns.questions(exported[name]):
             line = f"export {name}={_shell_word(shell, exported[name])}"
             state.setup += (line,) * (line not in state.setup)
     state.setup += (before + " ".join(_shell_word(shell, word) for word in argv) + after,)
@@ -83,10 +83,10 @@ def _add(shell: Shell, argv: list[str], *, before: str = "", after: str = "") ->
 def _shell_word(shell: Shell, text: str) -> str:
     pieces = []
     for chunk in filter(None, re.split(f"({MARK.pattern})", text)):
-        if not (hole := shell.holes.whole(chunk)):
+        if not (unknown := shell.unknowns.whole(chunk)):
             pieces.append(shlex.quote(chunk))
-        elif hole.command:
-            pieces.append(f'"$({hole.command})"')
+        elif unknown.command:
+            pieces.append(f'"$({unknown.command})"')
         else:
-            pieces.append(quote(Expand(f"${hole.variable}")))
+            pieces.append(quote(Expand(f"${unknown.variable}")))
     return "".join(pieces) or "''"

@@ -55,7 +55,7 @@ def run(shell: Shell, name: str, arguments: list[str]) -> Status | None:
         else:
             output = filters.FILTERS[name](arguments, read, shell.budget)
     except _Unknown as unknown:
-        shell.write(mark := shell.holes.derived(*unknown.args))
+        shell.write(mark := shell.unknowns.derived(*unknown.args))
         return mark
     except (ValueError, IndexError, GetoptError, re.error):
         return None
@@ -69,13 +69,15 @@ def _read(shell: Shell, names: list[str], name: str = "") -> str:
     for file in names or ["-"]:
         text = shell.state.stdin if file == "-" else files.data_of(shell, file)
         if text is None:
-            raise _Unknown(file, shell.holes.output)
+            raise _Unknown(file, shell.unknowns.output)
         texts.append(text)
         shell.budget.spend(len(text) / 200)
-    holes = shell.holes.within(*texts)
-    are_lines = name in _OF_LINES and all(hole.is_one_word for hole in holes)
-    is_beside = name in _PASS_VALUES_ON and not any(map(shell.holes.whole, map(str.strip, texts)))
-    if holes and not (name == "cat" or are_lines or is_beside):
+    unknowns = shell.unknowns.within(*texts)
+    are_lines = name in _OF_LINES and all(unknown.is_one_word for unknown in unknowns)
+    is_beside = name in _PASS_VALUES_ON and not any(
+        map(shell.unknowns.whole, map(str.strip, texts))
+    )
+    if unknowns and not (name == "cat" or are_lines or is_beside):
         raise _Unknown(*texts)
     if not names:
         shell.state.stdin = ""

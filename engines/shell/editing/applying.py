@@ -36,6 +36,10 @@ class Edit(ABC):
     @abstractmethod
     def why_not(self, launch: Started) -> str: ...
 
+    def may_be_hidden(self, launch: Started) -> bool:
+        """Whether what this removes may be in words that only a program can give."""
+        return False
+
 
 class CannotHold(UserError):
     def __init__(self, key: str, cause: str) -> None:
@@ -51,6 +55,10 @@ def apply(script: Script, edits: Sequence[Edit]) -> Script:
         raise CannotHold(edits[0].key, f"moetui finds no launch in {script.path}")
     edited = script = script.with_every_file()
     courses = script.courses()
+    launches = [each for course in courses for each in outcome.of(script.read(course)).launches]
+    for edit in edits:
+        if any(map(edit.may_be_hidden, launches)) and not any(map(edit.faults, launches)):
+            raise CannotHold(edit.key, "if the script has it, it comes from a program's output")
     for course in courses:
         for edit in edits:
             while step := _step(edited, course, edit):

@@ -82,7 +82,7 @@ class Copies:
             for course in reversed(script.courses())
             for include in script.read(course).report.includes
             if include.path in script.texts
-            and not (self.is_batch and include.name == script.premises.name)
+            and not (self.is_batch and include.name == script.assumptions.name)
         }
         while due := [key for key in waiting if key[0] in wanted]:
             for include, course in map(waiting.pop, due):

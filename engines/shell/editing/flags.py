@@ -75,6 +75,10 @@ class FlagEdit(Edit):
         is_right = values.matches(parts[0][0], wanted)
         return (not is_right) + any(UNKNOWN in after for _, after in parts)
 
+    def may_be_hidden(self, launch: Started) -> bool:
+        groups = arguments.groups_of(launch.args)
+        return self.words is None and any(UNKNOWN in split(group)[1] for group in groups)
+
     def rest(self, launch: Started) -> Started:
         kept: list[str] = []
         for group in arguments.groups_of(launch.args):

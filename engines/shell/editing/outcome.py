@@ -13,7 +13,7 @@ Words = tuple[str, ...]
 
 
 class Started(NamedTuple):
-    """One launch. Its texts are `Holes.comparable`."""
+    """One launch. Its texts are `Unknowns.comparable`."""
 
     program: Words
     args: Words
@@ -72,7 +72,7 @@ def of(shell: Shell) -> Outcome:
 
 
 def started(shell: Shell, launch: Launch) -> Started:
-    command, placement, comparable = launch.command, launch.placement, shell.holes.comparable
+    command, placement, comparable = launch.command, launch.placement, shell.unknowns.comparable
     tables = {launcher.name: launcher.options for launcher in placement.launchers}
     tables |= {"torchrun": command.torchrun} if command.torchrun is not None else {}
     tables |= {"srun": placement.srun} if placement.srun is not None else {}
@@ -92,4 +92,4 @@ def started(shell: Shell, launch: Launch) -> Started:
 
 
 def _words(shell: Shell, words: Iterable[str]) -> Words:
-    return tuple(map(shell.holes.comparable, words))
+    return tuple(map(shell.unknowns.comparable, words))

@@ -147,7 +147,7 @@ def with_answers(script: Script) -> Script:
     for name in [*script.read().report.answered]:
         step = script.read().report.answered.get(name)
         if step and (written := values.last_assignment(script, [step], name)):
-            answer = script.premises.answers[name]
+            answer = script.assumptions.answers[name]
             is_array = written.text.startswith("(")
             spelled = f"({shlex.join(answer.split())})" if is_array else shlex.quote(answer)
             script = script.patched(written._replace(text=spelled))

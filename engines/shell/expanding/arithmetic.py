@@ -100,7 +100,7 @@ class _Evaluator:
         self._expect(":")
         no = self._only_if(condition == 0 or isinstance(condition, str), self._choice)
         if isinstance(condition, str):
-            return self.shell.holes.derived(condition, str(yes), str(no))
+            return self.shell.unknowns.derived(condition, str(yes), str(no))
         return yes if condition else no
 
     def _only_if(self, is_needed: bool, operand: Callable[[], Number]) -> Number:
@@ -123,7 +123,7 @@ class _Evaluator:
 
     def _apply(self, left: Number, sign: str, right: Number) -> Number:
         if isinstance(left, str) or isinstance(right, str):
-            return self.shell.holes.derived(str(left), str(right))
+            return self.shell.unknowns.derived(str(left), str(right))
         if not self.is_live:
             return 0
         if sign in ("/", "%") and right == 0:
@@ -147,7 +147,7 @@ class _Evaluator:
             left, sign = {"-": (0, "-"), "!": (0, "=="), "~": (-1, "^")}.get(token, (0, "+"))
             return self._apply(left, sign, self._only_if(True, self._operand))
         if not is_known(token):
-            return self.shell.holes.derived(token)
+            return self.shell.unknowns.derived(token)
         return self._variable(*self._target(token)) if token.isidentifier() else self._number(token)
 
     def _target(self, name: str) -> tuple[str, Key | None]:

@@ -62,7 +62,7 @@ class Parameters:
         """In a script that moetui wrote, a quoted variable was `{ expand = ... }`."""
         variable = self.shell.state.variable(part.name)
         return (
-            self.shell.premises.is_exported
+            self.shell.assumptions.is_exported
             and part.name.isidentifier()
             and not (part.prefix or part.subscript)
             and part.operator in ("", "-", ":-", "+", ":+")
@@ -110,7 +110,7 @@ class Parameters:
             subscript = (Literal(match[2]),) if match[2] else None
             return part._replace(name=match[1], prefix="", subscript=subscript)
         if isinstance(name, str) and not is_known(name):
-            unknown = Literal(self.shell.asking(self.shell.holes.derived(name), part.source))
+            unknown = Literal(self.shell.asking(self.shell.unknowns.derived(name), part.source))
             return Parameter("?", part.source, operator="+", operands=((unknown,),))
         raise self.shell.error(f"bash cannot expand {part.source}: {part.name} names no variable")
 
@@ -121,7 +121,7 @@ class Parameters:
         if value is None and kind in "-+" and variables.is_search_path(name):
             return self.reference(part)
         number = variables.user_argument(shell, name)
-        if value is None and number in shell.premises.supposed:
+        if value is None and number in shell.assumptions.supposed:
             value = variables.in_place_of_unset(shell, name)
         if value is None and not part.operands[0]:
             shell.report.doubts.append(number or name)
@@ -129,8 +129,8 @@ class Parameters:
         content = shell.assuming("".join(texts))
         is_set = bool(content if part.operator[0] == ":" else texts)
         if value is not None and is_set:
-            if kind == "+" and shell.holes.whole(content) and part.operator[0] == ":":
-                return shell.asking(shell.holes.derived(content), part.source)
+            if kind == "+" and shell.unknowns.whole(content) and part.operator[0] == ":":
+                return shell.asking(shell.unknowns.derived(content), part.source)
             return Operand(part.operands[0]) if kind == "+" else value
         if kind == "-":
             return Operand(part.operands[0])
@@ -139,9 +139,9 @@ class Parameters:
         if kind == "=":
             variables.assign(shell, name, self._text(part.operands[0]), key)
             return variables.element(shell, name, key) or ""
-        causes = shell.holes.questions(*texts)
+        causes = shell.unknowns.questions(*texts)
         asked = causes[0].name if causes else number or name
-        mark = variables.ask(shell, asked, shell.holes.shown(part.source), is_demanded=True)
+        mark = variables.ask(shell, asked, shell.unknowns.shown(part.source), is_demanded=True)
         if name.isidentifier():
             variables.assign(shell, name, mark, key)
         return mark
@@ -152,9 +152,9 @@ class Parameters:
             unknown = [] if is_known(value) else [value]
         else:
             may_be_many = "?" in variables.get(shell, part.name).attributes
-            unknown = list(filter(shell.holes.whole, value.texts)) if may_be_many else []
+            unknown = list(filter(shell.unknowns.whole, value.texts)) if may_be_many else []
         if unknown:
-            return shell.asking(shell.holes.derived(*unknown), part.source)
+            return shell.asking(shell.unknowns.derived(*unknown), part.source)
         return str(len(value if isinstance(value, str) else value.texts))
 
     def _window(self, part: Parameter, value: str | Several) -> str | Several:
@@ -162,7 +162,7 @@ class Parameters:
         numbers = [arithmetic.evaluate(shell, self._text(word)) for word in part.operands]
         inputs = [*map(str, numbers), value if isinstance(value, str) else ""]
         if not is_known(*inputs):
-            return shell.asking(shell.holes.derived(*inputs), part.source)
+            return shell.asking(shell.unknowns.derived(*inputs), part.source)
         offset, count = int(numbers[0]), int(numbers[1]) if numbers[1:] else None
         if isinstance(value, str):
             return value[operators.window(len(value), offset, count)]
@@ -180,6 +180,6 @@ class Parameters:
             result = operators.apply(part.operator, text, operands, shell.budget)
             if result is not None:
                 return result
-        elif (part.operator, operands) == ("%", ["/"]) and not shell.holes.questions(text):
+        elif (part.operator, operands) == ("%", ["/"]) and not shell.unknowns.questions(text):
             return text.removesuffix("/")
-        return shell.asking(shell.holes.derived(text, *operands), part.source)
+        return shell.asking(shell.unknowns.derived(text, *operands), part.source)

@@ -168,10 +168,17 @@ def _split(shell: Shell, pieces: list[Piece]) -> list[list[Piece]]:
 
 def _vanishes(shell: Shell, field: list[Piece], before: list[str]) -> bool:
     """An argument that was not given leaves no word, unless an option may be waiting for it."""
-    hole = shell.holes.whole(field[0].text) if len(field) == 1 and not field[0].is_quoted else None
-    if hole is None or hole.assumed != "" or hole.variable or not hole.questions[0].name.isdigit():
+    unknown = (
+        shell.unknowns.whole(field[0].text) if len(field) == 1 and not field[0].is_quoted else None
+    )
+    if (
+        unknown is None
+        or unknown.assumed != ""
+        or unknown.variable
+        or not unknown.questions[0].name.isdigit()
+    ):
         return False
-    shell.report.doubts.append(hole.questions[0].name)
+    shell.report.doubts.append(unknown.questions[0].name)
     return not (before and before[-1].startswith("--"))
 
 

@@ -4,7 +4,7 @@ from engines.errors import UserError
 from engines.findings import Finding
 from engines.jobs.plan import JobPlan
 from profiles.core import launching
-from profiles.core.hooks import Runner
+from profiles.core.hooks import KindHooks
 from profiles.core.schema import OneWord, Spec
 
 
@@ -42,4 +42,4 @@ def preflight(spec: CommandSpec) -> list[Finding]:
     )
 
 
-RUNNER = Runner(CommandSpec, plan, check, preflight)
+HOOKS = KindHooks(CommandSpec, plan, check, preflight)

@@ -8,7 +8,7 @@ from engines.files import why_missing
 from engines.findings import Finding
 from engines.home import typed_path
 from profiles.core import launching
-from profiles.core.hooks import Outline
+from profiles.core.hooks import LaunchSummary
 from profiles.kinds.dts import planning
 from profiles.kinds.dts.spec import DtsSpec
 
@@ -44,9 +44,9 @@ def preflight(spec: DtsSpec) -> list[Finding]:
     return launching.preflight(spec) or [*_files(spec), *_interpreter(spec), *_cores(spec)]
 
 
-def outline(spec: DtsSpec) -> Outline:
+def describe(spec: DtsSpec) -> LaunchSummary:
     script, *args = planning.program(spec, spec.dts.policy)
-    return Outline(max(spec.rank_counts), script, args, summary(spec), _files(spec))
+    return LaunchSummary(max(spec.rank_counts), script, args, summary(spec), _files(spec))
 
 
 def summary(spec: DtsSpec) -> str:

@@ -1,15 +1,15 @@
 """What the front ends call for this kind."""
 
-from profiles.core.hooks import Runner
+from profiles.core.hooks import KindHooks
 from profiles.kinds.dts import checking, planning
 from profiles.kinds.dts.spec import DtsSpec
 
-RUNNER = Runner(
+HOOKS = KindHooks(
     DtsSpec,
     planning.plan,
     checking.check,
     checking.preflight,
     "dts",
-    checking.outline,
+    checking.describe,
     checking.summary,
 )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from engines.dts import scaling
-from engines.dts.log_parser import OWN_LINES, DtsReader
+from engines.dts.log_parser import OWN_LINES, DtsParser
 from engines.dts.log_runs import Launch, Summary
 from engines.dts.scaling import Point
 from engines.dts.trace import Trace
@@ -17,7 +17,7 @@ from engines.logs.io.file import open_log
 from engines.logs.metrics.charts import Progress
 from engines.logs.metrics.curve import Curve
 from engines.spans import Lane
-from profiles.core.monitoring import Sight, Watch
+from profiles.core.monitoring import JobMonitor, JobSnapshot
 
 _PEEK = 64 << 10
 
@@ -50,39 +50,39 @@ class Shown:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DtsSight(Sight):
+class DtsSnapshot(JobSnapshot):
     shown: Shown | None
     points: list[Point]
     are_measured: bool  # against a run on one rank, rather than against summed task time
     progress: Progress | None
 
 
-class DtsWatch(Watch):
+class DtsMonitor(JobMonitor):
     def __init__(self, job: Job, chosen: int | None = None) -> None:
         """`chosen` is the number of a launch. Without one it follows the latest."""
         super().__init__(job)
         self._chosen = chosen
         self._trace: Trace | None = None
 
-    def look(self) -> DtsSight:
-        sight = super().look()
-        reader = part_of(self.reader, DtsReader)
-        assert reader
-        launches = reader.launches
+    def poll(self) -> DtsSnapshot:
+        snapshot = super().poll()
+        parser = part_of(self.parser, DtsParser)
+        assert parser
+        launches = parser.launches
         number = min(len(launches) - 1, len(launches) if self._chosen is None else self._chosen)
         is_behind = bool(launches) and self._follow(launches[number])
-        if self._trace and not (is_behind or sight.job.is_live or sight.job.is_only_a_log):
+        if self._trace and not (is_behind or snapshot.job.is_live or snapshot.job.is_only_a_log):
             self._trace.break_off()
         shown = self._shown(launches, number) if launches else None
         tasks_done = Progress(shown.done, shown.tasks, None) if shown and shown.tasks else None
-        measured = scaling.measured(launches, reader.sweep)
+        measured = scaling.measured(launches, parser.sweep)
         are_measured = any(point.speedup for point in measured)
-        return DtsSight(
-            **vars(replace(sight, is_behind=sight.is_behind or is_behind)),
+        return DtsSnapshot(
+            **vars(replace(snapshot, is_behind=snapshot.is_behind or is_behind)),
             shown=shown,
             points=measured if are_measured else scaling.summed(launches),
             are_measured=are_measured,
-            progress=reader.progress or tasks_done,
+            progress=parser.progress or tasks_done,
         )
 
     def _follow(self, launch: Launch) -> bool:
@@ -135,5 +135,5 @@ def uses_the_scheduler(job: Job) -> bool:
             return True
         with open_log(job.log) as log:
             end = log.read(max(0, log.size - _PEEK), _PEEK)
-        return any(needle in end for needle in OWN_LINES)
+        return any(keyword in end for keyword in OWN_LINES)
     return False

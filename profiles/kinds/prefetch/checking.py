@@ -7,7 +7,7 @@ from engines.files import why_missing
 from engines.findings import Finding
 from engines.prefetch import architecture, requirements
 from profiles.core import launching
-from profiles.core.hooks import Outline
+from profiles.core.hooks import LaunchSummary
 from profiles.kinds.prefetch import planning
 from profiles.kinds.prefetch.spec import PrefetchSpec
 
@@ -35,9 +35,9 @@ def preflight(spec: PrefetchSpec) -> list[Finding]:
     return launching.preflight(spec) or [*_files(spec), *_interpreter(spec)]
 
 
-def outline(spec: PrefetchSpec) -> Outline:
+def describe(spec: PrefetchSpec) -> LaunchSummary:
     words = spec.extra_args if spec.script else planning.worker_words(spec)
-    return Outline(1, spec.script or None, words, summary(spec), [*_files(spec)])
+    return LaunchSummary(1, spec.script or None, words, summary(spec), [*_files(spec)])
 
 
 def summary(spec: PrefetchSpec) -> str:

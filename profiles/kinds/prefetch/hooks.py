@@ -1,15 +1,15 @@
 """What the front ends call for this kind."""
 
-from profiles.core.hooks import Runner
+from profiles.core.hooks import KindHooks
 from profiles.kinds.prefetch import checking, planning
 from profiles.kinds.prefetch.spec import PrefetchSpec
 
-RUNNER = Runner(
+HOOKS = KindHooks(
     PrefetchSpec,
     planning.plan,
     checking.check,
     checking.preflight,
     "prefetch",
-    checking.outline,
+    checking.describe,
     checking.summary,
 )

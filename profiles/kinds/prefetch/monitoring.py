@@ -14,10 +14,10 @@ from engines.prefetch.log_parser import LoggedRun
 from engines.prefetch.trace_file import TraceFile
 from engines.spans import Lane
 from profiles.core import outputs
-from profiles.core.monitoring import Sight, Watch
+from profiles.core.monitoring import JobMonitor, JobSnapshot
 from profiles.core.registry import PREFETCH
 
-_READ_PER_LOOK = 1 << 20
+_READ_PER_POLL = 1 << 20
 
 Rows = list[dict[str, Any]]
 
@@ -31,7 +31,7 @@ class Point:
 
 
 @dataclass(frozen=True)
-class TraceSight:
+class TraceSnapshot:
     path: Path
     lanes: list[Lane]
     end: float
@@ -43,9 +43,9 @@ class TraceSight:
 
 
 @dataclass(frozen=True, kw_only=True)
-class PrefetchSight(Sight):
+class PrefetchSnapshot(JobSnapshot):
     points: list[Point] = field(default_factory=list)
-    trace: TraceSight | None = None
+    trace: TraceSnapshot | None = None
     progress: Progress | None = None
 
 
@@ -58,9 +58,9 @@ def as_trace(job: Job) -> Job:
 
 def traces_of(source: outputs.Output) -> list[tuple[str, Path]]:
     """With their names. Raises UserError unless there is one, and all can be read."""
-    reading = source.reading()
-    reading.advance(finished=True)
-    runs = [run for run in results.runs(source.log, reading.reader) if run.trace]
+    scan = source.scan()
+    scan.advance(finished=True)
+    runs = [run for run in results.runs(source.log, scan.parser) if run.trace]
     if not runs:
         raise UserError(f"{source.log} is not a prefetch trace, and names none")
     traces = [(run.label or Path(run.trace or "").name, Path(run.trace or "")) for run in runs]
@@ -69,31 +69,31 @@ def traces_of(source: outputs.Output) -> list[tuple[str, Path]]:
     return traces
 
 
-class PrefetchWatch(Watch):
+class PrefetchMonitor(JobMonitor):
     def __init__(self, job: Job, point: int | None = None) -> None:
         """With no `point`, it reads the trace of whichever is the newest."""
         super().__init__(job)
         self._point = point
         self._file: TraceFile | None = None
 
-    def look(self) -> PrefetchSight:
-        sight = super().look()
-        points = self._points(results.runs(sight.job.log, self.reader), sight.job)
+    def poll(self) -> PrefetchSnapshot:
+        snapshot = super().poll()
+        points = self._points(results.runs(snapshot.job.log, self.parser), snapshot.job)
         newest = next((point for point in reversed(points) if point.trace), None)
         wanted = (
             newest if self._point is None or self._point >= len(points) else points[self._point]
         )
         trace, is_behind = self._read(wanted.trace) if wanted and wanted.trace else (None, False)
-        sight = replace(sight, is_behind=sight.is_behind or is_behind)
-        return PrefetchSight(
-            **vars(sight), points=points, trace=trace, progress=self.reader.progress
+        snapshot = replace(snapshot, is_behind=snapshot.is_behind or is_behind)
+        return PrefetchSnapshot(
+            **vars(snapshot), points=points, trace=trace, progress=self.parser.progress
         )
 
     def _points(self, runs: list[LoggedRun], job: Job) -> list[Point]:
         points = [
             Point(run.label, run.rows, "", Path(run.trace) if run.trace else None) for run in runs
         ]
-        if not ((reader := part_of(self.reader, Stepwise)) and reader.sweep.steps and points):
+        if not ((parser := part_of(self.parser, Stepwise)) and parser.sweep.steps and points):
             return points
         by_label = {point.label: point for point in points}
         return [
@@ -101,15 +101,15 @@ class PrefetchWatch(Watch):
                 by_label.get(step.label) or Point(step.label, []),
                 state="stopped" if step.state == "running" and not job.is_live else step.state,
             )
-            for step in reader.sweep.steps.values()
+            for step in parser.sweep.steps.values()
         ]
 
-    def _read(self, path: Path) -> tuple[TraceSight, bool]:
+    def _read(self, path: Path) -> tuple[TraceSnapshot, bool]:
         if self._file is None or self._file.path != path:
             self._file = TraceFile(path)
         problem, is_behind = "", False
         try:
-            is_behind = self._file.advance(_READ_PER_LOOK)
+            is_behind = self._file.advance(_READ_PER_POLL)
         except UserError as error:
             problem = str(error)
         analysis, lanes = self._file.analysis, self._file.lanes
@@ -120,7 +120,7 @@ class PrefetchWatch(Watch):
             f"{analysis.dropped:,} events were lost" * bool(analysis.dropped),
             analysis.note,
         ]
-        sight = TraceSight(
+        snapshot = TraceSnapshot(
             path,
             lanes.lanes,
             lanes.end,
@@ -130,4 +130,4 @@ class PrefetchWatch(Watch):
             [*filter(None, notes)],
             problem,
         )
-        return sight, is_behind
+        return snapshot, is_behind

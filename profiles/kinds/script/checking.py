@@ -56,7 +56,7 @@ def verdict(training: Training) -> Verdict:
     """Without a value that only a program can give, there is none."""
     found = training.found
     if found.is_a_front_end:
-        run = checking.run_of(training)
+        run = checking.config_of(training)
         # Front ends differ in what ETP is by default, and 1 fits the most layouts.
         usual = {} if ETP in run.given else {key_of(ETP): "1"}
         judged = checker.check(run.changed(usual)).findings

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from engines.jobs.words import variables_in
 from engines.shell import slurm
@@ -15,6 +16,7 @@ from profiles.kinds.script.spec import ScriptSpec
 
 _MOST_KEPT = 32
 _STAND_IN = re.compile(r"(?:LINE|DATE|HOSTNAME|HOST|ARG)_\d")  # as unknown values are shown
+_SETS_UP = re.compile(r"\b(?:eval|source|module|activate)\s|^\s*\.\s", re.MULTILINE)
 _SIZES = ("nodes", "procs_per_node")
 
 
@@ -44,7 +46,20 @@ def edited(spec: ScriptSpec) -> Script:
         for variable in filter(_STAND_IN.match, (v for w in words or () for v in variables_in(w))):
             cause = f"${variable} only stands for something that the script works out"
             raise CannotHold(f"megatron.{name}", cause)
-    return apply(script, edits)
+    edited = apply(_with_unseen(script, spec.removed_env), edits)
+    return script.with_texts(edited.texts) if spec.removed_env else edited
+
+
+def _with_unseen(script: Script, names: list[str]) -> Script:
+    """Set-up that cannot be read may export a variable, so the launch has to drop it itself."""
+    text = "\n".join(script.texts.values())
+    unseen = {name: "1" for name in names if name not in text and _SETS_UP.search(text)}
+    environment = {**unseen, **script.assumptions.environment}
+    return (
+        replace(script, assumptions=replace(script.assumptions, environment=environment))
+        if unseen
+        else script
+    )
 
 
 def is_batch(spec: ScriptSpec) -> bool:

@@ -1,10 +1,10 @@
 """What the front ends call for this kind."""
 
-from profiles.core.hooks import Runner
+from profiles.core.hooks import KindHooks
 from profiles.kinds.script import checking, importer, launches, planning, showing
 from profiles.kinds.script.spec import ScriptSpec
 
-RUNNER = Runner(
+HOOKS = KindHooks(
     ScriptSpec,
     planning.plan,
     checking.check,

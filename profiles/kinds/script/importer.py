@@ -13,7 +13,7 @@ from engines.masking import Masker
 from engines.shell import arguments, files, reading, script
 from engines.shell.commands.vllm import mode_of
 from engines.shell.limits import ScriptError
-from engines.shell.shell import Premises, Shell
+from engines.shell.shell import Assumptions, Shell
 from engines.vllm.commands import as_plain_calls
 from profiles.core import exporting
 from profiles.document.document import FORMAT
@@ -42,10 +42,13 @@ def read(path: Path, variables: Mapping[str, str]) -> Import:
     ours = exported.recognise(text)  # whose carriage returns, if any, are in values
     if ours is None:
         ours = exported.recognise(text := files.with_unix_line_ends(text))
-    premises, own = Premises(variables, is_exported=bool(ours)), path.absolute().parent.resolve()
+    assumptions, own = (
+        Assumptions(variables, is_exported=bool(ours)),
+        path.absolute().parent.resolve(),
+    )
     if ours:
-        premises = replace(premises, cwd=str(own))
-    shell = script.follow(path, ours.text if ours else text, premises, own)
+        assumptions = replace(assumptions, cwd=str(own))
+    shell = script.follow(path, ours.text if ours else text, assumptions, own)
     if not (found := shell.report.launches):
         raise UserError(why_none(path, shell))
     if all(mode_of(each.command) for each in found):
@@ -75,14 +78,14 @@ def _resumes_by_itself(path: Path, text: str, shell: Shell) -> str | None:
     def loads(each: Shell) -> list[list[list[str]]]:
         groups = (arguments.groups_of(launch.command.args) for launch in each.report.launches)
         return [
-            [[*map(each.holes.comparable, g.words)] for g in own if g.name == "load"]
+            [[*map(each.unknowns.comparable, g.words)] for g in own if g.name == "load"]
             for own in groups
         ]
 
     is_named = any("--load" in each for each in shell.report.texts.values())
     for source, status in [*shell.report.forks.items()][-_MOST_FORKS:] if is_named else ():
         with suppress(ScriptError):
-            flipped = replace(shell.premises, forced={source: int(not status)})
+            flipped = replace(shell.assumptions, forced={source: int(not status)})
             other = reading.follow_once(path, text, flipped) if status is not None else shell
             if other.report.launches and loads(other) != loads(shell):
                 where = shell.report.launches[0].where
@@ -124,7 +127,7 @@ def _left_out(shell: Shell, is_exported: bool, done_anyway: tuple[str, ...] = ()
             shell.note(f"${name}, which is empty unless --var {name}=VALUE sets it", where)
     values = [pair for launch in report.launches for pair in launch.env.items()]
     values += [(name, v.text or "") for name, v in shell.state.scopes[0].items()]
-    mask = Masker([*os.environ.items(), *shell.premises.answers.items(), *values])
+    mask = Masker([*os.environ.items(), *shell.assumptions.answers.items(), *values])
     notes = [note for note in report.notes if not (is_exported and note[1] == "trap exit TERM")]
     notes = [note for note in notes if not note[1].startswith(done_anyway)]
     notes.sort(key=lambda note: _position(note[0]))

@@ -84,7 +84,7 @@ class Training(TrainSpec, arbitrary_types_allowed=True):
         path = os.path.normpath(os.path.join(shell.assuming(launch.cwd), name))  # noqa: PTH118
         on_host = launch.placement.on_host(path)
         is_inside = launch.placement.container and on_host == path and not _is_shared(launch, path)
-        return None if is_inside or shell.holes.within(path) else Path(on_host)
+        return None if is_inside or shell.unknowns.within(path) else Path(on_host)
 
 
 def _is_shared(launch: Launch, path: str) -> bool:
@@ -201,7 +201,7 @@ def _with_flag_edits(
 
 
 def _own_count(shell: Shell, group: arguments.Group) -> int:
-    values = [UNKNOWN if shell.holes.whole(word) else word for word in group.values]
+    values = [UNKNOWN if shell.unknowns.whole(word) else word for word in group.values]
     return len(split(group._replace(values=values))[0])
 
 

@@ -11,7 +11,7 @@ from engines.errors import UserError, explained
 from engines.shell import files, slurm
 from engines.shell.limits import ScriptError
 from engines.shell.script import Script, environment, open_script
-from engines.shell.shell import Premises
+from engines.shell.shell import Assumptions
 
 _Stamp = tuple[int, int, int] | None
 
@@ -53,7 +53,7 @@ def _read(
     texts, stamp = _copied(Path(copies)) if copies else {}, _stamp(file)
     if file not in texts:
         texts[file] = files.with_unix_line_ends(files.read_text(Path(name)))
-    premises = Premises(
+    assumptions = Assumptions(
         dict(answers),
         is_job=True,
         cwd=os.path.normpath(home.typed_path(cwd)) if cwd else "",
@@ -63,9 +63,11 @@ def _read(
     )
     path = Path(file.removeprefix(f"{here}/"))
     try:
-        script, problem = open_script(path, premises), None
+        script, problem = open_script(path, assumptions), None
     except ScriptError as error:
-        usual = replace(premises, cwd=premises.cwd or str(here), name=premises.name or file)
+        usual = replace(
+            assumptions, cwd=assumptions.cwd or str(here), name=assumptions.name or file
+        )
         script, problem = Script(path, usual), str(error)
     looked_at = [] if problem else [*script.read().report.needed, *script.read().report.inputs]
     return Source(script, problem, {**{each: _stamp(each) for each in looked_at}, file: stamp})

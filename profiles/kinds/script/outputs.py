@@ -34,7 +34,7 @@ def of(script: Script, is_batch: bool, is_followed: bool) -> Outputs:
             others += [_pattern(shell, path) for path in errors]
     if is_batch:
         options = slurm.header(script.text)
-        cwd = os.path.join(script.premises.cwd, options.get("chdir") or "")  # noqa: PTH118
+        cwd = os.path.join(script.assumptions.cwd, options.get("chdir") or "")  # noqa: PTH118
         output = options.get("output") or "slurm-%A_%a.out" * ("array" in options)
         own = [_of_slurm(cwd, name) for name in (output, options.get("error") or "")]
         main[:0] = own[:1] * (not queries.is_known_when_submitted(output))
@@ -47,7 +47,7 @@ def _pattern(shell: Shell, path: str) -> str:
     """Empty if not even its top folder is known."""
 
     def filled(mark: re.Match[str]) -> str:
-        name = shell.holes[mark[0]].variable
+        name = shell.unknowns[mark[0]].variable
         if name in _JOB_IDS:
             return Outputs.SLURM_ID
         is_known = name and not name.startswith("SLURM") and name != "HOSTNAME"

@@ -63,7 +63,9 @@ def plan(spec: ScriptSpec) -> JobPlan:
         ]
     return JobPlan(
         steps=(),
-        cwd=Path(script.premises.cwd) if is_batch else _as_the_user_names(script.premises.cwd),
+        cwd=Path(script.assumptions.cwd)
+        if is_batch
+        else _as_the_user_names(script.assumptions.cwd),
         env=_variables(script),
         setup=tuple(spec.launch.setup),
         # Where no locale is set, Python has made one up for itself and its children.
@@ -91,7 +93,7 @@ class _Start:
     """One way to start the script: with copies in place of these files."""
 
     def __init__(self, spec: ScriptSpec, script: Script, folder: Path, moved: set[str]) -> None:
-        is_batch, name = edits.is_batch(spec), script.premises.name
+        is_batch, name = edits.is_batch(spec), script.assumptions.name
         self.copies = Copies(script, folder, is_batch)
         text = script.text if spec.opened.problem else self.copies.redirect(moved)
         if is_batch and asks_for_its_path(text):
@@ -139,18 +141,18 @@ def _adds_only_variables(script: Script, path: str) -> bool:
 
 
 def _arguments(script: Script) -> list[str]:
-    answers = script.premises.answers
+    answers = script.assumptions.answers
     count = max(map(int, filter(str.isdecimal, answers)), default=0)
     return [answers.get(str(number), "") for number in range(1, count + 1)]
 
 
 def _variables(script: Script) -> dict[str, Word]:
     """Those of `[vars]` that are not the script's arguments under their own names."""
-    answers = script.premises.answers
+    answers = script.assumptions.answers
     return {
         name: text
         for name, text in answers.items()
-        if name.isidentifier() and name not in script.premises.argument_names
+        if name.isidentifier() and name not in script.assumptions.argument_names
     }
 
 
@@ -165,8 +167,8 @@ def _inherited(script: Script, is_followed: bool) -> dict[str, str]:
 
 
 def _matters(script: Script, name: str) -> bool:
-    rest = {other: text for other, text in script.premises.environment.items() if other != name}
-    without = Script(script.path, replace(script.premises, environment=rest))
+    rest = {other: text for other, text in script.assumptions.environment.items() if other != name}
+    without = Script(script.path, replace(script.assumptions, environment=rest))
     with suppress(UserError):
         launches = (outcome.of(each.read()).launches for each in (script, without))
         with_it, others = ([each._replace(env={}) for each in own] for own in launches)
@@ -236,11 +238,11 @@ def _batch(spec: ScriptSpec, script: Script, folder: Path) -> Batch:
 
 def _preview(spec: ScriptSpec, script: Script, is_batch: bool) -> str:
     def lines() -> Iterator[str]:
-        if script.premises.cwd != str(Path.cwd()):
-            yield f"cd {shlex.quote(script.premises.cwd)}"
+        if script.assumptions.cwd != str(Path.cwd()):
+            yield f"cd {shlex.quote(script.assumptions.cwd)}"
         yield from spec.launch.setup
         variables = _variables(script)
-        words = [*spec.launch.wrapper, "sbatch" if is_batch else "bash", script.premises.name]
+        words = [*spec.launch.wrapper, "sbatch" if is_batch else "bash", script.assumptions.name]
         command = map(quote, [*words, *_arguments(script)])
         yield " ".join([*(f"{name}={quote(word)}" for name, word in variables.items()), *command])
         yield ""
@@ -252,8 +254,8 @@ def _preview(spec: ScriptSpec, script: Script, is_batch: bool) -> str:
 def export(spec: ScriptSpec) -> str:
     script, is_followed = _with_all_edits(spec), not spec.opened.problem
     lines = [*spec.launch.setup]
-    if script.premises.cwd != str(Path.cwd()) or spec.launch.cwd:
-        lines.insert(0, f"cd {shlex.quote(script.premises.cwd)} || exit")
+    if script.assumptions.cwd != str(Path.cwd()) or spec.launch.cwd:
+        lines.insert(0, f"cd {shlex.quote(script.assumptions.cwd)} || exit")
     lines += [f"export {n}={quote(word)}" for n, word in _variables(script).items()]
     lines += [shlex.join(["set", "--", *words]) for words in [_arguments(script)] if words]
     stale = {path for path, text in script.texts.items() if not _is_on_disk(path, text)}

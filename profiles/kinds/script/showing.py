@@ -26,7 +26,7 @@ def shown(profile: Profile) -> Profile:
     assert isinstance(spec, ScriptSpec)
     script = edits.restructured(spec)
     own: Values = {("launch", "backend"): "slurm" if edits.is_batch(spec) else "local"}
-    own["launch", "cwd"] = script.premises.cwd
+    own["launch", "cwd"] = script.assumptions.cwd
     places: dict[Key, str] = {("launch", "cwd"): ""}
     for name, text in slurm.header(script.text).items():
         own["launch", "slurm", name] = True if text is None else flags.typed(text)

@@ -2,7 +2,7 @@
 
 from engines.findings import Finding
 from engines.jobs.plan import JobPlan
-from profiles.core.hooks import Outline, Runner
+from profiles.core.hooks import KindHooks, LaunchSummary
 from profiles.document.values import nested
 from profiles.kinds.simulation import importer
 from profiles.kinds.simulation.spec import SimulationInput
@@ -32,17 +32,19 @@ def _check(spec: SimulationInput) -> list[Finding]:
     ]
 
 
-def _outline(spec: SimulationInput) -> Outline:
+def _describe(spec: SimulationInput) -> LaunchSummary:
     training = as_training(spec)
-    return Outline(spec.gpu.num_gpus, training.script, training.words, translate(spec).notes[0])
+    return LaunchSummary(
+        spec.gpu.num_gpus, training.script, training.words, translate(spec).notes[0]
+    )
 
 
-RUNNER = Runner(
+HOOKS = KindHooks(
     SimulationInput,
     _plan,
     _check,
     lambda spec: preflight.preflight(as_training(spec)),
     "megatron",
-    _outline,
+    _describe,
     importer=importer.read,
 )

@@ -8,7 +8,7 @@ from engines.jobs.words import Word
 from engines.megatron import checker
 from engines.megatron.args import MegatronArgs, key_of
 from engines.megatron.checker import Verdict
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.sizes import REQUIRED, missing
 from engines.megatron.trainer import support
 from profiles.core import launching
@@ -21,12 +21,14 @@ def check(spec: TrainSpec) -> list[Finding]:
     return [*verdict(spec).findings, *launch_findings(spec)]
 
 
-def run_of(spec: TrainSpec) -> Run:
-    return Run(spec.words, spec.world_size, ranks_per_node=spec.ranks_per_node, env=spec.known_env)
+def config_of(spec: TrainSpec) -> MegatronConfig:
+    return MegatronConfig(
+        spec.words, spec.world_size, ranks_per_node=spec.ranks_per_node, env=spec.known_env
+    )
 
 
 def verdict(spec: TrainSpec) -> Verdict:
-    run = run_of(spec)
+    run = config_of(spec)
     found = _of_builtin(run) if spec.is_builtin else _of_script(run, spec.script)
     # A flag in extra_args comes last, and so would undo a fix made in [megatron].
     fixed = {*map(key_of, MegatronArgs(spec.extra_args).given)} if spec.extra_args else set()
@@ -34,7 +36,7 @@ def verdict(spec: TrainSpec) -> Verdict:
     return replace(found, findings=errors_first(findings))
 
 
-def _of_script(run: Run, script: Word) -> Verdict:
+def _of_script(run: MegatronConfig, script: Word) -> Verdict:
     """Megatron's own scripts set no sizes. Another that is given few may not be Megatron's."""
     found = checker.check(run)
     lacking = [] if checker.may_have_more_flags(run) else missing(run)
@@ -51,7 +53,7 @@ def _of_script(run: Run, script: Word) -> Verdict:
     return Verdict([Finding("warning", "required", message, keys), *others], [], None)
 
 
-def _of_builtin(run: Run) -> Verdict:
+def _of_builtin(run: MegatronConfig) -> Verdict:
     """The trainer is judged on the flags that it honours."""
     # It lifts the limits of Megatron's local layers, but for those that `lacking` reports.
     trained = checker.check(support.as_trained(run).changed({key_of("transformer-impl"): None}))

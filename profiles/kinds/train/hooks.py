@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from profiles.core.hooks import Runner
+from profiles.core.hooks import KindHooks
 from profiles.importing.found import Import
 from profiles.kinds.train import checking, planning, preflight
 from profiles.kinds.train.spec import TrainSpec
@@ -17,7 +17,7 @@ def _import(path: Path, _variables: Mapping[str, str]) -> Import | None:
     return log_dump.read(path) if log_dump.is_log(path) else None
 
 
-RUNNER = Runner(
+HOOKS = KindHooks(
     TrainSpec,
     planning.plan,
     checking.check,

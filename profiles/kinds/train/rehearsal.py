@@ -9,7 +9,7 @@ from engines.errors import UserError
 from engines.findings import Finding
 from engines.jobs.words import Expand
 from engines.megatron import rehearsal
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.flags.spec import Undecided
 from profiles.core.profile import Profile
 from profiles.document.values import Number, Values
@@ -35,13 +35,13 @@ class Rehearsal:
 
 
 def of(profile: Profile, *, on_slurm: bool = False) -> Rehearsal:
-    if (spec := profile.kind.runner.training(profile.spec())) is None:
+    if (spec := profile.kind.hooks.training(profile.spec())) is None:
         what = f"this is a {profile.kind.name} profile"
         what = "no launch is found in this script" if profile.is_a_scripts else what
         raise UserError(f"only training can be rehearsed, and {what}")
     if profile.is_a_scripts:
         profile = profile.shown.with_value(("launch", "setup"), [*spec.launch.setup])
-    run, verdict = checking.run_of(spec), checking.verdict(spec)
+    run, verdict = checking.config_of(spec), checking.verdict(spec)
     findings = [finding for finding in verdict.findings if finding.rule not in _NOT_REHEARSED]
     try:
         small = rehearsal.shrink(run)
@@ -59,7 +59,7 @@ def of(profile: Profile, *, on_slurm: bool = False) -> Rehearsal:
     return Rehearsal(Profile(f"{profile.name}-rehearsal", values, {}), changes, findings)
 
 
-def _require_room(run: Run, small: Run) -> None:
+def _require_room(run: MegatronConfig, small: MegatronConfig) -> None:
     cores, free = psutil.cpu_count() or 1, psutil.virtual_memory().available
     most, needed = max(cores * _RANKS_PER_CORE, _RANKS_ALWAYS), rehearsal.memory_bytes(small)
     if run.ranks > most:
@@ -90,7 +90,7 @@ def _launch_values(profile: Profile, spec: TrainSpec, ranks: int) -> Values:
     }
 
 
-def _request(profile: Profile, small: Run) -> Values:
+def _request(profile: Profile, small: MegatronConfig) -> Values:
     own = {("launch", "slurm", name) for name in _OF_THE_SITE}
     return {
         ("launch", "backend"): "slurm",
@@ -102,7 +102,7 @@ def _request(profile: Profile, small: Run) -> Values:
     }
 
 
-def _flag_values(profile: Profile, small: Run) -> Values:
+def _flag_values(profile: Profile, small: MegatronConfig) -> Values:
     values: Values = {}
     for flag, words in small.given.items():
         field = profile.kind.field(("megatron", flag))

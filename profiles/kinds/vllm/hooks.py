@@ -1,16 +1,16 @@
 """What the front ends call for this kind."""
 
-from profiles.core.hooks import Runner
+from profiles.core.hooks import KindHooks
 from profiles.kinds.vllm import checking, import_list, planning, preflight
 from profiles.kinds.vllm.spec import VllmSpec
 
-RUNNER = Runner(
+HOOKS = KindHooks(
     VllmSpec,
     planning.plan,
     checking.check,
     preflight.preflight,
     "vllm",
-    preflight.outline,
+    preflight.describe,
     preflight.summary,
     importer=import_list.read,
 )

@@ -118,7 +118,9 @@ class _Importer:
             names = [
                 n for n, v in shell.state.scopes[0].items() if v.text and self._is(v.text, read)
             ]
-            if given := [shell.premises.answers[n] for n in names if n in shell.premises.answers]:
+            if given := [
+                shell.assumptions.answers[n] for n in names if n in shell.assumptions.answers
+            ]:
                 return typed_path(given[0]), ""
             if store.exists(Path(read)):
                 text = files.text_of(shell, read)  # None if it is not UTF-8, which reading says

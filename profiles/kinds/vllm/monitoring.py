@@ -16,10 +16,10 @@ from engines.logs.formats.registry import part_of
 from engines.logs.metrics.charts import Chart, Progress
 from engines.masking import Masker
 from engines.vllm import folders, metrics
-from engines.vllm.log_parser import VllmReader
+from engines.vllm.log_parser import VllmParser
 from engines.vllm.results import Result
 from profiles.core import outputs
-from profiles.core.monitoring import Sight, Watch
+from profiles.core.monitoring import JobMonitor, JobSnapshot
 from profiles.core.profile import profile_of
 from profiles.core.registry import VLLM
 from profiles.kinds.vllm.settings import is_loopback
@@ -39,7 +39,7 @@ class Server:
 
 
 @dataclass(frozen=True, kw_only=True)
-class VllmSight(Sight):
+class VllmSnapshot(JobSnapshot):
     results: list[Result] = field(default_factory=list)
     progress: Progress | None = None  # in points
     folder: str | None = None
@@ -65,15 +65,15 @@ def is_stored(job: Job) -> bool:
     return job.is_only_a_log and job.record is not None and job.record.kind == VLLM.name
 
 
-def whole(job: Job) -> VllmSight:
+def whole(job: Job) -> VllmSnapshot:
     """Once all of the log has been read."""
-    watch = VllmWatch(job)
-    while (sight := watch.look()).is_behind:
+    monitor = VllmMonitor(job)
+    while (snapshot := monitor.poll()).is_behind:
         pass
-    return sight
+    return snapshot
 
 
-class VllmWatch(Watch):
+class VllmMonitor(JobMonitor):
     def __init__(self, job: Job, history: metrics.History | None = None) -> None:
         """A server is asked for its metrics only if there is a `history` to keep them in."""
         super().__init__(job)
@@ -82,20 +82,20 @@ class VllmWatch(Watch):
         self._mask: Masker | None = None
         self._stored: tuple[object, list[Result]] = (None, [])
 
-    def look(self) -> VllmSight:
+    def poll(self) -> VllmSnapshot:
         if self._mask is None:
             self._mask, self._spec = outputs.of_job(self._job).masker(), _spec_of(self._job)
         if is_stored(self._job):
-            return self._look_at_files()
-        sight, reader = super().look(), part_of(self.reader, VllmReader)
-        if reader is None:
-            return VllmSight(**vars(sight))
-        if reader.address or (self._spec and self._spec.mode == "serve"):
-            return self._look_at_server(sight, reader)
-        results = self._with_the_rest(self._masked(reader.results), sight.job)
-        progress = _in_points(reader.progress, results) if reader.progress or self._spec else None
-        folder = reader.sweep.folder
-        return VllmSight(**vars(sight), results=results, progress=progress, folder=folder)
+            return self._poll_files()
+        snapshot, parser = super().poll(), part_of(self.parser, VllmParser)
+        if parser is None:
+            return VllmSnapshot(**vars(snapshot))
+        if parser.address or (self._spec and self._spec.mode == "serve"):
+            return self._poll_server(snapshot, parser)
+        results = self._with_the_rest(self._masked(parser.results), snapshot.job)
+        progress = _in_points(parser.progress, results) if parser.progress or self._spec else None
+        folder = parser.sweep.folder
+        return VllmSnapshot(**vars(snapshot), results=results, progress=progress, folder=folder)
 
     def _masked(self, results: list[Result]) -> list[Result]:
         mask = self._mask or str
@@ -113,7 +113,7 @@ class VllmWatch(Watch):
                     results.append(Result(model.name, model.tp, *point, state="waiting"))
         return results
 
-    def _look_at_files(self) -> VllmSight:
+    def _poll_files(self) -> VllmSnapshot:
         job = self._job
         try:
             if (version := folders.version(job.log)) != self._stored[0]:
@@ -121,10 +121,10 @@ class VllmWatch(Watch):
         except UserError as error:
             job = replace(job, problem=str(error))
         results = self._stored[1]
-        return VllmSight(job, [], None, None, False, results=results, folder=str(job.log))
+        return VllmSnapshot(job, [], None, None, False, results=results, folder=str(job.log))
 
-    def _look_at_server(self, sight: Sight, reader: VllmReader) -> VllmSight:
-        job, history, address = sight.job, self._history, reader.address
+    def _poll_server(self, snapshot: JobSnapshot, parser: VllmParser) -> VllmSnapshot:
+        job, history, address = snapshot.job, self._history, parser.address
         is_asked = bool(address and history and job.own_folder and job.state == "running")
         if address and history and is_asked and time.monotonic() >= self._next_fetch:
             try:
@@ -132,21 +132,21 @@ class VllmWatch(Watch):
                 self._problem = ""
             except UserError as error:
                 self._problem = str(error)
-            is_hopeless = self._problem and reader.is_ready and not history.load.charts
+            is_hopeless = self._problem and parser.is_ready and not history.load.charts
             self._next_fetch = time.monotonic() + (
                 _RETRY_EVERY_S if is_hopeless else _METRICS_EVERY_S
             )
         answers = is_asked and not self._problem
         sampled = [chart.copy() for chart in history.load.charts] if history else []
         charts: dict[str, Chart] = {chart.name: chart for chart in sampled}
-        charts |= {} if answers else {chart.name: chart for chart in sight.charts}
+        charts |= {} if answers else {chart.name: chart for chart in snapshot.charts}
         server = Server(
             address and _as_seen_from_here(address, job),
-            reader.is_ready or answers,
-            reader.since,
+            parser.is_ready or answers,
+            parser.since,
             self._problem if is_asked else "",
         )
-        return VllmSight(**vars(replace(sight, charts=[*charts.values()])), server=server)
+        return VllmSnapshot(**vars(replace(snapshot, charts=[*charts.values()])), server=server)
 
 
 def _spec_of(job: Job) -> VllmSpec | None:

@@ -14,7 +14,7 @@ from engines.models import checkpoints
 from engines.models.checkpoints import Checkpoint
 from engines.vllm import commands
 from profiles.core import launching
-from profiles.core.hooks import Outline
+from profiles.core.hooks import LaunchSummary
 from profiles.document.values import as_text
 from profiles.kinds.vllm import planning, settings
 from profiles.kinds.vllm.checking import About, checkpoint_of
@@ -35,17 +35,17 @@ def preflight(spec: VllmSpec) -> list[Finding]:
     ]
 
 
-def outline(spec: VllmSpec) -> Outline:
+def describe(spec: VllmSpec) -> LaunchSummary:
     """A file that is missing here may be there where the job is launched."""
     findings = [*_weights(spec), *(replace(f, severity="warning") for f in _files(spec))]
     models, devices_needed = [*spec.active.values()], planning.devices_needed(spec)
     if not models:
-        return Outline(findings=findings)
+        return LaunchSummary(findings=findings)
     if spec.mode == "serve":
         args = planning.server(spec, ())
     else:
         args = commands.benchmark_of(planning.benchmark(spec, ()), models[0])
-    return Outline(
+    return LaunchSummary(
         devices_needed, planning.script_of(spec) or "vllm", args, summary(spec), findings
     )
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from engines.dts import scaling, trace
-from engines.dts.log_parser import DtsReader
+from engines.dts.log_parser import DtsParser
 from engines.dts.trace import Trace
 from engines.dts.verdict import Bounds, Figures, judge
-from engines.logs.formats.registry import AnyReader, revived
+from engines.logs.formats.registry import CombinedParser, revived
 from engines.logs.io import cache
-from engines.logs.scan import Reading
+from engines.logs.scan import LogScan
 from tests.support import DATA, moetui, moetui_json
 
 LOGS = DATA / "logs/dts"
@@ -21,10 +21,10 @@ EXPECTED = json.loads((LOGS / "expected.json").read_text())
 EVENTS = DATA / "dts-events-1"  # as released: never regenerate it
 
 
-def read(path, reader=DtsReader, keep_rows=True):
-    reading = Reading(Path(path), reader, keep_rows=keep_rows)
-    reading.advance(finished=True)
-    return reading.reader
+def read(path, parser=DtsParser, keep_rows=True):
+    scan = LogScan(Path(path), parser, keep_rows=keep_rows)
+    scan.advance(finished=True)
+    return scan.parser
 
 
 def as_expected(rows, name):
@@ -33,7 +33,7 @@ def as_expected(rows, name):
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_msmodelslims_logs(name):
-    assert as_expected(read(LOGS / name, AnyReader).tables()["dts"], name)
+    assert as_expected(read(LOGS / name, CombinedParser).tables()["dts"], name)
 
 
 @pytest.mark.parametrize(
@@ -63,10 +63,10 @@ def test_the_report_of_a_foreign_log():
 
 
 def test_a_reading_can_be_remembered():
-    reader = read(LOGS / "no_parallel_wave.log", AnyReader, keep_rows=False)
-    cache.save(Path("some.log"), {"reader": reader})
-    again = revived(AnyReader(keep_rows=False), cache.load(Path("some.log"))["reader"])
-    assert again.tables() == reader.tables()
+    parser = read(LOGS / "no_parallel_wave.log", CombinedParser, keep_rows=False)
+    cache.save(Path("some.log"), {"reader": parser})
+    again = revived(CombinedParser(keep_rows=False), cache.load(Path("some.log"))["reader"])
+    assert again.tables() == parser.tables()
 
 
 def test_waves_are_plotted_end_to_end():

@@ -6,8 +6,8 @@ import pytest
 from benchmarks import big_log
 from engines import home
 from engines.errors import UserError
-from engines.logs.formats.megatron.parser import TrainingReader
-from engines.logs.scan import Reading
+from engines.logs.formats.megatron.parser import MegatronParser
+from engines.logs.scan import LogScan
 from tests.support import iteration_line, read_text
 
 LOG = Path("big.log")
@@ -20,9 +20,9 @@ def first():
 
 
 def remembered(**options):
-    reading = Reading(LOG, TrainingReader, remember=True)
-    reading.advance(finished=True, **options)
-    return reading
+    scan = LogScan(LOG, MegatronParser, remember=True)
+    scan.advance(finished=True, **options)
+    return scan
 
 
 def resumes():
@@ -36,16 +36,16 @@ def saved():
 
 def test_reopening_resumes_with_all_that_was_learned(first):
     again = remembered(limit=1)
-    assert (again.offset, again.reader) == (first.offset, first.reader)
+    assert (again.offset, again.parser) == (first.offset, first.parser)
     failure = again.failures.failure
     assert failure == first.failures.failure
     assert (failure.rank, failure.host) == (big_log.FAILING_RANK, big_log.FAILING_HOST)
-    assert big_log.NEEDLE in LOG.read_text().split("\n")[failure.line - 1]
+    assert big_log.KEYWORD in LOG.read_text().split("\n")[failure.line - 1]
 
 
 def test_what_is_saved_is_private_and_quotes_no_line(first):
     assert stat.S_IMODE(saved().stat().st_mode) == 0o600
-    assert big_log.NEEDLE not in saved().read_text()
+    assert big_log.KEYWORD not in saved().read_text()
 
 
 @pytest.mark.parametrize("change", ["truncated", "rotated", "rewritten"])
@@ -55,8 +55,8 @@ def test_another_log_in_its_place_is_read_afresh(first, change):
         LOG.rename("old.log")
     LOG.write_bytes(content)
     first.advance(finished=True)
-    for reading in (first, remembered()):
-        assert (reading.failures.failure.kind, reading.reader.charts) == ("host_oom", [])
+    for scan in (first, remembered()):
+        assert (scan.failures.failure.kind, scan.parser.charts) == ("host_oom", [])
 
 
 @pytest.mark.parametrize("damage", [lambda old: old[:-9], lambda old: old.replace(b"43", b"44")])
@@ -88,14 +88,14 @@ def test_half_a_line_is_not_remembered_as_a_whole_one():
 
 
 def test_a_log_that_appears_late():
-    reading = Reading(LOG, TrainingReader)
+    scan = LogScan(LOG, MegatronParser)
     with pytest.raises(UserError, match="cannot read"):
-        reading.advance(finished=False)
+        scan.advance(finished=False)
     LOG.write_text(iteration_line(1))
-    reading.advance(finished=False)
-    assert reading.reader.progress.done == 1
+    scan.advance(finished=False)
+    assert scan.parser.progress.done == 1
 
 
 def test_a_line_longer_than_any_block():
-    reading = read_text(iteration_line(1) + "x" * (20 << 20) + iteration_line(2) + "MemoryError\n")
-    assert (reading.reader.progress.done, reading.failures.failure.line) == (2, 3)
+    scan = read_text(iteration_line(1) + "x" * (20 << 20) + iteration_line(2) + "MemoryError\n")
+    assert (scan.parser.progress.done, scan.failures.failure.line) == (2, 3)

@@ -3,7 +3,7 @@ import pytest
 from engines.jobs.words import Expand
 from engines.megatron import patterns
 from engines.megatron.args import MegatronArgs
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.flags.spec import Undecided
 from engines.megatron.trainer import sizes, support
 
@@ -113,7 +113,7 @@ def test_layout_strings_have_limits(text):
 )
 def test_the_trainer_quotes_the_sizes_that_do_not_fit(flags, message):
     with pytest.raises(ValueError, match=message):
-        sizes.derive(support.as_trained(Run(f"{SMALL} {flags}".split(), 4)))
+        sizes.derive(support.as_trained(MegatronConfig(f"{SMALL} {flags}".split(), 4)))
 
 
 def test_flags_that_the_trainer_cannot_honour():

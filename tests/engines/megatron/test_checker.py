@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from engines.jobs.words import Expand
 from engines.megatron import checker
 from engines.megatron.args import FLAGS
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.flags import catalogue
 from engines.megatron.rules.rule import ERRORS, WARNINGS
 from tests import launches
@@ -19,7 +19,7 @@ ENV = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 
 def run_with(changes, ranks=8, per_node=8, env=ENV):
     flags = launches.flags_of(BASE) | launches.flags_of(changes)
-    return Run(launches.words_of(flags), ranks, ranks_per_node=per_node, env=env)
+    return MegatronConfig(launches.words_of(flags), ranks, ranks_per_node=per_node, env=env)
 
 
 def rules(run):
@@ -41,7 +41,7 @@ def test_every_recorded_verdict_split_and_count():
 
 @pytest.mark.parametrize("case", launches.recorded("params"), ids=lambda case: case["id"])
 def test_parameter_counts(case):
-    assert checker.check(launches.run_of(case)).shape.params_total == case["params_total"]
+    assert checker.check(launches.config_of(case)).shape.params_total == case["params_total"]
 
 
 def test_published_runs_are_accepted():
@@ -123,16 +123,18 @@ def test_taking_the_fixes_in_turn_mends_most_refused_launches():
             run = run.changed(next((error.fix for error in errors if error.fix), {}))
         return checker.check(run).ok
 
-    refused = [launches.run_of(case) for case in CORPUS if not case["ok"]]
+    refused = [launches.config_of(case) for case in CORPUS if not case["ok"]]
     assert sum(map(is_mended, refused)) > 0.8 * len(refused)
 
 
 def test_a_changed_run_is_the_same_as_one_read_afresh():
     for case in CORPUS[:100]:
-        run = launches.run_of(case)
+        run = launches.config_of(case)
         for finding in checker.check(run).findings:
             changed = run.changed(finding.fix)
-            afresh = Run(launches.words_of(changed.given), run.world_size, env=changed.env)
+            afresh = MegatronConfig(
+                launches.words_of(changed.given), run.world_size, env=changed.env
+            )
             assert checker.check(changed) == checker.check(afresh)
 
 
@@ -167,7 +169,7 @@ def test_forced_balance_is_fine_in_a_benchmark():
     ],
 )
 def test_variables_prevent_a_verdict_only_where_it_rests_on_them(extra, ok, unresolved):
-    verdict = checker.check(Run([*BASE.split(), *extra], 8))
+    verdict = checker.check(MegatronConfig([*BASE.split(), *extra], 8))
     assert (verdict.ok, verdict.unresolved) == (ok, unresolved)
 
 
@@ -195,6 +197,6 @@ def test_no_values_make_it_raise(values, ranks):
         flag = FLAGS[name]
         value = flag.choices[len(value) % len(flag.choices)] if flag.choices else value
         words += [f"--{name}", *[value] * (flag.value_type is not bool)]
-    verdict = checker.check(Run(words, ranks, ranks_per_node=8, env={}))
+    verdict = checker.check(MegatronConfig(words, ranks, ranks_per_node=8, env={}))
     assert (verdict.ok is None) <= (ranks is None or "step-batch-size-schedule" in values)
     assert all(re.fullmatch(r"[a-z0-9-]+", finding.rule) for finding in verdict.findings)

@@ -1,7 +1,7 @@
 import pytest
 
 from engines.megatron import checker, huggingface
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from tests import launches
 
 CASES = {case["config"]["model_type"]: case for case in launches.recorded("huggingface")}
@@ -14,7 +14,7 @@ def test_the_model_has_as_many_parameters_as_in_transformers(family):
     flags.pop("mtp-num-layers", None)  # which Transformers does not build
     words = launches.words_of({name: [] if v is True else [str(v)] for name, v in flags.items()})
     words += "--seq-length 1024 --micro-batch-size 1 --mock-data --lr 1 --train-iters 1".split()
-    verdict = checker.check(Run(words, 1))
+    verdict = checker.check(MegatronConfig(words, 1))
     assert (verdict.findings, verdict.shape.params_total) == ([], CASES[family]["parameters"])
 
 

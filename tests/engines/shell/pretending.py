@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 from engines.shell.reading import follow
-from engines.shell.shell import Premises
+from engines.shell.shell import Assumptions
 
 # `t` shows its arguments, by launching with them.
 PRELUDE = 't() { torchrun t.py "$@"; }\n'
@@ -15,12 +15,12 @@ shift; { for word; do printf '%s\\0' "$word"; done; printf '\\1'; } >> "$LAUNCHE
 
 def read(script, **answers):
     Path("s.sh").write_text(PRELUDE + script)
-    return follow(Path("s.sh"), PRELUDE + script, Premises(answers))
+    return follow(Path("s.sh"), PRELUDE + script, Assumptions(answers))
 
 
 def by_reader(script, **answers):
     shell = read(script, **answers)
-    return [list(map(shell.holes.shown, each.command.args)) for each in shell.report.launches]
+    return [list(map(shell.unknowns.shown, each.command.args)) for each in shell.report.launches]
 
 
 def by_bash(script):

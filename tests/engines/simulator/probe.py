@@ -16,7 +16,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.trainer.sizes import derive
 from engines.ranks import join_ranks
 
@@ -56,7 +56,7 @@ def measure(words):
 
     from engines.megatron.trainer import loop
 
-    run = Run(words, torch.distributed.get_world_size())
+    run = MegatronConfig(words, torch.distributed.get_world_size())
     sizes = derive(run)
     parallel_state.initialize_model_parallel(
         run.tp,

@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.simulator import admission
 from engines.simulator.hardware import GPUS
 from engines.simulator.scenario import Scenario
@@ -28,7 +28,7 @@ def words(flags):
 
 
 def run(flags, gpus=16):
-    return Run(words(flags), gpus)
+    return MegatronConfig(words(flags), gpus)
 
 
 def estimate(flags, gpus=16, **scenario):

@@ -51,7 +51,7 @@ def test_the_peak_is_as_predicted():
         log = Path(job["log"]).read_text()
         peaks = re.findall(r"max allocated: ([\d.]+)", log)
         assert len(peaks) == 2, log
-        run = admission.as_built_in(checks.run_of(load("tiny-moe").overridden(sets[name], [])))
+        run = admission.as_built_in(checks.config_of(load("tiny-moe").overridden(sets[name], [])))
         estimate, _ = admission.admit(run, Scenario(GPUS["H100-SXM"]))
         real, parts = float(peaks[-1]), [round(part / 2**20) for part in estimate.stages[0]]
         errors[name] = sum(parts) / real - 1

@@ -55,7 +55,7 @@ def test_a_dense_layers_activations_by_hand():
 
 def test_the_ranks_together_hold_the_model():
     for case in launches.recorded("params"):
-        whole = launches.run_of(case)
+        whole = launches.config_of(case)
         found, _ = admission.admit(whole, H100)
         if whole.tp * whole.etp * whole.ep == 1 and not whole.mtp_num_layers:
             held = sum(stage.gradients for stage in found.stages) / 4
@@ -176,7 +176,7 @@ def assert_sound(found):
 def test_every_launch_that_megatron_accepts():
     accepted = [case for case in launches.recorded("corpus") if case["ok"] and "note" not in case]
     for case in accepted:
-        launch = launches.run_of(case).changed({"megatron.vocab-size": "32000"})
+        launch = launches.config_of(case).changed({"megatron.vocab-size": "32000"})
         assert_sound(admission.admit(launch, H100)[0])
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from engines.errors import UserError
 from engines.megatron import checker, parameters
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.simulator import admission, calibration, search
 from engines.simulator.estimate import estimate as estimate_of
 from engines.simulator.scenario import Scales
@@ -31,7 +31,9 @@ def test_every_result_is_accepted_and_fits(flags, gpus):
     assert [each.estimate.step_s for each in best] == sorted(each.estimate.step_s for each in best)
     for each in best:
         given = start.changed(each.fix).given
-        again = Run([word for name in given for word in (f"--{name}", *given[name])], gpus)
+        again = MegatronConfig(
+            [word for name in given for word in (f"--{name}", *given[name])], gpus
+        )
         assert checker.check(again).ok
         assert (again.global_batch, again.layers) == (64, start.layers)
         assert parameters.total(again) == parameters.total(best[0].estimate.run)

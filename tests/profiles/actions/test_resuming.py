@@ -6,7 +6,7 @@ import pytest
 from engines.errors import UserError
 from engines.jobs import lookup, store
 from profiles.actions import comparison, gate, resuming
-from profiles.actions.job_index import Roster
+from profiles.actions.job_index import JobIndex
 from profiles.core import monitoring, profile
 from tests.support import AWKWARD, moetui, moetui_json
 from tests.training import stand_in
@@ -72,12 +72,15 @@ def test_live_jobs_that_share_a_folder_are_warned_of_but_a_chain_is_not(slurm):
     first = launch(ON_SLURM)
     assert not warnings(resuming.prepare(first))
     second = gate.launch(resuming.prepare(first))
-    assert not Roster().refreshed(0).rivals(first)
+    assert not JobIndex().refreshed(0).save_conflicts(first)
     same = profile.load(stand_in()).overridden([f"megatron.save={Path.cwd()}/x/../saved/"], [])
     assert len(warnings(gate.prepare(same))) == 2
     assert not warnings(gate.prepare(same.overridden(["megatron.save=other"], [])))
     third = launch(ON_SLURM)
-    assert {job.id for job in Roster().refreshed(0).rivals(third)} == {first.id, second.id}
+    assert {job.id for job in JobIndex().refreshed(0).save_conflicts(third)} == {
+        first.id,
+        second.id,
+    }
 
 
 def test_the_failed_host_is_left_out_beside_those_left_out_before(slurm):

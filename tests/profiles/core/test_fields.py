@@ -13,7 +13,7 @@ from profiles.document.fields import is_open
 def test_the_help_agrees_with_the_model(kind):
     for key, field in kind.declared.items():
         if not is_open(key):
-            model = kind.runner.spec
+            model = kind.hooks.spec
             for table in key[:-1]:
                 model = model.model_fields[table].annotation
             info = model.model_fields[key[-1]]
@@ -23,9 +23,7 @@ def test_the_help_agrees_with_the_model(kind):
             assert field.default == ("" if is_derived or info.is_required() else shown)
             is_choice = get_origin(info.annotation) is Literal
             assert field.choices == (get_args(info.annotation) if is_choice else ())
-    own = (
-        kind.runner.spec.model_fields.keys() - Spec.model_fields.keys() - {"copies", "removed_env"}
-    )
+    own = kind.hooks.spec.model_fields.keys() - Spec.model_fields.keys() - {"copies", "removed_env"}
     tables = {key[0] for key in kind.declared | kind.repeated}
     assert all(kind.knows((name,)) or name in tables for name in own)
 

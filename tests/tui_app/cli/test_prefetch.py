@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from engines.prefetch.log_parser import PrefetchReader
+from engines.prefetch.log_parser import PrefetchParser
 from tests.prefetching import TRACE, hprof, needs_extension, sets, write_lines
 from tests.support import DATA, moetui, moetui_json
 
@@ -94,7 +94,7 @@ def test_a_bad_trace_is_unusable_input():
 def test_a_damaged_result_line_is_passed_over():
     good = {"mode": "demand", "step_s": 1, "stall_s": 0.5, "hit_rate": 0}
     bad = [good | {"step_s": "1"}, good | {"late": [1]}, good | {"stall_s": float("nan")}, {}]
-    reader = PrefetchReader(keep_rows=True)
+    parser = PrefetchParser(keep_rows=True)
     lines = [*map(json.dumps, [*bad, good]), '{"mode": }']
-    reader.feed(0, "".join(f"prefetch result: {line}\r\n" for line in lines).encode())
-    assert reader.tables()["prefetch"] == [good]
+    parser.feed(0, "".join(f"prefetch result: {line}\r\n" for line in lines).encode())
+    assert parser.tables()["prefetch"] == [good]

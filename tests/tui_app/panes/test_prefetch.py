@@ -56,7 +56,7 @@ async def test_the_timeline_grows_while_the_worker_runs():
 async def test_a_sweep_lists_its_points_and_each_has_its_timeline():
     store.wait(gate.launch(gate.prepare(tiny("prefetch.cap=0,2"))))
     async with dashboard() as user:
-        await user.until(lambda: user.app._is_warm and user.app._feed.roster.jobs)
+        await user.until(lambda: user.app._is_warm and user.app._feed.index.jobs)
         await user.press("5")
         await user.sees("Timeline · cap=2")
         await user.press("v")

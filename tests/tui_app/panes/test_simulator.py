@@ -2,9 +2,9 @@ import re
 import shutil
 
 from engines.jobs import outside
+from profiles.core.registry import SIMULATION
 from profiles.document import store
 from profiles.estimating import calibrations
-from profiles.kinds import SIMULATION
 from tests.support import DATA, save_profile
 from tests.tui_app.driving import dashboard
 from tui_app.widgets.plot import Plot

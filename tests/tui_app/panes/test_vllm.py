@@ -34,7 +34,7 @@ async def test_a_sweep_is_launched_followed_stopped_and_resumed():
 async def test_points_are_sorted_plotted_and_exported():
     run(write_profile("=1+1", "greedy", batches=(1, 32, 128)), "model.1.name==1+1")
     async with dashboard() as user:
-        await user.until(lambda: user.app._feed.roster.jobs)
+        await user.until(lambda: user.app._feed.index.jobs)
         await user.press("3")
         await user.sees("6 of 6 points, 2 failed")
         assert re.search(r"★=1\+1 +1 +32 ", user.screen)

@@ -345,7 +345,7 @@ class ConfigurePane(Pane):
         if draft.run:
             return summary.layout(draft.run, self._found)
         with suppress(UserError):
-            return one_line(draft.profile.kind.runner.summary(draft.profile.spec()))
+            return one_line(draft.profile.kind.hooks.summary(draft.profile.spec()))
         return Text()
 
     def _label(self) -> None:

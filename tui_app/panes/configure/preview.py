@@ -15,7 +15,7 @@ from tui_app.widgets.keys import Scroller
 from tui_app.widgets.text import diff_text
 
 if TYPE_CHECKING:
-    from engines.megatron.config import Run
+    from engines.megatron.config import MegatronConfig
     from engines.megatron.groups import Axis
 
 _PICTURES = ("Layers", "Ranks", "Schedule")
@@ -32,7 +32,7 @@ class Preview(Scroller):
         self._content = Static()
         self._view, self._axis = _OVERVIEW, _AXES[0]
         self._profile: Profile | None = None
-        self._run: Run | None = None
+        self._run: MegatronConfig | None = None
         self._edits = ""
 
     def compose(self) -> ComposeResult:
@@ -42,7 +42,7 @@ class Preview(Scroller):
     def is_chosen(self) -> bool:
         return self._view != _OVERVIEW
 
-    def present(self, profile: Profile | None, run: "Run | None") -> None:
+    def present(self, profile: Profile | None, run: "MegatronConfig | None") -> None:
         self._profile, self._run = profile, run
         self._draw()
 
@@ -84,7 +84,7 @@ class Preview(Scroller):
                 parts += [Text(f"\n{heading}", "bold"), script] if parts else [script]
         self._content.update(Text("\n").join(parts))
 
-    def _pictures(self, run: "Run", width: int, height: int) -> Text:
+    def _pictures(self, run: "MegatronConfig", width: int, height: int) -> Text:
         from tui_app.widgets.pictures import layers, ranks, schedule
 
         painters: dict[str, Callable[[int], Text]] = {

@@ -12,11 +12,11 @@ from tui_app import wording
 from tui_app.widgets.text import findings_text, literal
 
 if TYPE_CHECKING:
-    from engines.megatron.config import Run
+    from engines.megatron.config import MegatronConfig
     from profiles.core.profile import Profile
 
 
-def layout(run: "Run", findings: list[Finding]) -> Text:
+def layout(run: "MegatronConfig", findings: list[Finding]) -> Text:
     """As much as follows from the flags."""
     from engines.megatron import parameters, schedule
 

@@ -2,27 +2,27 @@
 
 from collections.abc import Sequence
 
-from engines.logs.metrics.charts import Chart
 from rich.table import Table
 from rich.text import Text
 
 from engines.dts.scaling import Point
+from engines.logs.metrics.charts import Chart
 from engines.logs.metrics.curve import Curve
-from profiles.kinds.dts.monitoring import DtsSight, Shown
+from profiles.kinds.dts.monitoring import DtsSnapshot, Shown
 from tui_app.panes.jobs.board import Drawing
 from tui_app.widgets.charts import SweepChart
 from tui_app.widgets.text import one_line
 from tui_app.widgets.timeline_rows import seconds
 
 
-def of(sight: DtsSight) -> dict[str, Chart | Drawing]:
+def of(snapshot: DtsSnapshot) -> dict[str, Chart | Drawing]:
     contents: dict[str, Chart | Drawing] = {}
-    if (shown := sight.shown) and shown.speedup.points and shown.world_size > 1:
+    if (shown := snapshot.shown) and shown.speedup.points and shown.world_size > 1:
         contents["Speedup"] = over_time(shown)
-    if any(point.speedup and point.ranks > 1 for point in sight.points):
-        contents["Scaling"] = by_ranks(sight.points, are_measured=sight.are_measured)
-    if sight.are_measured:
-        contents["Steps"] = lambda size: _steps(sight.points, size.height)
+    if any(point.speedup and point.ranks > 1 for point in snapshot.points):
+        contents["Scaling"] = by_ranks(snapshot.points, are_measured=snapshot.are_measured)
+    if snapshot.are_measured:
+        contents["Steps"] = lambda size: _steps(snapshot.points, size.height)
     elif shown and shown.summaries:
         contents["Runs"] = lambda size: _runs(shown, size.height)
     return contents
@@ -55,7 +55,7 @@ def by_ranks(points: Sequence[Point], *, are_measured: bool) -> Chart:
     )
 
 
-def status(sight: DtsSight, shown: Shown) -> list[Text]:
+def status(snapshot: DtsSnapshot, shown: Shown) -> list[Text]:
     """The figures, the verdict, and what to do about it."""
     exec_s, wall_s = (sum(getattr(r, name) for r in shown.runs) for name in ("exec_s", "wall_s"))
     done, size = shown.done, shown.world_size
@@ -71,15 +71,17 @@ def status(sight: DtsSight, shown: Shown) -> list[Text]:
     lines.append(Text(f"{mark} {verdict.finding}", style) if size > 1 else Text(verdict.finding))
     if shown.problem:
         lines.append(one_line(f"? {shown.problem}", "magenta"))
-    elif warning := _flattery(sight, shown, exec_s):
+    elif warning := _flattery(snapshot, shown, exec_s):
         lines.append(Text(f"! {warning}", "yellow"))
     elif verdict.advice:
         lines.append(Text(f"  {verdict.advice}", "dim"))
     return lines
 
 
-def _flattery(sight: DtsSight, shown: Shown, exec_s: float) -> str | None:
-    serial_s = next((p.wall_s for p in sight.points if sight.are_measured and p.ranks == 1), 0)
+def _flattery(snapshot: DtsSnapshot, shown: Shown, exec_s: float) -> str | None:
+    serial_s = next(
+        (p.wall_s for p in snapshot.points if snapshot.are_measured and p.ranks == 1), 0
+    )
     if not serial_s or exec_s < 1.15 * serial_s:
         return None
     slower = exec_s / serial_s

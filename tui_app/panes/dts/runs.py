@@ -16,9 +16,9 @@ from engines.logs.metrics.charts import Chart
 from engines.masking import Masker
 from profiles.core import outputs
 from profiles.core.kind import Kind
-from profiles.core.monitoring import Sight
+from profiles.core.monitoring import JobSnapshot
 from profiles.core.profile import profile_of
-from profiles.kinds.dts.monitoring import DtsSight, DtsWatch, uses_the_scheduler
+from profiles.kinds.dts.monitoring import DtsMonitor, DtsSnapshot, uses_the_scheduler
 from tui_app.job_feed import JobFeed
 from tui_app.panes.dts import cards, scaling_dialog
 from tui_app.panes.jobs.board import Board, Drawing
@@ -81,50 +81,52 @@ class DtsRuns(KindRuns):
         self._arrange()
 
     @property
-    def _seen(self) -> DtsSight | None:
-        return self._sight if isinstance(self._sight, DtsSight) else None
+    def _seen(self) -> DtsSnapshot | None:
+        return self._snapshot if isinstance(self._snapshot, DtsSnapshot) else None
 
     def listed(self) -> list[Job]:
         own = {job.id: job for job in super().listed()}
-        every = {**self._opened, **{job.id: job for job in self._feed.roster.jobs}}
+        every = {**self._opened, **{job.id: job for job in self._feed.index.jobs}}
         return [job for job in every.values() if job.id in own or self._others.get(job.id)]
 
     async def _glance_at_others(self) -> None:
         settled: set[str] = set()
         while True:
-            for job in self._feed.roster.jobs[:_GLANCED_AT] if self.display else ():
+            for job in self._feed.index.jobs[:_GLANCED_AT] if self.display else ():
                 if job.id not in settled and job.record and job.record.kind != self._kind.name:
                     self._others[job.id] = found = await asyncio.to_thread(uses_the_scheduler, job)
                     settled.update([job.id] if found or not job.is_live else [])
                     if found:
-                        self._show_roster()
+                        self._show_index()
             await asyncio.sleep(_GLANCE_EVERY_S)
 
-    def follow(self, job: Job) -> DtsWatch:
-        return DtsWatch(job, self._steps.get(job.id))
+    def follow(self, job: Job) -> DtsMonitor:
+        return DtsMonitor(job, self._steps.get(job.id))
 
-    def present(self, sight: Sight, mask: Masker) -> Text | None:
-        assert isinstance(sight, DtsSight)
-        self._show_progress(sight.job, sight.progress)
-        shown = sight.shown
-        if (drawn := (sight.job.id, shown.number if shown else 0)) != self._drawn:
+    def present(self, snapshot: JobSnapshot, mask: Masker) -> Text | None:
+        assert isinstance(snapshot, DtsSnapshot)
+        self._show_progress(snapshot.job, snapshot.progress)
+        shown = snapshot.shown
+        if (drawn := (snapshot.job.id, shown.number if shown else 0)) != self._drawn:
             self._drawn = drawn
             self.timeline.reset()
         self._arrange()
-        trouble = super().present(sight, mask)
+        trouble = super().present(snapshot, mask)
         lines = [*trouble.split()] if trouble else []
         if shown:
-            lines += cards.status(sight, shown)
-        elif not (lines or sight.is_behind):
+            lines += cards.status(snapshot, shown)
+        elif not (lines or snapshot.is_behind):
             yet = (
-                "Waiting for the first run()." if sight.job.is_live else "It has no scheduler run."
+                "Waiting for the first run()."
+                if snapshot.job.is_live
+                else "It has no scheduler run."
             )
             lines.append(Text(yet, "dim"))
         return Text("\n").join(lines[:3]) if lines else None
 
-    def contents(self, sight: Sight) -> Mapping[str, Chart | Drawing]:
-        assert isinstance(sight, DtsSight)
-        return {**cards.of(sight), **super().contents(replace(sight, charts=[]))}
+    def contents(self, snapshot: JobSnapshot) -> Mapping[str, Chart | Drawing]:
+        assert isinstance(snapshot, DtsSnapshot)
+        return {**cards.of(snapshot), **super().contents(replace(snapshot, charts=[]))}
 
     def _arrange(self) -> None:
         """On a short screen the log gives way to the lanes, until it is asked for."""
@@ -168,7 +170,7 @@ class DtsRuns(KindRuns):
         await self.app.push_screen(scaling_dialog.ask(profile_of(self._chosen())))
 
     async def action_export(self) -> None:
-        job, tables = self._chosen(), self._sight.tables if self._sight else {}
+        job, tables = self._chosen(), self._snapshot.tables if self._snapshot else {}
         if not (rows := tables.get("scaling") or tables.get("dts")):
             raise UserError(f"{job.name} has no finished run to export")
         spreadsheet.write(rows, text := StringIO())

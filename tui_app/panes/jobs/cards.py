@@ -2,14 +2,14 @@
 
 import time
 
-from engines.logs.metrics.charts import Chart, ExpertLoad
 from rich.table import Table
 from rich.text import Text
 
 from engines.jobs.job import Job
 from engines.jobs.slurm.node_use import NodeUse
 from engines.jobs.usage import ProcessUse
-from profiles.core.monitoring import Sight
+from engines.logs.metrics.charts import Chart, ExpertLoad
+from profiles.core.monitoring import JobSnapshot
 from tui_app import wording
 from tui_app.panes.jobs.board import Drawing
 from tui_app.widgets.text import one_line
@@ -19,15 +19,15 @@ _STARVED = "·"
 _STALE_S = 120  # NFS may be a minute behind
 
 
-def of(sight: Sight) -> dict[str, Chart | Drawing]:
-    contents: dict[str, Chart | Drawing] = {chart.name: chart for chart in sight.charts}
-    if load := sight.expert_load:
+def of(snapshot: JobSnapshot) -> dict[str, Chart | Drawing]:
+    contents: dict[str, Chart | Drawing] = {chart.name: chart for chart in snapshot.charts}
+    if load := snapshot.expert_load:
         contents["Experts"] = lambda size: experts(load, *size)
-    if sight.processes:
-        contents["Processes"] = lambda size: processes(sight.processes, size.height)
-    if sight.nodes:
-        contents["Nodes"] = lambda size: nodes(sight.nodes, sight.job, size.height)
-    contents["Details"] = lambda _: details(sight.job, sight.segments)
+    if snapshot.processes:
+        contents["Processes"] = lambda size: processes(snapshot.processes, size.height)
+    if snapshot.nodes:
+        contents["Nodes"] = lambda size: nodes(snapshot.nodes, snapshot.job, size.height)
+    contents["Details"] = lambda _: details(snapshot.job, snapshot.segments)
     return contents
 
 

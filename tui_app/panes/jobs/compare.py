@@ -13,7 +13,7 @@ from textual.widgets import Static
 
 from engines.jobs.job import Job
 from profiles.actions import comparison
-from profiles.core.monitoring import Watch
+from profiles.core.monitoring import JobMonitor
 from tui_app.panes.jobs import questions
 from tui_app.panes.jobs.board import Board
 from tui_app.widgets.keys import Hints, Scroller, key
@@ -63,16 +63,18 @@ class Comparison(ModalScreen[None]):
         differences = await asyncio.to_thread(comparison.differences, [*self._jobs.values()])
         self._differences.update(self._table(differences))
         await asyncio.to_thread(importlib.import_module, "tui_app.widgets.plot")
-        watches = {label: Watch(job) for label, job in self._jobs.items()}
+        watches = {label: JobMonitor(job) for label, job in self._jobs.items()}
         while True:
-            sights = {label: await asyncio.to_thread(w.look) for label, w in watches.items()}
-            charts = comparison.overlaid({label: sight.charts for label, sight in sights.items()})
+            sights = {label: await asyncio.to_thread(w.poll) for label, w in watches.items()}
+            charts = comparison.overlaid(
+                {label: snapshot.charts for label, snapshot in sights.items()}
+            )
             nothing = {"Curves": lambda _: "No log has an iteration yet."}
             await asyncio.shield(
                 self.board.show({chart.name: chart for chart in charts} or nothing)
             )
-            if not any(sight.is_behind for sight in sights.values()):
-                if not any(sight.job.is_live for sight in sights.values()):
+            if not any(snapshot.is_behind for snapshot in sights.values()):
+                if not any(snapshot.job.is_live for snapshot in sights.values()):
                     return
                 await asyncio.sleep(_POLL_S)
 

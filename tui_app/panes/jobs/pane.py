@@ -7,7 +7,6 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from engines.logs.metrics.charts import Chart
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.widget import Widget
@@ -15,9 +14,10 @@ from textual.widgets import Static
 
 from engines.errors import UserError
 from engines.jobs.job import Job
+from engines.logs.metrics.charts import Chart
 from engines.masking import Masker
 from profiles.core import outputs
-from profiles.core.monitoring import Sight, Watch
+from profiles.core.monitoring import JobMonitor, JobSnapshot
 from tui_app.job_feed import JobFeed
 from tui_app.panes.base import Pane
 from tui_app.panes.jobs import cards, notice, questions
@@ -84,18 +84,18 @@ class JobsPane(Pane):
         self.log_view.add_class("panel")
         self._notice = Static(id="notice")
         self._watched: Job | None = None
-        self._sight: Sight | None = None
+        self._snapshot: JobSnapshot | None = None
         self._log, self._mask = Path(), Masker()
 
     def compose(self) -> ComposeResult:
         yield from (self.jobs, self._notice, self.board, self.log_view)
 
     def on_mount(self) -> None:
-        self._feed.listeners.append(self._show_roster)
+        self._feed.listeners.append(self._show_index)
 
     def enter(self) -> None:
         self.action_back()
-        self._show_roster()
+        self._show_index()
         self._feed.hurry()
 
     def reveal(self, job_id: str) -> None:
@@ -103,27 +103,27 @@ class JobsPane(Pane):
         if self._watched and self._watched.is_only_a_log:
             self.action_focus_log()
 
-    def follow(self, job: Job) -> Watch:
+    def follow(self, job: Job) -> JobMonitor:
         """Its looks are taken off the event loop."""
-        return Watch(job)
+        return JobMonitor(job)
 
-    def present(self, sight: Sight, mask: Masker) -> Text | None:
+    def present(self, snapshot: JobSnapshot, mask: Masker) -> Text | None:
         """Bring the page's own widgets up to date. Returns the lines to show under the list."""
-        return notice.of(sight, self._feed.roster, mask)
+        return notice.of(snapshot, self._feed.index, mask)
 
-    def contents(self, sight: Sight) -> Mapping[str, Chart | Drawing]:
+    def contents(self, snapshot: JobSnapshot) -> Mapping[str, Chart | Drawing]:
         """Of the board."""
-        return cards.of(sight)
+        return cards.of(snapshot)
 
-    def _show_roster(self) -> None:
+    def _show_index(self) -> None:
         if not self.display:
             self._feed.focus = None
             return
-        roster = self._feed.roster
-        self.jobs.present(roster.jobs, roster.progress)
-        self.set_class(not roster.jobs, "empty")
-        if not roster.jobs:
-            self._set_notice(one_line(roster.problem or _NO_JOBS))
+        index = self._feed.index
+        self.jobs.present(index.jobs, index.progress)
+        self.set_class(not index.jobs, "empty")
+        if not index.jobs:
+            self._set_notice(one_line(index.problem or _NO_JOBS))
         self._follow_cursor()
 
     def _follow_cursor(self) -> None:
@@ -135,7 +135,7 @@ class JobsPane(Pane):
         if job is None:
             self.workers.cancel_group(self, "watch")
         elif watched is None or watched.id != job.id:
-            self._sight, mask = None, outputs.of_job(job).masker()
+            self._snapshot, mask = None, outputs.of_job(job).masker()
             self._log, self._mask = job.log, mask
             self.log_view.open(job.log, mask)
             self.board.forget()
@@ -143,25 +143,27 @@ class JobsPane(Pane):
         self._watched = job
 
     async def _watch(self, job: Job, mask: Masker) -> None:
-        watch, drawn = self.follow(job), -math.inf
+        monitor, drawn = self.follow(job), -math.inf
         prediction = Prediction(job)
         while True:
             if self.display:
-                sight = await asyncio.to_thread(watch.look)
-                self._sight = sight
-                if sight.job.log != job.log:  # its script has opened a log of its own
-                    job = sight.job
+                snapshot = await asyncio.to_thread(monitor.poll)
+                self._snapshot = snapshot
+                if snapshot.job.log != job.log:  # its script has opened a log of its own
+                    job = snapshot.job
                     self._show_log(job.log)
-                self._set_notice(self.present(sight, mask))
+                self._set_notice(self.present(snapshot, mask))
                 self.log_view.poll()
-                is_flooded = sight.is_behind or (sight.newly_read > _FLOOD and not sight.is_final)
+                is_flooded = snapshot.is_behind or (
+                    snapshot.newly_read > _FLOOD and not snapshot.is_final
+                )
                 if not is_flooded or time.monotonic() - drawn > _DRAW_IN_A_FLOOD_S:
-                    predicted = await asyncio.to_thread(prediction.card, watch, sight)
-                    await self._show_board({**self.contents(sight), **predicted})
+                    predicted = await asyncio.to_thread(prediction.card, monitor, snapshot)
+                    await self._show_board({**self.contents(snapshot), **predicted})
                     drawn = time.monotonic()
-                if sight.is_behind:
+                if snapshot.is_behind:
                     continue
-                if sight.is_final:
+                if snapshot.is_final:
                     return
                 if is_flooded:
                     await asyncio.sleep(_POLL_S)
@@ -173,7 +175,7 @@ class JobsPane(Pane):
             self.log_view.open(path, self._mask)
 
     def action_next_log(self) -> None:
-        job = self._sight.job if self._sight else self._chosen()
+        job = self._snapshot.job if self._snapshot else self._chosen()
         if not job.other_logs:
             raise UserError("this job has one log")
         logs = [job.log, *job.other_logs]
@@ -211,7 +213,7 @@ class JobsPane(Pane):
         await self.app.push_screen(questions.run_again(self._chosen()))
 
     async def action_resume(self) -> None:
-        failure = self._sight.failure if self._sight else None
+        failure = self._snapshot.failure if self._snapshot else None
         await self.app.push_screen(questions.resume(self._chosen(), failure))
 
     async def action_export(self) -> None:
@@ -227,14 +229,18 @@ class JobsPane(Pane):
 
     def action_root_cause(self) -> None:
         self._chosen()
-        if self._sight and self._sight.failure:
-            self._show_log(self._sight.failure.file or self._sight.job.log)
+        if self._snapshot and self._snapshot.failure:
+            self._show_log(self._snapshot.failure.file or self._snapshot.job.log)
             self.action_focus_log()
-            self.log_view.jump_to(self._sight.failure.offset)
-        elif places := [a.offset for a in self._sight.alerts if a.offset] if self._sight else []:
+            self.log_view.jump_to(self._snapshot.failure.offset)
+        elif (
+            places := [a.offset for a in self._snapshot.alerts if a.offset]
+            if self._snapshot
+            else []
+        ):
             self.action_focus_log()
             self.log_view.jump_to(places[0])
-        elif self._sight is None or self._sight.is_behind:
+        elif self._snapshot is None or self._snapshot.is_behind:
             self.tell("Still reading the log.")
         else:
             self.tell("No line of the log names a failure.")
@@ -272,7 +278,7 @@ class JobsPane(Pane):
 
     def action_copy(self) -> None:
         clipboard.copy(
-            self.app, str(self._log if self._sight else self._chosen().log), "the log's path"
+            self.app, str(self._log if self._snapshot else self._chosen().log), "the log's path"
         )
 
     def action_focus_log(self) -> None:

@@ -27,7 +27,7 @@ def stop(app: App[Any], feed: JobFeed, job: Job) -> Dialog:
         raise UserError(f"{job.name} is a log, and not a job that can be stopped")
     if job.slurm_id:
         question = f"This cancels Slurm job {job.slurm_id}"
-        behind = sum(j.state == "queued" for j in lookup.continuations(job, feed.roster.jobs))
+        behind = sum(j.state == "queued" for j in lookup.continuations(job, feed.index.jobs))
         question += f", and the {behind} queued to continue it." if behind else "."
     elif job.is_live:
         question = (
@@ -58,7 +58,7 @@ def delete(feed: JobFeed, job: Job) -> Dialog:
 
     def accept() -> None:
         store.delete(job)
-        feed.publish(feed.roster.without(job))
+        feed.publish(feed.index.without(job))
 
     question = f"This deletes the record and log of {job.id} for good. Checkpoints stay."
     if job.is_live:

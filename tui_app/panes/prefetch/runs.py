@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from engines.logs.metrics.charts import Chart
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Horizontal
@@ -12,13 +11,14 @@ from textual.widgets import Static
 
 from engines.errors import UserError
 from engines.jobs.job import Job
+from engines.logs.metrics.charts import Chart
 from engines.masking import Masker
 from engines.prefetch import chrome
 from profiles.core import outputs
 from profiles.core.kind import Kind
-from profiles.core.monitoring import Sight
+from profiles.core.monitoring import JobSnapshot
 from profiles.kinds.prefetch import monitoring
-from profiles.kinds.prefetch.monitoring import PrefetchSight, PrefetchWatch, TraceSight
+from profiles.kinds.prefetch.monitoring import PrefetchMonitor, PrefetchSnapshot, TraceSnapshot
 from tui_app.job_feed import JobFeed
 from tui_app.panes.jobs.board import Drawing
 from tui_app.panes.kind_runs import KindRuns
@@ -87,8 +87,12 @@ class PrefetchRuns(KindRuns):
         self._draw()
 
     @property
-    def _seen(self) -> PrefetchSight | None:
-        return self._sight if isinstance(self._sight, PrefetchSight) and self._watched else None
+    def _seen(self) -> PrefetchSnapshot | None:
+        return (
+            self._snapshot
+            if isinstance(self._snapshot, PrefetchSnapshot) and self._watched
+            else None
+        )
 
     def find(self, reference: str) -> Job:
         """The dialog has made a path of what may be a job's id."""
@@ -100,39 +104,43 @@ class PrefetchRuns(KindRuns):
                 raise
             return super().find(path.name)
 
-    def follow(self, job: Job) -> PrefetchWatch:
-        if self._sight is None:  # another job, rather than another point of the same
+    def follow(self, job: Job) -> PrefetchMonitor:
+        if self._snapshot is None:  # another job, rather than another point of the same
             self._point = self._drawn = None
             self.points.present([])
-        return PrefetchWatch(job, self._point)
+        return PrefetchMonitor(job, self._point)
 
-    def present(self, sight: Sight, mask: Masker) -> Text | None:
-        assert isinstance(sight, PrefetchSight)
-        self._show_progress(sight.job, sight.progress)
-        self.points.present(sight.points)
+    def present(self, snapshot: JobSnapshot, mask: Masker) -> Text | None:
+        assert isinstance(snapshot, PrefetchSnapshot)
+        self._show_progress(snapshot.job, snapshot.progress)
+        self.points.present(snapshot.points)
         if self._point is None:
-            self.points.select(str(len(sight.points) - 1))
+            self.points.select(str(len(snapshot.points) - 1))
         self._draw()
-        if sight.trace and sight.trace.problem:
-            problem = sight.trace.problem.replace(str(sight.trace.path), sight.trace.path.name)
-            return super().present(sight, mask) or one_line(f"✗ {problem}", "red")
-        is_over = sight.job.is_only_a_log or sight.job.state == "succeeded"
+        if snapshot.trace and snapshot.trace.problem:
+            problem = snapshot.trace.problem.replace(
+                str(snapshot.trace.path), snapshot.trace.path.name
+            )
+            return super().present(snapshot, mask) or one_line(f"✗ {problem}", "red")
+        is_over = snapshot.job.is_only_a_log or snapshot.job.state == "succeeded"
         lacking = Text("It has no trace. docs/prefetch.md says how a script makes one.", "dim")
-        return super().present(sight, mask) or (lacking if is_over and not sight.points else None)
+        return super().present(snapshot, mask) or (
+            lacking if is_over and not snapshot.points else None
+        )
 
-    def contents(self, sight: Sight) -> Mapping[str, Chart | Drawing]:
-        assert isinstance(sight, PrefetchSight)
-        charts: dict[str, Chart] = {**points.charts(sight.points)} if sight.points[1:] else {}
-        if sight.trace and sight.trace.step_times.curves:
-            charts[sight.trace.step_times.name] = sight.trace.step_times
-        return {**charts, **super().contents(sight)}
+    def contents(self, snapshot: JobSnapshot) -> Mapping[str, Chart | Drawing]:
+        assert isinstance(snapshot, PrefetchSnapshot)
+        charts: dict[str, Chart] = {**points.charts(snapshot.points)} if snapshot.points[1:] else {}
+        if snapshot.trace and snapshot.trace.step_times.curves:
+            charts[snapshot.trace.step_times.name] = snapshot.trace.step_times
+        return {**charts, **super().contents(snapshot)}
 
     def _draw(self) -> None:
-        sight = self._seen
-        trace = sight.trace if sight else None
+        snapshot = self._seen
+        trace = snapshot.trace if snapshot else None
         rows = trace.rows if trace else []
-        if sight and sight.points and not rows:  # the trace is gone, but its log is not
-            rows = sight.points[min(self.points.cursor, len(sight.points) - 1)].rows
+        if snapshot and snapshot.points and not rows:  # the trace is gone, but its log is not
+            rows = snapshot.points[min(self.points.cursor, len(snapshot.points) - 1)].rows
         self._summary.display = bool(rows)
         if rows and (text := summary.text(rows, self.size.width - 2)) != self._summary.content:
             self._summary.update(text)
@@ -147,7 +155,7 @@ class PrefetchRuns(KindRuns):
             if self.jobs.has_focus:
                 self._go_to(self.timeline)
 
-    def _draw_timeline(self, trace: TraceSight) -> None:
+    def _draw_timeline(self, trace: TraceSnapshot) -> None:
         """The view holds the latest whole steps, until the user moves it."""
         timeline = self.timeline
         if trace.path != self._drawn:

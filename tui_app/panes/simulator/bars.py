@@ -37,7 +37,7 @@ def overview(forecast: Forecast, width: int, height: int) -> list[Text]:
     estimate = forecast.estimate
     head = [
         verdict(estimate),
-        Text(" · ".join([words.step(estimate), *words.pace(estimate)]), "bold"),
+        Text(" · ".join([words.step(estimate), *words.timing(estimate)]), "bold"),
         Text(words.budget(estimate)),
     ]
     closing = _wrapped(bottleneck.describe(estimate), width)

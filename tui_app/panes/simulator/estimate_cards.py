@@ -20,7 +20,7 @@ from tui_app.widgets.text import one_line
 
 if TYPE_CHECKING:
     from engines.jobs.job import Job
-    from profiles.core.monitoring import Sight, Watch
+    from profiles.core.monitoring import JobMonitor, JobSnapshot
     from tui_app.panes.jobs.board import Drawing
 
 _LARGEST_LOG = 64 << 20  # of a job that is not ours, whose flags have to be found in it
@@ -45,16 +45,16 @@ class Prediction:
     def __init__(self, job: "Job") -> None:
         self._estimate = lru_cache(maxsize=1)(lambda: _estimate_of(job))
 
-    def card(self, watch: "Watch", sight: "Sight") -> dict[str, "Drawing"]:
+    def card(self, monitor: "JobMonitor", snapshot: "JobSnapshot") -> dict[str, "Drawing"]:
         from profiles.estimating import measuring
 
-        is_timed = any(chart.name == STEP for chart in sight.charts)
-        step_s = measuring.steady_step_s(watch.reader) if is_timed else None
+        is_timed = any(chart.name == STEP for chart in snapshot.charts)
+        step_s = measuring.steady_step_s(monitor.parser) if is_timed else None
         if step_s is None or not (estimate := self._estimate()):
             return {}
-        curves = (chart.curves.get("max allocated") for chart in sight.charts)
+        curves = (chart.curves.get("max allocated") for chart in snapshot.charts)
         peak = max((y * 2**20 for c in curves if c for _, y in c.points), default=None)
-        on_cpus = any("max resident" in chart.curves for chart in sight.charts)
+        on_cpus = any("max resident" in chart.curves for chart in snapshot.charts)
         return {"Predicted": lambda _: _beside(estimate, step_s, peak, on_cpus)}
 
 

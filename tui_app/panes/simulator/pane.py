@@ -24,7 +24,7 @@ from profiles.estimating.cases import Case, Forecast
 from profiles.kinds.simulation import definitions
 from tui_app import forecast_words as words
 from tui_app.panes.configure.pane import ConfigurePane
-from tui_app.panes.kind_pane import Surroundings
+from tui_app.panes.kind_pane import PaneContext
 from tui_app.panes.simulator.results import OVERVIEW, PLOT, VIEWS, Plots, Results
 from tui_app.panes.simulator.searching import Search
 from tui_app.widgets.dialogs import Choice, Choose, Dialog, Prompt
@@ -95,8 +95,8 @@ class SimulatorPane(ConfigurePane, inherit_bindings=False):
         *(b for b in ConfigurePane.BINDINGS if isinstance(b, Binding) and b.key not in _NOT_HERE),
     ]
 
-    def __init__(self, surroundings: Surroundings, first: Path | None) -> None:
-        self._elsewhere, self._feed = surroundings.profiles, surroundings.feed
+    def __init__(self, context: PaneContext, first: Path | None) -> None:
+        self._elsewhere, self._feed = context.profiles, context.feed
         super().__init__(first or self._elsewhere.path, _Inputs())
         self.profiles.share_drafts(self._elsewhere)
         self._followed = self._elsewhere.path
@@ -210,7 +210,7 @@ class SimulatorPane(ConfigurePane, inherit_bindings=False):
         gpu = self._case().scenario.gpu.name
         jobs = [
             job
-            for job in self._feed.roster.jobs
+            for job in self._feed.index.jobs
             if job.is_only_a_log or (job.record and job.record.kind in cases.KINDS and job.started)
         ]
         if not jobs:

@@ -107,14 +107,14 @@ class Plots(Horizontal):
 def _charts(variants: list[Variant]) -> tuple[SweepChart, SweepChart]:
     labels = [_short(each.label) for each in variants]
     estimates = [*enumerate(each.estimate for each in variants)]
-    pace = Curve([(x, each.tokens_per_s) for x, each in estimates])
+    timing = Curve([(x, each.tokens_per_s) for x, each in estimates])
     peak = Curve([(x, each.peak / GIB) for x, each in estimates])
     usable = Curve([(x, each.scenario.usable_bytes / GIB) for x, each in estimates])
     fitting = [(x, each.tokens_per_s) for x, each in estimates if each.fits]
     best = max(fitting, key=lambda point: point[1], default=None)
     note = f"best that fits: {labels[best[0]]}" if best else ""
     return (
-        SweepChart("Pace", "", {"tokens/s": pace}, labels, best, note),
+        SweepChart("Pace", "", {"tokens/s": timing}, labels, best, note),
         SweepChart("Memory", "GiB", {"peak": peak, "usable": usable}, labels),
     )
 

@@ -3,20 +3,20 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from engines.logs.metrics.charts import Chart
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 
 from engines.errors import UserError
 from engines.jobs.job import Job
+from engines.logs.metrics.charts import Chart
 from engines.masking import Masker
 from engines.vllm.metrics import History
 from profiles.actions import comparison
 from profiles.core.kind import Kind
-from profiles.core.monitoring import Sight
+from profiles.core.monitoring import JobSnapshot
 from profiles.kinds.vllm import monitoring
-from profiles.kinds.vllm.monitoring import VllmSight, VllmWatch
+from profiles.kinds.vllm.monitoring import VllmMonitor, VllmSnapshot
 from tui_app.job_feed import JobFeed
 from tui_app.panes.jobs.board import Drawing
 from tui_app.panes.kind_runs import KindRuns
@@ -68,46 +68,46 @@ class VllmRuns(KindRuns):
         self._arrange()
 
     @property
-    def _seen(self) -> VllmSight | None:
-        return self._sight if isinstance(self._sight, VllmSight) else None
+    def _seen(self) -> VllmSnapshot | None:
+        return self._snapshot if isinstance(self._snapshot, VllmSnapshot) else None
 
     def find(self, reference: str) -> Job:
         return monitoring.find(reference)
 
-    def follow(self, job: Job) -> VllmWatch:
+    def follow(self, job: Job) -> VllmMonitor:
         self._stored_log = ""
         self.points.present([])
-        return VllmWatch(job, self._histories.setdefault(job.id, History()))
+        return VllmMonitor(job, self._histories.setdefault(job.id, History()))
 
-    def present(self, sight: Sight, mask: Masker) -> Text | None:
-        assert isinstance(sight, VllmSight)
+    def present(self, snapshot: JobSnapshot, mask: Masker) -> Text | None:
+        assert isinstance(snapshot, VllmSnapshot)
         self._mask = mask
-        self._show_progress(sight.job, sight.progress)
-        self.points.present(sight.results)
+        self._show_progress(snapshot.job, snapshot.progress)
+        self.points.present(snapshot.results)
         self._arrange()
         point = self.points.result
         if (
-            monitoring.is_stored(sight.job)
+            monitoring.is_stored(snapshot.job)
             and (log := point.log if point else "") != self._stored_log
         ):
             self._stored_log = log
             self.log_view.open(Path(log) if log else None, mask)
-        lines = status.of(sight)
+        lines = status.of(snapshot)
         if point and point.cause:
             lines.append(one_line(f"✗ {point.cause}", "red"))
-        elif more := super().present(sight, mask):
+        elif more := super().present(snapshot, mask):
             lines += more.split()
         return Text("\n").join(lines[:3]) if lines else None
 
-    def contents(self, sight: Sight) -> Mapping[str, Chart | Drawing]:
-        assert isinstance(sight, VllmSight)
-        usual = super().contents(sight)
-        if not sight.results:
+    def contents(self, snapshot: JobSnapshot) -> Mapping[str, Chart | Drawing]:
+        assert isinstance(snapshot, VllmSnapshot)
+        usual = super().contents(snapshot)
+        if not snapshot.results:
             return usual
         self.board.rate = self.points.rate
         cards = {name: card for name, card in usual.items() if not isinstance(card, Chart)}
-        charts = plots.by_model(sight.results, self.points.rate)
-        return charts if charts and sight.job.is_only_a_log else {**charts, **cards}
+        charts = plots.by_model(snapshot.results, self.points.rate)
+        return charts if charts and snapshot.job.is_only_a_log else {**charts, **cards}
 
     @property
     def _is_wide(self) -> bool:
@@ -121,8 +121,8 @@ class VllmRuns(KindRuns):
             self._go_to(self.points if self.points.display else self.board)
 
     def _follow_point(self) -> None:
-        if (sight := self._seen) and self.points.has_focus:
-            self._set_notice(self.present(sight, self._mask))
+        if (snapshot := self._seen) and self.points.has_focus:
+            self._set_notice(self.present(snapshot, self._mask))
 
     def action_zoom(self) -> None:
         if self.screen.focused in (self.points, self.board):
@@ -156,9 +156,9 @@ class VllmRuns(KindRuns):
         await self._sorted()
 
     async def _sorted(self) -> None:
-        if sight := self._seen:
-            self._set_notice(self.present(sight, self._mask))
-            await self.board.show(self.contents(sight))
+        if snapshot := self._seen:
+            self._set_notice(self.present(snapshot, self._mask))
+            await self.board.show(self.contents(snapshot))
 
     def action_focus_log(self) -> None:
         point = self.points.result if self.points.has_focus else None
@@ -167,11 +167,11 @@ class VllmRuns(KindRuns):
             self.log_view.jump_to(point.offset)
 
     def action_root_cause(self) -> None:
-        point, sight = self.points.result, self._seen
-        if sight and sight.failure is None and not (point and point.cause):
-            failed = (number for number, result in enumerate(sight.results) if result.cause)
+        point, snapshot = self.points.result, self._seen
+        if snapshot and snapshot.failure is None and not (point and point.cause):
+            failed = (number for number, result in enumerate(snapshot.results) if result.cause)
             self.points.select(str(next(failed, "")))
-            self._set_notice(self.present(sight, self._mask))
+            self._set_notice(self.present(snapshot, self._mask))
         if (point := self.points.result) and point.cause and point.offset is not None:
             self._go_to(self.log_view)
             self.log_view.jump_to(point.offset)
@@ -191,10 +191,10 @@ class VllmRuns(KindRuns):
         await self.app.push_screen(export_dialog(self.app, labelled))
 
     def action_copy(self) -> None:
-        sight = self._seen
-        if sight and sight.server and sight.server.address:
-            clipboard.copy(self.app, sight.server.address, "the server's address")
-        elif sight and sight.folder:
-            clipboard.copy(self.app, sight.folder, "the path of the results")
+        snapshot = self._seen
+        if snapshot and snapshot.server and snapshot.server.address:
+            clipboard.copy(self.app, snapshot.server.address, "the server's address")
+        elif snapshot and snapshot.folder:
+            clipboard.copy(self.app, snapshot.folder, "the path of the results")
         else:
             super().action_copy()

@@ -3,35 +3,35 @@
 from rich.text import Text
 
 from engines.jobs.job import Job
-from profiles.kinds.vllm.monitoring import Server, VllmSight
+from profiles.kinds.vllm.monitoring import Server, VllmSnapshot
 from tui_app import wording
 from tui_app.widgets.text import one_line
 
 _BAR = 12
 
 
-def of(sight: VllmSight) -> list[Text]:
-    if sight.server:
-        return _server(sight.server, sight.job)
-    return [_sweep(sight)] if sight.results or sight.progress else []
+def of(snapshot: VllmSnapshot) -> list[Text]:
+    if snapshot.server:
+        return _server(snapshot.server, snapshot.job)
+    return [_sweep(snapshot)] if snapshot.results or snapshot.progress else []
 
 
-def _sweep(sight: VllmSight) -> Text:
-    line, progress = Text(), sight.progress
+def _sweep(snapshot: VllmSnapshot) -> Text:
+    line, progress = Text(), snapshot.progress
     if progress and progress.total:
         filled = round(_BAR * progress.done / progress.total)
         line = Text.assemble("━" * filled, ("┄" * (_BAR - filled), "dim"))
         line.append(f" {progress.done} of {progress.total} points", "bold")
     else:
-        line.append(f"{len(sight.results)} point{'s' * (len(sight.results) != 1)}", "bold")
-    if failed := sum(result.state in ("failed", "missing") for result in sight.results):
+        line.append(f"{len(snapshot.results)} point{'s' * (len(snapshot.results) != 1)}", "bold")
+    if failed := sum(result.state in ("failed", "missing") for result in snapshot.results):
         line.append(f", {failed} failed", "red")
     if progress and progress.done < progress.total:
-        if not sight.job.is_live:
+        if not snapshot.job.is_live:
             line.append(" · c resumes")
         elif progress.left_s is not None:
             line.append(f" · about {wording.duration(progress.left_s)} left")
-    return line.append_text(one_line(f" · {sight.folder}" if sight.folder else "", "dim"))
+    return line.append_text(one_line(f" · {snapshot.folder}" if snapshot.folder else "", "dim"))
 
 
 def _server(server: Server, job: Job) -> list[Text]:

@@ -3,14 +3,14 @@
 from rich.text import Text
 
 from engines.megatron import stages
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.stages import Stage
 from tui_app.widgets.pictures.fitting import counted, ends
 
 _BETWEEN_COLUMNS = "   "
 
 
-def draw(run: Run, width: int, height: int) -> Text:
+def draw(run: MegatronConfig, width: int, height: int) -> Text:
     split, moe_layers = stages.split(run), run.moe_layers
     cells = [[_cell(stage, moe_layers) for stage in rank] for rank in split]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -61,7 +61,7 @@ def _arranged(rows: list[Text], width: int, height: int) -> list[Text]:
     ]
 
 
-def _legend(run: Run) -> Text:
+def _legend(run: MegatronConfig) -> Text:
     parts = [counted(run.vpp, "virtual stage")] * (run.vpp > 1) + ["E embedding", "L loss"]
     parts += ["m MTP"] * bool(run.mtp_num_layers)
     parts += ["d has dense layers"] * (any(run.moe_layers) and not all(run.moe_layers))

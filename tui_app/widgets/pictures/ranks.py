@@ -5,7 +5,7 @@ import string
 from rich.text import Text
 
 from engines.megatron import groups
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.groups import Axis
 from tui_app.widgets.pictures.fitting import counted
 
@@ -15,7 +15,7 @@ _USUAL_NODE = 8
 _MOST_RANKS = 1 << 17
 
 
-def draw(run: Run, axis: Axis, width: int, height: int) -> Text:
+def draw(run: MegatronConfig, axis: Axis, width: int, height: int) -> Text:
     stride, size = groups.stride_and_size(run, axis)
     ranks, per_node = run.ranks, min(run.ranks_per_node or _USUAL_NODE, run.ranks)
     if ranks > _MOST_RANKS:

@@ -5,7 +5,7 @@ from itertools import groupby
 from rich.text import Text
 
 from engines.megatron import schedule
-from engines.megatron.config import Run
+from engines.megatron.config import MegatronConfig
 from engines.megatron.flags.spec import Undecided
 from engines.megatron.schedule import BACKWARD_TICKS, FORWARD_TICKS, Pass
 from tui_app.widgets.pictures.fitting import counted
@@ -17,7 +17,7 @@ _BACKWARD = ("black on yellow", "bright_white on red")
 _MOST_PASSES = 40_000
 
 
-def draw(run: Run, width: int, height: int) -> Text:
+def draw(run: MegatronConfig, width: int, height: int) -> Text:
     pp, vpp, count = run.pp, run.vpp, run.microbatches
     group = run.microbatch_group if vpp > 1 else pp
     if vpp > 1 and (not pp <= group <= count or 0 < count % group < pp):

@@ -7,7 +7,7 @@ from typing import Any
 from engines.logs.diagnosis.failure import Steps
 from engines.logs.formats.megatron import line_parser, pauses
 from engines.logs.formats.steps import LOSS, MEMORY, StepParser
-from engines.logs.io.keywords import Needles
+from engines.logs.io.keywords import Keywords
 from engines.logs.parser import Row
 
 _PLOTTED = {
@@ -23,8 +23,8 @@ _PLOTTED = {
 
 
 @dataclass(kw_only=True)
-class TrainingReader(StepParser):
-    keywords = Needles(*line_parser.NEEDLES, *pauses.NEEDLES)
+class MegatronParser(StepParser):
+    keywords = Keywords(*line_parser.KEYWORDS, *pauses.KEYWORDS)
 
     def rows(self, line: str) -> Iterable[Row]:
         return line_parser.iterations(line)
@@ -42,14 +42,16 @@ class TrainingReader(StepParser):
     def feed(self, offset: int, block: bytes) -> Steps:
         return self.feed_and_find(offset, block, self.keywords)[0]
 
-    def feed_and_find(self, offset: int, block: bytes, needles: Needles) -> tuple[Steps, list[int]]:
+    def feed_and_find(
+        self, offset: int, block: bytes, keywords: Keywords
+    ) -> tuple[Steps, list[int]]:
         """`needles` include our own. Also returns where the lines that hold one start."""
         from engines.logs.formats.megatron import shapes  # numpy would delay the first frame
 
         alike, gaps, line_ends = shapes.read(block, self._is_wanted)
         singles: list[tuple[int, Row]] = []
         others: list[tuple[int, str]] = []
-        for start in needles.lines_within(block, gaps):
+        for start in keywords.lines_within(block, gaps):
             line = self._line(block, start)
             singles += [(start, row) for row in self.rows(line)]
             others.append((start, line))
@@ -61,7 +63,7 @@ class TrainingReader(StepParser):
             starts = table.starts.data
         for _, line in others:
             self._read_other(line)
-        pauses.follow(self.pace, offset, block, starts, others)
+        pauses.follow(self.timing, offset, block, starts, others)
         return replace(steps, line_ends=line_ends), [start for start, _ in others]
 
     def _is_wanted(self, name: str) -> bool:
@@ -95,4 +97,4 @@ class TrainingReader(StepParser):
             self._rows.setdefault(table, []).append(row)
 
 
-PARSER = TrainingReader
+PARSER = MegatronParser

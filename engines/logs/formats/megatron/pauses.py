@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from engines.logs.formats.megatron import line_parser
 from engines.logs.io.keywords import line_at, line_end
 from engines.logs.io.stamps import last_stamp
-from engines.logs.metrics.timing import Pace, Pause
+from engines.logs.metrics.timing import Pause, StepTiming
 
-NEEDLES = (
+KEYWORDS = (
     b"_interval .",
     b" eval_iters .",
     b"_timeout_minutes .",
@@ -34,58 +34,62 @@ _TIMER = re.compile(r" (evaluate|save-checkpoint) \.+: \([\d.]+, (\d{1,12})")
 
 
 def follow(
-    pace: Pace, offset: int, block: bytes, steps: Sequence[int], others: list[tuple[int, str]]
+    timing: StepTiming,
+    offset: int,
+    block: bytes,
+    steps: Sequence[int],
+    others: list[tuple[int, str]],
 ) -> None:
     """`steps` are where the block's iteration lines start, and `others` are its other lines."""
     passed = 0
     for start, line in [*others, (len(block), "")]:
         if (reached := bisect(steps, start)) > passed:
-            _end_pauses(pace, line_at(block, steps[passed], _LONGEST))
+            _end_pauses(timing, line_at(block, steps[passed], _LONGEST))
             last, passed = steps[reached - 1], reached
-            pace.offset, pace.end = offset + last, offset + line_end(block, last) + 1
-            pace.stamp, pace.is_training = last_stamp(line_at(block, last, _LONGEST)), True
-        _read(pace, line)
+            timing.offset, timing.end = offset + last, offset + line_end(block, last) + 1
+            timing.stamp, timing.is_training = last_stamp(line_at(block, last, _LONGEST)), True
+        _read(timing, line)
 
 
-def _end_pauses(pace: Pace, step: bytes) -> None:
+def _end_pauses(timing: StepTiming, step: bytes) -> None:
     """Megatron leaves pauses out of its step time, so the clock shows what they took."""
-    under_way = [pause for pause in (pace.evaluation, pace.checkpoint) if pause.is_under_way]
+    under_way = [pause for pause in (timing.evaluation, timing.checkpoint) if pause.is_under_way]
     for pause in under_way:
         pause.is_under_way = False
-        if pace.is_training and pace.stamp and (stamp := last_stamp(step)):
+        if timing.is_training and timing.stamp and (stamp := last_stamp(step)):
             row = next(line_parser.iterations(step.decode(errors="replace")), {})
-            training_s = (pace.stride or 1) * min(row.get("step_s") or 0, pace.step_s or 0)
-            pause.took(max(0, stamp - pace.stamp - training_s))
+            training_s = (timing.stride or 1) * min(row.get("step_s") or 0, timing.step_s or 0)
+            pause.took(max(0, stamp - timing.stamp - training_s))
 
 
-def _read(pace: Pace, line: str) -> None:
+def _read(timing: StepTiming, line: str) -> None:
     if setting := _SETTING.search(line):
-        _set(pace, setting[1], int(setting[2]))
+        _set(timing, setting[1], int(setting[2]))
     elif _NOT_TRAINING.search(line):
-        pace.is_training = False
+        timing.is_training = False
     elif timer := _TIMER.search(line):
-        _pause(pace, is_evaluation=timer[1] == "evaluate").took(int(timer[2]) / 1000)
+        _pause(timing, is_evaluation=timer[1] == "evaluate").took(int(timer[2]) / 1000)
     elif said := _PAUSE.search(line):
-        _pause(pace, is_evaluation=bool(said[1])).see(int(said[2] or said[3]))
+        _pause(timing, is_evaluation=bool(said[1])).see(int(said[2] or said[3]))
     elif "Evaluating " in line:
-        _pause(pace, is_evaluation=True)
+        _pause(timing, is_evaluation=True)
 
 
-def _pause(pace: Pace, *, is_evaluation: bool) -> Pause:
-    pause = pace.evaluation if is_evaluation else pace.checkpoint
+def _pause(timing: StepTiming, *, is_evaluation: bool) -> Pause:
+    pause = timing.evaluation if is_evaluation else timing.checkpoint
     pause.is_under_way = True
     return pause
 
 
-def _set(pace: Pace, name: str, value: int) -> None:
+def _set(timing: StepTiming, name: str, value: int) -> None:
     match name:
         case "log_interval":
-            pace.log_interval = value
+            timing.log_interval = value
         case "eval_interval":
-            pace.evaluation.every = value
+            timing.evaluation.every = value
         case "save_interval":
-            pace.checkpoint.every = value
+            timing.checkpoint.every = value
         case "eval_iters":
-            pace.evaluation_steps = value
+            timing.evaluation_steps = value
         case _:
-            pace.timeout_s = 60 * value
+            timing.timeout_s = 60 * value

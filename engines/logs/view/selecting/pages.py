@@ -19,7 +19,7 @@ _PAGES_PER_WALK = 3  # at least, since the last two may be new each time
 @dataclass(frozen=True)
 class _Page:
     lines: list[Line]
-    weight: int
+    priority: int
     log_size: int | None  # for which it holds, or None if the log's growth cannot change it
 
 
@@ -50,16 +50,18 @@ class Pages:
             self._blank.add(number)
             return []
         self._recent[number] = page
-        while len(self._recent) > 2 and sum(p.weight for p in self._recent.values()) > _CACHE_BYTES:
+        while (
+            len(self._recent) > 2 and sum(p.priority for p in self._recent.values()) > _CACHE_BYTES
+        ):
             del self._recent[next(iter(self._recent))]
         return page.lines
 
     def _read(self, log: LogFile, number: int) -> _Page:
         start, block = log.lines_starting_in(number * PAGE, (number + 1) * PAGE)
         lines = [_shortened(line) for line in self.selection.lines(log, start, block)]
-        weight = sum(len(line.content) + _LINE_OVERHEAD for line in lines)
+        priority = sum(len(line.content) + _LINE_OVERHEAD for line in lines)
         is_final = start + len(block) + CONTEXT <= log.size
-        return _Page(lines, weight, None if is_final else log.size)
+        return _Page(lines, priority, None if is_final else log.size)
 
 
 def _shortened(line: Line) -> Line:

@@ -59,8 +59,8 @@ def test_a_long_healthy_run_before_an_ending_changes_nothing(name):
     assert ((failure and failure.host) or "-") == expected[2]
 
 
-def test_the_needles_are_few_enough_for_the_fast_search():
-    assert len(signatures.NEEDLES) <= 54  # with those of placement and milestones, 64
+def test_the_keywords_are_few_enough_for_the_fast_search():
+    assert len(signatures.KEYWORDS) <= 54  # with those of placement and milestones, 64
 
 
 @pytest.mark.parametrize("after", ["", TIME_LIMIT, iteration_line(7, float("nan"))])

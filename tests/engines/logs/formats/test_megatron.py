@@ -3,10 +3,10 @@ import math
 from pathlib import Path
 
 import pytest
-from engines.logs.metrics.charts import Progress
 
-from engines.logs.formats.megatron.parser import TrainingReader
-from engines.logs.scan import Reading
+from engines.logs.formats.megatron.parser import MegatronParser
+from engines.logs.metrics.charts import Progress
+from engines.logs.scan import LogScan
 from tests.support import DATA, iteration_line, read_log, read_text
 
 LOGS = DATA / "logs/megatron"
@@ -23,22 +23,22 @@ KINDS = {
 }
 
 
-def curves(reading):
+def curves(scan):
     return {
         (chart.name, label): curve.points
-        for chart in reading.reader.charts
+        for chart in scan.parser.charts
         for label, curve in chart.curves.items()
     }
 
 
-def losses(reading):
-    return [(row["iteration"], row["loss"]) for row in reading.reader.tables()["iterations"]]
+def losses(scan):
+    return [(row["iteration"], row["loss"]) for row in scan.parser.tables()["iterations"]]
 
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_real_logs(name):
-    expected, reading = EXPECTED[name], read_log(LOGS / name)
-    rows, failure = losses(reading), reading.failures.failure
+    expected, scan = EXPECTED[name], read_log(LOGS / name)
+    rows, failure = losses(scan), scan.failures.failure
     assert len(rows) == expected["iteration_lines"]
     if rows:
         assert rows[0] == (expected["first_iteration"], expected["first_lm_loss"])
@@ -53,14 +53,14 @@ def test_real_logs(name):
 @pytest.mark.parametrize("name", ["nan_loss_rerun.log", "sigkill.log", "argument_assertion.log"])
 def test_a_log_reads_the_same_while_it_grows_in_odd_pieces(name):
     content, path = (LOGS / name).read_bytes(), Path("growing.log")
-    reading = Reading(path, TrainingReader, keep_rows=True)
+    scan = LogScan(path, MegatronParser, keep_rows=True)
     with path.open("wb", buffering=0) as log:
         for start in range(0, len(content), 97):
             log.write(content[start : start + 97])
-            reading.advance(finished=False)
+            scan.advance(finished=False)
     whole = read_log(LOGS / name)
-    assert reading.reader.tables() == whole.reader.tables()
-    assert reading.failures.failure == whole.failures.failure
+    assert scan.parser.tables() == whole.parser.tables()
+    assert scan.failures.failure == whole.failures.failure
 
 
 def test_the_curves_of_a_healthy_log():
@@ -99,28 +99,28 @@ def test_a_number_cut_short_by_another_rank_is_not_believed():
 
 
 def test_a_nan_step_has_no_loss_and_is_marked_on_the_curve():
-    reading = read_text(iteration_line(1, 4) + iteration_line(2, None))
-    assert losses(reading) == [(1, 4), (2, None)]
-    assert math.isnan(curves(reading)["Loss", "train"][1][1])
+    scan = read_text(iteration_line(1, 4) + iteration_line(2, None))
+    assert losses(scan) == [(1, 4), (2, None)]
+    assert math.isnan(curves(scan)["Loss", "train"][1][1])
 
 
 def test_memory_is_that_of_the_fullest_rank():
     line = "[Rank {}] (after 1 iterations) memory (MB) | allocated: 1.0 | max allocated: {}"
-    reading = read_text(line.format(0, 70.5) + line.format(1, 90.25) + "\n" + line.format(2, 8))
-    assert curves(reading) == {("Memory", "max allocated"): [(1, 90.25)]}
+    scan = read_text(line.format(0, 70.5) + line.format(1, 90.25) + "\n" + line.format(2, 8))
+    assert curves(scan) == {("Memory", "max allocated"): [(1, 90.25)]}
 
 
 def test_time_left_ignores_a_slow_first_step():
     steps = [iteration_line(n, step_ms=ms) for n, ms in [(10, 9e4), (20, 2e3), (30, 2e3)]]
-    progress = read_text("".join(steps)).reader.progress
+    progress = read_text("".join(steps)).parser.progress
     assert (progress, progress.left_s) == (Progress(30, 100, 2), 140)
 
 
 def test_a_truncated_log_is_read_afresh():
-    reading = read_text(iteration_line(1) + iteration_line(2) + "KeyError: x\n")
-    reading.path.write_text(iteration_line(7, 1))
-    reading.advance(finished=True)
-    assert (losses(reading), reading.failures.failure) == ([(7, 1)], None)
+    scan = read_text(iteration_line(1) + iteration_line(2) + "KeyError: x\n")
+    scan.path.write_text(iteration_line(7, 1))
+    scan.advance(finished=True)
+    assert (losses(scan), scan.failures.failure) == ([(7, 1)], None)
 
 
 def test_several_validation_sets_and_step_times_in_seconds():

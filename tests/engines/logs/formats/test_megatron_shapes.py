@@ -30,7 +30,7 @@ def test_lines_read_in_bulk_give_what_they_give_singly(kinds, chance):
     chance.shuffle(lines)
     text = "".join(lines)
     singly = [row for line in text.split("\n") for row in line_parser.iterations(line)]
-    assert repr(read_text(text).reader.tables()["iterations"]) == repr(singly)
+    assert repr(read_text(text).parser.tables()["iterations"]) == repr(singly)
 
 
 def test_ordinary_lines_are_read_in_bulk():
@@ -44,8 +44,8 @@ def test_no_spike_dip_or_nan_is_lost_from_a_long_run():
     chance = random.Random(0)
     special = {7_777: 9.5, 31_337: 0.25, 40_000: None, 59_000: 8.5}
     losses = (special.get(n, 2 + chance.random()) for n in range(60_000))
-    reading = read_text("".join(iteration_line(n, loss) for n, loss in enumerate(losses)))
-    kept = dict(reading.reader.charts[0].curves["train"].points)
+    scan = read_text("".join(iteration_line(n, loss) for n, loss in enumerate(losses)))
+    kept = dict(scan.parser.charts[0].curves["train"].points)
     assert len(kept) <= 2048
     assert math.isnan(kept.pop(40_000))
     assert [kept[n] for n in (7_777, 31_337, 59_000)] == [9.5, 0.25, 8.5]
@@ -54,6 +54,6 @@ def test_no_spike_dip_or_nan_is_lost_from_a_long_run():
 def test_a_restart_within_a_long_run_replaces_the_steps_that_it_repeats():
     first = (iteration_line(n, 9.0 if n == 9_000 else 2.0) for n in range(10_000))
     second = (iteration_line(n, 3.0) for n in range(8_000, 8_500))
-    points = read_text("".join([*first, *second])).reader.charts[0].curves["train"].points
+    points = read_text("".join([*first, *second])).parser.charts[0].curves["train"].points
     assert {loss for n, loss in points if n >= 8_000} == {3}
     assert points[-1][0] == 8_499

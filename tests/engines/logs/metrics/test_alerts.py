@@ -35,8 +35,8 @@ def opened(text, modified=NOW):
     return read_log("some.log")
 
 
-def kinds(reading, after=0):
-    return [alert.kind for alert in reading.alerts(NOW + after, is_live=True)]
+def kinds(scan, after=0):
+    return [alert.kind for alert in scan.alerts(NOW + after, is_live=True)]
 
 
 def of_losses(losses):
@@ -84,10 +84,10 @@ def of_losses(losses):
         "evaluation shown by the clock",
     ],
 )
-def test_a_stall_is_judged_by_the_jobs_own_pace(text, fine_s, stalled_s):
-    reading = opened(text)
-    assert (kinds(reading, fine_s), kinds(reading, stalled_s)) == ([], ["stall"])
-    assert reading.alerts(NOW + stalled_s, is_live=False) == []
+def test_a_stall_is_judged_by_the_jobs_own_timing(text, fine_s, stalled_s):
+    scan = opened(text)
+    assert (kinds(scan, fine_s), kinds(scan, stalled_s)) == ([], ["stall"])
+    assert scan.alerts(NOW + stalled_s, is_live=False) == []
 
 
 @pytest.mark.parametrize(
@@ -106,12 +106,12 @@ def test_no_step_is_due(text):
 
 
 def test_chatter_does_not_hide_a_stall_from_a_follower():
-    reading = opened(steps(1, 9))
-    with reading.path.open("a") as log:
+    scan = opened(steps(1, 9))
+    with scan.path.open("a") as log:
         log.write(CHATTER)
-    os.utime(reading.path, (NOW + 100, NOW + 100))
-    reading.advance(finished=False)
-    (alert,) = reading.alerts(NOW + 100, is_live=True)
+    os.utime(scan.path, (NOW + 100, NOW + 100))
+    scan.advance(finished=False)
+    (alert,) = scan.alerts(NOW + 100, is_live=True)
     assert alert.message == "No step for 100 s since iteration 9; one is usually logged every 2 s"
     assert alert.offset == len(steps(1, 8))
 

@@ -200,3 +200,25 @@ def test_a_file_of_secrets_is_not_copied(stand_ins):
     assert not [
         p for p in job.folder.path.rglob("*") if p.is_file() and b"abcdefgh" in p.read_bytes()
     ]
+
+
+def test_a_flag_that_only_a_program_gives_cannot_be_removed():
+    lay_out(f"MORE=$(python flags.py)\n{RUN} --lr 1 $MORE")
+    with pytest.raises(UserError, match="comes from a program's output"):
+        launch([], ["megatron.swiglu"])
+
+
+def test_a_variable_from_unread_set_up_is_removed(stand_ins):
+    lay_out(f'eval "$(base64 -d <<< ZXhwb3J0IExPVUQ9MQo=)"\n{RUN}')
+    for removals, has_it in (([], True), (["env.LOUD"], False)):
+        ended(launch([], removals))
+        assert ("LOUD" in trainings(stand_ins.take())[-1].env) == has_it
+
+
+def test_an_edit_holds_over_a_file_that_the_script_writes_anew(stand_ins):
+    lay_out(
+        f"==> train.sh\nshuf --output=lr.env new.env\n. ./lr.env\n{RUN} --lr $LR\n"
+        "==> lr.env\nLR=2\n==> new.env\nLR=3\n"
+    )
+    ended(launch(["megatron.lr=2"]))
+    assert value_of("lr", trainings(stand_ins.take())[-1]) == ["2"]

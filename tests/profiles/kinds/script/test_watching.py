@@ -37,10 +37,10 @@ exit 1
 def test_curves_and_the_cause_are_found_wherever_the_output_goes(script, stand_ins):
     lay_out(script)
     stand_ins.add("torchrun", FAILS)
-    sight = monitoring.whole(ended(launch()))
-    assert [step for step, _ in sight.charts[0].curves["train"].points] == [1, 2]
-    assert sight.failure.kind == "gpu_oom"
-    assert "out of memory" in (sight.failure.file or sight.job.log).read_text()
+    snapshot = monitoring.whole(ended(launch()))
+    assert [step for step, _ in snapshot.charts[0].curves["train"].points] == [1, 2]
+    assert snapshot.failure.kind == "gpu_oom"
+    assert "out of memory" in (snapshot.failure.file or snapshot.job.log).read_text()
 
 
 def test_an_earlier_runs_log_is_not_shown_as_this_ones_nor_lost_to_the_next(stand_ins):

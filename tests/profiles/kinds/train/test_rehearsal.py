@@ -25,7 +25,7 @@ def prepare(name, *sets):
 
 def test_every_valid_launch_shrinks_to_a_valid_one_with_the_same_layout_and_routing():
     for case in [*launches.recorded("corpus"), *launches.recorded("measured")]:
-        run = launches.run_of(case)
+        run = launches.config_of(case)
         if not (real := checker.check(run, fixes=False).shape):
             continue
         small = rehearsal.shrink(run)

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from engines.errors import UserError
-from engines.logs.formats.registry import AnyReader, part_of
-from engines.logs.scan import Reading
+from engines.logs.formats.registry import CombinedParser, part_of
+from engines.logs.scan import LogScan
 from engines.vllm import folders, metrics, side_by_side
-from engines.vllm.log_parser import VllmReader
+from engines.vllm.log_parser import VllmParser
 from engines.vllm.results import RATES, Result
 from tests.profiles.kinds.vllm.support import CAPTURES
 from tests.support import iteration_line, moetui, moetui_json
@@ -24,9 +24,9 @@ Throughput: 2.00 requests/s, 1280.00 tokens/s
 
 
 def read(path, **options):
-    reading = Reading(Path(path), AnyReader, **options)
-    reading.advance(finished=True)
-    return reading
+    scan = LogScan(Path(path), CombinedParser, **options)
+    scan.advance(finished=True)
+    return scan
 
 
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
@@ -45,7 +45,7 @@ def test_the_cause_of_a_failure(name):
 
 def test_an_old_script_gives_no_output_rate_and_none_is_made_up():
     Path("a.log").write_text(OLD_SCRIPT)
-    (result,) = part_of(read("a.log").reader, VllmReader).results
+    (result,) = part_of(read("a.log").parser, VllmParser).results
     assert result.place == ("Llama", 4, 16, 512, 128)
     assert [*map(result.rate, RATES)] == [2, 1280, None]
 
@@ -57,26 +57,26 @@ def test_one_log_may_hold_training_and_a_benchmark():
 
 
 def test_a_servers_log_gives_its_address_and_load():
-    reading = read(CAPTURES / "serve.log")
+    scan = read(CAPTURES / "serve.log")
     server = {"address": "http://127.0.0.1:8000", "ready": True, "since": "12-25 13:52:29"}
-    assert reading.reader.tables()["server"] == [server]
+    assert scan.parser.tables()["server"] == [server]
     curves = {
         (chart.name, label): curve.points[:3]
-        for chart in reading.reader.charts
+        for chart in scan.parser.charts
         for label, curve in chart.curves.items()
     }
     assert curves["Requests", "waiting"] == [(0, 16), (10, 16), (20, 8)]
     assert curves["Tokens", "output"] == [(0, 72), (10, 140.8), (20, 260)]
     assert curves["KV", "used"] == [(0, 0.1), (10, 0.2), (20, 0.1)]
-    assert reading.failures.failure is None
+    assert scan.failures.failure is None
 
 
 def test_a_large_log_is_remembered_with_its_results():
     Path("a.log").write_text(OLD_SCRIPT + "filler\n" * 700_000)
-    first = part_of(read("a.log").reader, VllmReader).results
-    again = Reading(Path("a.log"), AnyReader)
+    first = part_of(read("a.log").parser, VllmParser).results
+    again = LogScan(Path("a.log"), CombinedParser)
     assert not again.advance(finished=True, limit=1)
-    assert part_of(again.reader, VllmReader).results == first != []
+    assert part_of(again.parser, VllmParser).results == first != []
 
 
 def test_real_metrics():

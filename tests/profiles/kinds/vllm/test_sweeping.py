@@ -144,16 +144,18 @@ def test_a_secret_in_a_cause_is_masked():
 def serve(*sets):
     port = free_port()
     job = launch(write_profile("a", "b"), "mode=serve", f"serve.port={port}", *sets)
-    return monitoring.VllmWatch(job, History()), port
+    return monitoring.VllmMonitor(job, History()), port
 
 
 def test_a_server_starts_on_loopback_and_its_metrics_are_plotted():
     Path("loading").touch()
-    watch, port = serve("serve.model=b")
-    assert not watch.look().server.is_ready
+    monitor, port = serve("serve.model=b")
+    assert not monitor.poll().server.is_ready
     Path("loading").unlink()
-    sight = eventually(lambda: "TTFT" in [c.name for c in watch.look().charts] and watch.look())
-    assert sight.server == monitoring.Server(f"http://127.0.0.1:{port}", True, "12-25 13:52:29")
+    snapshot = eventually(
+        lambda: "TTFT" in [c.name for c in monitor.poll().charts] and monitor.poll()
+    )
+    assert snapshot.server == monitoring.Server(f"http://127.0.0.1:{port}", True, "12-25 13:52:29")
     assert calls()[0][:2] == ["serve", "models/b"]
     assert value_of("--host", calls()[0]) == "127.0.0.1"
     again = moetui("run", "sweep.toml", "--set=mode=serve", f"--set=serve.port={port}", status=1)
@@ -162,17 +164,17 @@ def test_a_server_starts_on_loopback_and_its_metrics_are_plotted():
 
 def test_without_metrics_the_log_is_plotted():
     Path("no-metrics").touch()
-    watch, _ = serve()
-    sight = eventually(lambda: watch.look().charts and watch.look())
-    assert sight.server.problem == "it answers 404"
-    assert sight.charts[0].curves["waiting"].points[:3] == [(0, 16), (10, 16), (20, 8)]
+    monitor, _ = serve()
+    snapshot = eventually(lambda: monitor.poll().charts and monitor.poll())
+    assert snapshot.server.problem == "it answers 404"
+    assert snapshot.charts[0].curves["waiting"].points[:3] == [(0, 16), (10, 16), (20, 8)]
 
 
 def test_another_hosts_loopback_is_not_looked_for_here(monkeypatch):
-    watch, _ = serve()
-    job = eventually(lambda: watch.look().server.is_ready and watch.look().job)
+    monitor, _ = serve()
+    job = eventually(lambda: monitor.poll().server.is_ready and monitor.poll().job)
     elsewhere = replace(job, record=job.record.model_copy(update={"host": "node07"}))
     monkeypatch.setattr("engines.jobs.lookup.refreshed", lambda _: elsewhere)
     monkeypatch.setattr(metrics, "fetch", lambda *_: pytest.fail("it asked this machine"))
-    sight = monitoring.VllmWatch(elsewhere, History()).look()
-    assert sight.server.problem == "it listens only on the loopback of node07"
+    snapshot = monitoring.VllmMonitor(elsewhere, History()).poll()
+    assert snapshot.server.problem == "it listens only on the loopback of node07"
