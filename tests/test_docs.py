@@ -53,6 +53,7 @@ def test_example_profiles_have_no_findings(page):
 
 @pages_with("sh")
 @pytest.mark.usefixtures("what_a_reader_has")
+@pytest.mark.slow
 def test_commands_run(page):
     """`make` is how this test is run. JOB stands for the latest, and a dashboard is quit."""
     if not importlib.util.find_spec(NEEDS.get(page.stem, "engines")):

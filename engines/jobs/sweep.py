@@ -1,7 +1,7 @@
 """A job of many steps, which goes on past a failed one and resumes after a stop.
 
 The runner is `sweep.sh`, which becomes part of the job's script, so the node needs only bash.
-`log_sweep.py` reads what it prints. A kind's own shell functions may use `$sweep_folder`, and
+`sweep_marks.py` reads its output. A kind's own shell functions may use `$sweep_folder`, and
 `$sweep_step` as the stem of scratch files. If one is named `step_ended`, it is called after each
 step with the cause of its failure, or an empty word, and then its command.
 """

@@ -60,7 +60,7 @@ def follow(
 
 
 def follow_once(path: Path, text: str, assumptions: Assumptions) -> Shell:
-    """On premises that `follow` has found."""
+    """On assumptions that `follow` has found."""
     shell = Interpreter(_start(path, assumptions), assumptions, Budget())
     shell.budget.where = f"{path}:1"
     try:

@@ -101,7 +101,7 @@ def trainings(shell: Shell) -> list[Launch]:
 
 
 def open_script(path: Path, assumptions: Assumptions) -> Script:
-    """As a job that starts in `premises.cwd`, or else wherever its relative paths lead.
+    """As a job that starts in `assumptions.cwd`, or else wherever its relative paths lead.
 
     Raises UserError if it cannot be read, and ScriptError if it cannot be followed.
     """
@@ -132,7 +132,7 @@ def environment() -> dict[str, str]:
 
 
 def follow(path: Path, text: str, assumptions: Assumptions, usual: Path) -> Shell:
-    """From `premises.cwd` if that is given, and else from `usual` unless paths show another."""
+    """From `assumptions.cwd` if that is given, or `usual`, or where its paths lead."""
 
     def attempt(folder: str) -> Shell:
         name = assumptions.name

@@ -30,7 +30,7 @@ UNASKED = Question("", "", "", is_variable=False)  # a program's output, until i
 @dataclass(frozen=True)
 class UnknownValue:
     questions: tuple[Question, ...] = ()
-    variable: str = ""  # of the job's environment, which fills the hole when the job runs
+    variable: str = ""  # of the job's environment, which gives it when the job runs
     modifier: str = ""  # such as `:-default`
     command: str = ""  # a harmless one that fills it
     assumed: str | None = None  # what it counts as in a test
@@ -61,7 +61,7 @@ class Unknowns:
         return self._marks[unknown]
 
     def whole(self, text: str) -> UnknownValue | None:
-        """The hole, if the text is nothing else."""
+        """The unknown value, if the text is nothing else."""
         return self._unknowns.get(text)
 
     def within(self, *texts: str) -> list[UnknownValue]:

@@ -1,4 +1,4 @@
-"""Repeated looks at jobs. Each look reads files, so a front end takes it off its own thread."""
+"""Polls jobs. Each poll reads files, so a front end takes it off its own thread."""
 
 import time
 from contextlib import suppress
@@ -63,7 +63,7 @@ class JobMonitor:
 
     @property
     def parser(self) -> LogParser:
-        """Of the job's own log, as the last look left it. The next look changes it."""
+        """Of the job's own log, as the last poll left it. The next poll changes it."""
         return self._segments[-1][1].parser
 
     def poll(self) -> JobSnapshot:

@@ -52,7 +52,7 @@ class Output:
         return LogScan(self.log, self._parser(), keep_rows=keep_rows)
 
     def progress(self, before: Progress | None, *, is_first_poll: bool) -> Progress | None:
-        """Only the first look goes far back, past what many failing ranks print."""
+        """Only the first poll goes far back, past what many failing ranks print."""
         with suppress(UserError):
             found = latest_progress(self.log, self._parser(), 64 << 10) or before
             if found is None and is_first_poll:

@@ -32,7 +32,7 @@ async def test_from_a_script_to_two_compared_runs():
         await user.press("enter", "s", "1")
         saved = profile.load("train")
         assert checks.check(saved) == []
-        assert checks.run_of(saved).micro_batch_size > 1
+        assert checks.config_of(saved).micro_batch_size > 1
 
         await user.press("R")
         await user.sees("Changes:")
@@ -63,6 +63,7 @@ async def test_from_a_script_to_two_compared_runs():
     not all(map(importlib.util.find_spec, ["torch", "safetensors", "moetui_prefetch"])),
     reason="needs the dts extra and the extension",
 )
+@pytest.mark.slow
 async def test_a_sweep_and_both_demos():
     async with dashboard(vllm.write_profile("small")) as user:
         await user.press("r", "enter")

@@ -31,6 +31,7 @@ def plotted_losses(user):
 
 
 @needs_trainer
+@pytest.mark.slow
 async def test_edit_save_launch_tail_and_a_loss_plot_that_grows_while_the_job_runs():
     async with dashboard() as user:
         await user.edit("train-iters", "5000")
@@ -66,6 +67,7 @@ async def test_edit_save_launch_tail_and_a_loss_plot_that_grows_while_the_job_ru
 
 
 @pytest.mark.parametrize("ending", ["killed", "hung up"])
+@pytest.mark.slow
 def test_a_dashboard_that_dies_mid_job_leaves_it_to_the_next(ending):
     save_profile("waiting", WAITING)
     with Terminal("bash", "-c", 'trap "" HUP; exec "$0" waiting', MOETUI) as first:
@@ -116,6 +118,7 @@ def test_a_log_cannot_drive_the_terminal():
             assert sequence not in terminal.output
 
 
+@pytest.mark.slow
 async def test_two_dashboards_see_each_others_jobs():
     path = save_profile("waiting", WAITING)
     with Terminal(MOETUI) as other:

@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 import random
+import re
 import tempfile
 import threading
 import time
@@ -90,7 +91,7 @@ async def test_each_pane_looks_as_it_did(tab, size, lived_in, snapshot):
 async def test_a_runs_progress_does_not_wait_for_the_next_poll(home, monkeypatch):
     monkeypatch.setattr("tui_app.job_feed._IDLE_POLL_S", 1000)
     poll, may_look = DtsMonitor.poll, threading.Event()
-    monkeypatch.setattr(DtsMonitor, "look", lambda monitor: may_look.wait(60) and poll(monitor))
+    monkeypatch.setattr(DtsMonitor, "poll", lambda monitor: may_look.wait(60) and poll(monitor))
     stored.restore(home)
     async with dashboard() as user:
         await user.until(lambda: user.app._feed.index.jobs)
@@ -101,6 +102,7 @@ async def test_a_runs_progress_does_not_wait_for_the_next_poll(home, monkeypatch
 
 
 @pytest.mark.parametrize("setting", ["NO_COLOR=1", "TEXTUAL_THEME=textual-light"])
+@pytest.mark.slow
 def test_every_pane_is_drawn_without_colour_and_in_the_light_theme(setting, home):
     stored.restore(home)
     with Terminal("env", setting, MOETUI, "mixtral-8x7b", size=(200, 60)) as terminal:
@@ -108,9 +110,11 @@ def test_every_pane_is_drawn_without_colour_and_in_the_light_theme(setting, home
         for key, text in zip("23456", ["Loss", "★", "rank 1", "callbacks", "MFU"], strict=True):
             terminal.type(key)
             terminal.sees_anew(text)
-            time.sleep(0.5)  # for its plots
         terminal.type("q")
         assert terminal.ends() == 0
+    colours = re.findall(rb"[34]8;5;(\d+)|[34]8;2;(\d+);(\d+);(\d+)", terminal.output)
+    is_grey = all(int(n) in (16, *range(231, 256)) if n else r == g == b for n, r, g, b in colours)
+    assert is_grey == (setting == "NO_COLOR=1")
 
 
 def test_a_key_has_one_meaning():
@@ -145,13 +149,14 @@ async def test_the_palette_does_what_a_key_does():
     ("seed", "size"),
     list(enumerate([(80, 24), (160, 48), (30, 8), (200, 60), (80, 24), (130, 38)])),
 )
+@pytest.mark.slow
 async def test_random_keys_never_end_the_dashboard(seed, size, home, monkeypatch):
     stored.restore(home)
     finished(f"echo '{iteration_line(1)}{iteration_line(2, None)}KeyError: x'; exit 1")
     shell("sleep 100")
     save_profile("broken", "[")
     cheap = partial(gate.launch, gate.prepare(gate.command_profile(["true"])))
-    monkeypatch.setattr(gate, "launch", lambda _: cheap())  # rather than hours of training
+    monkeypatch.setattr(gate, "launch", lambda *_, **__: cheap())  # rather than hours of training
     keys = sorted({key for each in bindings() for key in each.key.split(",")} - {"q"})
     keys = [key for key in keys if not key.startswith("ctrl") and not key.isdigit()]
     keys += [*"jjkgGhl0", "tab", "tab", "pagedown", *["enter", "escape", "escape"] * 6]

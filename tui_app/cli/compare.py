@@ -8,7 +8,7 @@ from engines import spreadsheet
 from engines.logs.formats import registry
 from engines.vllm import results, side_by_side
 from profiles.actions import comparison
-from profiles.kinds.vllm import monitoring as vllm_watching
+from profiles.kinds.vllm import monitoring as vllm_monitoring
 from tui_app import wording
 from tui_app.cli import output, sections
 
@@ -16,10 +16,10 @@ from tui_app.cli import output, sections
 def compare(args: Namespace) -> int:
     if args.json and args.csv:
         args.usage_error("give --json or --csv, not both")
-    jobs = [*{job.id: job for job in map(vllm_watching.find, args.jobs)}.values()]
+    jobs = [*{job.id: job for job in map(vllm_monitoring.find, args.jobs)}.values()]
     labels = comparison.labels(jobs)
-    sights = dict(zip(labels, map(vllm_watching.whole, jobs), strict=True))
-    sweeps = {label: snapshot.results for label, snapshot in sights.items()}
+    snapshots = dict(zip(labels, map(vllm_monitoring.whole, jobs), strict=True))
+    sweeps = {label: snapshot.results for label, snapshot in snapshots.items()}
     points = side_by_side.rows(sweeps)
     if args.csv:
         if points:
@@ -28,7 +28,7 @@ def compare(args: Namespace) -> int:
             comparison.write_csv(jobs, sys.stdout)
         return output.FINE
     differences = comparison.differences(jobs)
-    charts = {label: [] if points else snapshot.charts for label, snapshot in sights.items()}
+    charts = {label: [] if points else snapshot.charts for label, snapshot in snapshots.items()}
     latest = {
         chart.title: [chart.curves[n].points[-1][1] if n in chart.curves else None for n in labels]
         for chart in comparison.overlaid(charts)

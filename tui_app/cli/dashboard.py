@@ -31,7 +31,7 @@ def dashboard(args: Namespace) -> int:
     return _open(to_import=path, kind_of_import=importing.likely_kind(path))
 
 
-def monitor(args: Namespace) -> int:
+def watch(args: Namespace) -> int:
     from profiles.core import outputs
 
     job = outputs.find_job(args.job, may_be_late=True)

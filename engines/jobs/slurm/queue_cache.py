@@ -51,7 +51,7 @@ def current(event: float = 0) -> QueueCache:
         known = _latest.get(_folder())
         if known and not known.is_due(event) and event < known.answered:
             return known
-        known = max(known or QueueCache(), _stored(), key=lambda survey: survey.asked)
+        known = max(known or QueueCache(), _stored(), key=lambda cache: cache.asked)
         if known.is_due(event) and not _is_being_asked(known):
             known = _ask(known)
         _latest[_folder()] = known
@@ -101,13 +101,13 @@ def _ask(known: QueueCache) -> QueueCache:
         asked = (_folder() / "asking").stat().st_mtime
         expected = [path.name.removeprefix("job-") for path in _folder().glob("job-*")]
     try:
-        survey = QueueCache(asked=asked, answered=asked, entries=_entries(expected))
+        cache = QueueCache(asked=asked, answered=asked, entries=_entries(expected))
     except UserError as error:
         changes = {"asked": asked, "failures": known.failures + 1, "problem": str(error)}
-        survey = known.model_copy(update=changes)
+        cache = known.model_copy(update=changes)
     with suppress(OSError):
-        replace_file(_folder() / "survey.json", survey.model_dump_json().encode())
-    return survey
+        replace_file(_folder() / "survey.json", cache.model_dump_json().encode())
+    return cache
 
 
 def _entries(expected: list[str]) -> dict[str, Entry]:

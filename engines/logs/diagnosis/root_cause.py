@@ -1,4 +1,4 @@
-"""Picks the cause from among a log's clues, and says whose it is."""
+"""Picks the cause from among a log's events, and says whose it is."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ _SAID_TWICE = ("gpu_fault", "gpu_oom", "network", "killed")  # by a library, and
 
 
 def cause(events: list[ErrorEvent], placement: RankMap) -> ErrorEvent | None:
-    """`clues` are in the order of the log."""
+    """`events` are in the order of the log."""
     if not any(event.is_fatal for event in events):
         return None
     events = _spelled_out(events)
@@ -46,7 +46,7 @@ def _is_launchers(event: ErrorEvent) -> bool:
 
 
 def _spelled_out(events: list[ErrorEvent]) -> list[ErrorEvent]:
-    """With each vague clue replaced by the detail that the same process printed next."""
+    """With each vague event replaced by the detail that the same process printed next."""
     kept = []
     for at, event in enumerate(events):
         details = (later for later in events[at + 1 :] if _explains(later, event))
@@ -69,7 +69,7 @@ def _explains(later: ErrorEvent, vague: ErrorEvent) -> bool:
 
 
 def _follows(event: ErrorEvent, earlier: list[ErrorEvent]) -> bool:
-    """Whether what looks like a cause is only what an earlier clue led to."""
+    """Whether what looks like a cause is only what an earlier event led to."""
     if event.priority != Priority.CAUSE:
         return False
     if "unspecified launch failure" in event.text:  # DeepEP's kernels trap when a wait times out
@@ -95,20 +95,20 @@ def _strongest(events: list[ErrorEvent]) -> ErrorEvent:
     if any(event.priority == Priority.TIMEOUT for event in events):  # so the program did start
         events = [event for event in events if not event.is_complaint]
     priority = max(event.priority for event in events)
-    best, *save_conflicts = (event for event in events if event.priority == priority)
+    best, *others = (event for event in events if event.priority == priority)
     if priority == Priority.AFTERMATH:  # a rank that loses its peer says so before it aborts
         spoke = {event.rank for event in events if not _is_launchers(event)}
         silent = (c for c in events if "SIGABRT" in c.text and not spoke & {c.rank, None})
         best = next(silent, best)
-    for rival in save_conflicts:
-        is_lost_node = rival.kind == "node_failure" and best.kind in ("network", "preempted")
-        is_lost_peer = best.kind == "network" and rival.kind in UNMISTAKABLE
-        is_why_killed = best.kind == "killed" and rival.kind in (*SLURMS_VERDICTS, "host_oom")
+    for other in others:
+        is_lost_node = other.kind == "node_failure" and best.kind in ("network", "preempted")
+        is_lost_peer = best.kind == "network" and other.kind in UNMISTAKABLE
+        is_why_killed = best.kind == "killed" and other.kind in (*SLURMS_VERDICTS, "host_oom")
         # A step was logged after `best`, so the job may well have got over it.
-        is_fresher = rival.steps > best.steps and rival.kind not in ("exception", "killed")
+        is_fresher = other.steps > best.steps and other.kind not in ("exception", "killed")
         is_fresher &= priority == Priority.CAUSE
         if is_lost_node or is_lost_peer or is_why_killed or is_fresher:
-            best = rival
+            best = other
     if best.kind in ("killed", "time_limit"):  # a hung job is killed in the end, but it hung first
         waits = (c for c in events if c.priority == Priority.TIMEOUT and c.offset < best.offset)
         return next((wait for wait in waits if not _is_echo(wait, best)), best)

@@ -1,4 +1,4 @@
-"""Repeated looks at a job that uses the scheduler: its log, and the event files that it names."""
+"""Polls a job that uses the scheduler: its log, and the event files that it names."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace

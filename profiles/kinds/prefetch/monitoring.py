@@ -1,4 +1,4 @@
-"""Repeated looks at a run and one of its traces. Each look reads files."""
+"""Polls a run and one of its traces. Each poll reads files."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path

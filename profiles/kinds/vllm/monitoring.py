@@ -1,4 +1,4 @@
-"""Repeated looks at a sweep, a server or a folder of results. Each may read files or a socket."""
+"""Polls a sweep, a server or a folder of results. Each may read files or a socket."""
 
 import os
 import socket

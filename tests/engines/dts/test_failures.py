@@ -113,6 +113,7 @@ def test_the_death_of_the_rank_that_hosts_the_store():
     assert rank == 0
 
 
+@pytest.mark.slow
 def test_a_frozen_rank():
     message, *blame = on_ranks(2, one_is_lost, 1, SIGSTOP, store="tcp", lost=[1])[0]
     assert "rank 1 has been silent for 1.5 s in task t1" in message

@@ -63,6 +63,7 @@ def test_a_bad_submission_is_refused_at_once(options, complaint):
         DistributedTaskScheduler(layers(1)).submit(nothing, **options)
 
 
+@pytest.mark.slow
 def test_it_needs_nothing_but_torch():
     others = ["numpy", "pydantic", "psutil", "tomlkit", "platformdirs", "safetensors", "rich"]
     program = f"""

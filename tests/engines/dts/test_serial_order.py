@@ -69,6 +69,7 @@ def random_graphs(_, seeds, policy):
     ("world_size", "policy", "store"),
     [(2, "queue", "tcp"), (4, "queue", "file"), (3, "static", "tcp")],
 )
+@pytest.mark.slow
 def test_random_conflict_graphs(world_size, policy, store):
     seeds = range(100 * world_size, 100 * world_size + 20)
     first, *others = on_ranks(world_size, random_graphs, seeds, policy, store=store)

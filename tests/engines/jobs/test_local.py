@@ -114,6 +114,7 @@ def test_stop_is_polite_first():
 
 
 @needs_trainer
+@pytest.mark.slow
 def test_ranks_get_one_signal_and_torchrun_waits_for_them():
     Path("rank.py").write_text(
         "import signal, time\n"

@@ -1,3 +1,4 @@
+import shutil
 import stat
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from benchmarks import big_log
 from engines import home
 from engines.errors import UserError
 from engines.logs.formats.megatron.parser import MegatronParser
+from engines.logs.io import cache
 from engines.logs.scan import LogScan
 from tests.support import iteration_line, read_text
 
@@ -99,3 +101,15 @@ def test_a_log_that_appears_late():
 def test_a_line_longer_than_any_block():
     scan = read_text(iteration_line(1) + "x" * (20 << 20) + iteration_line(2) + "MemoryError\n")
     assert (scan.parser.progress.done, scan.failures.failure.line) == (2, 3)
+
+
+@pytest.mark.parametrize("name", ["masking.py", "logs/diagnosis/fixes.toml", "vllm/results.py"])
+def test_any_change_of_code_or_data_empties_the_cache(name, monkeypatch):
+    copy = shutil.copytree(cache._ENGINES, Path("engines"), ignore=shutil.ignore_patterns("*.pyc"))
+    monkeypatch.setattr(cache, "_ENGINES", copy)
+    monkeypatch.setattr(cache, "_our_code", cache._our_code.__wrapped__)
+    cache.save(Path("some.log"), {"steps": 3})
+    assert cache.load(Path("some.log")) == {"steps": 3}
+    with (copy / name).open("a") as file:
+        file.write("\n")
+    assert cache.load(Path("some.log")) is None

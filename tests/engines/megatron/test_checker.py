@@ -191,6 +191,7 @@ ODD_VALUES = ["0", "1", "2", "-1", "7", "64", "9999", "10" * 9, "nan", "", "x", 
     st.dictionaries(st.sampled_from([*FLAGS]), st.sampled_from(ODD_VALUES), max_size=8),
     st.sampled_from([None, 0, 1, 8, 2048, 10**9]),
 )
+@pytest.mark.slow
 def test_no_values_make_it_raise(values, ranks):
     words = BASE.split()
     for name, value in values.items():

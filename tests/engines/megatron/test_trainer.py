@@ -12,6 +12,7 @@ from tests.training import LAYOUTS, assert_resumes_exactly, assert_trains, train
 pytestmark = needs_trainer
 
 
+@pytest.mark.slow
 def test_tiny_moe_learns_unshadowed_and_listens_only_on_loopback(monkeypatch):
     for package in ("engines", "profiles"):
         Path(package).mkdir()
@@ -38,10 +39,12 @@ def test_tiny_moe_learns_unshadowed_and_listens_only_on_loopback(monkeypatch):
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.slow
 def test_layouts(name):
     assert_trains(*LAYOUTS[name])
 
 
+@pytest.mark.slow
 def test_data_parallel_ranks_compute_what_one_rank_does():
     alone = train(1, "moe-layer-freq=[0]+[1]*3 fp16=true my-forks-flag=3")
     shared = train(2, "moe-layer-freq=[0]+[1]*3 use-distributed-optimizer=true")
@@ -52,12 +55,14 @@ def test_data_parallel_ranks_compute_what_one_rank_does():
     assert "not honoured: --my-forks-flag" in alone.log
 
 
+@pytest.mark.slow
 def test_a_continued_run_equals_one_that_was_never_stopped():
     assert_resumes_exactly(
         2, "expert-model-parallel-size=2 bf16=true use-distributed-optimizer=true"
     )
 
 
+@pytest.mark.slow
 def test_what_megatron_refuses_is_reported_as_the_cause():
     refused = profile.load("tiny-moe").overridden(
         ["megatron.num-layers=3", "megatron.pipeline-model-parallel-size=2"],

@@ -72,6 +72,7 @@ def test_a_streamed_checkpoint_gives_the_logits_of_its_own_library(name):
         {"predictor": "perfect", "batch": 2, "cap": 4},
     ],
 )
+@pytest.mark.slow
 def test_streaming_is_identical_to_the_model_in_memory(generated, settings):
     comparison, demand, ahead = compared(generated, **settings)
     assert {*comparison.digests.values()} == {comparison.digest_in_memory()}

@@ -81,6 +81,7 @@ def test_what_bash_refuses_is_an_error_with_its_line(script, message):
     ],
     ids=lambda text: text[:30],
 )
+@pytest.mark.slow
 def test_past_a_limit_it_is_refused(script, excess):
     with pytest.raises(limits.PastLimit, match=rf"^s\.sh:\d+: .*{excess}"):
         by_reader(script)
@@ -130,6 +131,7 @@ def damaged(draw):
 
 @settings(max_examples=400)
 @given(damaged() | st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
+@pytest.mark.slow
 def test_any_text_gives_valid_profiles_or_a_message(text):
     Path("s.sh").write_bytes(text.encode())
     launches = []

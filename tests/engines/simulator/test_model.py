@@ -34,6 +34,7 @@ def test_published_runs():
     assert median(time) < 0.15
 
 
+@pytest.mark.slow
 def test_the_constants_are_those_that_the_fit_gives():
     for generation, fitted in simulator_fit.fit(simulator_fit.published()).items():
         assert asdict(TUNINGS[generation]) == pytest.approx(asdict(fitted), rel=0.02)

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.engines.simulator.real_tensors import assert_predicted
 from tests.support import needs_trainer
 
@@ -5,6 +7,7 @@ UNTIED = "--untie-embeddings-and-output-weights"
 
 
 @needs_trainer
+@pytest.mark.slow
 def test_on_two_ranks():
     assert_predicted(
         2,

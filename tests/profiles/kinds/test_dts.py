@@ -37,10 +37,10 @@ def test_the_examples_have_no_findings(name):
     [
         ("[[dts.task]]\nexec_s=1\n[[dts.task]]\nexec_s=-1", "number 2: exec_s must be greater"),
         ("[[dts.task]]\nexec_s=nan", "number 1: exec_s must be"),
-        ("[[dts.task]]\nexec_s=true", "exec_s must be a valid number, not 'True'"),
-        ("[[dts.task]]\nexec=1", "exec is not a key of a task; did you mean exec_s?"),
+        ("[[dts.task]]\nexec_s=true", "exec_s must be a number, not 'True'"),
+        ("[[dts.task]]\nexec=1", "exec is not a known key; did you mean exec_s?"),
         ("[[dts.task]]\nrepeat=2", "number 1: exec_s is not set"),
-        ("[[dts.task]]\nexec_s=1\nrepeat=1.5", "repeat must be a valid integer"),
+        ("[[dts.task]]\nexec_s=1\nrepeat=1.5", "repeat must be a whole number"),
         ("[[dts.task]]\nexec_s=1\nrepeat=1000000000000", "and the limit is 200,000"),
         ('[[dts.task]]\nexec_s=1\ndependencies=["a..b"]', "dependencies must be paths"),
         ("[dts]\ntask=[1]", "must be [[dts.task]] tables"),
@@ -90,6 +90,7 @@ def test_a_scaling_run_takes_only_the_nodes_that_a_step_needs():
 
 
 @needs_torch
+@pytest.mark.slow
 def test_the_bundled_example_quantises():
     job = moetui_json("run", "dts-quantize", "--set=quantize.clip_candidates=2", "--wait")
     (run,) = moetui_json("report", job["id"])["dts"]
@@ -102,6 +103,7 @@ def test_the_bundled_example_quantises():
 
 
 @needs_torch
+@pytest.mark.slow
 def test_a_scaling_run_is_judged_against_its_own_run_on_one_rank():
     Path("engines").mkdir()
     Path("engines/__init__.py").write_text("raise SystemExit('shadowed')")
@@ -124,6 +126,7 @@ def test_a_scaling_run_is_judged_against_its_own_run_on_one_rank():
 
 
 @needs_torch
+@pytest.mark.slow
 def test_the_report_blames_the_rank_whose_task_raised():
     Path("mine.py").write_text(
         """
@@ -150,6 +153,7 @@ finally:
 
 
 @needs_torch
+@pytest.mark.slow
 def test_the_manual():
     for text in blocks("docs/dts.md", "toml"):
         Path("example.toml").write_text(text)

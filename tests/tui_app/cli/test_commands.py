@@ -170,6 +170,7 @@ def test_doctor(home):
     assert "cannot write" in moetui("doctor", status=1).stdout
 
 
+@pytest.mark.slow
 def test_launches_in_the_same_second_are_separate_jobs():
     launchers = [
         subprocess.Popen([MOETUI, "run", "--", "true"], stdout=subprocess.DEVNULL) for _ in range(8)

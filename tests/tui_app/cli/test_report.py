@@ -10,6 +10,7 @@ from tests.support import iteration_line, moetui, moetui_json
 LOG = Path("some.log")
 
 
+@pytest.mark.slow
 def test_rows_of_many_batches_make_one_json_list_and_one_table():
     count = 30_000
     lines = [iteration_line(n, float("nan") if n == 5 else 2.5, total=count) for n in range(count)]

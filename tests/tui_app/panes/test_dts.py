@@ -34,6 +34,7 @@ def plotted(user, curve):
     return next((p.points[curve] for p in user.app.query(Plot) if curve in p.points), [])
 
 
+@pytest.mark.slow
 async def test_the_plot_of_a_users_script_grows_while_its_ranks_work():
     pytest.importorskip("torch")
     Path("mine.py").write_text(OWN_SCRIPT)

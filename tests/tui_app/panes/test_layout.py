@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from engines.jobs import store as jobs
 from profiles.core import profile
 from profiles.document import store
@@ -89,6 +91,7 @@ def test_the_dashboard_opened_on_a_script_shows_where_each_value_is_set():
 
 
 @needs_trainer
+@pytest.mark.slow
 async def test_a_rehearsal_lists_its_changes_and_shows_the_starved_experts():
     flags = "tensor-model-parallel-size = 1\nexpert-tensor-parallel-size = 1\n"
     flags += "expert-model-parallel-size = 1\noverlap-moe-expert-parallel-comm = false\n"

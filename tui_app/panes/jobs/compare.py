@@ -63,18 +63,18 @@ class Comparison(ModalScreen[None]):
         differences = await asyncio.to_thread(comparison.differences, [*self._jobs.values()])
         self._differences.update(self._table(differences))
         await asyncio.to_thread(importlib.import_module, "tui_app.widgets.plot")
-        watches = {label: JobMonitor(job) for label, job in self._jobs.items()}
+        monitors = {label: JobMonitor(job) for label, job in self._jobs.items()}
         while True:
-            sights = {label: await asyncio.to_thread(w.poll) for label, w in watches.items()}
+            snapshots = {label: await asyncio.to_thread(w.poll) for label, w in monitors.items()}
             charts = comparison.overlaid(
-                {label: snapshot.charts for label, snapshot in sights.items()}
+                {label: snapshot.charts for label, snapshot in snapshots.items()}
             )
             nothing = {"Curves": lambda _: "No log has an iteration yet."}
             await asyncio.shield(
                 self.board.show({chart.name: chart for chart in charts} or nothing)
             )
-            if not any(snapshot.is_behind for snapshot in sights.values()):
-                if not any(snapshot.job.is_live for snapshot in sights.values()):
+            if not any(snapshot.is_behind for snapshot in snapshots.values()):
+                if not any(snapshot.job.is_live for snapshot in snapshots.values()):
                     return
                 await asyncio.sleep(_POLL_S)
 

@@ -31,7 +31,7 @@ from tui_app.widgets.log_view import LogView
 from tui_app.widgets.text import one_line
 
 _POLL_S = 0.5
-_FLOOD = 256 << 10  # bytes between two looks; nobody can read that, so half as many looks do
+_FLOOD = 256 << 10  # bytes between two polls; nobody can read that, so half as many polls do
 _DRAW_IN_A_FLOOD_S = 3
 _NO_JOBS = "No jobs yet. Press 1 for the profiles, then r to run one."
 
@@ -104,7 +104,7 @@ class JobsPane(Pane):
             self.action_focus_log()
 
     def follow(self, job: Job) -> JobMonitor:
-        """Its looks are taken off the event loop."""
+        """Its polls are taken off the event loop."""
         return JobMonitor(job)
 
     def present(self, snapshot: JobSnapshot, mask: Masker) -> Text | None:

@@ -57,13 +57,13 @@ class SideBySide(Comparison):
         self.set_focus(self.table)
         differences = await asyncio.to_thread(comparison.differences, [*self._jobs.values()])
         self._differences.update(self._table(differences))
-        watches = {label: monitoring.VllmMonitor(job) for label, job in self._jobs.items()}
+        monitors = {label: monitoring.VllmMonitor(job) for label, job in self._jobs.items()}
         while True:
-            sights = {label: await asyncio.to_thread(w.poll) for label, w in watches.items()}
-            if (sweeps := {label: s.results for label, s in sights.items()}) != self._sweeps:
+            snapshots = {label: await asyncio.to_thread(w.poll) for label, w in monitors.items()}
+            if (sweeps := {label: s.results for label, s in snapshots.items()}) != self._sweeps:
                 self._sweeps = sweeps
                 await asyncio.shield(self._draw())
-            if not any(snapshot.is_behind for snapshot in sights.values()):
+            if not any(snapshot.is_behind for snapshot in snapshots.values()):
                 await asyncio.sleep(_POLL_S)
 
     async def _draw(self) -> None:

@@ -45,7 +45,7 @@ class MegatronParser(StepParser):
     def feed_and_find(
         self, offset: int, block: bytes, keywords: Keywords
     ) -> tuple[Steps, list[int]]:
-        """`needles` include our own. Also returns where the lines that hold one start."""
+        """`keywords` include our own. Also returns where the lines that hold one start."""
         from engines.logs.formats.megatron import shapes  # numpy would delay the first frame
 
         alike, gaps, line_ends = shapes.read(block, self._is_wanted)

@@ -101,6 +101,7 @@ def assert_only_edited(edits, before, after):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("name", EDITED)
+@pytest.mark.slow
 def test_with_random_edits_only_they_differ(name, seed, stand_ins):
     prepare(name)
     original = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}

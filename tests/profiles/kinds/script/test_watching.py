@@ -81,7 +81,7 @@ def test_it_continues_from_its_own_copies_and_environment(stand_ins, monkeypatch
     Path("train.sh").unlink()
     os.chdir("/")
     stand_ins.take()
-    ended(gate.launch(resuming.prepare(job)))
+    ended(gate.launch(resuming.prepare(job), on_login_node=True))
     (call,) = trainings(stand_ins.take())
     values = [value_of(flag, call) for flag in ("lr", "seed", "save", "load", "finetune")]
     assert values == [["7"], ["3"], ["ckpt"], ["ckpt"], None]

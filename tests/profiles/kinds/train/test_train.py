@@ -46,6 +46,7 @@ def assert_awkward_values_arrived(result):
 
 
 @needs_trainer
+@pytest.mark.slow
 def test_a_users_script_runs_under_torchrun_with_exactly_its_values():
     folder = Path("my $(touch pwned) code's")
     folder.mkdir()
@@ -71,6 +72,7 @@ def test_the_exported_script_and_the_snapshot_give_the_same_job():
 
 
 @needs_trainer
+@pytest.mark.slow
 def test_a_free_port_is_chosen_unless_one_is_given():
     with socket.create_server(("127.0.0.1", 0)) as free:
         given = str(free.getsockname()[1])
