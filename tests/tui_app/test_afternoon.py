@@ -16,6 +16,7 @@ from tests.tui_app.driving import dashboard
 
 
 @needs_trainer
+@pytest.mark.slow
 async def test_from_a_script_to_two_compared_runs():
     Path("train.sh").write_text(STARVING_SCRIPT)
     async with dashboard() as user:
