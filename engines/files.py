@@ -3,9 +3,13 @@
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
+
+_LEFT_OVER_S = 3600
 
 
 def why_missing(path: Path | str) -> str | None:
@@ -39,8 +43,18 @@ def create_file(path: Path, content: bytes) -> None:
         os.link(staged, path)
 
 
+@cache  # once for each folder and process is enough
+def remove_leftovers(folder: Path, pattern: str) -> None:
+    """Of writes that were killed, long enough ago that none can still be under way."""
+    with suppress(OSError):
+        for path in folder.glob(pattern):
+            if time.time() - path.lstat().st_mtime > _LEFT_OVER_S:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
 @contextmanager
 def _staged(path: Path, content: bytes) -> Iterator[Path]:
+    remove_leftovers(path.parent, ".moetui-*.tmp")
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".moetui-", suffix=".tmp")
     try:
         with os.fdopen(descriptor, "wb") as file:

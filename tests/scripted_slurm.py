@@ -1,6 +1,7 @@
 """A stand-in for Slurm's commands, for what the real rig cannot do on demand: forget a job,
 keep accounts, reuse a number, or let minutes pass. tests/rigs/test_slurm.py has the real thing."""
 
+import json
 import os
 import re
 import time
@@ -16,6 +17,8 @@ class ScriptedSlurm:
     def __init__(self, monkeypatch):
         self.jobs, self.calls, self.accounts = {}, [], None
         self.refusal, self.sinfo, self.cluster = None, "", ""
+        self.is_blank = False  # squeue succeeds, and lists nothing
+        self.answer = "A notice from the site\n{}\n"  # of sbatch; with None it hangs
         self._next_number = 100
         monkeypatch.setattr(client, "call", self._call)
         monkeypatch.setattr(client, "is_present", lambda: True)
@@ -39,6 +42,10 @@ class ScriptedSlurm:
         """Makes every file and the last answer that much older, and looks at the job again."""
         for path in Path(os.environ["MOETUI_HOME"]).rglob("*"):
             os.utime(path, (then := path.stat().st_mtime - seconds, then))
+        for path in Path(os.environ["MOETUI_HOME"]).glob("jobs/*/job.json"):
+            record, status = json.loads(path.read_text()), path.stat()
+            path.write_text(json.dumps(record | {"created": record["created"] - seconds}))
+            os.utime(path, (status.st_mtime, status.st_mtime))
         for known in self.jobs.values():
             known["SubmitTime"] -= seconds
         if queue_cache.was_ever_asked():
@@ -67,10 +74,18 @@ class ScriptedSlurm:
         return getattr(self, f"_{program}")(*words)
 
     def _sbatch(self, *words):
-        return f"A notice from the site\n{self.add(Command=' '.join(words[-2:]))}{self.cluster}\n"
+        if "--test-only" in words:
+            return ""
+        after = [n for word in words for n in word.partition("afterany:")[2].split(":") if n]
+        number = self.add(Command=" ".join(words[-2:]), After=after)
+        if self.answer is None:
+            raise client.NoAnswer("sbatch gave no answer in 60 s")
+        return self.answer.format(number + self.cluster)
 
     def _squeue(self, *words):
-        if bool(self.cluster) != any(word.startswith("--clusters") for word in words):
+        if self.is_blank or bool(self.cluster) != any(
+            word.startswith("--clusters") for word in words
+        ):
             return ""
         columns = re.findall(r"(\w+):(.)", next(w for w in words if w.startswith("--Format")))
         rows = (
@@ -84,7 +99,8 @@ class ScriptedSlurm:
         return self.accounts
 
     def _scancel(self, *words):
-        self.jobs[words[-1]].update(State="CANCELLED", EndTime=int(time.time()))
+        if self.jobs.get(words[-1], {}).get("State") in ("PENDING", "RUNNING"):
+            self.jobs[words[-1]].update(State="CANCELLED", EndTime=int(time.time()))
         return ""
 
     def _sinfo(self, *_):

@@ -21,6 +21,7 @@ class JobStatus:
     problem: str | None = None
     stop_requested: bool = False
     is_settled: bool = False  # it has ended, and nothing can change how
+    is_in_doubt: bool = False  # it seems to have ended, but Slurm may still hold it
     slurm_id: str | None = None
     nodes: str | None = None  # as Slurm abbreviates them
 

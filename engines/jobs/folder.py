@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -19,6 +20,10 @@ from engines.jobs.plan import JobPlan, Outputs
 from engines.validation import first_fault
 
 FORMAT = 1
+_OURS = re.compile(
+    r"job\.json|profile\.toml|(?:run|restart|batch|sample)\.sh|(?:output|kept)\.log|files|nodes"
+    r"|pid|stop|slurm_id|cluster|(?:exit|started|outcome)\.\d+|\.(?:exit|id|started|moetui-.*)"
+)
 _YEAR_3000 = 32_503_680_000
 
 
@@ -112,6 +117,13 @@ class JobFolder:
             if self.read_exit() is None:
                 self.stop_request.touch(mode=0o600)
 
+    def results(self) -> list[str]:
+        """The names of what the job itself has left here, beside moetui's own files."""
+        with explained(f"read job {self.id}"):
+            return sorted(
+                path.name for path in self.path.iterdir() if not _OURS.fullmatch(path.name)
+            )
+
     def remove(self, record: Record | None) -> None:
         with explained(f"delete job {self.id}"):
             log = self.log(record)
@@ -156,6 +168,8 @@ def create(
             create_file(staged.path / "job.json", json.dumps(fields, indent=2).encode())
             create_file(staged.snapshot, snapshot.encode())
             create_file(staged.script, os.fsencode(script.render(plan)))
+            if plan.restart:
+                create_file(staged.path / "restart.sh", os.fsencode(script.render(plan.restart)))
             for path, text in plan.files.items():
                 copy = staged.path / Path(path).relative_to(created.path)
                 make_private_folder(copy.parent)

@@ -1,10 +1,14 @@
 """NVIDIA GPUs as the driver reports them. Without a driver there are none."""
 
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from typing import TypeVar
 
 import pynvml
+
+Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
@@ -15,20 +19,22 @@ class GpuUse:
 
 
 def names() -> list[str]:
-    with suppress(pynvml.NVMLError):
-        return [str(pynvml.nvmlDeviceGetName(handle)) for handle in _handles()]
-    return []
+    return [*_of_each(lambda handle: str(pynvml.nvmlDeviceGetName(handle)))]
 
 
 def memories_gib() -> list[float]:
-    with suppress(pynvml.NVMLError):
-        return [pynvml.nvmlDeviceGetMemoryInfo(handle).total / 2**30 for handle in _handles()]
-    return []
+    return [*_of_each(lambda handle: pynvml.nvmlDeviceGetMemoryInfo(handle).total / 2**30)]
+
+
+def _of_each(ask: Callable[[object], Answer]) -> Iterator[Answer]:
+    for handle in _handles().values():
+        with suppress(pynvml.NVMLError):
+            yield ask(handle)
 
 
 def use_by_pid() -> dict[int, list[GpuUse]]:
     use: dict[int, list[GpuUse]] = {}
-    for index, handle in enumerate(_handles()):
+    for index, handle in _handles().items():
         busy = None
         with suppress(pynvml.NVMLError):  # not available under MIG
             busy = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu
@@ -39,8 +45,11 @@ def use_by_pid() -> dict[int, list[GpuUse]]:
 
 
 @cache
-def _handles() -> list[object]:
+def _handles() -> dict[int, object]:
+    handles = {}
     with suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
-        return [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(pynvml.nvmlDeviceGetCount())]
-    return []
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            with suppress(pynvml.NVMLError):  # one may be another job's
+                handles[index] = pynvml.nvmlDeviceGetHandleByIndex(index)
+    return handles

@@ -42,6 +42,10 @@ class Job(JobStatus):
         return self.state in ("queued", "running")
 
     @property
+    def may_be_live(self) -> bool:
+        return self.is_live or self.is_in_doubt
+
+    @property
     def runs_here(self) -> bool:
         return self.is_live and self.record is not None and is_here(self.record)
 

@@ -46,7 +46,15 @@ class LocalBackend:
         usual = {} if plan.ending else {"PYTHONUNBUFFERED": "1"}
         with explained("start the job"), folder.hidden.log(record).open("ab") as log:
             done = subprocess.run(
-                [*detach, bash, "--norc", "-c", _SUPERVISOR, "moetui-job", str(folder.path)],
+                [
+                    *detach,
+                    bash,
+                    "--norc",
+                    "-c",
+                    _SUPERVISOR,
+                    processes.SUPERVISOR,
+                    str(folder.path),
+                ],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -20,8 +20,8 @@ def stop(job: Job, grace_s: float = store.GRACE_S) -> Job:
     if job.own_folder is None and job.slurm_id:
         submission.cancel(job.slurm_id)
         return replace(job, stop_requested=job.is_live)
-    for later in reversed(continuations(job, store.list_jobs()) if job.is_live else []):
-        if later.state == "queued":
+    for later in reversed(continuations(job, store.list_jobs()) if job.may_be_live else []):
+        if later.may_be_live and later.state != "running":
             store.stop(later, grace_s)
     return store.stop(job, grace_s)
 

@@ -4,10 +4,11 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from engines.files import why_missing
 from engines.jobs.folder import FORMAT, Record
 from engines.jobs.job import Job
 from engines.jobs.slurm import backend, client, queue_cache
-from engines.jobs.slurm.queries import Entry
+from engines.jobs.slurm.queries import ENDED, Entry
 
 
 def of_log(path: Path) -> Job:
@@ -23,9 +24,14 @@ def slurm_jobs(jobs_folder: Path) -> list[Job]:
     return [
         _of_entry(slurm_id, entry)
         for slurm_id, entry in queue_cache.current().entries.items()
-        if entry.name
-        and (entry.is_a_further_task or not entry.command.startswith(f"{jobs_folder}/"))
+        if entry.name and (entry.is_a_further_task or not _has_a_folder(entry, jobs_folder))
     ]
+
+
+def _has_a_folder(entry: Entry, jobs_folder: Path) -> bool:
+    inside = entry.command.removeprefix(f"{jobs_folder}/")
+    is_gone = entry.state not in ENDED and why_missing(jobs_folder / inside.partition("/")[0])
+    return inside != entry.command and not is_gone
 
 
 def refreshed(job: Job) -> Job:

@@ -41,9 +41,11 @@ class JobPlan:
     request: Options | None = None  # sbatch's options, for a Slurm job
     prologue: tuple[str, ...] = ()  # shell lines of our own, before `setup`
     prechecks: tuple[str, ...] = ()  # more of them, which may end the job just before its steps
+    restart: "JobPlan | None" = None  # written to restart.sh, which a precheck may run instead
+    traps: tuple[str, ...] = ()  # with these the steps run in the background, so that traps can
     functions: tuple[str, ...] = ()  # shell functions that the steps may call
     continues: str | None = None  # the job whose checkpoint this one starts from
-    after: str | None = None  # the Slurm job that must end first
+    after: tuple[str, ...] = ()  # the Slurm jobs that must end first
     log_dir: Path | None = None
     code: Path | None = None  # the file or folder whose git commit the job records
     notes: tuple[str, ...] = ()  # what the script needs in order to run elsewhere

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 MARK = "MOETUI_JOB"
+SUPERVISOR = "moetui-job"  # its $0, which the job's folder follows
 _TORCHRUN = {"torchrun", "torch.distributed.run"}
 
 
@@ -43,7 +44,10 @@ def _pids_by_mark(_second: int) -> dict[str | None, list[int]]:
 def _with_mark(pid: int) -> tuple[psutil.Process | None, str | None]:
     with suppress(psutil.Error, OSError, ValueError, OverflowError):
         process = psutil.Process(pid)
-        return process, process.environ().get(MARK)
+        if environment := process.environ():
+            return process, environment.get(MARK)
+        *_, name, folder = "", "", *process.cmdline()  # macOS hides the environment of /bin/bash
+        return process, Path(folder).name if name == SUPERVISOR else None
     return None, None
 
 

@@ -13,6 +13,7 @@ SETUP_STARTS = (
 )
 SETUP_ENDS = "trap - ERR"
 END_WITH_THE_COMMAND = "trap exit TERM  # only once the command has ended, and with its status"
+FOR_SIGNALS = "  # for signals"
 FALLBACK_PATH = 'PATH="$PATH":'
 OWN_RANKS_NOTE = "Nodes x ranks, which the script itself must start: "
 LOG_NOTE = "# When moetui launches this, the log goes to "
@@ -45,7 +46,11 @@ def render(plan: JobPlan) -> str:
     if not any(re.search(r"\btrap\b.*TERM\b", line) for line in plan.setup):
         lines.append(END_WITH_THE_COMMAND)
     lines += [f"\n{function.rstrip()}" for function in plan.functions] + [""] * bool(plan.functions)
-    lines.append(" &&\n".join(map(command_text, plan.steps)))
+    command = " &&\n".join(map(command_text, plan.steps))
+    if plan.traps:
+        lines += [*(f"{line}{FOR_SIGNALS}" for line in plan.traps), f"{command} &"]
+        command = f"while kill -0 $! 2> /dev/null; do wait $!; done; wait $!{FOR_SIGNALS}"
+    lines.append(command)
     return "\n".join(lines) + "\n"
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from engines import home
 from engines.errors import UserError, explained
+from engines.files import remove_leftovers
 from engines.jobs import ending, folder, processes, redirected
 from engines.jobs.folder import JobFolder
 from engines.jobs.job import Job, backend_of, inspect
@@ -18,6 +19,7 @@ SHORT_ID_LENGTH = 6
 
 def launch(plan: JobPlan, *, name: str, kind: str, snapshot: str) -> Job:
     root = home.jobs_folder()
+    remove_leftovers(root, ".new-*")
     for earlier in list_jobs() if plan.outputs.main else []:
         if not earlier.is_live and glob.escape(str(earlier.log)) in plan.outputs.main:
             redirected.keep(earlier.log, earlier.folder.path)

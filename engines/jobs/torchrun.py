@@ -1,13 +1,18 @@
 """torchrun's options, completed so that its ranks find each other."""
 
+import sys
 from collections.abc import Mapping
 
 from engines.jobs.words import Expand, Options, Word
 
 _OWN_RENDEZVOUS = {"standalone", "rdzv-endpoint", "rdzv-backend"}
 _LOOPBACK = "127.0.0.1"
-# Keep torch's store and gloo off the network. The built-in trainer does the rest.
-LOOPBACK_ENV = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1", "GLOO_SOCKET_IFNAME": "lo"}
+# Keep torch's store, gloo and NCCL off the network. The built-in trainer does the rest.
+LOOPBACK_ENV = {
+    "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+}
 
 
 def names_a_meeting_point(given: Options, env: Mapping[str, Word]) -> bool:
@@ -48,13 +53,14 @@ def options(
 
 
 def _in_slurm(given: Options) -> Options:
-    """The ranks meet on the first node: by c10d, unless the user's options are the static kind."""
+    """The ranks meet on the first node. Unlike c10d, the static way keeps Slurm's order."""
     address, port = Expand("${MASTER_ADDR}"), Expand("${MASTER_PORT}")
-    is_static = bool({"master-addr", "master-port", "node-rank", "rdzv-endpoint"} & given.keys())
+    is_static = ":" not in "".join(map(str, given.get("nnodes", ())))  # or it is elastic
     if given.get("rdzv-backend", ("static" if is_static else "c10d",)) != ("static",):
         return {
             "rdzv-backend": ("c10d",),
             "rdzv-endpoint": (Expand(f"{address.template}:{port.template}"),),
+            "rdzv-conf": ("read_timeout=900",),  # the first node may be pulling an image
             "rdzv-id": (Expand("${SLURM_JOB_ID}"),),
         }
     rank = {"node-rank": (Expand("${SLURM_NODEID}"),)}

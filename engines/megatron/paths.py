@@ -1,4 +1,4 @@
-"""Files that a launch reads or writes. Only warnings: a node may see what this machine cannot."""
+"""Files that a launch reads or writes. A missing one is only a warning: a node may see it."""
 
 import os
 from collections.abc import Iterator
@@ -6,9 +6,11 @@ from pathlib import Path
 
 from engines.files import why_missing
 from engines.findings import Finding
+from engines.megatron import checkpoints
 from engines.megatron.args import MegatronArgs, key_of
 from engines.megatron.checkpoints import TRACKER
 
+DAMAGED = "damaged-checkpoint"
 _BLENDS = ("data-path", "train-data-path", "valid-data-path", "test-data-path")
 _FILES = (
     "vocab-file merge-file data-args-path per-split-data-args-path pretrained-checkpoint".split()
@@ -33,12 +35,21 @@ def check(args: MegatronArgs, cwd: Path) -> list[Finding]:
         for name in values("load"):
             if cause := _no_checkpoint(cwd / name, resumes=name in values("save")):
                 yield "missing-checkpoint", "load", f"{cwd / name} {cause}"
+            step = checkpoints.latest(cwd / name)
+            if (
+                step
+                and "ckpt-step" not in args.given
+                and (cause := checkpoints.damage(cwd / name, step))
+            ):
+                yield DAMAGED, "load", f"in {cwd / name}, {cause}"
         for name in values("save"):
             if cause := _unwritable(cwd / name):
                 yield "unwritable-save", "save", f"{cwd / name} cannot be written: {cause}"
 
     return [
-        Finding("warning", rule, f"--{flag}: {cause}", (key_of(flag),))
+        Finding(
+            "error" if rule == DAMAGED else "warning", rule, f"--{flag}: {cause}", (key_of(flag),)
+        )
         for rule, flag, cause in problems()
     ]
 

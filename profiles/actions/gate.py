@@ -10,7 +10,7 @@ from engines.jobs import script
 from engines.jobs import store as jobs
 from engines.jobs.job import Job
 from engines.jobs.plan import JobPlan
-from profiles.actions import login_node, save_conflicts
+from profiles.actions import login_node, restarts, save_conflicts
 from profiles.core import under_slurm
 from profiles.core.profile import Profile
 from profiles.core.registry import COMMAND
@@ -50,10 +50,12 @@ class LaunchRequest:
 def prepare(profile: Profile, *, continues: Job | None = None) -> LaunchRequest:
     """Raises UserError if there is no command to be made of the profile."""
     hooks, spec = profile.kind.hooks, profile.spec()
-    plan = hooks.plan(spec)
+    plan = login_node.without_its_gpus(restarts.with_requeue(profile, hooks.plan(spec)), spec)
     script.render(plan)  # which refuses what sbatch could not read
     findings = [*hooks.check(spec), *hooks.preflight(spec)]
     findings += under_slurm.preflight(spec) if plan.request else []
+    if plan.request and continues is None and all(f.severity != "error" for f in findings):
+        findings += under_slurm.refusals(plan.request)
     findings += [Finding("warning", "read-later", message) for message in plan.warnings]
     findings += login_node.findings(plan, is_plain_command=profile.kind is COMMAND)
     findings += save_conflicts.findings(profile, continues)

@@ -8,12 +8,12 @@ from dataclasses import replace
 from engines.errors import UserError
 from engines.jobs import lookup, sweep
 from engines.jobs.job import Job
-from engines.jobs.slurm import node_use
-from engines.jobs.words import quote, variables_in
+from engines.jobs.slurm import node_use, queries
+from engines.jobs.words import variables_in
 from engines.logs.diagnosis.failure import Failure
 from engines.megatron import checkpoints
 from engines.megatron.args import MegatronArgs
-from profiles.actions import checks, gate
+from profiles.actions import checks, gate, restarts
 from profiles.actions.gate import LaunchRequest
 from profiles.actions.save_conflicts import save_folder, save_name
 from profiles.core.keys import RESUME
@@ -23,8 +23,6 @@ from profiles.kinds.train.spec import TrainSpec
 
 MAX_CHAIN = 100
 _SAVE = ("megatron", "save")
-# With these, Megatron would load the weights but not carry on.
-_FOR_A_FIRST_START = "finetune no-load-optim no-load-rng ckpt-step".split()
 
 
 def prepare(job: Job, without_hosts: Sequence[str] = ()) -> LaunchRequest:
@@ -51,7 +49,7 @@ def require_continuable(profile: Profile) -> TrainSpec:
     is_by_job = any(name.startswith("SLURM_JOB") for name in variables_in(save[0]))
     if is_by_job or (profile.is_a_scripts and save_name(spec) is None):
         raise UserError("--save names the job, so each segment would have a folder of its own")
-    if given := {"load", *_FOR_A_FIRST_START} & MegatronArgs(spec.extra_args).given.keys():
+    if given := {"load", *restarts.FOR_A_FIRST_START} & MegatronArgs(spec.extra_args).given.keys():
         raise UserError(
             f"move --{min(given)} from extra_args to [megatron], where it can be changed"
         )
@@ -88,12 +86,7 @@ def _from_checkpoint(job: Job, without_hosts: Sequence[str]) -> LaunchRequest:
     if not job.is_live and folder and checkpoints.latest(folder) is None:
         raise UserError(f"there is no checkpoint in {folder} to continue from")
     args = MegatronArgs(spec.words)
-    save = args.given["save"][0]
-    named = [f for f in _FOR_A_FIRST_START if not profile.is_a_scripts or _may_give(spec, f)]
-    profile = profile.overridden([], [f"megatron.{flag}" for flag in named])
-    profile = profile.with_value(("megatron", "load"), save)
-    # A script may change folders, or enter a container, before it gets to use the name.
-    seen_as = (folder and str(folder)) if profile.is_a_scripts else save
+    profile, seen_as = restarts.loading_its_own(profile, spec), restarts.folder_word(profile, spec)
     if without_hosts:
         profile = _excluding(profile, without_hosts)
 
@@ -102,8 +95,8 @@ def _from_checkpoint(job: Job, without_hosts: Sequence[str]) -> LaunchRequest:
     plan = replace(
         request.plan,
         continues=job.id,
-        after=job.slurm_id if job.is_live else None,
-        prechecks=_prechecks(quote(seen_as), total) if seen_as else (),
+        after=tuple(j.slurm_id for j in lookup.segments(job) if j.slurm_id and j.may_be_live),
+        prechecks=_prechecks(seen_as, total) if seen_as else (),
     )
     step = checkpoints.latest(folder) if folder and not job.is_live else None
     if step is not None and total is not None and step >= total:
@@ -111,15 +104,6 @@ def _from_checkpoint(job: Job, without_hosts: Sequence[str]) -> LaunchRequest:
     changes = [f"continues {job.id} from " + (f"step {step}" if step else "its latest checkpoint")]
     changes += [f"leaves out {', '.join(without_hosts)}"] * bool(without_hosts)
     return replace(request, plan=plan, changes=changes)
-
-
-def _may_give(spec: TrainSpec, flag: str) -> bool:
-    """Whether any file of a script spells the flag."""
-    from profiles.kinds.script.launches import Training
-
-    assert isinstance(spec, Training)
-    texts = spec.found.script.with_every_file().texts.values()
-    return flag in spec.megatron or any(flag in text.replace("_", "-") for text in texts)
 
 
 def _prechecks(save: str, total: int | None) -> tuple[str, ...]:
@@ -151,4 +135,6 @@ def failed_host(job: Job, failure: Failure | None) -> str | None:
     short = failure.suspect_host.partition(".")[0]
     nodes = node_use.read(job.folder.path)
     named = [node.name for node in nodes if short in (node.name, node.host.partition(".")[0])]
-    return None if len(named) > 1 else next(iter(named), short)
+    if len(named) > 1 or (not named and job.nodes and short not in queries.hosts(job.nodes)):
+        return None
+    return next(iter(named), short)

@@ -10,10 +10,13 @@ from engines.findings import Finding
 from engines.jobs import lookup, store
 from engines.jobs.job import Job
 from engines.jobs.words import Expand, variables_in
+from engines.megatron import checkpoints
 from engines.megatron.args import MegatronArgs
 from profiles.actions import checks
 from profiles.core.profile import Profile, profile_of
 from profiles.kinds.train.spec import TrainSpec
+
+_KEYS = ("megatron.save",)
 
 
 def save_folder(profile: Profile) -> Path | None:
@@ -25,8 +28,8 @@ def save_folder(profile: Profile) -> Path | None:
     return None
 
 
-def save_name(spec: TrainSpec) -> str | None:
-    word = next(iter(MegatronArgs(spec.words).given.get("save", [])), None)
+def save_name(spec: TrainSpec, flag: str = "save") -> str | None:
+    word = next(iter(MegatronArgs(spec.words).given.get(flag, [])), None)
     if not isinstance(word, Expand):
         return word
     # $SCRATCH is the same here, but Slurm's and the profile's variables are not.
@@ -53,17 +56,63 @@ def apart_from_the_chain(job: Job, jobs: Sequence[Job]) -> list[Job]:
     ]
 
 
+def continues_by_itself(spec: TrainSpec) -> bool:
+    """Whether it goes on from the checkpoint in its own --save folder."""
+    given = MegatronArgs(spec.words).given
+    if "load" not in given or {"finetune", "ckpt-step"} & given.keys():
+        return False
+    paths = [name and spec.path_of(name) for name in (save_name(spec, "load"), save_name(spec))]
+    is_same = all(paths) and len({os.path.realpath(str(path)) for path in paths}) == 1
+    return is_same or given["load"] == given.get("save")
+
+
 def findings(profile: Profile, continues: Job | None) -> list[Finding]:
-    """A warning for each live job that saves to the same folder, and is not of its chain."""
-    if (folder := save_folder(profile)) is None:
+    """An error if it would write into the checkpoints of another run, live or ended."""
+    if (folder := save_folder(profile)) is None or (spec := checks.training_of(profile)) is None:
         return []
-    own = {job.id for job in lookup.segments(continues)} if continues else set()
-    live = (job for job in store.list_jobs() if job.is_live and job.id not in own)
-    return [
-        Finding("warning", "shared-save", shared_save(folder, [job]), ("megatron.save",))
-        for job in live
-        if save_folder_of(job) == folder
-    ][:3]
+    # Slurm can make it wait only for a job whose id it has.
+    own = {job.id for job in lookup.segments(continues) if job.slurm_id} if continues else set()
+    jobs = store.list_jobs()
+    live = (job for job in jobs if job.may_be_live and job.id not in own)
+    others = [job for job in live if _is_same(save_folder_of(job), folder)]
+    if others:
+        return [Finding("error", "shared-save", shared_save(folder, others[:3]), _KEYS)]
+    if (step := checkpoints.latest(folder)) is None:
+        return []
+    if continues and (other := _taken_over_by(folder, continues, jobs)):
+        message = f"the checkpoint in {folder} is of another run, {other.id}: resume that one"
+        return [Finding("error", "existing-save", message, _KEYS)]
+    args = MegatronArgs(spec.words)
+    if continues_by_itself(spec):
+        resets = "--no-load-optim resets the optimizer each time that this run continues"
+        return [Finding("warning", "resets-optimizer", resets, _KEYS)] * (
+            "no-load-optim" in args.given
+        )
+    message = (
+        f"{folder} holds a checkpoint of step {step}, which this run would start over and replace:"
+        " resume the job that wrote it, or choose a new --save folder"
+    )
+    may_load = args.variable_words or ("load" in args.given and save_name(spec, "load") is None)
+    return [Finding("warning" if may_load else "error", "existing-save", message, _KEYS)]
+
+
+def _taken_over_by(folder: Path, job: Job, jobs: Sequence[Job]) -> Job | None:
+    """A run that started afresh in the folder after this job's run had begun."""
+    first = lookup.segments(job)[0]
+    with suppress(OSError):
+        saved = (folder / checkpoints.TRACKER).stat().st_mtime
+        for other in jobs:  # the newest first, so the first to fit wrote the checkpoint
+            if other.started and other.started <= saved and _is_same(save_folder_of(other), folder):
+                start = lookup.segments(other)[0]
+                spec = None if start.id == first.id else checks.training_of(profile_of(start))
+                return other if spec and not continues_by_itself(spec) else None
+            if other.id == first.id:
+                break
+    return None
+
+
+def _is_same(one: Path | None, other: Path) -> bool:
+    return one is not None and os.path.realpath(one) == os.path.realpath(other)
 
 
 def shared_save(folder: Path | None, others: Iterable[Job]) -> str:

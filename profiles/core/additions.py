@@ -34,6 +34,9 @@ def parse(typed: str, kind: Kind) -> dict[Key, Value | None]:
 def _key(name: str, kind: Kind) -> Key:
     if "-" in name.split(".")[0] or name in FLAGS:
         is_vllms = kind.name == "vllm"
+        if not (is_vllms or ("megatron", "lr") in kind.declared):
+            place = "extra_args" if ("extra_args",) in kind.declared else "its fields"
+            raise UserError(f"a {kind.name} profile has no flags of its own: put {name} in {place}")
         key = parse_key(f"vllm.{name.lstrip('-')}" if is_vllms else f"megatron.{name}")
     else:
         key = parse_key(name if "." in name or (name,) in kind.declared else f"env.{name}")

@@ -1,11 +1,13 @@
 """What changes in a plan, and what can go wrong, when Slurm runs it."""
 
+import re
 from dataclasses import replace
 
 from engines.findings import Finding
 from engines.jobs.plan import JobPlan
 from engines.jobs.slurm import batch_script, client
-from engines.jobs.words import variables_in
+from engines.jobs.words import Options, variables_in
+from profiles.core import containers
 from profiles.core.schema import Spec, chosen
 
 DEVICE_LISTS = (
@@ -14,6 +16,7 @@ DEVICE_LISTS = (
     "ROCR_VISIBLE_DEVICES",
     "ASCEND_RT_VISIBLE_DEVICES",
 )
+_TRAP = re.compile(r"\btrap\b")
 _NOT_ONE_JOB = {
     "array": "an array's tasks would share one job folder; sbatch takes `moetui export`'s script",
     "wrap": "the profile's own command is the batch script",
@@ -25,12 +28,20 @@ _NOT_ONE_JOB = {
 def plan(spec: Spec, local: JobPlan, launcher: str, *, wants_gpus: bool) -> JobPlan:
     launch, (command,) = spec.launch, local.steps
     names_gpus = batch_script.GPU_OPTIONS & launch.slurm.keys()  # `false` asks for none
+    tasks = 1 if launcher == "torchrun" else launch.procs_per_node
+    has_gpus = wants_gpus and (not names_gpus or names_gpus & chosen(launch.slurm).keys())
+    shares = batch_script.shares(
+        launch.slurm, ranks_per_node=launch.procs_per_node, tasks_per_node=tasks
+    )
     request = batch_script.request(
         chosen(launch.slurm),
         nodes=launch.nodes,
-        tasks_per_node=1 if launcher == "torchrun" else launch.procs_per_node,
+        tasks_per_node=tasks,
+        shares=shares if has_gpus else {},
         gpus_per_node=launch.procs_per_node if wants_gpus and not names_gpus else 0,
     )
+    if any(map(_TRAP.search, launch.setup)):
+        local = replace(local, traps=_traps(spec, ":", ["TERM"]) or (":",))
     if launcher == "none" and not chosen(launch.srun):
         return replace(local, request=request)
     own = {name: word for name, word in spec.env.items() if batch_script.differs_by_task(word)}
@@ -41,7 +52,10 @@ def plan(spec: Spec, local: JobPlan, launcher: str, *, wants_gpus: bool) -> JobP
         for name, line in batch_script.MEETING_POINT.items()
         if name not in spec.env and (name in used or launcher == "srun")
     ]
-    step = batch_script.step(chosen(launch.srun), command, of_the_task)
+    options = {**chosen(launch.srun), **containers.options(spec, local.cwd)}
+    if batch_script.ENDS_TOGETHER not in launch.srun:
+        options[batch_script.ENDS_TOGETHER] = ("1",)
+    step = batch_script.step(options, command, of_the_task)
     unseen = used - {name for word in step for name in variables_in(word)} - spec.env.keys()
     if launch.setup:  # which may assign a variable that only a task's shell looks up
         prologue += [f"export {n}" for n in sorted(unseen) if not n.startswith(("SLURM", "MASTER"))]
@@ -50,8 +64,36 @@ def plan(spec: Spec, local: JobPlan, launcher: str, *, wants_gpus: bool) -> JobP
         steps=(tuple(step),),
         env={name: word for name, word in spec.env.items() if name not in own},
         request=request,
-        prologue=tuple(prologue),
+        prologue=(*batch_script.FOR_SRUN, *prologue),
     )
+
+
+def saving_on_a_signal(spec: Spec, base: JobPlan) -> JobPlan:
+    """Slurm's `signal` goes to the batch shell, which passes it to the ranks as SIGTERM."""
+    if not (base.request and (words := base.request.get("signal")) and isinstance(words[0], str)):
+        return base
+    to_the_shell = (
+        words[0]
+        if re.match(r"R?BR?:", words[0])
+        else re.sub(r"^(R?):?", r"\1B:", words[0], count=1)
+    )
+    traps = _traps(spec, "ask_ranks_to_save", ["HUP", "INT", "USR1", "USR2", "TERM"])
+    request = {**base.request, "signal": (to_the_shell,)}
+    return replace(base, request=request, traps=(batch_script.ASK_RANKS_TO_SAVE, *traps))
+
+
+def _traps(spec: Spec, action: str, signals: list[str]) -> tuple[str, ...]:
+    """For those that the set-up lines do not trap themselves."""
+    own = " ".join(filter(_TRAP.search, spec.launch.setup))
+    free = [name for name in signals if not re.search(rf"{name}\b", own)]
+    return (f"trap {action} {' '.join(free)}",) if free else ()
+
+
+def refusals(request: Options) -> list[Finding]:
+    from engines.jobs.slurm import submission  # a check does without
+
+    cause = submission.refusal(request)
+    return [Finding("error", "sbatch-refuses", f"Slurm would refuse it: {cause}")] if cause else []
 
 
 def check(spec: Spec) -> list[Finding]:

@@ -14,8 +14,11 @@ _MAX_FINDINGS = 20  # finding each one's line parses the file again
 
 
 def validate(profile: Profile) -> Spec:
+    spec, values = profile.kind.hooks.spec, nested(profile.values)
+    if "simulator" not in spec.model_fields:  # a cluster's profile may have it for its training
+        values.pop("simulator", None)
     try:
-        return profile.kind.hooks.spec.model_validate(nested(profile.values))
+        return spec.model_validate(values)
     except ValidationError as error:
         errors = error.errors()[:_MAX_FINDINGS]
         raise InvalidProfile([_finding(profile, each) for each in errors]) from None

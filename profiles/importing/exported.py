@@ -13,6 +13,7 @@ _SETUP = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 _FALLBACK = re.compile(rf"(?<= \|\| exit\n){re.escape(script.FALLBACK_PATH)}.*")
+_FOR_SIGNALS = re.compile(rf"(?: &\n|^).*{script.FOR_SIGNALS}$", re.MULTILINE)
 _LOG_NOTE = re.compile(rf"^{re.escape(script.LOG_NOTE)}(.*)", re.MULTILINE)
 _RANKS_NOTE = re.compile(rf"\n# {re.escape(script.OWN_RANKS_NOTE)}(\d{{1,6}}) x (\d{{1,6}})\n")
 
@@ -31,8 +32,9 @@ def recognise(text: str) -> Exported | None:
         return None
     if block:
         text = text[: block.start()] + "\n" * block[0].count("\n") + text[block.end() :]
-    for line in batch_script.MEETING_POINT.values():
+    for line in (*batch_script.MEETING_POINT.values(), *batch_script.FOR_SRUN):
         text = text.replace(f"\n{line}\n", "\n\n", 1)
+    text = _FOR_SIGNALS.sub("", text)
     notes = text.partition("\ncd ")[0] + "\n"
     note, ranks = _LOG_NOTE.search(notes), _RANKS_NOTE.search(notes)
     own_ranks = (int(ranks[1]), int(ranks[2])) if ranks else None

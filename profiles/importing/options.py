@@ -87,8 +87,9 @@ def of_slurm(launch: Launch, ranks: Ranks, filler: Filler, *, is_exported: bool)
         job = {
             n: text
             for n, text in job.items()
-            if n not in added or n not in (*SIZES, "gpus-per-node")
+            if n not in added or n not in (*SIZES, "gpus-per-node", "cpus-per-task", "mem")
         }
+        _drop_the_usual(step, launch)
     else:
         if not job:
             job = {name: step.pop(name) for name in list(step) if name in _OF_THE_ALLOCATION}
@@ -97,12 +98,29 @@ def of_slurm(launch: Launch, ranks: Ranks, filler: Filler, *, is_exported: bool)
                 options.pop(name, None)
         if ranks.total and ranks.total != ranks.nodes * ranks.per_node:
             job["ntasks"] = str(ranks.total)
+        if step.get(batch_script.ENDS_TOGETHER) == "1" and (
+            ranks.launcher != "none" or step.keys() - {batch_script.ENDS_TOGETHER}
+        ):
+            del step[batch_script.ENDS_TOGETHER]
     values = table("slurm", _words(job, filler, "sbatch")) | table(
         "srun", _words(step, filler, "srun")
     )
     if not asks_for_gpus:  # or the export would ask for some
         values["launch", "slurm", "gpus-per-node"] = False
     return values
+
+
+def _drop_the_usual(step: dict[str, str | None], launch: Launch) -> None:
+    """What an export puts after the profile's own options of srun."""
+    variables = step.get("container-env") or ""
+    for usual in (
+        (batch_script.ENDS_TOGETHER, "1"),
+        ("container-env", variables if {*variables.split(",")} <= launch.env.keys() else ""),
+        ("container-workdir", launch.cwd),
+        ("container-mounts", f"{launch.cwd}:{launch.cwd}"),
+    ):
+        if [*step.items()][-1:] == [usual]:
+            step.popitem()
 
 
 def _named(options: Mapping[str, str | None], filler: Filler) -> dict[str, str | None]:

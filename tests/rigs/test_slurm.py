@@ -97,7 +97,7 @@ def test_the_users_own_output_is_kept_and_its_folder_made():
 
 
 def test_slurms_refusal_is_passed_on():
-    done = moetui("run", ON_SLURM, "--set=launch.slurm.partition=nope", "--", "true", status=2)
+    done = moetui("run", ON_SLURM, "--set=launch.slurm.partition=nope", "--", "true", status=1)
     assert "invalid partition" in done.stderr.lower()
     assert store.list_jobs() == []
     assert client.partitions()[0].name == "gpu"
@@ -143,10 +143,39 @@ def test_a_signal_for_the_batch_script_reaches_the_users_trap():
     )
     eventually(job.log.read_text)
     slurm("scancel", "--batch", "--signal=USR1", job.slurm_id)
-    subprocess.run(["sleep", "1"], check=True)
+    eventually(lambda: "caught" in job.log.read_text())
     Path("go").touch()
     assert store.wait(job).state == "succeeded"
-    assert "caught" in job.log.read_text()
+
+
+@needs_trainer
+@pytest.mark.parametrize(("launcher", "name"), [("torchrun", "USR1"), ("srun", "TERM")])
+def test_a_signal_before_the_time_limit_ends_training_with_a_checkpoint(launcher, name):
+    sets = ["nodes=2", "procs_per_node=1", f"launcher={launcher}", f"slurm.signal=B:{name}@300"]
+    flags = ["save=saved", "train-iters=100000", "exit-signal-handler=true"]
+    words = [*(f"--set=launch.{s}" for s in sets), *(f"--set=megatron.{flag}" for flag in flags)]
+    job = store.find(moetui_json("run", "tiny-moe", ON_SLURM, *words)["id"])
+    eventually(lambda: "lm loss" in job.log.read_text(), 180)
+    slurm("scancel", "--batch", f"--signal={name}", job.slurm_id)
+    assert store.wait(job).state == "succeeded", job.log.read_text()
+    last = moetui_json("report", job.id)["iterations"][-1]["iteration"]
+    assert Path("saved/latest_checkpointed_iteration.txt").read_text() == str(last)
+
+
+def test_a_dead_rank_frees_the_allocation():
+    sets = ["launch.nodes=2", "launch.srun.label=true"]
+    job = submit('[ "$SLURM_NODEID" = 0 ] && sleep 300; exit 3', *sets)
+    assert until(job, lambda job: not job.is_live).state == "failed"
+
+
+def test_the_ranks_get_their_variables_and_cores_whatever_is_exported():
+    sets = ["launch.slurm.export=NONE", "env.MINE=1", "launch.srun.label=true"]
+    job = submit("echo $MINE $SLURM_CPUS_PER_TASK", *sets, "launch.procs_per_node=1")
+    assert store.wait(job).log.read_text() == "0: 1 4\n"
+
+
+def test_a_job_that_slurm_has_forgotten_holds_up_no_other():
+    assert store.wait(submit("true", "launch.slurm.dependency=afterany:99999")).state == "succeeded"
 
 
 def test_a_controller_that_is_down(cluster, impatient):
@@ -185,7 +214,10 @@ def test_heavy_work_on_the_login_node_is_asked_about(answer, jobs):
 @pytest.mark.parametrize("sets", [[], ["--set=launch.slurm.hold=true"]], ids=["runs", "waits"])
 def test_a_job_is_kept_though_moetui_dies_before_sbatch_answers(sets, tmp_path, monkeypatch):
     fatal = tmp_path / "sbatch"
-    fatal.write_text(f'#!/bin/sh\n{shutil.which("sbatch")} "$@" > number\nkill -9 $PPID\n')
+    fatal.write_text(
+        f'#!/bin/sh\n[ "$1" = --test-only ] && exit\n{shutil.which("sbatch")} "$@" > number\n'
+        "kill -9 $PPID\n"
+    )
     fatal.chmod(0o755)
     env = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     moetui("run", ON_SLURM, *sets, "--", "true", env=env, status=-signal.SIGKILL)

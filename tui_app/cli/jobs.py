@@ -5,6 +5,7 @@ from argparse import Namespace
 from engines.errors import UserError
 from engines.jobs import lookup, store
 from engines.jobs.job import Job
+from profiles.actions import stopping
 from profiles.core import outputs
 from tui_app import wording
 from tui_app.cli import output
@@ -26,12 +27,16 @@ def stop(args: Namespace) -> int:
     before = outputs.find(args.job).job
     if before is None:
         raise UserError(f"{args.job} is a log, and not a job that can be stopped")
-    job = lookup.stop(before, store.GRACE_S if args.grace is None else args.grace)
+    if (stake := stopping.at_stake(before)) and not (
+        args.grace is not None and stopping.is_saving(before)
+    ):
+        output.complain(stake)
+    job = stopping.stop(before, args.grace)
     if args.json:
         output.as_json(describe(job))
     else:
         output.say(
-            f"{job.id} {'' if before.is_live else 'had already ended: '}{wording.state(job)}"
+            f"{job.id} {'' if before.may_be_live else 'had already ended: '}{wording.state(job)}"
         )
     return output.FINE
 

@@ -85,6 +85,10 @@ def _launch(args: Namespace, request: LaunchRequest, preface: str = "") -> int:
         output.complain(mask(f"{finding.severity}: {finding.message}"))
     try:
         chain = [_through_the_gate(args, request)]
+    except KeyboardInterrupt:
+        if request.plan.backend == "slurm":
+            output.complain("the job may be queued all the same; `moetui jobs` will show it")
+        raise
     except gate.Blocked:
         output.complain("not launched; --force launches anyway")
         return _not_launched(args, request.findings, mask)
@@ -128,6 +132,8 @@ def _queue_continuations(args: Namespace, chain: list[Job]) -> bool:
 
 
 def _announcement(job: Job) -> str:
+    if job.problem and not job.slurm_id:
+        return f"{job.id}: {job.problem}"
     return f"queued {job.id} as Slurm job {job.slurm_id}" if job.slurm_id else f"started {job.id}"
 
 
@@ -176,6 +182,8 @@ def diff(args: Namespace) -> int:
 def _print_script(chosen: profile.Profile, script: str) -> int:
     if not sys.stdout.isatty():
         sys.stdout.buffer.write(script.encode(errors="surrogateescape"))
+        if chosen.masker()(script) != script:
+            output.complain("this holds a secret in plain text: keep it private, as with chmod 600")
         return output.FINE
     shown = chosen.masker()(script)
     output.say(shown.rstrip("\n"))

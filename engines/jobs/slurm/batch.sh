@@ -4,6 +4,7 @@ export MOETUI_JOB_FOLDER=$folder
 # Of an array, the record is that of the task which has the job's own id.
 [[ ${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID} == "$SLURM_JOB_ID" ]] || exec bash "$folder/run.sh"
 cd "$folder" || exit
+[[ ! -e stop ]] || exit  # it was stopped before its id was known
 mask=$(umask)
 umask 077
 printf '   \n' > .exit  # space for the status, in case the job fills the disk

@@ -1,14 +1,21 @@
 """Slurm's own commands, with a time limit and without the user's output settings."""
 
 import os
+import re
 import shutil
 import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from engines.errors import UserError, explained
 
 TIMEOUT_S = 15
+_PING_S = 2
+_CUT_OFF = re.compile(
+    r"(?i)timed out|zero bytes|connection reset|receive failure|unexpected message"
+)
 _OUTPUT_SETTINGS = ("SQUEUE_", "SACCT_", "SINFO_", "SCANCEL_")
 _OF_THE_CLUSTER = ("SLURM_CONF", "SLURM_JWT", "SLURM_CLUSTERS")
 _USUAL_CONFIGURATIONS = "/etc/slurm /etc/slurm-llnl /run/slurm/conf".split()
@@ -24,15 +31,45 @@ class Partition:
     gres: str
 
 
+class NoAnswer(UserError):
+    """The controller may have done what was asked, or may not."""
+
+
 def is_present() -> bool:
-    """A distribution's client may be installed with no cluster, and would then search DNS."""
-    sbatch = shutil.which("sbatch")
-    if sbatch is None or Path(sbatch).parent not in (Path("/usr/bin"), Path("/bin")):
-        return sbatch is not None
-    if chosen := os.environ.get("SLURM_CONF"):
-        return os.access(chosen, os.R_OK)
-    usual = (f"{folder}/slurm.conf" for folder in _USUAL_CONFIGURATIONS)
-    return "SLURM_CONF_SERVER" in os.environ or any(os.access(path, os.R_OK) for path in usual)
+    """A distribution's client may be installed with no cluster."""
+    if (sbatch := shutil.which("sbatch")) is None:
+        return False
+    if Path(sbatch).resolve().parent not in (Path("/usr/bin"), Path("/bin")):
+        return True
+    if "SLURM_CONF" in os.environ:
+        return _configuration() is not None
+    return bool("SLURM_CONF_SERVER" in os.environ or _configuration() or _is_found_by_dns())
+
+
+def cluster_name() -> str:
+    """Of the cluster that this machine submits to. Empty if only the controller can tell."""
+    return _name_in(_configuration())
+
+
+def _configuration() -> str | None:
+    usual = [f"{folder}/slurm.conf" for folder in _USUAL_CONFIGURATIONS]
+    paths = [os.environ["SLURM_CONF"]] if "SLURM_CONF" in os.environ else usual
+    return next((path for path in paths if os.access(path, os.R_OK)), None)
+
+
+@cache
+def _name_in(configuration: str | None) -> str:
+    with suppress(OSError):
+        text = Path(configuration).read_text(errors="replace") if configuration else ""
+        return "".join(re.findall(r"(?im)^\s*ClusterName\s*=\s*([\w.-]+)", text)[-1:])
+    return ""
+
+
+@cache
+def _is_found_by_dns() -> bool:
+    with suppress(UserError):
+        return " UP" in call("scontrol", "ping", timeout_s=_PING_S)
+    return False
 
 
 def is_login_node() -> bool:
@@ -55,10 +92,13 @@ def call(*command: str, cwd: str | None = None, timeout_s: float = TIMEOUT_S) ->
                 check=False,
             )
         except subprocess.TimeoutExpired:
-            raise UserError(f"{command[0]} gave no answer in {timeout_s:.0f} s") from None
+            raise NoAnswer(f"{command[0]} gave no answer in {timeout_s:.0f} s") from None
     if done.returncode:
         said = "; ".join(filter(str.strip, done.stderr.splitlines()[-4:]))
-        raise UserError(said or f"{command[0]} failed with status {done.returncode}")
+        is_cut_off = done.returncode < 0 or _CUT_OFF.search(done.stderr)
+        raise (NoAnswer if is_cut_off else UserError)(
+            said or f"{command[0]} failed with status {done.returncode}"
+        )
     return done.stdout
 
 

@@ -9,7 +9,7 @@ _MIB = 1 << 20
 _LARGEST_SAMPLE = 64 << 10
 # Percent busy, memory used and memory in all. Under MIG, NVIDIA's are "[N/A]".
 _DEVICES = (
-    (re.compile(r"^nvidia \d+, *(\S+), *(\S+), *(\S+)$", re.M), _MIB),
+    (re.compile(r"^nvidia \d+, *([^,\n]+), *([^,\n]+), *([^,\n]+)$", re.M), _MIB),
     (re.compile(r"^amd (\d+) (\d+) (\d+)$", re.M), 1),
     (re.compile(r"\| *\w{4}:\w\w:\w\w\.\w *\| *(\S+) .*?(\d+) */ *(\d+) *\|$", re.M), _MIB),
 )

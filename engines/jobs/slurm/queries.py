@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection
+from itertools import islice, product
 
 from pydantic import BaseModel, ConfigDict
 
@@ -19,6 +20,7 @@ _FIELDS = """
 """.split()
 # Names and paths can hold any printable character, and a line break.
 _BETWEEN, _AFTER = "\x1f", "\x1e"
+_MOST_HOSTS = 100_000
 _PATTERN = re.compile(r"%(\d*)(.)")
 
 
@@ -65,12 +67,12 @@ def queue(cluster: str) -> dict[str, Entry]:
 
 def _of_squeue(row: dict[str, str]) -> Entry:
     state = row["State"].strip()
-    status = _number(row["exit_code"]) if state in ENDED else None
-    # A wait status, but for the marks of a job that never ran.
-    exit_code = None if status is None or status > 0xFFFF else _exit(status >> 8, status & 0x7F)
+    exit_code = _exit_of_squeue(row["exit_code"]) if state in ENDED else None
     names = {"j": row["JobID"], "x": row["Name"], "u": row["UserName"], "A": row["ArrayJobID"]}
+    names |= {"a": row["ArrayTaskID"], "b": row["ArrayTaskID"][-1:], "r": row["RestartCnt"]}
+    names |= {"N": first[0]} if (first := hosts(row["NodeList"].strip())) else {}
     log = row["StdOut"].strip()
-    log = "" if log in ("", "N/A", "(null)") else log_name(log, names | {"a": row["ArrayTaskID"]})
+    log = "" if log in ("", "N/A", "(null)") else log_name(log, names)
     return Entry(
         state=state,
         exit_code=exit_code,
@@ -86,6 +88,31 @@ def _of_squeue(row: dict[str, str]) -> Entry:
         command=row["Command"],
         is_a_further_task=row["ArrayTaskID"].isdecimal() and row["ArrayJobID"] != row["JobID"],
     )
+
+
+def _exit_of_squeue(text: str) -> int | None:
+    """`code:signal` from 23.02. Before, a wait status or the mark of a job that never ran."""
+    if pair := re.fullmatch(r"\s*(\d+):(\d+)\s*", text):
+        return _exit(int(pair[1]), int(pair[2]))
+    status = _number(text)
+    return None if status is None or status > 0xFFFF else _exit(status >> 8, status & 0x7F)
+
+
+def hosts(abbreviated: str) -> list[str]:
+    """`n[01-03,7],x` as a list of names."""
+    names: list[str] = []
+    for name in re.findall(r"(?:[^,\[]|\[[^]]*\])+", abbreviated):
+        parts = [_numbers(p) if n % 2 else [p] for n, p in enumerate(re.split(r"[][]", name))]
+        names += map("".join, islice(product(*parts), _MOST_HOSTS))
+    return names
+
+
+def _numbers(ranges: str) -> list[str]:
+    return [
+        str(number).zfill(len(first))
+        for first, last in re.findall(r"(\d+)(?:-(\d+))?", ranges)
+        for number in range(int(first), int(last or first) + 1)[:_MOST_HOSTS]
+    ]
 
 
 def accounts(slurm_ids: Collection[str]) -> dict[str, Entry]:

@@ -30,7 +30,9 @@ class QueueCache(BaseModel):
 
     asked: float = 0  # by the file server's clock, like the times of the jobs' files
     answered: float = 0  # the same, for the last query that did not fail
+    clock_lead: float = 0  # of this machine's clock over the file server's
     entries: dict[str, Entry] = {}
+    misses: dict[str, int] = {}  # answers in a row that lacked a job which was expected
     failures: int = 0
     problem: str | None = None
 
@@ -39,7 +41,7 @@ class QueueCache(BaseModel):
         return self.problem and f"Slurm does not answer: {self.problem}"
 
     def is_due(self, event: float) -> bool:
-        age = abs(time.time() - self.asked)
+        age = abs(time.time() - self.clock_lead - self.asked)
         if self.failures:
             return age >= min(STEADY_S * 2 ** min(self.failures - 1, 9), _SLOWEST_S)
         return age >= (_SOONEST_S if event >= self.asked else STEADY_S)
@@ -75,7 +77,8 @@ def forget(slurm_id: str) -> None:
 
 
 def _folder() -> Path:
-    return home.jobs_folder() / ".slurm"
+    """Clusters may share a home."""
+    return home.jobs_folder() / ".slurm" / client.cluster_name()
 
 
 def _stored() -> QueueCache:
@@ -90,7 +93,9 @@ def _is_being_asked(known: QueueCache) -> bool:
         began = (_folder() / "asking").stat().st_mtime
     except OSError:
         return False
-    return began > known.asked and abs(time.time() - began) < 2 * client.TIMEOUT_S
+    return (
+        began > known.asked and abs(time.time() - known.clock_lead - began) < 2 * client.TIMEOUT_S
+    )
 
 
 def _ask(known: QueueCache) -> QueueCache:
@@ -100,11 +105,15 @@ def _ask(known: QueueCache) -> QueueCache:
         (_folder() / "asking").touch(mode=0o600)
         asked = (_folder() / "asking").stat().st_mtime
         expected = [path.name.removeprefix("job-") for path in _folder().glob("job-*")]
+    lead = time.time() - asked
     try:
-        cache = QueueCache(asked=asked, answered=asked, entries=_entries(expected))
+        entries = _entries(expected)
+        misses = {job: known.misses.get(job, 0) + 1 for job in expected if job not in entries}
+        cache = QueueCache(asked=asked, answered=asked, entries=entries, misses=misses)
     except UserError as error:
         changes = {"asked": asked, "failures": known.failures + 1, "problem": str(error)}
         cache = known.model_copy(update=changes)
+    cache = cache.model_copy(update={"clock_lead": lead})
     with suppress(OSError):
         replace_file(_folder() / "survey.json", cache.model_dump_json().encode())
     return cache

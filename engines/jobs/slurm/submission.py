@@ -11,9 +11,12 @@ from engines.files import create_file, replace_file
 from engines.jobs.folder import JobFolder, Record
 from engines.jobs.plan import Batch, JobPlan
 from engines.jobs.slurm import batch_script, client, queries, queue_cache
+from engines.jobs.words import Options
 
 _HERE = Path(__file__).parent
-_SUBMIT_WITHIN_S = 60
+_SUBMIT_WITHIN_S, _TRY_WITHIN_S = 60, 10
+# Some sites print a notice first, or wrap sbatch so that it ignores --parsable.
+_ID = re.compile(r"^(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )([\w.-]+))?\s*$", re.M)
 
 
 class _Request(NamedTuple):
@@ -36,18 +39,22 @@ def submit(folder: JobFolder, record: Record, plan: JobPlan) -> None:
         create_file(folder.hidden.path / "sample.sh", (_HERE / "sample.sh").read_bytes())
         for path in filter(None, [wanted, request.own_errors]):
             Path(path).parent.mkdir(parents=True, exist_ok=True)  # or Slurm fails without a word
+        if cluster := client.cluster_name():
+            create_file(folder.hidden.path / "cluster", cluster.encode())
         folder.hidden.path.rename(folder.path)
     if plan.after:
-        conditions = filter(None, [request.dependency, f"afterany:{client.number_of(plan.after)}"])
+        after = ":".join(["afterany", *map(client.number_of, plan.after)])
+        conditions = filter(None, [request.dependency, after])
         options.append(f"--dependency={','.join(conditions)}")
     script = [str(folder.batch_script), str(folder.path)]
     try:
         said = client.call("sbatch", *options, *script, cwd=record.cwd, timeout_s=_SUBMIT_WITHIN_S)
+    except client.NoAnswer:
+        return  # it may be queued: the backend looks for it, and the job records its own id
     except UserError as error:
         raise UserError(f"Slurm did not take the job: {error}") from None
-    # Some sites print a notice first.
-    if not (ids := re.findall(r"^\d+(?:;[\w.-]+)?$", said, re.M)):
-        raise UserError(f"sbatch gave no job id, but {said.strip()[:200]!r}")
+    if not (ids := [";".join(filter(None, each)) for each in _ID.findall(said)]):
+        return
     try:
         with explained(f"record job {folder.id}"):
             replace_file(folder.path / "slurm_id", ids[-1].encode())
@@ -59,6 +66,16 @@ def submit(folder: JobFolder, record: Record, plan: JobPlan) -> None:
         cancel(ids[-1])
         raise
     queue_cache.expect(ids[-1])
+
+
+def refusal(request: Options) -> str | None:
+    """Why Slurm would not take a job with these options, if it says."""
+    options = (str(batch_script.option(name, words)) for name, words in request.items())
+    try:
+        client.call("sbatch", "--test-only", *options, "--wrap=true", timeout_s=_TRY_WITHIN_S)
+    except UserError as error:
+        return None if isinstance(error, client.NoAnswer) else str(error)
+    return None
 
 
 def cancel(slurm_id: str) -> None:

@@ -10,11 +10,11 @@ from megatron.core import tensor_parallel
 from engines.megatron import checkpoints
 from engines.megatron.trainer import output
 
-_MARK = "builtin-trainer.json"
+_MARK = checkpoints.BUILTIN_MARK
 
 
 class Checkpointer:
-    """Both methods are collective. A checkpoint of Megatron's own is neither read nor replaced."""
+    """Saving and loading are collective. Megatron's own checkpoints are left alone."""
 
     def __init__(self, chunks: list[Any], optimizer: Any, schedule: Any, layout: list[int]) -> None:
         self._chunks, self._schedule, self._layout = chunks, schedule, layout
@@ -22,9 +22,11 @@ class Checkpointer:
         self._optimizers = [part.optimizer for part in parts if part.optimizer is not None]
         self._rank = torch.distributed.get_rank()
 
-    def save(self, folder: Path, step: int) -> None:
+    def require_own(self, folder: Path) -> None:
         if self._is_foreign(folder):
-            return
+            raise ValueError(f"--save {folder} holds another trainer's checkpoint: choose another")
+
+    def save(self, folder: Path, step: int) -> None:
         self._say(f"saving checkpoint at iteration {step:7d} to {folder} in torch format")
         place = checkpoints.folder_of(folder, step)
         place.mkdir(parents=True, exist_ok=True)

@@ -48,6 +48,8 @@ class _Training:
         self.routing = RoutingMonitor(config, self.chunks, device)
         layout = [args.ranks, args.tp, args.pp, args.vpp, args.ep, args.etp]
         self.checkpointer = Checkpointer(self.chunks, self.optimizer, self.schedule, layout)
+        if args.save:
+            self.checkpointer.require_own(Path(args.save))
         self.done = self.checkpointer.load(Path(args.load)) if args.load else 0
         self.training_data = self._data(validation=False, skip=self.done * sizes.microbatches)
         self.leaving = Leaving(args, device)

@@ -24,7 +24,8 @@ def main(argv: list[str]) -> None:
     # The same plain layers and optimizer run everywhere, whatever else is installed.
     sys.modules.update(dict.fromkeys(["transformer_engine", "apex"]))  # type: ignore[arg-type]
     warnings.filterwarnings("ignore", _NOT_THE_USERS_DOING)
-    on_cuda = torch.cuda.device_count() >= int(os.environ["LOCAL_WORLD_SIZE"])
+    ranks_here = os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("SLURM_NTASKS_PER_NODE", "1")
+    on_cuda = torch.cuda.device_count() >= int(ranks_here)
     if on_cuda:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     else:

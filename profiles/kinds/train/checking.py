@@ -13,8 +13,8 @@ from engines.megatron.rules.sizes import REQUIRED, missing
 from engines.megatron.trainer import support
 from profiles.core import launching
 from profiles.core.schema import chosen
-from profiles.kinds.train import ranks
-from profiles.kinds.train.spec import TrainSpec
+from profiles.kinds.train import ranks, request
+from profiles.kinds.train.spec import PATH_FLAG, TrainSpec
 
 
 def check(spec: TrainSpec) -> list[Finding]:
@@ -69,7 +69,13 @@ def _of_builtin(run: MegatronConfig) -> Verdict:
 
 def launch_findings(spec: TrainSpec) -> list[Finding]:
     launch = spec.launch
-    findings = [*launching.check(spec, chosen(spec.megatron)), *ranks.too_few_gpus(spec)]
+    literal = {
+        name: tuple(
+            w for w in words if launching.with_home(w) == w or not PATH_FLAG.fullmatch(name)
+        )
+        for name, words in chosen(spec.megatron).items()
+    }
+    findings = [*launching.check(spec, literal), *ranks.too_few_gpus(spec), *request.findings(spec)]
     given = chosen(launch.torchrun)
     has_address = {"master-addr", "rdzv-endpoint"} & given.keys() or "MASTER_ADDR" in spec.env
     if launch.nodes > 1 and launch.backend == "local" and not has_address:

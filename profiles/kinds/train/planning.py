@@ -11,7 +11,7 @@ from engines.jobs.plan import JobPlan
 from engines.jobs.script import OWN_RANKS_NOTE
 from engines.jobs.words import Word, option_words
 from engines.megatron.trainer import TRAINER_MODULE
-from profiles.core import launching
+from profiles.core import launching, under_slurm
 from profiles.core.schema import chosen
 from profiles.kinds.train.spec import TrainSpec
 
@@ -21,7 +21,8 @@ def plan(spec: TrainSpec) -> JobPlan:
         raise UserError('script is not set: name a training script, or "builtin"')
     if spec.launch.launcher == "srun" and spec.launch.backend == "local":
         raise UserError("launch.launcher is srun, which needs Slurm")
-    return _plan_builtin(spec) if spec.is_builtin else _plan_script(spec)
+    base = _plan_builtin(spec) if spec.is_builtin else _plan_script(spec)
+    return base if spec.launch.launcher == "none" else under_slurm.saving_on_a_signal(spec, base)
 
 
 def _plan_builtin(spec: TrainSpec) -> JobPlan:

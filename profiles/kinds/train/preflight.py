@@ -13,15 +13,29 @@ INSTALL_HINT = 'in moetui\'s folder, run pip install ".[train]"'
 
 
 def preflight(spec: TrainSpec) -> list[Finding]:
-    return launching.preflight(spec) or [*files(spec), *_missing_python(spec), *_gpus_here(spec)]
+    return launching.preflight(spec) or [
+        *files(spec),
+        *_missing_python(spec),
+        *_gpus_here(spec),
+        *_unsaved(spec),
+    ]
 
 
 def files(spec: TrainSpec) -> list[Finding]:
     """The script, and what it reads and writes."""
+    found = paths.check(MegatronArgs(spec.words), launching.working_folder(spec))
     if spec.is_builtin:
+        return [finding for finding in found if finding.rule == paths.DAMAGED]
+    return [*_missing_script(spec), *found]
+
+
+def _unsaved(spec: TrainSpec) -> list[Finding]:
+    given = MegatronArgs(spec.words).given
+    is_timed = spec.launch.backend == "slurm" and "time" in chosen(spec.launch.slurm)
+    if not is_timed or "save" in given or "num-layers" not in given or spec.is_builtin:
         return []
-    cwd = launching.working_folder(spec)
-    return [*_missing_script(spec), *paths.check(MegatronArgs(spec.words), cwd)]
+    message = "there is no --save folder, so the time limit would end the run with nothing kept"
+    return [Finding("warning", "no-save", message, ("megatron.save",))]
 
 
 def _gpus_here(spec: TrainSpec) -> list[Finding]:

@@ -7,9 +7,11 @@ from pathlib import Path
 from pydantic import Field
 
 from engines.jobs.words import Word, option_words
-from profiles.core import launching
+from profiles.core import containers, launching
 from profiles.core.schema import OneWord, OptionTable, Spec, chosen
 from profiles.core.simulator_settings import Settings
+
+PATH_FLAG = re.compile(r"save|load|tokenizer-model|pretrained-checkpoint|.*-(?:dir|path|file)")
 
 
 class TrainSpec(Spec):
@@ -24,7 +26,11 @@ class TrainSpec(Spec):
 
     @property
     def words(self) -> list[Word]:
-        return [*option_words(chosen(self.megatron)), *self.extra_args]
+        flags = {
+            name: tuple(map(launching.with_home, words)) if PATH_FLAG.fullmatch(name) else words
+            for name, words in chosen(self.megatron).items()
+        }
+        return [*option_words(flags), *self.extra_args]
 
     @property
     def ranks_per_node(self) -> int | None:
@@ -44,7 +50,12 @@ class TrainSpec(Spec):
 
     def path_of(self, name: str) -> Path | None:
         """Where this machine has a file that a flag names. None if that cannot be told."""
-        return launching.working_folder(self) / name
+        cwd = launching.working_folder(self)
+        return (
+            containers.on_the_host(self, cwd, name)
+            if self.launch.backend == "slurm"
+            else cwd / name
+        )
 
     def _count(self, option: str, otherwise: int) -> int | None:
         """torchrun's own option wins. An elastic job, such as 2:4, is judged at its largest."""

@@ -85,6 +85,12 @@ def _request(spec: VllmSpec) -> dict[str, tuple[Word, ...]]:
     )
     names_gpus = batch_script.GPU_OPTIONS & launch.slurm.keys()
     given, each = chosen(launch.slurm), 0 if names_gpus else gpus
+    has_gpus = each or names_gpus & given.keys()
+    shares = (
+        batch_script.shares(launch.slurm, ranks_per_node=gpus, tasks_per_node=1) if has_gpus else {}
+    )
     return dict(
-        batch_script.request(given, nodes=launch.nodes, tasks_per_node=1, gpus_per_node=each)
+        batch_script.request(
+            given, nodes=launch.nodes, tasks_per_node=1, gpus_per_node=each, shares=shares
+        )
     )

@@ -252,3 +252,23 @@ def test_a_job_records_the_commit_of_its_code():
     changed = start(sys.executable, "train.py").record
     assert (clean.git_commit, clean.git_dirty) == (commit, False)
     assert (changed.git_commit, changed.git_dirty) == (commit, True)
+
+
+def test_a_job_is_found_where_the_system_hides_environments(monkeypatch):
+    job = shell("sleep 100")
+    monkeypatch.setattr(psutil.Process, "environ", lambda _: {})
+    assert store.find(job.id).state == "running"
+    assert processes.search(job.id)
+
+
+def test_results_in_the_folder_are_told_from_our_own_files():
+    assert finished('mkdir "$MOETUI_JOB_FOLDER/quantized"').folder.results() == ["quantized"]
+
+
+def test_what_a_kill_left_behind_is_cleared_away(home):
+    left = [home / "jobs/.new-1", home / "jobs/.new-2"]
+    for path in left:
+        path.mkdir(parents=True)
+    os.utime(left[0], (0, 0))
+    finished("true")
+    assert [*map(Path.exists, left)] == [False, True]

@@ -1,14 +1,15 @@
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
 
 from engines.errors import UserError
 from engines.jobs import lookup, store
-from profiles.actions import comparison, gate, resuming
+from profiles.actions import comparison, gate, resuming, stopping
 from profiles.actions.job_index import JobIndex
 from profiles.core import monitoring, profile
-from tests.support import AWKWARD, moetui, moetui_json
+from tests.support import AWKWARD, eventually, moetui, moetui_json
 from tests.training import stand_in
 
 ON_SLURM = "launch.backend=slurm"
@@ -65,7 +66,7 @@ def test_stopping_a_chain_cancels_its_tail_first(slurm):
     assert [call[-1] for call in slurm.calls if call[0] == "scancel"] == ["103", "102", "101"]
 
 
-def test_live_jobs_that_share_a_folder_are_warned_of_but_a_chain_is_not(slurm):
+def test_live_jobs_that_share_a_folder_are_refused_but_a_chain_is_not(slurm):
     def warnings(prepared):
         return [f for f in prepared.findings if f.rule == "shared-save"]
 
@@ -74,9 +75,10 @@ def test_live_jobs_that_share_a_folder_are_warned_of_but_a_chain_is_not(slurm):
     second = gate.launch(resuming.prepare(first))
     assert not JobIndex().refreshed(0).save_conflicts(first)
     same = profile.load(stand_in()).overridden([f"megatron.save={Path.cwd()}/x/../saved/"], [])
-    assert len(warnings(gate.prepare(same))) == 2
+    assert [finding.severity for finding in warnings(gate.prepare(same))] == ["error"]
+    assert warnings(resuming.prepare(first))  # it has been continued already
     assert not warnings(gate.prepare(same.overridden(["megatron.save=other"], [])))
-    third = launch(ON_SLURM)
+    third = gate.launch(gate.prepare(same.overridden([ON_SLURM], [])), force=True)
     assert {job.id for job in JobIndex().refreshed(0).save_conflicts(third)} == {
         first.id,
         second.id,
@@ -95,3 +97,85 @@ def test_the_failed_host_is_left_out_beside_those_left_out_before(slurm):
     assert "#SBATCH --exclude=n[8-9],n2\n" in resuming.prepare(job, [host]).script
     with pytest.raises(UserError, match="not the name of a host"):
         resuming.prepare(job, ["a b"])
+
+
+@pytest.mark.parametrize(
+    ("sets", "is_blocked"),
+    [
+        ([], True),
+        (["megatron.load=saved", "megatron.finetune=true"], True),
+        (["megatron.load=elsewhere"], True),
+        (["megatron.load=./saved/"], False),
+        (["megatron.save=new", "megatron.load=saved"], False),
+    ],
+)
+def test_a_second_run_does_not_replace_the_checkpoints_of_the_first(sets, is_blocked):
+    store.wait(launch())
+    assert gate.prepare(profile.load(stand_in()).overridden(sets, [])).is_blocked == is_blocked
+
+
+@pytest.mark.parametrize("sets", [[], ["megatron.finetune=true", "megatron.load=saved"]])
+def test_a_requeued_job_continues(slurm, sets):
+    job = launch(ON_SLURM, *sets)
+    Path("saved").mkdir()
+    Path("saved/latest_checkpointed_iteration.txt").write_text("20")
+    env = ["env", "SLURM_RESTART_COUNT=1", f"MOETUI_JOB_FOLDER={job.folder.path}"]
+    assert "iteration 21/" in subprocess.check_output([*env, "bash", job.folder.script], text=True)
+    assert "finetune" not in (job.folder.path / "restart.sh").read_text()
+
+
+@pytest.mark.parametrize(
+    ("files", "damage"),
+    [
+        ({"builtin-trainer.json": "[2]", "rank_00000.pt": "x"}, "lacks rank_00001.pt"),
+        ({"mp_rank_00/model_optim_rng.pt": "PK\x03\x04"}, "mp_rank_00 is cut short"),
+        ({"mp_rank_00/model_optim_rng.pt": "x", "mp_rank_01/x": ""}, "mp_rank_01 lacks"),
+        ({"__0_0.distcp": "x"}, "lacks .metadata"),
+        ({"__0_0.distcp": "x", ".metadata": "__0_0.distcp __1_0.distcp"}, "lacks __1_0.distcp"),
+    ],
+)
+def test_a_checkpoint_that_is_not_whole_is_not_loaded(files, damage):
+    job = store.wait(launch())
+    for name, text in files.items():
+        (path := Path("saved/iter_0000003", name)).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    assert damage in moetui("resume", job.id, status=1).stderr
+
+
+def test_a_stop_waits_for_a_checkpoint_and_names_what_is_lost():
+    stand_in()
+    Path("steps.py").write_text(
+        "import os, time\n"
+        "os.makedirs('saved/iter_0000007')\n"
+        "print(' iteration 9/ 50 | lm loss: 1.0 |')\n"
+        "while not os.path.exists('go'): time.sleep(0.02)\n"
+        "open('saved/latest_checkpointed_iteration.txt', 'w').write('7')\n"
+        "time.sleep(100)"
+    )
+    job = gate.launch(gate.prepare(profile.load("steps.toml")))
+    eventually(job.log.read_text)
+    assert "writing a checkpoint" in stopping.at_stake(job)
+    threading.Timer(0.5, Path("go").absolute().touch).start()
+    assert stopping.stop(job).state == "stopped"
+    assert "2 steps since the checkpoint of step 7" in stopping.at_stake(job)
+
+
+def test_a_save_folder_in_the_home(monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    request = gate.prepare(profile.load(stand_in()).overridden(["megatron.save=~/kept"], []))
+    store.wait(gate.launch(request))
+    assert (request.findings, Path("kept").is_dir(), Path("~").exists()) == ([], True, False)
+
+
+def test_a_host_that_is_not_the_jobs_is_not_left_out(slurm):
+    slurm.begin(job := launch(ON_SLURM))
+    job.log.write_text("srun: error: Node failure on elsewhere\n")
+    job = lookup.refreshed(job)
+    assert resuming.failed_host(job, monitoring.whole(job).failure) is None
+
+
+def test_a_job_whose_folder_another_run_has_taken_is_not_resumed():
+    first = store.wait(launch())
+    second = moetui_json("run", stand_in(), "--force", "--wait")
+    assert f"another run, {second['id']}" in moetui("resume", first.id, status=1).stderr
+    moetui("resume", second["id"], "--wait")

@@ -10,6 +10,7 @@ import pytest
 
 from engines.errors import UserError
 from engines.jobs.words import Expand
+from profiles.actions import checks, importing
 from profiles.core.profile import Profile
 from tests.support import AWKWARD
 
@@ -46,9 +47,15 @@ def run(profile):
 @pytest.mark.parametrize(
     ("sets", "expected"),
     [
-        ([], "--nodes=2 --ntasks-per-node=1 --gpus-per-node=4"),
-        (["launch.launcher=srun"], "--nodes=2 --ntasks-per-node=4 --gpus-per-node=4"),
-        (["launch.slurm.gres=gpu:h100:4"], "--gres=gpu:h100:4 --nodes=2 --ntasks-per-node=1"),
+        ([], "--nodes=2 --ntasks-per-node=1 --gpus-per-node=4 --cpus-per-task=16 --mem=128G"),
+        (
+            ["launch.launcher=srun"],
+            "--nodes=2 --ntasks-per-node=4 --gpus-per-node=4 --cpus-per-task=4 --mem=128G",
+        ),
+        (
+            ["launch.slurm.gres=gpu:4", "launch.slurm.exclusive=true"],
+            "--gres=gpu:4 --exclusive --nodes=2 --ntasks-per-node=1",
+        ),
         (["launch.slurm.gpus-per-node=false"], "--nodes=2 --ntasks-per-node=1"),
     ],
 )
@@ -60,9 +67,14 @@ def test_torchrun_meets_on_the_first_node():
     argv, _ = run(
         cluster("launch.srun.container-image=/a b.sqsh", values={("extra_args",): AWKWARD})
     )
-    assert Path("srun.txt").read_text() == "--container-image=/a b.sqsh\n"
-    options = "--nnodes 2 --nproc-per-node 4 --rdzv-backend c10d --rdzv-endpoint n1:22345"
-    assert argv == [*options.split(), "--rdzv-id", "12345", "t.py", *AWKWARD]
+    assert Path("srun.txt").read_text().splitlines() == [
+        "--container-image=/a b.sqsh",
+        f"--container-mounts={Path.cwd()}:{Path.cwd()}",
+        f"--container-workdir={Path.cwd()}",
+        "--kill-on-bad-exit=1",
+    ]
+    options = "--nnodes 2 --nproc-per-node 4 --master-addr n1 --master-port 22345 --node-rank 1"
+    assert argv == [*options.split(), "t.py", *AWKWARD]
 
 
 def test_a_static_rendezvous_has_the_rank_of_each_node():
@@ -87,3 +99,40 @@ def test_under_srun_each_task_is_a_rank():
 def test_what_sbatch_cannot_read_is_refused(value):
     with pytest.raises(UserError, match=r"launch\.slurm\.comment"):
         cluster(values={("launch", "slurm", "comment"): value}).script()
+
+
+def test_a_mounted_checkpoint_is_found_on_the_host():
+    mounts = f"launch.srun.container-mounts=/big/ckpt:/ckpt:rw,{Path.cwd()}:/code"
+    chosen = cluster("launch.srun.container-image=x", mounts, "env.A=1")
+    assert (chosen.spec().path_of("/ckpt/a"), chosen.spec().path_of("b")) == (
+        Path("/big/ckpt/a"),
+        Path.cwd() / "b",
+    )
+    assert {"--container-workdir=/code", "--container-env=A"} <= {*chosen.script().split()}
+
+
+@pytest.mark.parametrize(
+    "sets",
+    [
+        "slurm.ntasks-per-node=8",
+        "slurm.nodes=3",
+        "launcher=srun slurm.gpus-per-task=1",
+        "slurm.gres=gpu:4 slurm.gpus-per-node=4",
+        "slurm.gpus-per-node=8",
+        "torchrun.master-addr=localhost",
+        "torchrun.node-rank=0",
+    ],
+)
+def test_a_request_that_contradicts_itself_is_named_with_a_fix(sets):
+    chosen = cluster(*(f"launch.{each}" for each in sets.split()))
+    (finding,) = checks.check(chosen)
+    assert finding.rule == "slurm-request"
+    assert checks.check(chosen.overridden([], finding.fix)) == []
+
+
+@pytest.mark.parametrize("sets", [["launch.slurm.signal=B:USR1@300"], ["launch.setup=trap : USR1"]])
+def test_what_passes_signals_on_is_not_imported(sets):
+    Path("a.sh").write_text(script := cluster(*sets).script())
+    found = importing.read(Path("a.sh"))
+    assert found.left_out == []
+    assert Profile("p", found.launches[0].values, {}).script() == script

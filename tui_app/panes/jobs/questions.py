@@ -14,12 +14,14 @@ from engines.jobs import lookup, store
 from engines.jobs.job import Job
 from engines.logs.diagnosis.failure import Failure
 from engines.logs.io.text import plain
-from profiles.actions import comparison, gate, resuming
+from profiles.actions import comparison, gate, resuming, stopping
 from profiles.core.profile import profile_of
 from tui_app.job_feed import JobFeed
 from tui_app.widgets.dialogs import Choice, Choose, Confirm, Dialog, Prompt
 from tui_app.widgets.review import Review
 from tui_app.widgets.saving import new_path
+
+_NAMED = 8  # of a job's results
 
 
 def stop(app: App[Any], feed: JobFeed, job: Job) -> Dialog:
@@ -36,16 +38,19 @@ def stop(app: App[Any], feed: JobFeed, job: Job) -> Dialog:
     else:
         question = f"It has ended already. This ends any process that {job.id} left behind."
 
+    is_saving = stopping.is_saving(job)
+    question += f"\n{stopping.at_stake(job)}".rstrip()
+
     def end_it() -> None:
         try:
-            lookup.stop(job)
+            stopping.stop(job)
         except UserError as error:
             app.notify(plain(str(error)), severity="error", markup=False)
 
     def accept() -> None:
         app.notify(plain(f"Stopping {job.name}…"), markup=False, timeout=3)
         # A local stop goes on without us, so quitting need not wait for it.
-        threading.Thread(target=end_it, daemon=not job.slurm_id).start()
+        threading.Thread(target=end_it, daemon=not (job.slurm_id or is_saving)).start()
 
     return Confirm(f"Stop {job.name}?", question, accept)
 
@@ -60,7 +65,13 @@ def delete(feed: JobFeed, job: Job) -> Dialog:
         store.delete(job)
         feed.publish(feed.index.without(job))
 
-    question = f"This deletes the record and log of {job.id} for good. Checkpoints stay."
+    question = f"This deletes the record and log of {job.id} for good."
+    if results := job.folder.results():
+        more = f", and {len(results) - _NAMED} more" * (len(results) > _NAMED)
+        question += (
+            f"\nIt also deletes what the job wrote there: {', '.join(results[:_NAMED])}{more}."
+        )
+    question += "\nWhat it saved in other folders stays."
     if job.is_live:
         question += f"\nIt may still run on {job.place}, and this does not stop it."
     return Confirm(f"Delete {job.name}?", question, accept)

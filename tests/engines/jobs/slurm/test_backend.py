@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from engines.errors import UserError
@@ -73,8 +75,9 @@ def test_a_job_that_has_left_the_queue(slurm, code, accounts, state, reason):
     slurm.begin(job)
     slurm.end(job, code, "COMPLETED")
     slurm.jobs, slurm.accounts = {}, accounts
+    slurm.later(job)
     job = slurm.later(job)
-    assert (job.state, job.reason, job.is_settled) == (state, reason, True)
+    assert (job.state, job.reason, job.is_settled) == (state, reason, state != "lost")
 
 
 def test_a_requeued_job_waits_again_and_is_judged_by_its_last_attempt(slurm):
@@ -165,3 +168,59 @@ def test_reasons_are_explained_and_unknown_ones_kept():
     assert "at a limit" in reasons.explain("AssocGrpGRES")
     assert "never start" in reasons.explain("DependencyNeverSatisfied")
     assert reasons.explain("Licenses") == "Licenses"
+
+
+def test_empty_answers_lose_no_job_for_good(slurm):
+    job = slurm.submit()
+    slurm.begin(job)
+    slurm.is_blank = True
+    assert slurm.later(job).state == "running"
+    assert slurm.later(job).state == "lost"
+    slurm.is_blank = False
+    assert slurm.later(job).state == "running"
+
+
+def test_a_job_that_seems_lost_is_still_cancelled(slurm):
+    job, slurm.is_blank = slurm.submit(), True
+    slurm.later(job)
+    assert store.stop(slurm.later(job)).state == "stopped"
+    assert slurm.jobs["101"]["State"] == "CANCELLED"
+
+
+def test_a_job_of_another_cluster_that_shares_the_home(slurm, monkeypatch):
+    monkeypatch.setattr(client, "cluster_name", lambda: "alps")
+    slurm.begin(job := slurm.submit())
+    monkeypatch.setattr(client, "cluster_name", lambda: "jura")
+    slurm.jobs.clear()
+    assert {slurm.later(job).state for _ in range(3)} == {"running"}
+    with pytest.raises(UserError, match="on cluster alps"):
+        store.stop(job)
+
+
+@pytest.mark.parametrize("answer", ["Submitted batch job {}\n", "Thank you\n", None])
+def test_whatever_sbatch_answers_a_queued_job_is_kept(slurm, answer):
+    slurm.answer = answer
+    job = slurm.later(slurm.submit())
+    assert (job.state, job.slurm_id) == ("queued", "101")
+
+
+def test_a_file_server_whose_clock_is_off_gets_no_more_queries(slurm, monkeypatch):
+    job, now = slurm.later(slurm.submit()), time.time
+    monkeypatch.setattr(time, "time", lambda: now() + 45)
+    slurm.calls.clear()
+    for _ in range(20):
+        inspect(job.folder)
+    assert slurm.count("squeue") == 1
+
+
+@pytest.mark.parametrize(("said", "code"), [("1:0", 1), ("0:9", 137), ("256", 1), ("15", 143)])
+def test_exit_codes_of_old_and_new_slurm(slurm, said, code):
+    number = slurm.add(State="FAILED", exit_code=said)
+    assert queries.queue("")[number].exit_code == code
+
+
+def test_newer_states_and_patterns(slurm):
+    slurm.add(State="EXPEDITING", StdOut="%N-%r.out", NodeList="a[08-11],b", RestartCnt=2)
+    (job,) = lookup.other_slurm_jobs()
+    assert (job.state, job.log.name) == ("queued", "a08-2.out")
+    assert queries.hosts("a[08-10,7]x,b") == ["a08x", "a09x", "a10x", "a7x", "b"]

@@ -143,7 +143,7 @@ def test_what_cannot_be_planned_is_refused_rather_than_run_here(assignment):
 @pytest.mark.parametrize(
     ("assignment", "rule"),
     [
-        ("megatron.save=~/ckpt", "literal-text"),
+        ("env.CACHE=~/cache", "literal-text"),
         ("env.LD_LIBRARY_PATH=/x:$LD_LIBRARY_PATH", "literal-text"),
         ("megatron.extends=cluster", "misplaced-key"),
     ],
