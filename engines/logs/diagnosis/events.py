@@ -50,7 +50,10 @@ class ErrorEvent:
 
 def drawings(raw: bytes) -> list[str]:
     """An error can be glued to the end of a progress bar."""
-    return text.plain(text.decode(raw.rstrip(b"\r")).replace("\r", "\n")).split("\n")
+    line = text.with_plain_spaces(text.decode(raw.rstrip(b"\r")))
+    if line.isprintable():
+        return [line]
+    return text.plain(line.replace("\r", "\n")).split("\n")
 
 
 def classify(parts: list[str], traceback: Traceback | None) -> ErrorEvent | None:
@@ -63,7 +66,7 @@ def classify(parts: list[str], traceback: Traceback | None) -> ErrorEvent | None
             if event := _event_in(said, ended):
                 event.text, event.drawing = drawing, number
                 event.rank = int(said[len("[rank") : said.index("]")]) if glued else None
-                is_general = event.kind in ("exception", "network", "killed")
+                is_general = event.kind in ("exception", "network", "killed", "container")
                 event.is_vague = is_general and bool(signatures.VAGUE.search(said))
                 if traceback and _BARE_ASSERTION.search(said):
                     event.assertion = text.plain_line(traceback.last_source).strip()

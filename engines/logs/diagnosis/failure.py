@@ -19,10 +19,14 @@ from engines.logs.io.keywords import Keywords, line_at
 _STEPS_TO_SURVIVE = 2  # another rank may still log a step after one has failed
 _STEPS_TO_OUTLIVE = 3  # a verdict of Slurm's, which allows some grace
 _MOST_ALIKE = 64  # when more ranks than this fail at once, they say the same
+_PARTICULARS = b"0123456789abcdef "  # ranks, times and addresses, in which their lines differ
 _LAUNCHED, _STARTED = b"Setting OMP_NUM_THREADS", b"- arguments -"
 _TRAINING, _DONE = b"[before the start of training step]", b"[after training is done]"
 _MILESTONE = re.compile(b"|".join(map(re.escape, (_LAUNCHED, _STARTED, _TRAINING, _DONE))))
 _PLACES = Keywords(*rank_map.KEYWORDS, _STARTED)
+_TELLS_A_PLACE = re.compile(
+    b"|".join(map(re.escape, (*rank_map.KEYWORDS, b"exitcode", b"srun: ", b"forcefully")))
+)
 _EVERYTHING = Keywords(
     *signatures.KEYWORDS, *rank_map.KEYWORDS, _LAUNCHED, _STARTED, _TRAINING, _DONE
 )
@@ -106,7 +110,9 @@ class FailureFinder:
             best = self.broken
         if best is None:
             return None
-        hint = f"This failed: {best.assertion}" if best.assertion else advice(best.kind, best.text)
+        hint = advice(best.kind, best.text, best.rank, best.host)
+        if best.assertion:
+            hint = f"This failed: {best.assertion}"
         return Failure(
             best.kind, best.rank, best.host, best.line, best.text, best.offset, best.priority, hint
         )
@@ -127,12 +133,12 @@ class FailureFinder:
     def _read(self, raw: bytes, traceback: Traceback | None) -> ErrorEvent | None:
         if milestone := _MILESTONE.search(raw):
             self._pass(milestone[0])
-        wording = (self.steps, raw[-400:].translate(None, b"0123456789 "))
-        if len(self._alike) > 4096:
-            self._alike.clear()
+        wording = (self.steps, raw[-400:].translate(None, _PARTICULARS))
+        if len(self._alike) > 4096:  # lines that are all different must not hide the repeats
+            self._alike = Counter(dict(self._alike.most_common(512)))
         self._alike[wording] += 1
         is_repeat = self._alike[wording] > _MOST_ALIKE
-        if is_repeat and not _tells_a_place(raw):
+        if is_repeat and not _TELLS_A_PLACE.search(raw):
             return None
         parts = events.drawings(raw)
         self.places.learn(parts[-1])
@@ -219,11 +225,6 @@ def _steps_to_survive(event: ErrorEvent) -> int:
     if event.steps == 0:
         return 1  # an error in start-up is survived as soon as training begins
     return _STEPS_TO_OUTLIVE if event.kind in SLURMS_VERDICTS else _STEPS_TO_SURVIVE
-
-
-def _tells_a_place(raw: bytes) -> bool:
-    keywords = (*rank_map.KEYWORDS, b"exitcode", b"srun: ", b"forcefully")
-    return any(keyword in raw for keyword in keywords)
 
 
 def _newlines(block: bytes) -> int:

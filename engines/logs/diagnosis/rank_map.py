@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from engines.logs.diagnosis.events import ErrorEvent
-from engines.logs.diagnosis.signatures import Priority
+from engines.logs.diagnosis.signatures import TASK_FAILURE, Priority
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -15,7 +15,8 @@ _MOST = 32_768  # entries in a table
 _N = r"(\d{1,9})"
 _NAME = r"([\w.-]{1,100})"
 _LABEL = re.compile(rf" *{_N}: ")
-_PREFIXED = re.compile(rf"\[rank{_N}\]")
+# Of prefixes in a row, the last rank wrote the line: the others had got no further.
+_PREFIXED = re.compile(rf"\[rank{_N}\](?!: ?\[rank\d)")
 _NAMED_RANK = re.compile(
     rf"\bon rank {_N}\b|\bRank {_N}, node|\bRank {_N}: found|RankID:{_N}|that process rank {_N}"
 )
@@ -36,8 +37,10 @@ _WORKER = re.compile(rf"local_rank: \d+ \(pid: {_N}")
 # The exception, where torchrun's summary quotes a traceback.
 _RECORDED = re.compile(r"(?: *\d+: )?(?:\[\w+\]:)?  [\w.]{1,200}(?:Error|Exception)\b")
 _TEED = re.compile(rf"\[default{_N}\]:")
-_MPI_TAG = re.compile(rf"\[\d{{1,9}},{_N}\]<std(?:err|out)>")
+_MPI_TAG = re.compile(rf"\[[\w.@-]{{1,100}},{_N}\]<std(?:err|out)>")
 _FORCED = re.compile(rf"Unable to shutdown process {_N} via")
+_ENDED_BY_SLURM = re.compile(r": (?:Terminated|Killed|Exited with exit code 1(?:37|43))")
+_LOOPBACK = re.compile(r"(?i:(?:ip6-)?localhost[46]?(?:\..*)?)|127(?:\.\d+){3}|0\.0\.0\.0")
 _ABORTED = -6
 
 
@@ -64,15 +67,22 @@ class RankMap:
     per_host: int = 1  # at least
     world_size: int = 0  # at least
     tasks_are_ranks: bool | None = None
+    tasks_share_hosts: bool = False
+    failed_tasks: dict[int, str] = field(default_factory=dict)  # by themselves, with their hosts
+    is_cancelled: bool = False  # tasks that end from here on were made to
 
     def learn(self, line: str) -> None:
         task = _number(_LABEL.match(line))
+        self.is_cancelled |= "CANCELLED AT" in line
+        if "torch.distributed.elastic" in line:
+            self.tasks_are_ranks = False
         if nccl := _NCCL.search(line):
             self._learn_from_nccl(line, nccl, task)
         elif summary := _SUMMARY.search(line):
             self._learn_from_summary(summary, task)
         elif ended := _TASKS.search(line):
-            self._learn_from_srun(ended[1], set(_numbers(ended[2])))
+            was_ended = self.is_cancelled or bool(_ENDED_BY_SLURM.search(line))
+            self._learn_from_srun(ended[1], set(_numbers(ended[2])), has_failed=not was_ended)
         elif forced := _FORCED.search(line):
             self.forced = [*self.forced[-1023:], (task, int(forced[1]))]
         elif task is not None and (rank := _number(_PREFIXED.search(line))) is not None:
@@ -91,7 +101,9 @@ class RankMap:
         if event.rank is None:
             event.rank = _number(_PREFIXED.search(said) or _NAMED_RANK.search(said))
         event.pid = _number(_WORKER.search(said))
-        if named := _NAMED_HOST.search(said):
+        if TASK_FAILURE in said:
+            event.task = None  # the label and the host are a bystander's
+        elif named := _NAMED_HOST.search(said):
             event.host = named[named.lastindex or 0]
         elif nccl := _NCCL.search(said):
             event.host, event.pid = nccl[1], int(nccl[2])
@@ -127,10 +139,24 @@ class RankMap:
             return self.task_hosts[task]
         if rank is None:
             return None
-        if rank in self.rank_hosts:
-            return self.rank_hosts[rank]
         firsts = self.first_ranks.items()
-        return next((host for host, first in firsts if 0 <= rank - first < self.per_host), None)
+        around = (host for host, first in firsts if 0 <= rank - first < self.per_host)
+        if host := real_host(self.rank_hosts.get(rank) or next(around, None)):
+            return host
+        if self.tasks_are_ranks is False:
+            return None
+        is_sure = self.tasks_are_ranks or self.tasks_share_hosts
+        return (self.task_hosts if is_sure else self.failed_tasks).get(rank)
+
+    def only_failed_host(self, rank: int | None, task: int | None) -> str | None:
+        """The one host on which srun saw a task fail, unless the log puts others there."""
+        hosts = set(self.failed_tasks.values())
+        is_a_task = rank is not None and (self.tasks_are_ranks or self.tasks_share_hosts)
+        if len(hosts) != 1 or task is not None or is_a_task:
+            return None
+        host = hosts.pop()
+        placed = {each.partition(".")[0] for each in self.rank_hosts.values()}
+        return None if rank is not None and host.partition(".")[0] in placed else host
 
     def _near(self, event: ErrorEvent) -> list[Worker]:
         return [
@@ -140,7 +166,7 @@ class RankMap:
         ]
 
     def _learn_from_nccl(self, line: str, nccl: re.Match[str], task: int | None) -> None:
-        if task is not None:
+        if task is not None and real_host(nccl[1]):
             _note(self.task_hosts, task, nccl[1])
         # A rank is global only in the largest communicator.
         if (joined := _COMMUNICATOR.search(line)) and int(joined[2]) >= self.world_size:
@@ -149,20 +175,23 @@ class RankMap:
             _note(self.rank_hosts, int(joined[1]), nccl[1])
             _note(self.process_ranks, f"{nccl[1]}:{nccl[2]}", int(joined[1]))
 
-    def _learn_from_srun(self, host: str, tasks: set[int]) -> None:
+    def _learn_from_srun(self, host: str, tasks: set[int], *, has_failed: bool) -> None:
         """Tasks of one host that end in different ways are ranks: torchrun is one task a host."""
         neighbours = {task + side for task in tasks for side in (-1, 1)} - tasks
+        self.tasks_share_hosts |= len(tasks) > 1
         if self.tasks_are_ranks is None and host in map(self.task_hosts.get, neighbours):
             self.tasks_are_ranks = True
-        for task in tasks:
+        for task in tasks if real_host(host) else ():
             _note(self.task_hosts, task, host)
+            if has_failed:
+                _note(self.failed_tasks, task, host)
 
     def _learn_from_summary(self, summary: re.Match[str], task: int | None) -> None:
         host, rank, local_rank, status, pid = summary.groups()
         self.tasks_are_ranks = False
         if host:
             self.workers = [*self.workers[-1023:], Worker(host, task)]
-            if task is not None:
+            if task is not None and real_host(host):
                 _note(self.task_hosts, task, host)
         elif worker := self._latest_worker(task):
             if rank:
@@ -181,6 +210,11 @@ class RankMap:
             self.tasks_are_ranks = False
         elif rank and self.tasks_are_ranks is None:
             self.tasks_are_ranks = True
+
+
+def real_host(name: str | None) -> str | None:
+    """Every host is `localhost` to itself, so such a name tells none from another."""
+    return None if name is None or _LOOPBACK.fullmatch(name) else name
 
 
 def _note(table: dict[Key, Value], key: Key, value: Value) -> None:

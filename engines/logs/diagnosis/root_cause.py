@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from engines.logs.diagnosis.events import UNMISTAKABLE, ErrorEvent
-from engines.logs.diagnosis.rank_map import RankMap
-from engines.logs.diagnosis.signatures import Priority
+from engines.logs.diagnosis.rank_map import RankMap, real_host
+from engines.logs.diagnosis.signatures import TASK_FAILURE, Priority
 
 SLURMS_VERDICTS = ("time_limit", "preempted", "node_failure")
 NEARBY = 16 << 10  # bytes: about what a buffer holds back
@@ -23,15 +23,18 @@ def cause(events: list[ErrorEvent], placement: RankMap) -> ErrorEvent | None:
     if "Watchdog caught" in best.text:  # every waiting rank says so; the silent one is at fault
         return replace(best, rank=None, host=None)
     rank = placement.rank_of(best)
-    host = best.host
+    host = real_host(best.host)
     for other in _witnesses(best, events):
         rank = placement.rank_of(other) if rank is None else rank
-        host = host or other.host
+        host = host or real_host(other.host)
     if rank is None and _is_alone(best, events):  # an older torch puts no rank on a traceback
         rank = placement.only_failed_rank(best)
     if best.kind in SLURMS_VERDICTS:  # the task that prints one is not at fault
         return replace(best, rank=None, host=host)
-    return replace(best, rank=rank, host=host or placement.host_of(rank, best.task))
+    host = host or placement.host_of(rank, best.task)
+    if best.priority >= Priority.SIGNAL and (rank is not None or best.kind == "gpu_fault"):
+        host = host or placement.only_failed_host(rank, best.task)
+    return replace(best, rank=rank, host=host)
 
 
 def _is_alone(best: ErrorEvent, events: list[ErrorEvent]) -> bool:
@@ -70,6 +73,8 @@ def _explains(later: ErrorEvent, vague: ErrorEvent) -> bool:
 
 def _follows(event: ErrorEvent, earlier: list[ErrorEvent]) -> bool:
     """Whether what looks like a cause is only what an earlier event led to."""
+    if event.kind == "killed" and "srun: error" in event.text:
+        return any(TASK_FAILURE in other.text for other in earlier)
     if event.priority != Priority.CAUSE:
         return False
     if "unspecified launch failure" in event.text:  # DeepEP's kernels trap when a wait times out
@@ -99,7 +104,9 @@ def _strongest(events: list[ErrorEvent]) -> ErrorEvent:
     if priority == Priority.AFTERMATH:  # a rank that loses its peer says so before it aborts
         spoke = {event.rank for event in events if not _is_launchers(event)}
         silent = (c for c in events if "SIGABRT" in c.text and not spoke & {c.rank, None})
-        best = next(silent, best)
+        # Slurm's notice says the least, and can overtake the line of the task that failed.
+        telling = (c for c in events if TASK_FAILURE not in c.text and c.kind != "killed")
+        best = next(silent, next(telling, best) if TASK_FAILURE in best.text else best)
     for other in others:
         is_lost_node = other.kind == "node_failure" and best.kind in ("network", "preempted")
         is_lost_peer = best.kind == "network" and other.kind in UNMISTAKABLE

@@ -59,7 +59,10 @@ VAGUE = re.compile(
     r"|(?:NPU|OPS|HCCL) function error|HCCL error|ACL stream|Inner error|acl\w{1,60} failed"
     r"|exitcode *: -|validation errors? for|(?:BLAS|DNN)_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERR)"
     r"|terminated with exception:\s*$"
+    r"|pyxis: (?:failed to (?:import|create)|container start failed|couldn't start)"
 )
+# Slurm ends a step's other tasks when one has failed, and says so on a node that is not at fault.
+TASK_FAILURE = "DUE TO TASK FAILURE"
 
 _SHELL = r"(?:(?:sh|slurm_script): line \d+|sh: \d+): "
 _ABSENT = r"(?:not found|command not found|No such file or directory|Permission denied)$"
@@ -79,6 +82,7 @@ STANDALONE = (
         r"CANCELLED AT .* DUE (?:TO|to) NODE FAIL|UNCORRECTABLE MEMORY ERROR AT",
         r"error: Node failure on|error: Task launch for \S+ failed on node",
     ),
+    sign("exception", AFTERMATH, rf"CANCELLED AT .* {TASK_FAILURE}"),
     sign("killed", CAUSE, r"\*\*\* JOB .* CANCELLED AT "),
     sign("killed", AFTERMATH, r"\*\*\* STEP .* CANCELLED AT "),
     sign(
@@ -156,6 +160,15 @@ STANDALONE = (
     sign("config", HINT, rf"{_SHELL}\S{{1,100}}: unbound variable$"),
     sign("missing_file", HINT, rf"{_SHELL}.*{_ABSENT}"),
     sign("disk", CAUSE, r"^ *\S+: .*(?:No space left on device|Disk quota exceeded)$"),
+    sign(
+        "container",
+        CAUSE,
+        r"error: pyxis: (?:failed to (?:import|create)|container start failed|couldn't start)",
+        r"error: pyxis: (?:error: |--container-[\w-]{1,30}: )",
+        r"error: pyxis:  +(?:\[ERROR\]|(?!rm:)[\w./-]{1,100}: )",  # enroot's own log, as quoted
+        r"docker: Error response from daemon",
+    ),
+    sign("container", AFTERMATH, r"error: spank: required plugin \S{0,100}pyxis.* failed"),
     sign(
         "killed",
         SIGNAL,

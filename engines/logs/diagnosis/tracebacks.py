@@ -19,6 +19,8 @@ _HANDLED = re.compile(
 )
 _WARNING_ABOVE = re.compile(rb"\bWARNING\b[^\n]*\n\Z")
 _CLOCK = re.compile(rb"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?")
+_RANK = re.compile(rb"\[rank\d{1,9}\]:")
+_STRAY = re.compile(rb"\[rank\d{1,9}\]: ?(?=\[rank\d)")  # a prefix that got ahead of its line
 _TOP_LEVEL = re.compile(rb"in (?:<module>|_run_module_as_main|_bootstrap)")
 
 
@@ -69,6 +71,7 @@ class Tracebacks:
             after = offset + start + len(line) + 1
             prefix = line[: line.index(_OPENING)].rpartition(b"\r")[2]
             prefix = prefix.removesuffix(b"traceback : ")  # as torchrun's summary quotes one
+            prefix = _STRAY.sub(b"", prefix)
             is_handled, is_in_thread = bool(_HANDLED.search(above)), b"Exception in thread" in above
             is_warned = bool(_WARNING_ABOVE.search(above))
             opened = Traceback(prefix, after, after + _REACH, is_handled, is_in_thread, is_warned)
@@ -86,12 +89,18 @@ def _follow(traceback: Traceback, offset: int, block: bytes, found: Found) -> bo
     at, limit = traceback.read_to - offset, min(len(block), traceback.deadline - offset)
     prefix = traceback.prefix
     timeless = _CLOCK.sub(b"", prefix)  # a prefix that tells the time differs from line to line
+    own = _RANK.search(prefix)
+    mark = own[0] if own else max(_CLOCK.split(prefix), key=len)  # which each of its lines holds
     while at < limit:
-        end = line_end(block, at)
-        if block.startswith(prefix, at) or (
-            timeless != prefix and _CLOCK.sub(b"", block[at:end][: len(prefix)]) == timeless
+        # Among thousands of ranks, nearly every line is another's.
+        if (hit := block.find(mark, at, limit + len(prefix))) < 0:
+            break
+        at, end = max(at, block.rfind(b"\n", at, hit) + 1), line_end(block, hit)
+        line = _STRAY.sub(b"", block[at:end]) if own else block[at:end]
+        if line.startswith(prefix) or (
+            timeless != prefix and _CLOCK.sub(b"", line[: len(prefix)]) == timeless
         ):
-            rest = without_escapes(block[at + len(prefix) : end])  # Python 3.13 colours them
+            rest = without_escapes(line[len(prefix) :])  # Python 3.13 colours them
             if rest.startswith(b'  File "'):
                 traceback.first_frame = traceback.first_frame or rest
                 traceback.last_frame, traceback.last_source = rest, b""

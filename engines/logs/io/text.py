@@ -18,6 +18,7 @@ _UNPRINTABLE = re.compile(
 _ESCAPE_IN_A_LINE = re.compile(
     rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])"
 )
+_ODD_SPACE = re.compile(r"[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
 _NOT_PLAIN_ASCII = Pattern(rb"[^\t -~]")
 
 
@@ -34,6 +35,11 @@ def last_drawn(line: bytes) -> bytes:
 
 def decode(raw: bytes) -> str:
     return raw.decode("utf-8-sig", errors="replace")
+
+
+def with_plain_spaces(text: str) -> str:
+    """A log that was pasted from a page or a chat has no-break spaces."""
+    return text if text.isascii() else _ODD_SPACE.sub(" ", text)
 
 
 def coloured(text: str) -> str:

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from engines.logs.diagnosis import signatures
+from engines.logs.diagnosis import events, signatures
 from tests.support import DATA, iteration_line, read_log, read_text
 
 STEPS = "".join(map(iteration_line, range(1, 5)))
@@ -114,3 +114,16 @@ def test_a_storm_of_errors_is_held_in_bounded_memory():
     finder = read_text("".join(f"[rank{n}]: KeyError: {n:x}\n" for n in range(20_000))).failures
     assert (finder.failure.rank, finder.failure.line) == (0, 1)
     assert len(finder.recent) < 100
+
+
+def test_what_thousands_of_ranks_repeat_is_classified_a_few_times(monkeypatch):
+    classified, classify = [], events.classify
+    monkeypatch.setattr(events, "classify", lambda *a: classified.append(a[0][0]) or classify(*a))
+    letters = str.maketrans("0123456789", "ghijklmnop")
+    notes = (str(n).translate(letters) for n in range(5000))
+    text = "".join(
+        f"[rank{n}]: RuntimeError: Connection closed by peer\nframe: c10::Error ({each})\n"
+        for n, each in enumerate(notes)
+    )
+    assert failure_in(text + "[rank7]: MemoryError\n").rank == 7
+    assert sum("closed by peer" in line for line in classified) == 64

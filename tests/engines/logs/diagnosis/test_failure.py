@@ -135,3 +135,26 @@ def test_reading_line_by_line_gives_what_reading_at_once_does(lines):
 def test_what_vllm_says_when_it_is_stopped_is_no_cause():
     said = "(EngineCore pid=18) ERROR 12-26 08:17:28 [core.py:1808] RuntimeError: cancelled\n"
     assert read_text(said).failures.failure.follows_a_stop
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("torchrun: error: argument --rdzv-endpoint: expected one argument", "Mend the setting"),
+        ("FileNotFoundError: No such file or directory: '/data/SECC/Killed'", "Check the path"),
+        ("RuntimeError: out of resource: shared memory, Required: 98304", "Read the traceback"),
+        ("KeyError: 'SegmentationHead'", "Read the traceback"),
+        ("OSError: [Errno 108] Cannot send after transport endpoint shutdown", "the file system"),
+        ("[rank9]: RuntimeError: CUDA error: uncorrectable ECC error", "the host of rank 9, and"),
+        ("slurmstepd: error: pyxis: failed to import docker image", "Check the image's name"),
+        ("slurmstepd: error: pyxis: couldn't start container", "The container did not start"),
+        ("srun: error: n1: task 0: Exited with exit code 3", "no line says why"),
+    ],
+)
+def test_advice_fits_the_kind_of_failure(line, advice):
+    assert advice in failure_in(f"{line}\n").advice
+
+
+def test_no_break_spaces_do_not_change_the_kind():
+    line = "[rank1]: RuntimeError: CUDA error: out of memory\n"
+    assert failure_in(line.replace(" ", "\u00a0")).kind == "gpu_oom"
