@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from engines.logs.io import text
 from engines.logs.view.selecting.ranks import Ranks, prefix_of, ranks_of
@@ -44,6 +45,8 @@ def fold(
     groups: list[_Group] = []
     by_text: dict[Hashable, list[_Group]] = defaultdict(list)
     copies_printed: dict[Hashable, int] = defaultdict(int)
+    out_of_reach: dict[Hashable, int] = defaultdict(int)  # how many of the first groups are
+    essence = cache(_essence)
     later_steps, last_step = sorted(steps, reverse=True), -1
     for number in numbers:
         while later_steps and later_steps[-1] < number:
@@ -51,13 +54,15 @@ def fold(
         line = lines[number]
         prefix = prefix_of(line)
         said = line[prefix.end() :]
-        # The fields of torchrun's summary are there to tell the hosts and processes apart.
-        stays = len(said) > _COMPARED or _SUMMARY_FIELD.match(said)
-        key = number if stays else (places.get(number), _essence(said))
-        alike = by_text[key]
+        if (compared := essence(said)) is None:
+            groups.append(_Group(number, number, 1))
+            continue
+        key = (places.get(number), compared)
+        alike, printer = by_text[key], (key, prefix[0])
         # A rank's nth copy goes with the other ranks' nth.
-        turn = copies_printed[key, prefix[0]]
+        turn = max(copies_printed[printer], out_of_reach[key])
         while turn < len(alike) and number - alike[turn].last > _RANKS_REACH:
+            out_of_reach[key] += turn == out_of_reach[key]
             turn += 1
         if turn == len(alike):
             # Without a prefix of its own, a repeat may be the next process's copy.
@@ -71,8 +76,8 @@ def fold(
                 groups.append(alike[-1])
         group = alike[turn]
         group.last, group.count = number, group.count + 1
-        group.ranks += ranks_of(line)
-        copies_printed[key, prefix[0]] = turn + 1
+        group.ranks += ranks_of(line, prefix)
+        copies_printed[printer] = turn + 1
     return {g.first: _badged(g, lines[g.first]) if g.count > 1 else None for g in groups}
 
 
@@ -80,7 +85,10 @@ def steps_in(block: bytes) -> set[int]:
     return set(_STEP.line_numbers(block))
 
 
-def _essence(said: bytes) -> bytes:
+def _essence(said: bytes) -> bytes | None:
+    """None for a line that never folds. torchrun's summary is there to tell processes apart."""
+    if len(said) > _COMPARED or _SUMMARY_FIELD.match(said):
+        return None
     origin = _NCCL_ORIGIN.match(said)
     return _PARTICULARS.sub(b"\0", said[origin.end() :] if origin else said)
 

@@ -8,24 +8,29 @@ from functools import cached_property
 from engines.errors import UserError
 from engines.patterns import Pattern
 
-# What srun's --label, torchrun's --tee, torch itself and vLLM put before a line, in that order.
+# What srun's --label, mpirun's --tag-output, torchrun's --tee, torch itself and vLLM put before a
+# line, in that order. Open MPI 5 names the job with an @, and adds a space. Of torch's prefixes in
+# a row, the last is that of the rank that wrote the line.
 PREFIX = re.compile(
-    rb"(?: {0,6}(?P<task>\d{1,9}):(?: |$))?(?:\[default(?P<local>\d{1,9})\]:)?"
-    rb"(?:\[rank(?P<rank>\d{1,9})\]: ?)?(?P<process>\([\w:-]+ pid=\d+\) )?"
+    rb"(?: {0,6}(?P<task>\d{1,9}):(?: |$))?"
+    rb"(?:\[(?:\d{1,9}|(?P<job>[\w.-]{1,100}@\d{1,9})),(?P<mpi>\d{1,9})\]"
+    rb"<std(?:err|out)>:(?(job) ?))?"
+    rb"(?:\[default(?P<local>\d{1,9})\]:)?"
+    rb"(?:\[rank(?P<rank>\d{1,9})\]: ?){0,64}(?P<process>\([\w:-]+ pid=\d+\) )?"
 )
 # Two ranks can share a line, so this is looked for anywhere in it.
-_GLOBAL_RANK = re.compile(rb"\[rank(\d{1,9})\]:")
+_GLOBAL_RANK = re.compile(rb"\[rank(\d{1,9})\]:(?! ?\[rank\d)")
 _RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?", re.ASCII)
 _UNRANKED = "none"
 _MOST_SPELLED_OUT = 256
 
 
-def ranks_of(line: bytes) -> list[int]:
+def ranks_of(line: bytes, prefix: re.Match[bytes] | None = None) -> list[int]:
     """By the most exact prefix that the line has."""
-    if found := _GLOBAL_RANK.findall(line):
+    prefix = prefix or prefix_of(line)
+    if line.find(b"[rank", prefix.end()) >= 0 and (found := _GLOBAL_RANK.findall(line)):
         return [int(rank) for rank in found]
-    prefix = prefix_of(line)
-    number = prefix["local"] or prefix["task"]
+    number = prefix["rank"] or prefix["local"] or prefix["mpi"] or prefix["task"]
     return [int(number)] if number else []
 
 
@@ -79,4 +84,4 @@ class Ranks:
         if self.with_unranked or sum(map(len, self.ranges)) > _MOST_SPELLED_OUT:
             return None
         numbers = b"0*(?:%s)" % b"|".join(b"%d" % rank for each in self.ranges for rank in each)
-        return Pattern(rb"\[(?:rank|default)%s\]:|^ *%s:" % (numbers, numbers))
+        return Pattern(rb"\[(?:rank|default)%s\]:|^ *%s:|,%s\]<std" % ((numbers,) * 3))

@@ -27,10 +27,10 @@ def places_in_stacks(lines: Sequence[bytes]) -> dict[int, Hashable]:
     A frame starts a traceback too, since the opening may be out of sight.
     """
     stacks: list[_Stack] = []
-    unended: dict[bytes, _Stack] = {}
+    unended: dict[Hashable, _Stack] = {}
     for number, line in enumerate(lines):
-        prefix = prefix_of(line)[0]
-        said = line[len(prefix) :]
+        match = prefix_of(line)
+        prefix, said = match.groups(), line[match.end() :]
         stack = unended.get(prefix)
         if said.startswith(_OPENING) or (stack is None and said.startswith(_FRAME)):
             stacks.append(stack := _Stack())

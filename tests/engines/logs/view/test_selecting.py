@@ -127,3 +127,18 @@ def test_lines_without_a_rank_are_counted():
 def test_folding_loses_no_line(lines):
     folded = selected(FOLD, *map("".join, lines))
     assert sum(int(x[1:].split("x")[0]) if "x" in x else 1 for x in folded) == len(lines)
+
+
+@pytest.mark.parametrize("tag", ["[1,{}]<stderr>:", "[prterun-n1-88@1,{}]<stdout>: "])
+def test_mpiruns_tag_gives_the_rank(tag):
+    three, four = (traceback(tag.format(rank)) for rank in (3, 4))
+    lines = interleaved(three, four)
+    assert selected(Selection(Ranks.parse("3"), ERROR), *lines) == three
+    assert selected(FOLD, *lines) == traceback("[2x ranks 3-4] ")
+
+
+def test_of_prefixes_in_a_row_the_last_counts():
+    lines = traceback("[rank11]: ")
+    lines[1:4] = [f"[rank3]:{line}" for line in lines[1:4]]
+    assert selected(Selection(Ranks.parse("11"), ERROR), *lines) == lines
+    assert selected(Selection(Ranks.parse("3")), *lines) == []
