@@ -47,7 +47,7 @@ def overlaid(charts: dict[str, list[Chart]]) -> list[Chart]:
                 name = (
                     chart.name if number == 0 and chart.name != "Aux" else kind.split()[0].title()
                 )
-                title = f"{chart.title}: {kind}"
+                title = chart.name_of(kind)
                 overlays.setdefault(title, Chart(name, title)).curves[label] = curve
     names = [chart.name for chart in overlays.values()]
     for number, chart in enumerate(overlays.values()):

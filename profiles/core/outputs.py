@@ -2,7 +2,6 @@
 
 import os
 import time
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -14,13 +13,14 @@ from engines.errors import UserError
 from engines.files import why_missing
 from engines.jobs import lookup, outside
 from engines.jobs import store as jobs
+from engines.jobs.folder import JobFolder
 from engines.jobs.job import Job
 from engines.logs.diagnosis.failure import Failure
 from engines.logs.diagnosis.signatures import Priority
 from engines.logs.formats import sweep_failure
 from engines.logs.formats.registry import named, part_of
 from engines.logs.formats.sweep_marks import Stepwise
-from engines.logs.io.file import open_log
+from engines.logs.io.encoding import require_text
 from engines.logs.metrics.charts import Progress
 from engines.logs.parser import ParserFactory
 from engines.logs.scan import LogScan, latest_progress
@@ -128,7 +128,7 @@ def find(reference: str) -> Output:
 
 
 def find_job(reference: str, *, may_be_late: bool = False) -> Job:
-    """By our id, by the path of any log file, or by Slurm's id."""
+    """By our id, by the path of its folder or of any log file, or by Slurm's id."""
     if job := jobs.find(reference):
         return job
     path = home.typed_path(reference)
@@ -139,15 +139,18 @@ def find_job(reference: str, *, may_be_late: bool = False) -> Job:
             raise UserError(
                 f"there is no job or log file {reference!r}; `moetui jobs` lists the jobs"
             )
-    if path.suffix.lower() in (".gz", ".zst", ".xz", ".bz2", ".zip"):
-        raise UserError(f"{path} is compressed: unpack it first")
-    if _start_of(path) in (BOM_UTF16_LE, BOM_UTF16_BE):  # in which no error would be found
-        raise UserError(f"{path} is UTF-16: convert it with `iconv -f utf-16 -t utf-8`")
+    if os.path.isfile(path / "job.json"):  # noqa: PTH113
+        return _of_folder(JobFolder(Path(os.path.realpath(path))))
+    require_text(path)
     job = jobs.find(path.parent.name) or jobs.find(path.stem)
     return job if job and job.log == path else outside.of_log(path)
 
 
-def _start_of(path: Path) -> bytes:
-    with suppress(UserError), open_log(path) as log:
-        return log.read(0, len(BOM_UTF16_LE))
-    return b""
+def _of_folder(folder: JobFolder) -> Job:
+    """A copy, or a job of another home, is only a log: its processes are not ours to ask about."""
+    job = jobs.find(folder.id)
+    if job and os.path.realpath(job.folder.path) == str(folder.path):
+        return job
+    log = folder.log(folder.read_record())
+    require_text(log)
+    return outside.of_log(log)

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from engines import spreadsheet
 from engines.logs.formats import registry
 from engines.vllm import results, side_by_side
-from profiles.actions import comparison
+from profiles.actions import averaging, comparison
 from profiles.kinds.vllm import monitoring as vllm_monitoring
 from tui_app import wording
 from tui_app.cli import output, sections
@@ -29,23 +29,35 @@ def compare(args: Namespace) -> int:
         return output.FINE
     differences = comparison.differences(jobs)
     charts = {label: [] if points else snapshot.charts for label, snapshot in snapshots.items()}
+    overlays = comparison.overlaid(charts)
+    means = averaging.means(dict(zip(labels, jobs, strict=True)), overlays)
     latest = {
         chart.title: [chart.curves[n].points[-1][1] if n in chart.curves else None for n in labels]
-        for chart in comparison.overlaid(charts)
+        for chart in overlays
     }
     if args.json:
         ids = [job.id for job in jobs]
         found = {"jobs": ids, "differences": [*map(asdict, differences)], "latest": latest}
+        found["means"] = {title: asdict(mean) for title, mean in means.items()}
         output.as_json(found | ({"points": points} if points else {}))
         return output.FINE
     rows = [("", *labels)]
     rows += [(d.key, *("-" if value is None else value for value in d.values)) for d in differences]
-    for title, values in latest.items():
-        rows.append((title, *("-" if value is None else wording.number(value) for value in values)))
+    for title, mean in means.items():
+        cells = ("-" if value is None else wording.number(value) for value in mean.values)
+        rows.append((f"{title} ({_steps(mean)})", *cells))
     output.table(rows)
     if points:
         _print_points(sweeps)
     return output.FINE
+
+
+def _steps(mean: averaging.Mean) -> str:
+    if mean.last_step is None:
+        return "each run's last steps"
+    if mean.first_step == mean.last_step:
+        return f"step {mean.last_step}"
+    return f"mean of steps {mean.first_step}-{mean.last_step}"
 
 
 def _print_points(sweeps: side_by_side.Sweeps) -> None:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from engines import home
 from engines.files import why_missing
+from engines.logs.io.encoding import require_text
 from engines.logs.io.file import Bookmark, open_log
 from engines.logs.io.following import Follower
 from engines.logs.view.excerpt import Excerpt
@@ -68,6 +69,7 @@ def _print(args: Namespace, source: _Source, path: Path) -> None:
 def _source(args: Namespace) -> _Source:
     path = home.typed_path(args.job)
     if _is_no_jobs_log(path):
+        require_text(path)
         return _Source(Masker(os.environ.items()), lambda: (path,), lambda: bool(args.follow))
 
     from profiles.core import outputs  # takes longer to load than a gigabyte takes to search

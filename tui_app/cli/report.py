@@ -1,11 +1,11 @@
 """`moetui report`."""
 
-import csv
 import json
 import math
 import sys
 import time
 from argparse import Namespace
+from itertools import chain
 
 from engines import spreadsheet
 from engines.logs.diagnosis.failure import Failure
@@ -13,12 +13,11 @@ from engines.logs.formats import registry
 from engines.logs.scan import LogScan
 from engines.prefetch import results as traced
 from engines.vllm import folders, results
+from profiles.actions import iterations
 from profiles.core import outputs
 from profiles.core.outputs import Output
 from tui_app import wording
 from tui_app.cli import jobs, output, sections
-
-_BATCH = 4 << 20  # bytes of log whose rows are held as objects at one time
 
 
 def report(args: Namespace) -> int:
@@ -27,25 +26,22 @@ def report(args: Namespace) -> int:
     source = outputs.find(args.job)
     if source.job is None and folders.holds_results(source.log):
         return _report_stored(args, source)
-    scan, iterations = _read_rows(source) if args.json or args.csv else (_read(source), [])
+    scan = _stream_json(source) if args.json else _read(source)
+    if args.csv:
+        _print_csv(source, scan)
     failure = source.failure(scan)
     alerts = scan.alerts(time.time(), is_live=source.seems_live(failure))
-    tables = source.masked(scan.parser.tables() | traced.tables(source.log, scan.parser))
+    tables = _tables(source, scan)
     if args.json:
-        _print_json(
+        _end_json(
             {
                 "failure": failure and _describe(failure, source),
                 "alerts": [{"kind": alert.kind, "message": alert.message} for alert in alerts],
-                **tables,
+                **{name: table for name, table in tables.items() if name != "iterations"},
                 "job": source.job and jobs.describe(source.job),
-            },
-            iterations,
+            }
         )
-    elif args.csv and not iterations and sections.main_table(tables):
-        _print_table_as_csv(tables)
-    elif args.csv:
-        _print_csv(iterations)
-    else:
+    elif not args.csv:
         _print_summary(source, scan)
         _print_tables(tables)
         for alert in alerts:
@@ -59,7 +55,7 @@ def _report_stored(args: Namespace, source: Output) -> int:
     """Of vLLM's result files, which are no log."""
     tables = source.masked(results.tables(folders.read(source.log)))
     if args.json:
-        _print_json({"failure": None, "alerts": [], "iterations": [], **tables, "job": None}, [])
+        output.as_json({"failure": None, "alerts": [], "iterations": [], **tables, "job": None})
     elif args.csv:
         _print_table_as_csv(tables)
     else:
@@ -89,35 +85,36 @@ def _read(source: Output) -> LogScan:
     return scan
 
 
-def _read_rows(source: Output) -> tuple[LogScan, list[str]]:
-    """The iterations come as JSON lists, since text takes far less memory than objects do."""
-    scan, batches, has_more = source.scan(keep_rows=True), list[str](), True
-    while has_more:
-        parser = scan.parser
-        has_more = scan.advance(finished=_is_finished(source), limit=_BATCH)
-        if scan.parser is not parser:  # the log was replaced
-            batches.clear()
-        if rows := scan.parser.tables()["iterations"]:
-            batches.append(json.dumps(rows))
-            rows.clear()
-    return scan, batches
+def _tables(source: Output, scan: LogScan) -> outputs.Tables:
+    return source.masked(scan.parser.tables() | traced.tables(source.log, scan.parser))
 
 
 def _is_finished(source: Output) -> bool:
     return not (source.job and source.job.is_live)
 
 
-def _print_json(report: dict[str, object], iterations: list[str]) -> None:
-    """With one line for each iteration."""
-    # JSON has no NaN or infinity.
-    finite = json.loads(json.dumps(report), parse_constant=lambda _: None)
-    before, _, after = json.dumps(finite, indent=2).partition('\n  "iterations": []')
-    print(before, '  "iterations": [', sep="\n", end="")
-    for number, batch in enumerate(iterations):
-        if "NaN" in batch or "Infinity" in batch:
-            batch = json.dumps(json.loads(batch, parse_constant=lambda _: None))
-        print("," * (number > 0), batch[1:-1].replace("}, {", "},\n    {"), sep="\n    ", end="")
-    print("\n  ]" if iterations else "]", after, sep="")
+def _stream_json(source: Output) -> LogScan:
+    """Opens the report with the iterations, a line each, since the rest is known only after."""
+    scan, opening = source.scan(keep_rows=True), '{\n  "iterations": ['
+    has_rows = False
+    for batch in iterations.batches(scan, finished=_is_finished(source)):
+        lines = _finite_json(batch)[1:-1].replace("}, {", "},\n    {")
+        print("," if has_rows else opening, lines, sep="\n    ", end="")
+        has_rows = True
+    print("\n  ]," if has_rows else f"{opening}],")
+    return scan
+
+
+def _end_json(rest: dict[str, object]) -> None:
+    print(json.dumps(json.loads(_finite_json(rest)), indent=2).removeprefix("{\n"))
+
+
+def _finite_json(value: object) -> str:
+    """JSON has no NaN or infinity."""
+    text = json.dumps(value)
+    if "NaN" in text or "Infinity" in text:
+        return json.dumps(json.loads(text, parse_constant=lambda _: None))
+    return text
 
 
 def _describe(failure: Failure, source: Output) -> dict[str, object]:
@@ -133,23 +130,25 @@ def _describe(failure: Failure, source: Output) -> dict[str, object]:
     }
 
 
-def _print_csv(iterations: list[str]) -> None:
-    """Every cell is a number and every heading a plain name, so none can be read as a formula."""
-    columns = dict.fromkeys(["iteration", "loss", "step_s"])
-    for batch in iterations:
-        columns |= dict.fromkeys(key for row in json.loads(batch) for key in row)
-    writer = csv.DictWriter(sys.stdout, list(columns), lineterminator="\n")
-    writer.writeheader()
-    for batch in iterations:
-        writer.writerows(json.loads(batch))
+def _print_csv(source: Output, scan: LogScan) -> None:
+    """`scan` has read the log without keeping rows, which is quick, and gives the heading."""
+    again, names = source.scan(keep_rows=True), iterations.columns([scan])
+    batches = iterations.batches(again, finished=_is_finished(source))
+    first = next(batches, [])
+    if not first and sections.main_table(tables := _tables(source, again)):
+        _print_table_as_csv(tables)
+        return
+    spreadsheet.write([], sys.stdout, names)
+    for batch in chain([first], batches):
+        iterations.write_csv(batch, names, sys.stdout)
 
 
 def _print_summary(source: Output, scan: LogScan) -> None:
-    rows = [("Log", str(source.log))]
+    cells = [("Log", str(source.log))]
     if job := source.job:
-        rows.append(("State", ": ".join(filter(None, [wording.state(job), job.problem]))))
+        cells.append(("State", ": ".join(filter(None, [wording.state(job), job.problem]))))
     if progress := scan.parser.progress:
-        rows.append(
+        cells.append(
             (
                 "Iteration" if scan.parser.timing.total else "Step",
                 f"{progress.done} of {progress.total}",
@@ -158,10 +157,10 @@ def _print_summary(source: Output, scan: LogScan) -> None:
     for chart in scan.parser.charts:
         for label, curve in chart.curves.items():
             first, last = (wording.number(curve.points[end][1]) for end in (0, -1))
-            rows.append((f"{chart.title}: {label}", f"{first} -> {last}"))
+            cells.append((chart.name_of(label), f"{first} -> {last}"))
             if broken := [x for x, y in curve.points if not math.isfinite(y)]:
-                rows.append(("", f"NaN or infinite, first at iteration {broken[0]:.0f}"))
-    output.table(rows)
+                cells.append(("", f"NaN or infinite, first at iteration {broken[0]:.0f}"))
+    output.table(cells)
 
 
 def _print_failure(source: Output, failure: Failure | None) -> None:

@@ -46,6 +46,12 @@ def part_of(parser: LogParser, wanted: Callable[..., Parser]) -> Parser | None:
     return cast("Parser | None", next((part for part in parts if isinstance(part, wanted)), None))
 
 
+def trainer_of(parser: LogParser) -> StepParser | None:
+    """The part that reads steps of training, if there is one."""
+    trainer = parser.trainer if isinstance(parser, CombinedParser) else parser
+    return trainer if isinstance(trainer, StepParser) else None
+
+
 def revived(like: LogParser, saved: Any) -> LogParser:
     """Raises ValueError if what was saved does not fit."""
     if not isinstance(like, CombinedParser):

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _LONGEST_LINE = 256 << 10
 _MAX_CURVES = 8  # on one chart
+_MAX_COLUMNS = 16_000  # about as many as a spreadsheet has
 _STRETCHES = 512  # of a long run, each of which keeps its extremes
 _TITLES = {
     "Loss": "Loss",
@@ -45,6 +46,7 @@ class StepParser(ABC):
     losses: Losses = field(default_factory=Losses)
     seq_length: int | None = None
     steps_seen: int = 0
+    columns: list[str] = field(default_factory=list)  # of all rows, whether or not they are kept
 
     def __post_init__(self) -> None:
         self._rows: dict[str, list[dict[str, Any]]] = {"iterations": []}
@@ -75,7 +77,7 @@ class StepParser(ABC):
         return self._take(offset, [], singles)[0]
 
     def _line(self, block: bytes, start: int) -> str:
-        line = text.decode(line_at(block, start, _LONGEST_LINE))
+        line = text.with_plain_spaces(text.decode(line_at(block, start, _LONGEST_LINE)))
         return text.plain(line) if "\x1b" in line else line
 
     def _take(
@@ -84,6 +86,7 @@ class StepParser(ABC):
         from engines.logs.formats.step_table import StepTable  # numpy would delay the first frame
 
         table = StepTable(alike, singles)
+        self.columns = [*dict.fromkeys(self.columns + table.names)][:_MAX_COLUMNS]
         self._take_timing(table)
         self._plot_steps(table)
         self._rows["iterations"] += table.rows() if self.keep_rows else []

@@ -28,6 +28,9 @@ class Chart:
     title: str
     curves: dict[str, Curve] = field(default_factory=dict)
 
+    def name_of(self, label: str) -> str:
+        return f"{self.title}: {label}"
+
     def copy(self) -> "Chart":
         return Chart(
             self.name, self.title, {label: Curve([*c.points]) for label, c in self.curves.items()}

@@ -1,11 +1,18 @@
+import bz2
 import csv
+import gzip
+import lzma
 import os
+import shutil
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
-from tests.support import iteration_line, moetui, moetui_json
+from engines.logs.scan import LogScan
+from profiles.actions import iterations
+from tests.support import finished, iteration_line, moetui, moetui_json
 
 LOG = Path("some.log")
 
@@ -40,3 +47,42 @@ def test_a_log_without_a_job_stalls_only_if_it_is_recent(age_s, kinds):
 def test_alerts_are_printed():
     LOG.write_text("".join(iteration_line(n, 9.0 if n == 30 else 2.5) for n in range(1, 31)))
     assert "Alert: The loss jumped from 2.5 to 9 at iteration 30\n" in moetui("report", LOG).stdout
+
+
+@pytest.mark.parametrize("form", ["--csv", "--json"])
+def test_rows_are_printed_as_they_are_read(monkeypatch, form):
+    LOG.write_text("".join(map(iteration_line, range(1, 101))))
+    advance, printed = LogScan.advance, []
+
+    def noting(scan, **options):
+        printed.append(sys.stdout.tell())
+        return advance(scan, **options)
+
+    monkeypatch.setattr(iterations, "_BATCH", 4096)
+    monkeypatch.setattr(LogScan, "advance", noting)
+    assert len(moetui("report", form, LOG).stdout) / 2 < printed[-1]
+
+
+@pytest.mark.parametrize("space", ["\u00a0", "\u202f"])
+def test_a_pasted_log_with_no_break_spaces(space):
+    text = "  seq_length ...... 128\n" + "".join(map(iteration_line, range(1, 9)))
+    LOG.write_text(text)
+    expected = moetui("report", LOG).stdout, moetui_json("report", LOG)["iterations"]
+    LOG.write_text(text.replace(" ", space))
+    assert (moetui("report", LOG).stdout, moetui_json("report", LOG)["iterations"]) == expected
+    assert len(expected[1]) == 8
+
+
+@pytest.mark.parametrize("command", ["report", "logs", "compare"])
+@pytest.mark.parametrize(("name", "packer"), [("x.log.1", gzip), ("x.log", bz2), ("x.out", lzma)])
+def test_a_compressed_log_is_known_by_its_content(command, name, packer):
+    Path(name).write_bytes(packer.compress(b"KeyError: x\n"))
+    assert "is compressed" in moetui(command, name, status=2).stderr
+
+
+def test_a_job_is_found_by_its_folder_and_a_copy_is_a_log():
+    job = finished("echo 'KeyError: x'; exit 1")
+    assert moetui_json("report", job.folder.path, status=1)["job"]["id"] == job.id
+    shutil.copytree(job.folder.path, job.id + "-copy")
+    found = moetui_json("report", job.id + "-copy", status=1)
+    assert (found["job"], found["failure"]["text"]) == (None, "KeyError: x")

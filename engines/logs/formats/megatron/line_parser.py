@@ -48,7 +48,7 @@ _SHORT_NAMES = {
     "number of nan iterations": "nan_iterations",
 }
 
-KEYWORDS = (b"iteration", b" seq_length .")
+KEYWORDS = (b"iteration", b"seq_length")
 
 
 def iterations(line: str) -> Iterator[Row]:

@@ -77,9 +77,9 @@ def read(block: bytes, is_wanted: Callable[[str], bool]) -> tuple[list[Alike], G
             chosen = candidates[lengths[candidates] == length]
             lines = sliding_window_view(data, int(length))[starts[chosen]]
             for numbers, which, alike in _by_shape(chosen, lines):
-                wanted = {name: number for name, number in numbers.items() if is_wanted(name)}
                 columns = {
-                    name: number.read(alike) if number else None for name, number in wanted.items()
+                    name: number.read(alike) if number and is_wanted(name) else None
+                    for name, number in numbers.items()
                 }
                 found.append(Alike(starts[which], columns))
                 is_left[which] = False
