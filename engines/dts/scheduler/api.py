@@ -13,12 +13,13 @@ from typing import Any
 import torch.distributed as dist
 
 from engines.dts import summary
-from engines.dts.scheduler import agreement, conflicts, log
+from engines.dts.scheduler import agreement, conflicts, devices, log
 from engines.dts.scheduler.board import Board
 from engines.dts.scheduler.caller import execute
 from engines.dts.scheduler.peers import Peers
 from engines.dts.scheduler.recorder import Recorder
 from engines.dts.scheduler.shared_run import SharedRun
+from engines.dts.scheduler.syncs import exposed_sync_s
 from engines.dts.scheduler.tasks import Failure, SyncFn, Task, TaskExecutionRecord
 
 MOST_TASKS = 200_000  # in one run: a rank's last note must fit in the store
@@ -81,7 +82,8 @@ class DistributedTaskScheduler:
         """Add `fn(*args, **kwargs)` to the next `run`.
 
         Args:
-            dependencies: Paths of all modules that it reads or changes.
+            dependencies: Paths of all modules that it reads or changes. A change to any other
+                fails the run.
             sync_fn: Called as `sync_fn(record, context)` on every rank, in place of copying
                 those modules from the executor.
             parallel: If false, every rank runs it, after all earlier tasks and before all later.
@@ -114,7 +116,8 @@ class DistributedTaskScheduler:
     def run(self) -> list[TaskExecutionRecord]:
         """Run what was submitted since the last run. Returns a record for each, in that order.
 
-        Raises SchedulerError on every rank if a task raises, a rank dies or ranks disagree.
+        Raises SchedulerError on every rank if a task raises or changes a module that it did not
+        name, if a rank dies, or if ranks disagree.
         """
         start, tasks, self._tasks = time.perf_counter(), self._tasks, []
         is_distributed = dist.is_available() and dist.is_initialized()
@@ -124,7 +127,8 @@ class DistributedTaskScheduler:
             records = self._run_alone(tasks, rank, world_size, mode) if tasks else []
         else:
             mode = self._policy if any(task.parallel for task in tasks) else mode
-            records = self._run_shared(tasks, mode, start)
+            with devices.of_model(self.model):
+                records = self._run_shared(tasks, mode, start)
         if records:
             _report(records, rank, world_size, time.perf_counter() - start, mode)
         return records
@@ -224,7 +228,7 @@ def _report_bounds(tasks: list[Task], records: list[TaskExecutionRecord], run: S
             longest_s=longest_s,
             chain_s=run.chain_s,
             busiest_s=busiest_s,
-            exposed_s=run.exposed_sync_s,
+            exposed_s=exposed_sync_s(run.reports.values()),
         )
     )
 

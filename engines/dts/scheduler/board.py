@@ -26,6 +26,11 @@ class Board:
         self._own_keys.add(key := f"tickets/{stage}")
         return int(self._call("add", key, 1)) - 1
 
+    def count(self, topic: str, more: int) -> int:
+        """A total that all ranks add to."""
+        self._own_keys.add(key := f"count/{topic}")
+        return int(self._call("add", key, more))
+
     def claim(self, index: int) -> bool:
         self._own_keys.add(key := f"claim/{index}")
         return bool(self._call("add", key, 1) == 1)

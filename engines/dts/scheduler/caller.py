@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from engines.dts.scheduler import devices
 from engines.dts.scheduler.tasks import Task
 
 _SIGNAL = signal.SIGURG  # ignored by default, so one that comes late does no harm
@@ -27,13 +28,8 @@ def execute(task: Task) -> tuple[object, float]:
     """Its result and duration."""
     start = time.perf_counter()
     result = task.fn(*task.args, **task.kwargs)
-    finish_gpu_work()
+    devices.finish_work()
     return result, time.perf_counter() - start
-
-
-def finish_gpu_work() -> None:
-    if torch.cuda.is_initialized():
-        torch.cuda.current_stream().synchronize()
 
 
 class Caller:
@@ -43,7 +39,7 @@ class Caller:
         self._thread = threading.current_thread()
         self._is_inference = torch.is_inference_mode_enabled()
         self._has_grad = torch.is_grad_enabled()
-        self._stream = torch.cuda.current_stream() if torch.cuda.is_initialized() else None
+        self._devices = devices.current()
         self._stops_syncs = False
 
     @contextmanager
@@ -59,13 +55,11 @@ class Caller:
             yield
 
     def imitated(self) -> AbstractContextManager[object]:
-        """Gives another thread the modes and the GPU of this one."""
+        """Gives another thread the modes and the accelerator of this one."""
         modes = ExitStack()
         modes.enter_context(torch.inference_mode(self._is_inference))
         modes.enter_context(torch.set_grad_enabled(self._has_grad))
-        if self._stream is not None:
-            torch.cuda.set_device(self._stream.device)
-            torch.cuda.set_stream(self._stream)
+        devices.adopt(self._devices)
         return modes
 
     def interrupt(self, *, syncs_too: bool) -> None:

@@ -36,7 +36,12 @@ class Changes:
 
     def targets(self, model: Any) -> list[Any]:
         """Make this rank's modules match. Returns the tensors, which still lack their values."""
-        tensors = [_target(model, spec) for spec in self.specs]
+        near = {}  # by spec, what its module holds now
+        for (path, _), entries in self.tables.items():
+            module = module_at(model, path)
+            own = [t for table in _TABLES for t in getattr(module, table).values() if t is not None]
+            near |= {number: own for number in entries.values() if isinstance(number, int)}
+        tensors = [_target(model, spec, near[number]) for number, spec in enumerate(self.specs)]
         for (path, table), entries in self.tables.items():
             held = getattr(module_at(model, path), table)
             held.clear()
@@ -69,7 +74,7 @@ class Before:
                 for table in _TABLES:
                     for name, tensor in getattr(module, table).items():
                         self._filled.add((path, table))
-                        if _is_flat(tensor):
+                        if is_flat(tensor):
                             self._tensors[id(tensor)] = tensor, (path, table, name), _memory(tensor)
 
     def changes(self) -> tuple[Changes, list[Any]]:
@@ -77,7 +82,7 @@ class Before:
         changes, tensors, numbers = Changes(), list[Any](), dict[int, int]()
 
         def entry(tensor: Any) -> Any:
-            if id(tensor) not in self._tensors and not _is_flat(tensor):
+            if id(tensor) not in self._tensors and not is_flat(tensor):
                 return tensor
             if id(tensor) not in numbers:
                 numbers[id(tensor)] = len(tensors)
@@ -131,16 +136,16 @@ def module_at(model: Any, path: str) -> Any:
 
 
 def _assigned(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    return {name: v for name, v in new.items() if old.get(name, old) is not v and _is_value(v)}
+    return {name: v for name, v in new.items() if old.get(name, old) is not v and is_value(v)}
 
 
-def _is_value(value: object) -> bool:
+def is_value(value: object) -> bool:
     if isinstance(value, list | tuple):
         return all(isinstance(item, _VALUES) for item in value)
     return isinstance(value, _VALUES)
 
 
-def _is_flat(tensor: Any) -> bool:
+def is_flat(tensor: Any) -> bool:
     """Whether its bytes say all there is to say, unlike those of a sparse or quantized one."""
     if type(tensor) not in (torch.Tensor, nn.Parameter) and (
         tensor is None or nn.parameter.is_lazy(tensor) or type(tensor.data) is not torch.Tensor
@@ -153,18 +158,24 @@ def _memory(tensor: Any) -> object:
     return tensor.data_ptr(), tensor.shape, tensor.dtype
 
 
-def _target(model: Any, spec: Spec) -> Any:
+def _device(spec: Spec, near: list[Any]) -> Any:
+    """A rank may spread its model over several GPUs. A bare type means the current one."""
+    return next((t.device for t in near if t.device.type == spec.device), spec.device)
+
+
+def _target(model: Any, spec: Spec, near: list[Any]) -> Any:
     """The same object as before where the executor kept it, so that ties and optimizers hold."""
     old = None
     if spec.origin:
         path, table, name = spec.origin
         old = getattr(module_at(model, path), table).get(name)
-    if old is None or not _is_flat(old):
-        new = torch.empty(spec.shape, dtype=spec.dtype, device=spec.device)
+    device = _device(spec, near if old is None else [old])
+    if old is None or not is_flat(old):
+        new = torch.empty(spec.shape, dtype=spec.dtype, device=device)
         return nn.Parameter(new, spec.requires_grad) if spec.is_parameter else new
     if not (spec.is_in_place and old.shape == spec.shape and old.dtype == spec.dtype):
         old.requires_grad_(False)
-        old.data = torch.empty(spec.shape, dtype=spec.dtype, device=spec.device)
+        old.data = torch.empty(spec.shape, dtype=spec.dtype, device=device)
     if spec.is_parameter and old.requires_grad != spec.requires_grad:
         old.requires_grad_(spec.requires_grad)
     return old

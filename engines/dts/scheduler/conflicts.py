@@ -65,7 +65,7 @@ def _footprints(model: Any, paths: set[str]) -> tuple[dict[str, set[int]], dict[
     """
     modules = {path: list(module_at(model, path).modules()) for path in paths}
     owned = {id(module): list(_tensors(module)) for found in modules.values() for module in found}
-    stretch_of, sizes = _stretches({id(t): t for tensors in owned.values() for t in tensors})
+    stretch_of, sizes = stretches({id(t): t for tensors in owned.values() for t in tensors})
     touched = {
         path: {*map(id, found), *(stretch_of[id(t)] for m in found for t in owned[id(m)])}
         for path, found in modules.items()
@@ -78,7 +78,7 @@ def _tensors(module: Any) -> Iterator[Any]:
     return (tensor for tensor in every if tensor is not None)
 
 
-def _stretches(tensors: dict[int, Any]) -> tuple[dict[int, int], dict[int, int]]:
+def stretches(tensors: dict[int, Any]) -> tuple[dict[int, int], dict[int, int]]:
     """Tensors whose memory overlaps form one stretch, which has the id of the first."""
     stretch_of, extents = {key: key for key in tensors}, []
     sizes = {}

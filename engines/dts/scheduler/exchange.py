@@ -12,11 +12,13 @@ from engines.dts.scheduler.board import Board, StoreLost
 from engines.dts.scheduler.peers import Peers
 from engines.dts.scheduler.syncs import Done, Finished
 from engines.dts.scheduler.tasks import Failure, Task
+from engines.dts.scheduler.timeouts import SyncTimeout
 
 _BUSY_POLL_S = 0.01
 _IDLE_POLL_S = (0.0001, 0.002)  # it slows down from the one to the other while nothing happens
 _RANKS_AT_FULL_TIMING = 16  # more of them poll less often, to spare the store
 _PULSE_EVERY_S = 1
+_TIMEOUT_NEWS_S = 0.1
 _ENTRY_BYTES = 1 << 20  # a TCPStore refuses values over 8 MiB
 _NOTE_BYTES = 200
 
@@ -32,8 +34,10 @@ class Exchange:
         *,
         deliver: Callable[[Finished | Done], None],
         suspects: Callable[[], list[Task]],
+        is_executing: Callable[[], bool],
         timeout_s: float,
     ) -> None:
+        self.sync_timeout, self._is_executing = SyncTimeout(board, peers.rank), is_executing
         self.changed = threading.Condition()
         self.failure: Failure | None = None
         self.is_awaited = False  # the caller has nothing to do
@@ -68,6 +72,12 @@ class Exchange:
             self._trade()
             with suppress(StoreLost):  # the next trade reports it
                 self._check_pulse()
+
+    def report_closed(self, rank: int) -> None:
+        """Its connection. A collective that times out in a task for all ranks closes it too."""
+        if not all(task.parallel for task in self._tasks):
+            time.sleep(_TIMEOUT_NEWS_S)  # for that rank to say so first
+        self.report_death(rank)
 
     def report_death(self, rank: int, how: str = "died") -> None:
         if self._is_closed:
@@ -134,6 +144,9 @@ class Exchange:
             self._heard, self._heard_at = heard, now
         elif now - self._heard_at > self._timeout_s:
             self.report_death(self._peers.watched, f"has been silent for {self._timeout_s:g} s")
+        stuck = self.sync_timeout.check(is_executing=self._is_executing(), was_held_up=was_held_up)
+        if stuck:
+            self.post(stuck, at_once=True)
 
     def _lose_store(self, error: StoreLost) -> None:
         """With it goes the record of who took what, so the task can only be inferred."""

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 _LIFELINE_TAG, _UNANSWERED_TAG = 0x445453, 0x445454
-_FOREVER = timedelta(days=365)
+FOREVER = timedelta(days=365)
 _side_groups: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
@@ -59,7 +59,7 @@ class Peers:
 
         def listen() -> None:
             try:
-                self._receive(self.watched, _LIFELINE_TAG).wait(_FOREVER)
+                self._receive(self.watched, _LIFELINE_TAG).wait(FOREVER)
             except RuntimeError:
                 on_death(self.watched)
 

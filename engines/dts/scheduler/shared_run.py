@@ -12,20 +12,20 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from engines.dts.scheduler import parcels
+from engines.dts.scheduler import audit, timeouts
 from engines.dts.scheduler.agenda import Agenda, StaticAgenda
 from engines.dts.scheduler.board import Board, StoreLost
-from engines.dts.scheduler.caller import Caller, Stopped, execute, finish_gpu_work
-from engines.dts.scheduler.changes import Before
+from engines.dts.scheduler.caller import Caller, Stopped, execute
 from engines.dts.scheduler.conflicts import Graph
+from engines.dts.scheduler.courier import Courier
 from engines.dts.scheduler.exchange import Exchange
 from engines.dts.scheduler.peers import Peers
 from engines.dts.scheduler.recorder import Recorder
-from engines.dts.scheduler.syncs import Done, Finished, SyncQueue, sync_times
-from engines.dts.scheduler.tasks import Failure, Task, TaskExecutionRecord, TaskSyncContext
+from engines.dts.scheduler.syncs import Done, Finished, SyncQueue
+from engines.dts.scheduler.tasks import Failure, SchedulerError, Task, TaskExecutionRecord
 
 _GRACE_S = 1.0  # after a failure, for the syncs under way to end by themselves
-_ECHO_S = 0.25  # for the death that broke a collective to be reported
+_ECHO_S = 0.35  # for the death that broke a collective to be reported
 
 
 class SharedRun:
@@ -44,18 +44,22 @@ class SharedRun:
         self._model, self._tasks, self._graph, self._is_static = model, tasks, graph, is_static
         self._peers, self._board, self._recorder, self._caller = peers, board, recorder, Caller()
         self._exchange = Exchange(
-            board, peers, tasks, deliver=self._note, suspects=self._suspects, timeout_s=timeout_s
+            board,
+            peers,
+            tasks,
+            deliver=self._note,
+            suspects=self._suspects,
+            is_executing=lambda: bool(self._caller.task),
+            timeout_s=timeout_s,
         )
         self._changed, self._timeout_s = self._exchange.changed, timeout_s
         self._syncs = SyncQueue([t.index for t in tasks if t.parallel] if is_static else None)
         self._agenda = Agenda(graph, range(0))
         self._finished: dict[int, Finished] = {}
-        self._unsent: dict[int, parcels.Packed] = {}
-        self._records: dict[int, TaskExecutionRecord] = {}
+        self._courier, self._audit = Courier(model, peers, recorder), audit.Audit(None, [])
         self._taken: set[int] = set()
         self._last: int | None = None  # of those
-        self._own = Done(peers.rank, {}, {})
-        self._reports: dict[int, Done] = {}
+        self.reports: dict[int, Done] = {}
         self.chain_s = 0.0  # the longest chain of tasks, through the stages so far
         self._cause: BaseException | None = None
         self._is_abandoned = False
@@ -66,7 +70,7 @@ class SharedRun:
             threading.Thread(target=self._supervise, name="dts-exchange", daemon=True),
             threading.Thread(target=self._sync_meanwhile, name="dts-sync", daemon=True),
         ]
-        lifeline = self._peers.lifeline(self._exchange.report_death, patience_s=self._patience_s)
+        lifeline = self._peers.lifeline(self._exchange.report_closed, patience_s=self._patience_s)
         with self._caller.attended(), lifeline:
             for thread in threads:
                 thread.start()
@@ -81,27 +85,34 @@ class SharedRun:
                 self._close(threads)
         return self._outcome()
 
-    @property
-    def exposed_sync_s(self) -> float:
-        """What no task hid, on the rank that lost the least to it."""
-        return min(
-            sum(max(0, end - start - overlap_s) for start, end, overlap_s in done.syncs.values())
-            for done in self._reports.values()
-        )
-
     def _work(self) -> None:
         for stage in self._graph.stages:
             if self._tasks[stage.start].parallel:
-                self._open(stage)
-                while step := self._await(self._next_step):
-                    step()
-                self.chain_s += max(self._finished[index].chain_s for index in stage)
+                self._share(stage)
             else:
                 for index in stage:
                     self._execute_alone(self._tasks[index])
-        self._exchange.post(self._own, at_once=True)
+        self._exchange.post(self._courier.report, at_once=True)
         self._peers.say_farewell()
-        self._await(lambda: len(self._reports) == self._peers.world_size or None)
+        self._await(lambda: len(self.reports) == self._peers.world_size or None)
+
+    def _share(self, stage: range) -> None:
+        self._audit = audit.Audit(self._model, self._tasks[stage.start : stage.stop])
+        with self._exchange.sync_timeout.in_force():
+            self._open(stage)
+            while step := self._await(self._next_step):
+                step()
+        self.chain_s += max(self._finished[index].chain_s for index in stage)
+        strays = self._audit.at_the_end()
+        self._courier.report.strays.update({(stage.start, k): v for k, v in strays.items()})
+        if strays and self._audit.is_strict:
+            self._refuse(next(iter(strays)))
+            raise Stopped
+
+    def _refuse(self, stray: str | None) -> None:
+        if stray:
+            executed = [self._tasks[i] for i in self._agenda.stage if i in self._taken]
+            self._exchange.post(audit.blame(stray, self._peers.rank, executed), at_once=True)
 
     def _open(self, stage: range) -> None:
         if self._is_static:
@@ -165,24 +176,24 @@ class SharedRun:
             self._execute_shared(self._tasks[index])
 
     def _execute_shared(self, task: Task) -> None:
+        self._refuse(self._audit.before(task))
         self._taken.add(task.index)
         self._last = task.index
         rank, earlier = self._peers.rank, self._graph.before[task.index]
         try:
-            before = Before(self._model, task.paths) if task.paths and not task.sync_fn else None
+            before = self._courier.before(task)
             result, exec_s = self._execute(task, "exec")
             chain_s = exec_s + max((self._finished[i].chain_s for i in earlier), default=0)
             self._recorder.end("exec", chain=round(self.chain_s + chain_s, 6))
-            changes, tensors = before.changes() if before else (None, [])
-            packed = parcels.pack(result, changes, tensors, self._peers)
+            if len(self._taken) == 1 and not task.paths:  # now, rather than hours later
+                self._refuse(self._audit.so_far())
+            parcel = self._courier.pack(task, before, result, exec_s)
         except Stopped:
             raise
         except BaseException as error:
             self._fail(Failure.of("", task, rank, error), error)
             raise Stopped from None
-        self._records[task.index] = task.record(rank, exec_s, result)
-        self._unsent[task.index] = packed
-        note = Finished(task.index, rank, exec_s, chain_s, packed.parcel)
+        note = Finished(task.index, rank, exec_s, chain_s, parcel)
         self._exchange.post(note, at_once=bool(self._graph.after[task.index]))
 
     def _execute_alone(self, task: Task) -> None:
@@ -197,8 +208,7 @@ class SharedRun:
             raise Stopped from None
         self.chain_s += exec_s
         self._recorder.end("local", chain=round(self.chain_s, 6))
-        self._records[task.index] = task.record(0, exec_s, result)
-        self._own.local_exec_s[task.index] = exec_s
+        self._courier.keep(task, result, exec_s)
 
     def _execute(self, task: Task, kind: str) -> tuple[object, float]:
         self._recorder.begin(kind, task)
@@ -212,7 +222,7 @@ class SharedRun:
 
     def _note(self, note: Finished | Done) -> None:
         if isinstance(note, Done):
-            self._reports[note.rank] = note
+            self.reports[note.rank] = note
             return
         self._finished[note.index] = note
         self._syncs.add(note)
@@ -275,25 +285,15 @@ class SharedRun:
             self._changed.notify_all()
 
     def _transfer(self, task: Task, note: Finished) -> None:
-        peers, is_timed = self._peers, task.sync_fn or task.paths or not note.parcel.is_complete
-        start = self._recorder.begin("sync", task) if is_timed else 0
-        executed_s = self._recorder.executed_s()
-        if note.executor == peers.rank:
-            self._unsent.pop(task.index).send(peers)
-        else:
-            result = parcels.receive(note.parcel, self._model, peers, note.executor)
-            self._records[task.index] = task.record(note.executor, note.exec_s, result)
-        if task.sync_fn:
-            context = TaskSyncContext(self._model, peers.rank, peers.world_size)
-            task.sync_fn(self._records[task.index], context)
-            finish_gpu_work()
-        if is_timed:
-            overlap_s = self._recorder.executed_s() - executed_s
-            end = self._recorder.end("sync", overlap=round(overlap_s, 6))
-            self._own.syncs[task.index] = start, end, overlap_s
+        if note.executor != self._peers.rank:
+            self._refuse(self._audit.before(task))
+        self._exchange.sync_timeout.syncing = task
+        self._courier.transfer(task, note)
+        self._exchange.sync_timeout.syncing = None
+        self._audit.after(task)
 
     def _fail(self, failure: Failure, cause: BaseException, *, may_be_echo: bool = False) -> None:
-        if may_be_echo and isinstance(cause, RuntimeError):
+        if may_be_echo and isinstance(cause, RuntimeError) and not timeouts.is_timeout(cause):
             with self._changed:
                 self._changed.wait_for(lambda: self._exchange.failure, _ECHO_S)
         self._exchange.post(failure, at_once=True)
@@ -339,8 +339,6 @@ class SharedRun:
             raise self._cause
         if failure := self._exchange.failure:
             raise failure.error(self._peers.rank) from self._cause
-        for index, exec_s in self._reports[0].local_exec_s.items():
-            self._records[index].exec_time_s = exec_s
-        for index, sync_s in sync_times(list(self._reports.values())).items():
-            self._records[index].sync_time_s = sync_s
-        return [self._records[task.index] for task in self._tasks]
+        if message := audit.disagreement({k: done.strays for k, done in self.reports.items()}):
+            raise SchedulerError(message)
+        return self._courier.records(self.reports)

@@ -1,5 +1,6 @@
 """The finished tasks that this rank has yet to sync, in the one order that all ranks follow."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from engines.dts.scheduler.parcels import Parcel
@@ -23,6 +24,7 @@ class Done:
     rank: int
     syncs: dict[int, tuple[float, float, float]]  # start, end, and the overlap with execution
     local_exec_s: dict[int, float]
+    strays: dict[tuple[int, str], int]  # checksums of what no task named, by stage and name
 
 
 class SyncQueue:
@@ -46,6 +48,14 @@ class SyncQueue:
     def advance(self) -> None:
         del self._waiting[self._turn]
         self._turn += 1
+
+
+def exposed_sync_s(reports: Iterable[Done]) -> float:
+    """What no task hid, on the rank that lost the least to it."""
+    return min(
+        sum(max(0, end - start - overlap_s) for start, end, overlap_s in done.syncs.values())
+        for done in reports
+    )
 
 
 def sync_times(reports: list[Done]) -> dict[int, float]:
