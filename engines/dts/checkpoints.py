@@ -9,6 +9,7 @@ from engines.files import why_missing
 
 MANIFEST = "quantization.json"
 INDEX = "model.safetensors.index.json"
+STAGING = ".quantizing-"  # starts the name of a folder in the output, while a result is written
 FORMAT = 1
 
 
@@ -37,7 +38,12 @@ def check_output(output: Path, sources: list[Path]) -> None:
     with explained(f"write to {output}"):
         if any(source.parent.resolve() == output.resolve() for source in sources):
             raise UserError(f"the output folder {output} holds the checkpoint: choose another")
-        if output.exists() and any(output.iterdir()) and not (output / MANIFEST).exists():
+        held = {path.name for path in output.iterdir()} if output.exists() else set()
+        earlier = {path.name for path in files_of_result(output)}
+        others = {name for name in held - earlier if not name.startswith(STAGING)}
+        # Beside a result, such as a config.json, they stay unless one is in the way.
+        in_the_way = others & {INDEX, *(source.name for source in sources)}
+        if in_the_way or (others and not _is_a_result(output)):
             raise UserError(f"the output folder {output} holds other files: choose an empty one")
 
 
@@ -48,6 +54,14 @@ def files_of_result(output: Path) -> list[Path]:
         return [output / name for name in os.listdir(output) if name in names]  # noqa: PTH208
     except (OSError, ValueError, LookupError, TypeError):
         return []
+
+
+def _is_a_result(output: Path) -> bool:
+    """Other tools have a file of the same name."""
+    try:
+        return {"format", "files"} <= json.loads((output / MANIFEST).read_bytes()).keys()
+    except (OSError, ValueError, AttributeError):
+        return False
 
 
 def _indexed(index: Path) -> list[str]:

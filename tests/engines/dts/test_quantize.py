@@ -1,13 +1,15 @@
 """The quantising workload, on real ranks."""
 
 import json
+import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
 from engines.dts import checkpoints
 from engines.errors import UserError
-from tests.engines.dts.ranks import outcomes, torch
+from tests.engines.dts.ranks import on_ranks, outcomes, torch
 
 safetensors = pytest.importorskip("safetensors.torch")
 
@@ -69,6 +71,46 @@ def test_the_result_is_right_and_the_same_on_any_number_of_ranks():
         assert stored[name].dtype == torch.int8
         error = stored[name] * stored[f"{name}_scale"] - weight.float()
         assert error.norm() <= 0.03 * weight.float().norm()
+
+
+def generated(_, umask=0o022, is_broken=False):
+    os.umask(umask)
+    shards = [sources.GeneratedShard(layers=1, experts=2, hidden=4, ffn=4, seed=is_broken)]
+    if is_broken:
+        safetensors.save_file({"experts.0.w.weight": torch.full((2, 2), torch.nan)}, "nan")
+        shards.append(sources.StoredShard(Path("nan")))
+    with pytest.raises(RuntimeError, match="not finite") if is_broken else nullcontext():
+        quantize.run(shards, Path("out"), policy="queue", candidates=2, device="cpu")
+    return {
+        path.name: (path.stat().st_mode & 0o777, path.read_bytes())
+        for path in Path("out").iterdir()
+    }
+
+
+def test_a_run_that_fails_leaves_the_earlier_result():
+    assert on_ranks(1, generated) == on_ranks(1, generated, 0o022, True)
+
+
+@pytest.mark.parametrize(("umask", "mode"), [(0o002, 0o664), (0o077, 0o600)])
+def test_the_files_follow_the_umask(umask, mode):
+    (found,) = on_ranks(1, generated, umask)
+    assert [each for each, _ in found.values()] == [mode] * 3
+
+
+def test_a_result_replaces_all_of_the_earlier_one_and_what_a_kill_left():
+    checkpoint()
+    on_ranks(1, quantized, "out", "queue")
+    Path("out/config.json").touch()
+    Path("out", f"{checkpoints.STAGING}0").mkdir()
+    checkpoints.check_output(Path("out"), checkpoints.shards(Path("model")))
+    (found,) = on_ranks(1, generated)
+    assert {*found} == {"config.json", "model.safetensors", checkpoints.INDEX, checkpoints.MANIFEST}
+
+
+def test_another_tools_manifest_makes_no_folder_a_result():
+    Path(checkpoints.MANIFEST).write_text('{"bits": 4}')
+    with pytest.raises(UserError, match="holds other files"):
+        checkpoints.check_output(Path(), [])
 
 
 def test_the_search_beats_plain_rounding_and_is_worse_on_no_row():
