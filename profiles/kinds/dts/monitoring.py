@@ -16,10 +16,12 @@ from engines.logs.formats.registry import part_of
 from engines.logs.io.file import open_log
 from engines.logs.metrics.charts import Progress
 from engines.logs.metrics.curve import Curve
+from engines.logs.scan import LogScan
 from engines.spans import Lane
 from profiles.core.monitoring import JobMonitor, JobSnapshot
 
 _PEEK = 64 << 10
+_PIECE = 32 << 20  # of a log, at a time
 
 
 @dataclass(frozen=True)
@@ -63,11 +65,15 @@ class DtsMonitor(JobMonitor):
         super().__init__(job)
         self._chosen = chosen
         self._trace: Trace | None = None
+        self._scan: LogScan | None = None
 
     def poll(self) -> DtsSnapshot:
         snapshot = super().poll()
-        parser = part_of(self.parser, DtsParser)
-        assert parser
+        if not (parser := part_of(self.parser, DtsParser)):
+            parser, is_unread = self._read_again(snapshot.job)
+            snapshot = replace(
+                snapshot, is_behind=snapshot.is_behind or is_unread, tables=parser.tables()
+            )
         launches = parser.launches
         number = min(len(launches) - 1, len(launches) if self._chosen is None else self._chosen)
         is_behind = bool(launches) and self._follow(launches[number])
@@ -84,6 +90,16 @@ class DtsMonitor(JobMonitor):
             are_measured=are_measured,
             progress=parser.progress or tasks_done,
         )
+
+    def _read_again(self, job: Job) -> tuple[DtsParser, bool]:
+        """The log of another kind of job is parsed only in that kind's format."""
+        if not self._scan or self._scan.path != job.log:
+            self._scan = LogScan(job.log, DtsParser, remember=False)
+        is_behind = False
+        with suppress(UserError):  # whoever shows the log says why it cannot be read
+            is_behind = self._scan.advance(finished=not job.is_live, limit=_PIECE)
+        assert isinstance(self._scan.parser, DtsParser)
+        return self._scan.parser, is_behind
 
     def _follow(self, launch: Launch) -> bool:
         if not launch.events:
@@ -126,6 +142,23 @@ class DtsMonitor(JobMonitor):
             tasks=sum(each.tasks for each in summaries),
             problem=(trace.problem or f"{trace.folder} has no events") if trace else None,
         )
+
+
+class LogSearch:
+    """For the scheduler's lines in a log that is being watched, however far back they are."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._offset = path, 0
+
+    def advance(self) -> bool:
+        """Whether the next piece has one."""
+        with suppress(UserError, OSError), open_log(self._path) as log:
+            start = max(0, self._offset - max(map(len, OWN_LINES)))
+            start = start if self._offset <= log.size else 0
+            piece = log.read(start, _PIECE)
+            self._offset = start + len(piece)
+            return any(keyword in piece for keyword in OWN_LINES)
+        return False
 
 
 def uses_the_scheduler(job: Job) -> bool:

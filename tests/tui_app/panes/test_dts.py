@@ -1,5 +1,6 @@
 """The DTS pane, driven by keys."""
 
+import json
 import shutil
 import sys
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from profiles.core import outputs
-from tests.support import DATA, save_profile, start
+from tests.support import DATA, finished, save_profile, start
 from tests.tui_app.driving import dashboard
 from tui_app.widgets.plot import Plot
 from tui_app.widgets.timeline import Timeline
@@ -70,6 +71,27 @@ async def test_a_log_of_msmodelslim(size):
         await user.press("E", "enter")
         await user.until(Path("dts.csv").exists)
     assert Path("dts.csv").read_text().splitlines()[1].startswith("0,12,2,6.6083,")
+
+
+async def test_a_training_job_that_prints_a_summary():
+    job = finished(f"cat {LOGS / 'static_2ranks.log'}")
+    record = job.folder.path / "job.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"kind": "train"}))
+    async with dashboard(size=(160, 48)) as user:
+        await user.press("4", "t")
+        await user.sees("2 ranks, static · 12 tasks · 6.014 s · speedup 1.10 of 2")
+
+
+async def test_a_watched_log_is_listed_only_once_it_shows_the_scheduler():
+    Path("train.log").write_text("iteration 1\n")
+    async with dashboard(watched=outputs.find_job("train.log"), size=(160, 48)) as user:
+        await user.press("4")
+        await user.sees("dts-quantize")
+        await user.press("t")
+        await user.sees("No runs yet")
+        with Path("train.log").open("a") as log:
+            log.write((LOGS / "static_2ranks.log").read_text() + "iteration 2\n" * 10_000)
+        await user.sees("2 ranks, static · 12 tasks")
 
 
 def scaling_log():

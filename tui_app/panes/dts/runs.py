@@ -18,7 +18,7 @@ from profiles.core import outputs
 from profiles.core.kind import Kind
 from profiles.core.monitoring import JobSnapshot
 from profiles.core.profile import profile_of
-from profiles.kinds.dts.monitoring import DtsMonitor, DtsSnapshot, uses_the_scheduler
+from profiles.kinds.dts.monitoring import DtsMonitor, DtsSnapshot, LogSearch, uses_the_scheduler
 from tui_app.job_feed import JobFeed
 from tui_app.panes.dts import cards, scaling_dialog
 from tui_app.panes.jobs.board import Board, Drawing
@@ -68,6 +68,7 @@ class DtsRuns(KindRuns):
         self.timeline = Timeline(LOOKS, boundary="next run()", classes="panel")
         self.timeline.border_title = "Ranks"
         self._others: dict[str, bool] = {}  # whether a job of another kind uses the scheduler
+        self._searches: dict[str, LogSearch] = {}
         self._steps: dict[str, int] = {}  # by job, where the latest is not the one to show
         self._drawn: tuple[str, int] | None = None
 
@@ -85,15 +86,29 @@ class DtsRuns(KindRuns):
         return self._snapshot if isinstance(self._snapshot, DtsSnapshot) else None
 
     def listed(self) -> list[Job]:
-        own = {job.id: job for job in super().listed()}
+        own = {job.id for job in super().listed() if not job.is_only_a_log} | {*self._opened}
         every = {**self._opened, **{job.id: job for job in self._feed.index.jobs}}
         return [job for job in every.values() if job.id in own or self._others.get(job.id)]
+
+    async def search_watched_logs(self) -> bool:
+        """Whether it found one of the scheduler's. A log alone does not say what wrote it."""
+        for job in self._feed.index.jobs:
+            if job.is_only_a_log and not self._others.get(job.id):
+                search = self._searches.setdefault(job.id, LogSearch(job.log))
+                if await asyncio.to_thread(search.advance):
+                    self._others[job.id] = True
+                    self._show_index()
+                    return True
+        return False
 
     async def _glance_at_others(self) -> None:
         settled: set[str] = set()
         while True:
+            if self.display:
+                await self.search_watched_logs()
             for job in self._feed.index.jobs[:_GLANCED_AT] if self.display else ():
-                if job.id not in settled and job.record and job.record.kind != self._kind.name:
+                is_other = job.record and job.record.kind != self._kind.name
+                if is_other and not job.is_only_a_log and job.id not in settled:
                     self._others[job.id] = found = await asyncio.to_thread(uses_the_scheduler, job)
                     settled.update([job.id] if found or not job.is_live else [])
                     if found:
