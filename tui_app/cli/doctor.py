@@ -1,6 +1,8 @@
 """`moetui doctor`."""
 
+import importlib.util
 import platform
+import shlex
 import shutil
 import sys
 import tempfile
@@ -16,7 +18,7 @@ from profiles.kinds.dts import checking as dts
 from profiles.kinds.train.preflight import INSTALL_HINT
 from profiles.kinds.vllm import preflight as vllm
 from tui_app import wording
-from tui_app.cli import output
+from tui_app.cli import clashes, output
 
 Row = tuple[str, str, str]
 _OK, _ABSENT, _PROBLEM = "ok", "absent", "PROBLEM"
@@ -30,6 +32,7 @@ def doctor(args: Namespace) -> int:
     found_gpus = gpus.names()
     rows = [
         (_OK, "python", f"{platform.python_version()} at {sys.executable}"),
+        *([(_PROBLEM, "install", clash)] if (clash := clashes.find()) else []),
         _folder("profiles", home.profiles_folder()),
         _folder("jobs", home.jobs_folder()),
         _program("bash", _PROBLEM, "every job is a bash script: install bash"),
@@ -50,8 +53,19 @@ def doctor(args: Namespace) -> int:
         if found_gpus
         else (_ABSENT, "GPUs", "no NVIDIA driver or GPU; the built-in trainer will use the CPU"),
     ]
-    output.table(rows)
+    install = _install_command()
+    output.table([(*row[:2], row[2].replace("pip install", install)) for row in rows])
     return output.FAILED if any(row[0] == _PROBLEM for row in rows) else output.FINE
+
+
+def _install_command() -> str:
+    """Into moetui's own environment, which the `pip` on PATH seldom belongs to."""
+    python = shlex.quote(sys.executable)
+    if Path(sys.prefix, "pipx_metadata.json").exists():
+        return f"pipx runpip {shlex.quote(Path(sys.prefix).name)} install"
+    if importlib.util.find_spec("pip"):
+        return f"{python} -m pip install"
+    return f"uv pip install --python {python}"  # uv leaves pip out
 
 
 def _folder(name: str, path: Path) -> Row:
