@@ -59,7 +59,7 @@ def files_of_result(output: Path) -> list[Path]:
 def _is_a_result(output: Path) -> bool:
     """Other tools have a file of the same name."""
     try:
-        return {"format", "files"} <= json.loads((output / MANIFEST).read_bytes()).keys()
+        return {"format", "files"} <= set(json.loads((output / MANIFEST).read_bytes()).keys())
     except (OSError, ValueError, AttributeError):
         return False
 

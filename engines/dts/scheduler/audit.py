@@ -27,24 +27,30 @@ class Audit:
     def __init__(self, model: Any, tasks: Sequence[Task]) -> None:
         self._model = model if isinstance(model, torch.nn.Module) else torch.nn.Module()
         self.is_strict = not any(task.sync_fn for task in tasks)
+        self.has_executed = False  # until then, only a sync_fn can have changed anything
         every = dict(self._model.named_modules())
-        self._step = fingerprints.step_for([t for _, _, t in _tensors(every.values())])
         named = {m for _, m in self._under({path for task in tasks for path in task.paths})}
         self._unnamed = [(path, module) for path, module in every.items() if module not in named]
         # Weak, so that a module that a task replaces frees its memory.
         self._values = WeakKeyDictionary[Any, Fingerprint]()
         self._children = WeakKeyDictionary[Any, Fingerprint]()
         self._tied = WeakKeyDictionary[Any, set[str]]()
-        self._remember([*{*every.values(), *named}], named)
+        slots = _tensors(modules := {*every.values(), *named})
+        self._step = fingerprints.step_for([tensor for _, _, tensor in slots])
+        self._remember(modules)
+        self._note_ties(slots, named)
 
     def before(self, task: Task) -> str | None:
         """What has changed in its modules unannounced. Its sync would hide that."""
-        return next(self._strays(self._under(task.paths)), None) if self.is_strict else None
+        paths = task.paths if self.is_strict and self.has_executed else ()
+        return next(self._strays(self._under(paths)), None)
 
     def after(self, task: Task) -> None:
         """Once it is synced."""
         modules = {module for _, module in self._under(task.paths)}
-        self._remember([*modules], modules)
+        self._remember(modules)
+        if len(modules) > 1:
+            self._note_ties(_tensors(modules), modules)
         for path in task.paths:  # it may have replaced the very module that it named
             above, _, name = path.rpartition(".")
             with suppress(AttributeError, KeyError):
@@ -58,6 +64,8 @@ class Audit:
 
     def at_the_end(self) -> dict[str, int]:
         """All that changed unannounced, with a checksum for other ranks to compare."""
+        if self.is_strict and not self.has_executed:
+            return {}
         return {
             _joined(path, name): zlib.crc32(repr(value).encode())
             for path, module in self._model.named_modules()
@@ -69,14 +77,15 @@ class Audit:
             with suppress(AttributeError):  # an earlier task has removed it
                 yield from module_at(self._model, path).named_modules(prefix=path)
 
-    def _remember(self, modules: list[Any], named: set[Any]) -> None:
+    def _remember(self, modules: set[Any]) -> None:
         for module in modules:
             self._values[module] = fingerprints.of_values(module, self._step)
             self._children[module] = fingerprints.of_children(module)
-        if len(modules) < 2:
+
+    def _note_ties(self, slots: list[tuple[Any, str, Any]], named: set[Any]) -> None:
+        """Memory that a named module shares with another changes there too, and rightly."""
+        if len({tensor.untyped_storage().data_ptr() for _, _, tensor in slots}) == len(slots):
             return
-        # Memory that a named module shares with another changes there too, and rightly.
-        slots = _tensors(modules)
         stretch_of, _ = conflicts.stretches({id(tensor): tensor for _, _, tensor in slots})
         users = Counter(stretch_of[id(tensor)] for _, _, tensor in slots)
         reached = {stretch_of[id(tensor)] for module, _, tensor in slots if module in named}

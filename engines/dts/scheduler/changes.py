@@ -36,7 +36,7 @@ class Changes:
 
     def targets(self, model: Any) -> list[Any]:
         """Make this rank's modules match. Returns the tensors, which still lack their values."""
-        near = {}  # by spec, what its module holds now
+        near: dict[int, list[Any]] = {}  # by spec, what its module holds now
         for (path, _), entries in self.tables.items():
             module = module_at(model, path)
             own = [t for table in _TABLES for t in getattr(module, table).values() if t is not None]

@@ -40,7 +40,7 @@ def _summary(value: Any, step: int) -> object:
         return repr(value)  # under which NaN equals itself
     if not is_readable(value):
         return type(value).__name__
-    return value.dtype, value.shape, value.requires_grad, _checksum(value.detach(), step)
+    return value.dtype, value.shape, value.requires_grad, _checksum(value, step)
 
 
 def is_readable(tensor: Any) -> bool:
@@ -53,8 +53,8 @@ def _checksum(tensor: Any, step: int) -> int:
     # Odd, so that the blocks do not fall on the same columns in every row.
     if (step := min(step, blocks // _FEWEST_BLOCKS)) > 1:
         width = _BLOCK_BYTES // tensor.element_size()
-        tensor = tensor.reshape(-1)[: blocks * width].reshape(blocks, width)[:: step | 1]
-    tensor = tensor.contiguous().cpu()
+        tensor = tensor.detach().reshape(-1)[: blocks * width].reshape(blocks, width)[:: step | 1]
+    tensor = tensor.detach().contiguous().cpu()
     if not tensor.nbytes:
         return 0
     # torch offers its bytes only through numpy, which may not be installed.

@@ -178,7 +178,7 @@ class SharedRun:
     def _execute_shared(self, task: Task) -> None:
         self._refuse(self._audit.before(task))
         self._taken.add(task.index)
-        self._last = task.index
+        self._last, self._audit.has_executed = task.index, True
         rank, earlier = self._peers.rank, self._graph.before[task.index]
         try:
             before = self._courier.before(task)

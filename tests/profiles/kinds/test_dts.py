@@ -158,7 +158,7 @@ def test_the_manual():
     for text in blocks("docs/dts.md", "toml"):
         Path("example.toml").write_text(text)
         assert checks.check(profile.load("example.toml")) == []
-    (program,) = blocks("docs/dts.md", "python")
+    program, _ = blocks("docs/dts.md", "python")
     Path("mine.py").write_text(f"{program}assert all((m.weight == 0).any() for m in model)")
     written('script = "mine.py"\n[launch]\nprocs_per_node = 2')
     job = moetui_json("run", "mine.toml", "--wait")
