@@ -7,10 +7,10 @@ from engines.patterns import Pattern
 
 MASK = "••••••"
 # Shorter values, such as "1" or "true", would blank out ordinary text.
-_SHORTEST_SECRET = 6
+SHORTEST_SECRET = 6
 
 _SECRET_NAME = re.compile(
-    r"(token|secret|password|passwd|passphrase|credentials?|(api|access|secret|private)keys?|_pwd"
+    r"(token|secrets?|password|passwd|passphrase|credentials?|(api|access|secret|private)keys?|_pwd"
     r"|(?<![a-z])(keys?|pass|pat|auth|webhook))(?![a-z])",
     re.IGNORECASE,
 )
@@ -30,7 +30,14 @@ _ASSIGNMENT = re.compile(
 _RECOGNISABLE = re.compile(
     r"(?<![\w-])(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[abp]-)[\w-]{20,}"
     r"|(?P<url>://[^\s/:@]{0,99}:(?=[^\s/]{1,999}@)|://(?=[\w-]{16,999}@))[^\s/]+(?=@)"
-    r"|(?P<words>\bBearer |wandb login (?:--\S{1,99} )?|hooks\.slack\.com/)[\w./+=-]{16,}"
+    r"|(?P<words>\bBearer |Authorization: (?:Basic|[Tt]oken) "
+    r"|wandb login (?:--\S{1,99} )?|hooks\.slack\.com/)[\w./+=-]{16,}"
+)
+# curl's `-u name:password`. Docker's `-u 1000:1000` and `-u $UID:$GID` have none.
+_LOGIN = re.compile(
+    r"""(?<!\S)(?P<start>(?:-[fsSLkvOiI]{0,8}[uU] ?|--(?:proxy-)?user[ =])"""
+    r"""(?:(?P<quote>['"])[^\s:'"]{0,99}|[^\s:'"(-][^\s:'"(]{0,99}):)(?!//|['"]?\$|\d+['"]?(?!\S))"""
+    r"""(?(quote)(?:(?!(?P=quote)).){1,999}|(?:'[^'\n]{0,999}'|"[^"\n]{0,999}"|[^\s'"]){1,999})"""
 )
 _DEFAULT = re.compile(r"\$\{\w+:?-([^}\n]*)")
 # Every line that the expressions above would change, and few others. They are a hundred times
@@ -39,7 +46,8 @@ _SECRET_WORD = rb"(?i:token|secret|pass|credential|key|_pwd|pat|auth|webhook)[\w
 _SUSPECT = Pattern(
     rb"""%s(?:=|['"]: )|--[\w\x80-\xff-]*%s """ % (_SECRET_WORD, _SECRET_WORD)
     + rb"|hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[abp]-|://[^ /]*@"
-    + rb"|Bearer |wandb login |hooks\.slack\.com/"
+    + rb"|-[fsSLkvOiI]{0,8}[uU] ?[^ :]*:|-user[ =][^ :]*:"
+    + rb"|Bearer |Authorization: |wandb login |hooks\.slack\.com/"
 )
 
 
@@ -57,10 +65,10 @@ class Masker:
             if is_secret(name):
                 values.update(value.splitlines(), _DEFAULT.findall(value))
             else:  # set-up lines export secrets too
-                values.update(match["value"].strip("'\"") for match in _secret_assignments(value))
+                values.update(secret for _, secret in named_secrets(value))
         # A shell script spells a quote differently, so hide the pieces between quotes as well.
         values.update([piece for value in values for piece in value.split("'")])
-        long_enough = (value for value in values if len(value.strip()) >= _SHORTEST_SECRET)
+        long_enough = (value for value in values if len(value.strip()) >= SHORTEST_SECRET)
         self._values = sorted(long_enough, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
@@ -82,8 +90,14 @@ def hide_credentials(text: str) -> str:
         if match.end() >= done:
             parts += [text[done : match.end()], MASK]
             done = match.end("value")
-    text = "".join(parts) + text[done:]
+    text = _LOGIN.sub(rf"\g<start>{MASK}", "".join(parts) + text[done:])
     return _RECOGNISABLE.sub(lambda m: (m["url"] or m["words"] or "") + MASK, text)
+
+
+def named_secrets(text: str) -> Iterator[tuple[str, str]]:
+    """Each variable or flag that the text gives a credential, with its value."""
+    for match in _secret_assignments(text):
+        yield match["name"] or match["flag"], match["value"].strip("'\"")
 
 
 def _secret_assignments(text: str) -> Iterator[re.Match[str]]:

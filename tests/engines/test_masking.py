@@ -48,6 +48,14 @@ def test_ordinary_names(name):
         ),
         ("serve --api-key abc --port 1", f"serve --api-key {MASK} --port 1"),
         ("http://me:hunter2@proxy:80", f"http://me:{MASK}@proxy:80"),
+        ("curl -u me:hunter2 -O x", f"curl -u me:{MASK} -O x"),
+        ("curl -sSu 'me:a b' --user=me:'c d'", f"curl -sSu 'me:{MASK}' --user=me:{MASK}"),
+        ("curl -ume:pw --proxy-user me:pw", f"curl -ume:{MASK} --proxy-user me:{MASK}"),
+        ("Authorization: Basic " + "f" * 20, f"Authorization: Basic {MASK}"),
+        *(
+            (plain, plain)
+            for plain in ("docker run -u 1000:1000", "-u $(id -u):$(id -g)", 'curl -u "me:$PW"')
+        ),
         ("got hf_" + "a" * 30, f"got {MASK}"),
         ("set in a set-up line: from-setup", f"set in a set-up line: {MASK}"),
         ('export HF_TOKEN="${OTHER}"', 'export HF_TOKEN="${OTHER}"'),
@@ -72,7 +80,7 @@ PHRASES = st.one_of(
     ).map("".join),
     st.sampled_from(
         "hf_|sk-|ghp_|github_pat_|glpat-|xoxb-|://|://me:|Bearer |wandb login |hooks.slack.com/"
-        "|\udcff".split("|")
+        "| -u me:| -su 'me:| --user=me:|Authorization: Basic |\udcff".split("|")
     ),
 )
 

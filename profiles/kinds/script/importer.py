@@ -9,7 +9,7 @@ from pathlib import Path
 
 from engines.errors import UserError
 from engines.jobs import sweep
-from engines.masking import Masker
+from engines.masking import Masker, is_secret
 from engines.shell import arguments, files, reading, script
 from engines.shell.commands.vllm import mode_of
 from engines.shell.limits import ScriptError
@@ -19,7 +19,7 @@ from profiles.core import exporting
 from profiles.document.document import FORMAT
 from profiles.document.fields import require_text
 from profiles.document.values import Number, Values
-from profiles.importing import exported, launches
+from profiles.importing import credentials, exported, launches
 from profiles.importing.found import Import, Imported
 from profiles.importing.writing import names_for
 
@@ -55,7 +55,7 @@ def read(path: Path, variables: Mapping[str, str]) -> Import:
         from profiles.kinds.vllm import import_script  # which a training script does without
 
         profiles = import_script.imported(path, text, shell, ours)
-        return Import(profiles, _left_out(shell, ours is not None, done_anyway=_A_SWEEP_DOES))
+        return _finished(profiles, shell, ours is not None, done_anyway=_A_SWEEP_DOES)
     for each in found:
         if mode_of(each.command):
             shell.note("vLLM, which this script starts beside its training", each.where)
@@ -69,7 +69,15 @@ def read(path: Path, variables: Mapping[str, str]) -> Import:
     profiles = [
         launches.imported(n, each, shell, ours) for n, each in zip(names, found, strict=True)
     ]
-    return Import(profiles, _left_out(shell, ours is not None))
+    return _finished(profiles, shell, ours is not None)
+
+
+def _finished(
+    profiles: list[Imported], shell: Shell, is_exported: bool, done_anyway: tuple[str, ...] = ()
+) -> Import:
+    if not is_exported:
+        profiles = [credentials.left_in_place(each, shell) for each in profiles]
+    return Import(profiles, _left_out(shell, is_exported, done_anyway))
 
 
 def _resumes_by_itself(path: Path, text: str, shell: Shell) -> str | None:
@@ -98,7 +106,8 @@ def _by_reference(path: Path, variables: Mapping[str, str], cause: str) -> Impor
     values |= {("vars", name): text for name, text in variables.items()}
     (name,) = names_for(path, 1)
     note = f"{cause}, so this one names the script as its source and holds only edits"
-    return Import([Imported(name, str(path), values, "", (), {}, None, [])], [note])
+    notes = [note, *(f"{path}: {credentials.held(n)}" for n in variables if is_secret(n))]
+    return Import([Imported(name, str(path), values, "", (), {}, None, [])], notes)
 
 
 def _check(variables: Mapping[str, str]) -> None:
@@ -120,7 +129,7 @@ def why_none(path: Path, shell: Shell) -> str:
     return f"{path}: found no launch of training or of vLLM" + "".join(unread[:5])
 
 
-def _left_out(shell: Shell, is_exported: bool, done_anyway: tuple[str, ...] = ()) -> list[str]:
+def _left_out(shell: Shell, is_exported: bool, done_anyway: tuple[str, ...]) -> list[str]:
     report = shell.report
     for name, where in report.empty.items():
         if name not in report.assigned:

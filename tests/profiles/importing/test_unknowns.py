@@ -155,6 +155,7 @@ def test_what_is_left_out_is_said(read):
         "s.sh:2: rm -rf out",
         "s.sh:3: wget --header $HF_TOKEN ••••••",
         "s.sh:5: tee log",
+        "s.sh:5: no other file has the secret HF_TOKEN, so the profile holds it",
         "s.sh:5: $MORE, which is empty unless --var MORE=VALUE sets it",
     ]
 
