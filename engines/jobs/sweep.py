@@ -3,7 +3,8 @@
 The runner is `sweep.sh`, which becomes part of the job's script, so the node needs only bash.
 `sweep_marks.py` reads its output. A kind's own shell functions may use `$sweep_folder`, and
 `$sweep_step` as the stem of scratch files. If one is named `step_ended`, it is called after each
-step with the cause of its failure, or an empty word, and then its command.
+step with the cause of its failure, or an empty word, and then its command. If one is named
+`may_resume`, it can refuse the earlier sweep in `$sweep_folder`, by printing why and failing.
 """
 
 import hashlib
@@ -42,7 +43,34 @@ class Sweep:
 
 @cache
 def runner() -> str:
-    return Path(__file__).with_suffix(".sh").read_text("utf-8")
+    return marked("sweep", Path(__file__).with_suffix(".sh").read_text("utf-8"))
+
+
+def marked(name: str, functions: str) -> str:
+    """So that `find_marked` knows them in an export, however later releases change them."""
+    start, end = _marks(name)
+    return f"{start}{functions.rstrip()}{end}"
+
+
+def find_marked(script: str, name: str, first_line: str, last_function: str) -> slice | None:
+    """Exports from before the marks are known by their first line and their last function."""
+    for parts in (_marks(name), (first_line, f"\n{last_function}() {{\n", "\n}")):
+        start = end = script.find(f"\n{parts[0]}") + 1
+        for part in parts if start else ():
+            if (found := script.find(part, end)) < 0:
+                return None
+            end = found + len(part)
+        if start:
+            return slice(start, end)
+    return None
+
+
+def find_runner(script: str) -> slice | None:
+    return find_marked(script, "sweep", "# sweep FOLDER RESUME IDENTITY", "sweep_cause")
+
+
+def _marks(name: str) -> tuple[str, str]:
+    return f"# Start of moetui's {name} functions\n", f"\n# End of moetui's {name} functions"
 
 
 def is_in(script: str) -> bool:

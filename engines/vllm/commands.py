@@ -8,7 +8,7 @@ from pathlib import Path
 
 from engines.errors import UserError
 from engines.jobs.plan import Step
-from engines.jobs.sweep import MAX_STEPS, Resume, Sweep, SweepStep, runner
+from engines.jobs.sweep import MAX_STEPS, Resume, Sweep, SweepStep, find_marked, find_runner, marked
 from engines.jobs.words import Options, Word, option_words
 from engines.vllm.models import FLAG_OF, Model
 
@@ -43,14 +43,20 @@ class Benchmark:
 
 @cache
 def library() -> str:
-    return Path(__file__).with_name("points.sh").read_text("utf-8")
+    return marked("vLLM", Path(__file__).with_name("points.sh").read_text("utf-8"))
 
 
 def as_plain_calls(script: str) -> str:
     """An exported sweep as a script that only makes its calls, on the same lines."""
-    for ours in (library(), runner()):
-        script = script.replace(ours.rstrip(), _PLAIN + "\n" * ours.rstrip().count("\n"))
+    for find in (_find_library, find_runner):
+        if ours := find(script):
+            plain = _PLAIN + "\n" * script[ours].count("\n")
+            script = script[: ours.start] + plain + script[ours.stop :]
     return script
+
+
+def _find_library(script: str) -> slice | None:
+    return find_marked(script, "vLLM", "# probe_vllm COMMAND...", "step_ended")
 
 
 def split_flags(words: Sequence[Word]) -> tuple[dict[str, tuple[Word, ...]], list[Word]]:

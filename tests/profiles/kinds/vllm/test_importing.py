@@ -25,6 +25,13 @@ def specs(text, **variables):
     return [profile.load(str(path)).spec() for path in written]
 
 
+def test_an_earlier_releases_export_still_imports():
+    found = importing.read(DATA / "vllm_sweep_without_markers.sh")
+    values = found.launches[0].values
+    assert (values["model", "1", "path"], found.left_out) == ("/models/small", [])
+    assert values["model", "1", "batches"] == ["1", "8"]
+
+
 def test_a_list_goes_in_and_comes_out_clean():
     Path("models.txt").write_text(MESSY)
     moetui("import", "models.txt", "-o", "imported")
