@@ -90,8 +90,15 @@ def hide_credentials(text: str) -> str:
         if match.end() >= done:
             parts += [text[done : match.end()], MASK]
             done = match.end("value")
-    text = _LOGIN.sub(rf"\g<start>{MASK}", "".join(parts) + text[done:])
+    text = _LOGIN.sub(_without_password, "".join(parts) + text[done:])
     return _RECOGNISABLE.sub(lambda m: (m["url"] or m["words"] or "") + MASK, text)
+
+
+def _without_password(login: re.Match[str]) -> str:
+    """Other programs have a `-u` too. A line that starts with an option may go on from curl's."""
+    before = login.string[max(login.start() - 2000, 0) : login.start()].rpartition("\n")[2]
+    is_curls = "curl" in before or before.lstrip()[:1] in ("", "-")
+    return login["start"] + MASK if is_curls else login[0]
 
 
 def named_secrets(text: str) -> Iterator[tuple[str, str]]:

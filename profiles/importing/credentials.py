@@ -146,7 +146,7 @@ def _referring(values: Values, text: str, variable: str, is_rare: bool) -> Value
         if isinstance(value, list):
             names = [key[-1], *(as_text(item).lstrip("-") for item in value)]
             return [changed((name,), item) for name, item in zip(names, value, strict=False)]
-        if isinstance(value, bool) or not (is_rare or is_secret(key[-1])):
+        if isinstance(value, bool | dict) or not (is_rare or is_secret(key[-1])):
             return value
         template = value.template if isinstance(value, Expand) else value.replace("$", "$$")
         escaped = re.escape(text.replace("$", "$$"))

@@ -51,10 +51,16 @@ def test_ordinary_names(name):
         ("curl -u me:hunter2 -O x", f"curl -u me:{MASK} -O x"),
         ("curl -sSu 'me:a b' --user=me:'c d'", f"curl -sSu 'me:{MASK}' --user=me:{MASK}"),
         ("curl -ume:pw --proxy-user me:pw", f"curl -ume:{MASK} --proxy-user me:{MASK}"),
+        ("curl \\\n  -u me:pw", f"curl \\\n  -u me:{MASK}"),
         ("Authorization: Basic " + "f" * 20, f"Authorization: Basic {MASK}"),
         *(
             (plain, plain)
-            for plain in ("docker run -u 1000:1000", "-u $(id -u):$(id -g)", 'curl -u "me:$PW"')
+            for plain in (
+                "-u 1000:1000",
+                "-u $(id -u):$(id -g)",
+                'curl -u "me:$PW"',
+                "date -u +%H:%M",
+            )
         ),
         ("got hf_" + "a" * 30, f"got {MASK}"),
         ("set in a set-up line: from-setup", f"set in a set-up line: {MASK}"),
@@ -80,7 +86,7 @@ PHRASES = st.one_of(
     ).map("".join),
     st.sampled_from(
         "hf_|sk-|ghp_|github_pat_|glpat-|xoxb-|://|://me:|Bearer |wandb login |hooks.slack.com/"
-        "| -u me:| -su 'me:| --user=me:|Authorization: Basic |\udcff".split("|")
+        "|curl -u me:| -su 'me:| --user=me:|Authorization: Basic |\udcff".split("|")
     ),
 )
 

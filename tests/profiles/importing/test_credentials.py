@@ -22,7 +22,8 @@ def written(found):
 def received(imported, program="torchrun", **env):
     Path(program).write_text('#!/bin/sh\necho "$HF_TOKEN $URL $*"\n')
     Path(program).chmod(0o755)
-    assert SECRET not in (script := imported.script())
+    script = imported.script()
+    assert SECRET not in script
     env["PATH"] = f"{Path.cwd()}:/usr/bin:/bin"
     return subprocess.run(["bash", "-c", script], env=env, capture_output=True, text=True).stdout
 
