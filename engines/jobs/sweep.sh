@@ -22,14 +22,27 @@ sweep_claim() {
     done
     sweep_folder=${latest%/.sweep/identity}
     if [[ $latest && ($2 == always || $2 == stopped && ! -e $sweep_folder/.sweep/ended) ]]; then
-        sweep_lock && return
+        sweep_may_resume && sweep_lock && { sweep_hide "$sweep_folder/.sweep"; return; }
     fi
     sweep_folder=$root
     while mkdir -p "$sweep_folder" || return; do
-        [[ -z $(ls -A "$sweep_folder") ]] && mkdir "$sweep_folder/.sweep" 2> /dev/null && break
+        [[ -z $(ls -A "$sweep_folder") ]] && mkdir -m 700 "$sweep_folder/.sweep" 2> /dev/null && break
         sweep_folder=$root/run-$((++number))
     done
     sweep_lock && echo "$identity" > "$sweep_folder/.sweep/identity"
+}
+
+sweep_may_resume() {
+    local why
+    declare -F may_resume > /dev/null || return 0
+    why=$(may_resume) && return
+    echo "[sweep] starts afresh, and leaves $sweep_folder as it is: $why"
+    return 1
+}
+
+# A step may print a secret. Some file systems have no modes.
+sweep_hide() {
+    chmod go-rwx "$1" 2> /dev/null || true
 }
 
 # Fails only if a running sweep holds the folder: some file systems have no locks.
@@ -46,6 +59,7 @@ step() {
     [[ $sweep_stopped ]] && exit 143
     [[ -e $sweep_step.done ]] && { cat "$sweep_step.done"; return; }
     mkdir -p "${sweep_log%/*}" && : > "$sweep_step.out"
+    (umask 077; : >> "$sweep_log") && sweep_hide "$sweep_log"
     echo "$sweep_mark started: $sweep_label" | tee -a "$sweep_log"
     sweep_contain "$@" 9>&- 2>&1 | (trap '' HUP INT TERM; exec tee -a "$sweep_log" "$sweep_step.out" 9>&-)
     local status=${PIPESTATUS[0]} took="after $((SECONDS - sweep_began)) s" cause=

@@ -23,7 +23,8 @@ _SHORT_FLAGS = {
     "-q": "--quantization",
 }
 _PLAIN = (
-    'probe_vllm() { :; }; sweep() { to=$1; steps; }; step() { shift 2; "$@"; }; '
+    "probe_vllm() { :; }; probe_script() { :; }; note_models() { :; }; "
+    'sweep() { to=$1; steps; }; step() { shift 2; "$@"; }; '
     'lists() { "$1" "${@:4}" --output-json "$to/$2/$2_tp$3.txt"; }; '
     'point() { lists "${@:1:3}" --num-prompts "$4" --input-len "$5" --output-len "$6"; }'
 )
@@ -118,8 +119,9 @@ def sweep(benchmark: Benchmark, models: Sequence[Model], folder: Word, resume: R
         else:
             is_confirmed = CHANGE_LENGTHS.isdisjoint(split_flags(command)[0])
             steps += _each_point(function, model, paired, is_confirmed)
-    probe = [] if benchmark.is_script else [("probe_vllm", *benchmark.program)]
-    return Sweep(folder, steps, "Throughput: |^Total num ", resume, commands, library(), probe)
+    probe = ("probe_script" if benchmark.is_script else "probe_vllm", *benchmark.program)
+    first = [probe, ("note_models", *(model.path for model in models))]
+    return Sweep(folder, steps, "Throughput: |^Total num ", resume, commands, library(), first)
 
 
 def _each_point(function: str, model: Model, paired: bool, is_confirmed: bool) -> list[SweepStep]:

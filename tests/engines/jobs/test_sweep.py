@@ -121,3 +121,9 @@ def test_a_folder_that_cannot_be_made_runs_nothing():
 def test_too_many_steps_are_refused():
     with pytest.raises(UserError, match="the limit is 2,000"):
         plan_of(*["true"] * 2001)
+
+
+def test_what_a_step_prints_is_private_and_what_it_writes_is_not():
+    run(plan_of("touch out/own", setup=("umask 022",)))
+    modes = [Path("out", name).stat().st_mode & 0o777 for name in ("logs/1.log", ".sweep", "own")]
+    assert modes == [0o600, 0o700, 0o644]
