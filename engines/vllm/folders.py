@@ -47,6 +47,8 @@ def read(path: Path) -> list[Result]:
         if file.suffix != ".log" or file.with_suffix("") not in by_stem:
             by_stem[file.with_suffix("")] = file
     results = [result for file in by_stem.values() for result in _of_model(file)]
+    if not results and (path / "job.json").is_file():
+        raise UserError(f"{path} is a job's folder: name the job, as {path.resolve().name}")
     if not results:
         raise UserError(f"{path} holds no vLLM results, such as NAME/NAME_tp1.txt or .log")
     return results
@@ -71,26 +73,43 @@ def _is_of_a_model(folder: Path) -> bool:
 
 
 def _of_model(file: Path) -> list[Result]:
-    log, logged, stored = file.with_suffix(".log"), [], []
-    with suppress(UserError):
-        stored = [*map(_of_entry, _entries(file))]
-    if log.is_file():
+    log, logged = file.with_suffix(".log"), []
+    stored, fault = _stored(file)
+    has_log = log.is_file() and os.access(log, os.R_OK)  # a sweep's logs are its owner's alone
+    if file == log and not has_log:
+        fault = f"cannot read {log.name}"
+    if has_log:
         scan = LogScan(log, VllmParser, keep_rows=True)
         scan.advance(finished=True)
         assert isinstance(scan.parser, VllmParser)
         logged = scan.parser.results
         if not (logged or stored):
             failure = scan.failures.failure
-            cause = failure.text.strip() if failure else "the log has no result"
+            cause = failure.text.strip() if failure else fault or "the log has no result"
             logged = [
                 Result(state="failed", cause=cause, offset=failure.offset if failure else None)
             ]
     if len(logged) == len(stored) == 1:
         logged = [replace(logged[0], batch=logged[0].batch or stored[0].batch)]
     results = max(logged, stored, key=_worth)
+    if fault and (results is stored or not results):
+        results = [*results, Result(state="missing", cause=fault)]
     named = _FILE.fullmatch(file.name)
     own: dict[str, Any] = {"model": named["name"], "tp": int(named["tp"])} if named else {}
-    return [replace(result, **own, log=str(log) if log.is_file() else "") for result in results]
+    return [replace(result, **own, log=str(log) if has_log else "") for result in results]
+
+
+def _stored(file: Path) -> tuple[list[Result], str]:
+    """The points that can be read, and why any others cannot."""
+    results: list[Result] = []
+    if file.suffix == ".log":
+        return results, ""
+    try:
+        for entry in _entries(file):
+            results.append(_of_entry(entry))
+    except UserError as error:
+        return results, str(error)
+    return results, "" if results else f"{file.name} holds no result"
 
 
 def _worth(results: list[Result]) -> tuple[int, int]:
@@ -98,18 +117,27 @@ def _worth(results: list[Result]) -> tuple[int, int]:
 
 
 def _entries(file: Path) -> Iterator[dict[str, Any]]:
-    """One JSON object, a list of them, or several in a row. What is none of these has none."""
+    """One JSON object, a list of them, or several in a row. Raises UserError after the last
+    point if there is anything else.
+    """
     if file.suffix == ".log" or not os.path.isfile(file):  # noqa: PTH113
         return
     with explained(f"read {file}"), file.open("rb") as opened:
         text = opened.read(_LARGEST_RESULT).decode("utf-8-sig", errors="replace")
-    decoder, at = json.JSONDecoder(), 0
-    with suppress(ValueError, RecursionError):
+    decoder, at, others = json.JSONDecoder(), 0, 0
+    try:
         while following := re.compile(r"\S").search(text, at):
             value, at = decoder.raw_decode(text, following.start())
             for entry in value if isinstance(value, list) else [value]:
                 if isinstance(entry, dict) and _is_a_point(entry):
                     yield entry
+                else:
+                    others += 1
+    except (ValueError, RecursionError) as error:
+        line = getattr(error, "lineno", 1)
+        raise UserError(f"{file.name} is damaged: line {line} is not JSON") from None
+    if others:
+        raise UserError(f"{file.name} is damaged: an entry has no requests_per_second")
 
 
 def _is_a_point(entry: dict[str, Any]) -> bool:

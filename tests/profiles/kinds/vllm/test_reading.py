@@ -158,3 +158,33 @@ def test_sweeps_of_one_model_each_are_matched_by_size():
     assert line.change("requests_per_s") == 1
     lines = side_by_side.lines({"a": [four, eight], "b": [eight]})
     assert [line.change("requests_per_s") for line in lines] == [None, 0]
+
+
+@pytest.mark.parametrize(
+    ("content", "points", "cause"),
+    [
+        ("", 0, "holds no result"),
+        ('[\n{"requests_per', 0, "is damaged: line 2 is not JSON"),
+        ('{"requests_per_second": 2}\n{"requ', 1, "is damaged: line 2 is not JSON"),
+        ('[{"requests_per_second": 2}, {}]', 1, "is damaged: an entry has no requests_per_second"),
+    ],
+)
+def test_a_damaged_result_file_with_no_log_is_reported(results, content, points, cause):
+    shutil.rmtree(results / "odd")
+    (results / "=only/=only_tp8.txt").write_text(content)
+    report = moetui_json("report", results, status=1)
+    assert len(report["throughput"]) == 1 + points
+    assert [each["cause"] for each in report["failed_points"]] == [f"=only_tp8.txt {cause}"]
+
+
+def test_results_open_for_someone_who_may_not_read_the_logs(results, monkeypatch):
+    monkeypatch.setattr("os.access", lambda path, _: path.suffix != ".log")
+    _, both, odd = folders.read(results)
+    assert (both.batch, both.log, odd.cause) == (200, "", "cannot read odd_tp3.log")
+
+
+def test_a_jobs_folder_is_not_taken_for_empty_results():
+    Path("job").mkdir()
+    Path("job/job.json").write_text("{}")
+    with pytest.raises(UserError, match="is a job's folder: name the job, as job"):
+        folders.read(Path("job"))
