@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from engines.errors import UserError
-from engines.vllm.models import FLAG_OF, MAX_MODELS, READERS, Model
+from engines.vllm import headings
+from engines.vllm.models import MAX_MODELS, READERS, Model
 
 COLUMNS = ";".join(READERS)
 _DEFAULT_SHARE = "0.9"
@@ -16,10 +17,7 @@ _LAST_COMMENT = re.compile(r"[\s;]#[^;]*$|\s#\s.*")
 _SHELL = re.compile(r"\s*(?:#!|(?:export|for|while|if|source|cd|set|echo|python\S*)\s|\w+=)")
 _ENTRY = re.compile(r'(?:[^;]*;){2}[\s"]*\d+[\s"]*;|(?:[^;\s]*\s*;\s*){5}')
 _SCRIPTS, _LISTS = (".sh", ".bash", ".sbatch", ".slurm"), (".cfg", ".csv", ".tsv")
-_HEADINGS = {name: name for name in READERS}
-_HEADINGS |= {flag.replace("-", "_"): name for name, flag in FLAG_OF.items() if name != "path"}
-_HEADINGS |= {"model_name": "name", "model_path": "path", "batch": "batches"}
-_HEADINGS |= {"prompt_tokens": "prompts", "completion_tokens": "completions"}
+_COMMENT = re.compile(r'"?#+\s*(?:[^;,\t]*:)?')
 
 
 def is_one(text: str, suffix: str = "") -> bool:
@@ -38,11 +36,9 @@ def parse(text: str, source: str) -> dict[int, Model]:
     columns = [*READERS]
     for number, line in enumerate(_lines(text), 1):
         try:
-            fields = _fields(line)
-            named = [_HEADINGS.get(re.sub("[ -]", "_", field.lower()), "") for field in fields]
-            if set(named) >= set(READERS):
+            if named := _heading(line):
                 columns = named
-            elif fields and not _is_heading(fields):
+            elif fields := _fields(line):
                 models[number] = _model(fields, columns)
         except ValueError as error:
             problems += [f"{source}:{number}: {problem}" for problem in error.args]
@@ -85,10 +81,25 @@ def _fields(line: str) -> list[str]:
     return fields
 
 
-def _is_heading(fields: list[str]) -> bool:
-    """In words of the user's own, so the columns are taken to be in the usual order."""
-    names_tp = "".join(fields[2:3]).lower().startswith(("tp", "tensor"))
-    return names_tp and not re.search(r"\d", "".join(fields[2:]))
+def _heading(line: str) -> list[str] | None:
+    line = line.strip().lstrip("\N{BYTE ORDER MARK}")
+    if comment := _COMMENT.match(line):
+        line = '"' * line.startswith('"') + line[comment.end() : _LONGEST_LINE]
+    return headings.columns_of(_fields(line), is_comment=bool(comment))
+
+
+def _as_thousands(text: str) -> str | None:
+    """The part of a list that may be one number, as `2,500` and `16,384` are and `8,256` is not."""
+    for match in re.finditer(r"(?<![0-9])(?=([0-9]{1,3}),([1-9][0-9]{2})(?![0-9]))", text):
+        first, second, whole = int(match[1]), int(match[2]), int(match[1] + match[2])
+        is_likely = second.bit_count() > 1 and (first < 10 or whole % 512 == 0 or second == 500)
+        before = re.findall(r"[0-9]{1,9}", text[: match.start()])[-1:]
+        after = re.findall(r"[0-9]{1,9}", text[match.end(2) :])[:1]
+        # In a list that rises, the neighbours tell.
+        fits = int(before[0]) > first if before else not after or int(after[0]) > whole
+        if is_likely and fits:
+            return f"{first},{second}"
+    return None
 
 
 def _model(fields: list[str], columns: list[str]) -> Model:
@@ -104,6 +115,9 @@ def _model(fields: list[str], columns: list[str]) -> Model:
             values[name] = read(text)
         except ValueError as error:
             problems.append(f"{name} {error}")
+        if isinstance(values.get(name), tuple) and (both := _as_thousands(text)):
+            one, two = both.replace(",", ""), both.replace(",", ", ")
+            problems.append(f"{name} has {both}: write {one} for one number, or {two} for two")
     if problems:
         raise ValueError(*problems)
     return Model(**values)
@@ -125,7 +139,8 @@ def _line(model: Model) -> str:
 def _cells(model: Model) -> Iterator[str]:
     yield from (model.name, str(model.path), str(model.tp))
     for counts in (model.batches, model.prompts, model.completions):
-        yield ",".join(map(str, counts))
+        text = ",".join(map(str, counts))
+        yield text.replace(",", ", ") if _as_thousands(text) else text
     yield model.dtype or "auto"
     yield str(model.max_model_len or "auto")
     yield model.gpu_memory_utilization or _DEFAULT_SHARE

@@ -58,8 +58,9 @@ def parse_additions(text: str, profile: Profile) -> Values:
         model_list.is_one(line) and not line.lstrip().startswith(("-", "#")) for line in lines
     ]
     if any(are_models):
-        listed = "\n".join(
-            line * is_model for line, is_model in zip(lines, are_models, strict=True)
+        listed = "\n".join(  # a comment may be a heading
+            line * (is_model or line.lstrip().startswith("#"))
+            for line, is_model in zip(lines, are_models, strict=True)
         )
         entries |= values_of(model_list.parse(listed, "line").values(), profile.values)
     for line in itertools.compress(lines, (not is_model for is_model in are_models)):

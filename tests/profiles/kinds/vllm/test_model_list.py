@@ -82,3 +82,46 @@ def test_what_is_exported_reads_back_the_same_or_is_refused(name, path):
     except UserError:
         return
     assert [*model_list.parse(text, "list").values()] == [model]
+
+
+@pytest.mark.parametrize("start", ["", "# ", "#", "## Format: "])
+@pytest.mark.parametrize(
+    "heading",
+    [
+        "name;path;tp;prompts;completions;batches;dtype;max_model_len;gpu_memory_utilization",
+        "name;path;tp;prompts;completions;batches;dtype;max_model_len;gpu_mem",
+        "Model;Where;TP size;Input lens;Output lens;Load;Precision;Context;Share (0-1)",
+        "name;path;tp;prompts;completions;batches",
+    ],
+)
+def test_a_heading_sets_the_order(start, heading):
+    line = LINE.replace("1,8;128,1024;256", "128,1024;256;1,8")
+    assert [*model_list.parse(f"{start}{heading}\n{line}", "list").values()] == [MODEL]
+
+
+@pytest.mark.parametrize(
+    "first",
+    ["名称;路径;tp;批;输入;输出;类型;长度;显存", "# name;path;batches;prompts", f"#{LINE}"],
+)
+def test_other_first_lines_leave_the_order(first):
+    assert [*model_list.parse(f"{first}\n{LINE}", "list").values()] == [MODEL]
+
+
+def test_a_heading_that_leaves_the_order_in_doubt_is_refused():
+    with pytest.raises(UserError, match=r"list:1: .* column is batches and which completions"):
+        model_list.parse(f"name;path;tp;prompts;a;b;dtype;max_len;mem\n{LINE}", "list")
+
+
+@pytest.mark.parametrize("counts", ["2,500", "16,384", "8,192", "128,2,500", "12,500"])
+def test_what_may_be_thousands_is_refused_unless_spaced(counts):
+    with pytest.raises(UserError, match=r"prompts has .* for one number, or .* for two"):
+        model_list.parse(LINE.replace("128,1024", counts), "list")
+    found = model_list.parse(LINE.replace("128,1024", counts.replace(",", ", ")), "list")
+    assert found[1].prompts == tuple(map(int, counts.split(",")))
+    assert model_list.parse(model_list.dumps(found.values()), "list")[2] == found[1]
+
+
+@pytest.mark.parametrize("counts", ["1,128", "64,512", "1,10,100", "1,100,1000", "100,200"])
+def test_ordinary_lists_are_not_thousands(counts):
+    found = model_list.parse(LINE.replace("128,1024", counts), "list")
+    assert found[1].prompts == tuple(map(int, counts.split(",")))
