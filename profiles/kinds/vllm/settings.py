@@ -126,7 +126,13 @@ def _unused(spec: VllmSpec) -> Iterator[Finding]:
 
 def _exposure(spec: VllmSpec) -> Iterator[Finding]:
     (model,), (host, _) = spec.active.values(), address(spec)
-    has_key = "api-key" in spec.options_of(model) or "VLLM_API_KEY" in spec.env
-    if not (is_loopback(host) or has_key):
-        message = f"anyone who can reach {as_text(host)} may use the server: set env.VLLM_API_KEY"
-        yield _warning("open-server", message, "serve.host")
+    if is_loopback(host):
+        return
+    # As in vLLM, the flag wins over the variable, and an empty key is none.
+    keys = spec.options_of(model).get("api-key") or (spec.env.get("VLLM_API_KEY"),)
+    why = "vLLM's key does not guard /invocations" if any(keys) else "it has no API key"
+    message = (
+        f"anyone who can reach {as_text(host)} may use the server, as {why}: "
+        "keep to 127.0.0.1, and reach it with ssh -L"
+    )
+    yield _warning("open-server", message, "serve.host")

@@ -135,3 +135,18 @@ def test_check_names_the_line_of_a_list():
     assert "models.cfg:3: m: its 32 attention heads" in finding["message"]
     assert finding["flags"] == ["--tensor-parallel-size"]
     assert "2 models, 16 points, 8 devices" in moetui("check", "vllm-sweep").stdout
+
+
+@pytest.mark.parametrize(
+    ("sets", "why"),
+    [
+        (["env.VLLM_API_KEY=abcdefgh"], "does not guard /invocations"),
+        (["env.VLLM_API_KEY="], "has no API key"),
+    ],
+)
+def test_a_key_does_not_make_an_open_server_safe(sets, why):
+    served = profile.load(str(write_profile("m"))).overridden(
+        ["mode=serve", "serve.host=0.0.0.0", *sets], []
+    )
+    (finding,) = checks.check(served)
+    assert (finding.rule, why in finding.message) == ("open-server", True)
