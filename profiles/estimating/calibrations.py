@@ -1,5 +1,6 @@
 """Calibrations, stored by name: one JSON file each."""
 
+import itertools
 import re
 from pathlib import Path
 from typing import Annotated, Literal
@@ -8,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from engines import home
 from engines.errors import UserError, explained
-from engines.files import make_private_folder, replace_file
+from engines.files import create_file, make_private_folder, replace_file
 from engines.shell.files import read_text
 from engines.simulator.calibration import Calibration, Signature
 from engines.simulator.scenario import Scales
@@ -59,12 +60,25 @@ def path_of(name: str) -> Path:
     return folder() / f"{name.strip()}.json"
 
 
-def save(name: str, stored: Stored) -> Path:
-    """In place of any other of that name."""
-    path = path_of(name)
+def require_free(name: str) -> None:
+    if store.exists(path_of(name)):
+        raise UserError(
+            f"there is a calibration named {name.strip()!r} already: choose another name, "
+            "or use `moetui calibrate --replace`"
+        )
+
+
+def free_name(stem: str) -> str:
+    taken = names()
+    numbered = (f"{stem}-{number}" for number in itertools.count(2))
+    return next(name for name in itertools.chain([stem], numbered) if name not in taken)
+
+
+def save(name: str, stored: Stored, *, may_replace: bool = False) -> Path:
+    path, write = path_of(name), replace_file if may_replace else create_file
     with explained(f"save {path}"):
         make_private_folder(path.parent)
-        replace_file(path, f"{stored.model_dump_json(indent=2)}\n".encode())
+        write(path, f"{stored.model_dump_json(indent=2)}\n".encode())
     return path
 
 

@@ -20,6 +20,7 @@ from profiles.estimating.calibrations import Sample, Stored
 
 MAX_RUNS = 200
 _FARTHEST = 10_000  # times the estimate, either way
+_FARTHEST_TYPED = 10  # beyond this, a wrong unit is likelier than a slow cluster
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Measured:
     name: str
     profile: Profile
     step_s: float
+    is_certain: bool = True  # a log or `--force` vouches for the time
 
 
 def profile_or_dump(job: Job) -> Profile:
@@ -44,8 +46,8 @@ def steady_step_s(parser: LogParser) -> float | None:
     if (megatron := part_of(parser, MegatronParser)) is None:
         return None
     times = megatron.timing.step_times
-    has_first = megatron.steps_seen <= len(times) > 1
-    return median(times[has_first:]) if times else None
+    steady = times[1:] if megatron.steps_seen <= len(times) else times
+    return median(steady) if steady else None
 
 
 def of_job(job: Job) -> Measured:
@@ -53,6 +55,8 @@ def of_job(job: Job) -> Measured:
     scan.advance(finished=True)
     name = str(job.log) if job.is_only_a_log else job.id
     step_s = steady_step_s(scan.parser)
+    if step_s is None and scan.parser.timing.step_times:
+        raise UserError(f"{name} logs only its first step, which also warms up: let it run longer")
     if step_s is None:
         raise UserError(f"{name} logs no step time; for a profile or script, give it with --step-s")
     try:
@@ -61,8 +65,12 @@ def of_job(job: Job) -> Measured:
         raise UserError(f"{error}. Name its profile or script with --step-s {step_s:.4g}") from None
 
 
-def calibrate(runs: Sequence[Measured], gpu: str | None, name: str) -> tuple[Stored, Path]:
+def calibrate(
+    runs: Sequence[Measured], gpu: str | None, name: str, *, may_replace: bool = False
+) -> tuple[Stored, Path]:
     calibrations.path_of(name)
+    if not may_replace:
+        calibrations.require_free(name)
     if len(runs) > MAX_RUNS:
         raise UserError(f"a calibration takes up to {MAX_RUNS} runs, not {len(runs)}")
     measurements = [_measurement(each, gpu) for each in runs]
@@ -84,7 +92,7 @@ def calibrate(runs: Sequence[Measured], gpu: str | None, name: str) -> tuple[Sto
     ]
     scales = fitted.scales._asdict()
     stored = Stored(gpu=gpus[0], models=sorted(fitted.models), runs=samples, **scales)
-    return stored, calibrations.save(name, stored)
+    return stored, calibrations.save(name, stored, may_replace=may_replace)
 
 
 def _measurement(run: Measured, gpu: str | None) -> calibration.Measurement:
@@ -97,5 +105,11 @@ def _measurement(run: Measured, gpu: str | None) -> calibration.Measurement:
         raise UserError(
             f"{run.name}: a step of {run.step_s:g} s is too far from the estimate of "
             f"{found.step_s:.3g} s to be of the same run"
+        )
+    if not (run.is_certain or 1 / _FARTHEST_TYPED < run.step_s / found.step_s < _FARTHEST_TYPED):
+        raise UserError(
+            f"{run.name}: a step of {run.step_s:g} s is {run.step_s / found.step_s:.3g} times the "
+            f"estimate of {found.step_s:.3g} s. --step-s is in seconds, and Megatron logs "
+            "milliseconds. If the time and the GPU are right, add --force"
         )
     return calibration.Measurement(found.run, found.scenario, run.step_s)

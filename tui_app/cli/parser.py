@@ -144,6 +144,10 @@ def build() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentPars
     calibrate.add_argument(
         "--step-s", action="append", type=float, metavar="SECONDS", help="measured, for each FILE"
     )
+    calibrate.add_argument("--replace", action="store_true", help="a calibration of that name")
+    calibrate.add_argument(
+        "--force", action="store_true", help="take a --step-s that is far from the estimate"
+    )
     _add_scenario(calibrate, calibrated=False)
 
     add("doctor", "doctor.doctor", "say what works on this machine, and what to install")

@@ -94,14 +94,15 @@ def calibrate(args: Namespace) -> int:
             raise UserError(f"give --step-s once for each launch: there are {len(launches)}")
         if not all(0 < seconds < math.inf for seconds in args.step_s):
             raise UserError("--step-s must be above 0")
-        runs = [measuring.Measured(*x, s) for x, s in zip(launches, args.step_s, strict=True)]
+        timed = zip(launches, args.step_s, strict=True)
+        runs = [measuring.Measured(*x, s, is_certain=args.force) for x, s in timed]
     else:
         logged = (measuring.of_job(outputs.find_job(job)) for job in args.jobs)
         runs = [
             measuring.Measured(run.name, run.profile.overridden(args.set, args.unset), run.step_s)
             for run in logged
         ]
-    stored, path = measuring.calibrate(runs, args.gpu, args.name)
+    stored, path = measuring.calibrate(runs, args.gpu, args.name, may_replace=args.replace)
     if args.json:
         output.as_json({"name": path.stem, "path": str(path), **stored.model_dump(mode="json")})
         return output.FINE

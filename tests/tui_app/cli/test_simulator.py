@@ -54,6 +54,8 @@ def test_a_script_with_a_launch_that_is_refused():
         ("estimate vllm-sweep", "no training run"),
         ("search mixtral-8x7b --gpus 0", "must be from 1"),
         ("calibrate mixtral-8x7b --name a --step-s nan", "must be above 0"),
+        ("calibrate mixtral-8x7b --name a --step-s 390", "--step-s is in seconds"),
+        ("calibrate mixtral-8x7b --name a --step-s 0.04", "--step-s is in seconds"),
         ("calibrate mixtral-8x7b --name a --step-s 1e9", "too far from the estimate"),
     ],
 )
@@ -92,6 +94,21 @@ def test_calibrating_on_a_profile():
     moetui("calibrate", "mixtral-8x7b", "--step-s", 5, "--gpu", "H200", "--name", "our cluster")
     (found,) = moetui_json("estimate", "mixtral-8x7b", "--calibration", "our cluster")
     assert (found["gpu"], found["step_s"]) == ("H200-SXM", pytest.approx(5, rel=0.005))
+
+
+def test_a_calibration_is_replaced_only_on_request():
+    words = "calibrate", "mixtral-8x7b", "--name", "ours", "--step-s"
+    path = Path(moetui_json(*words, 5)["path"])
+    before = path.read_text()
+    assert "named 'ours' already" in moetui(*words, 6, status=2).stderr
+    assert path.read_text() == before
+    assert moetui_json(*words, 390, "--replace", "--force")["runs"][0]["measured_s"] == 390
+    assert path.read_text() != before
+
+
+def test_the_warm_up_step_is_no_measurement():
+    Path("one.log").write_text(iteration_line(1, step_ms=9000))
+    assert "only its first step" in moetui("calibrate", "one.log", "--name", "x", status=2).stderr
 
 
 def test_calibrating_on_a_log():

@@ -103,3 +103,6 @@ async def test_predicted_beside_measured_and_calibrating_on_it():
         await user.until(lambda: "Calibrated" in user.messages)
         assert calibrations.names() == ["mine"]
         await user.until(lambda: re.search(r"calibration +mine", user.screen))
+        await user.press("K", "enter")
+        await user.enter("mine")
+        await user.sees("named 'mine' already")

@@ -223,11 +223,11 @@ class SimulatorPane(ConfigurePane, inherit_bindings=False):
 
     def _name_calibration(self, job: Job, gpu: str) -> Dialog:
         def accept(name: str) -> object:
-            calibrations.path_of(name)
+            calibrations.require_free(name)
             return self._calibrate(job, gpu, name.strip())
 
-        about = "Name of the calibration. It takes the place of any other of that name."
-        return Prompt("Calibrate", about, accept, gpu.lower())
+        suggested = calibrations.free_name(gpu.lower())
+        return Prompt("Calibrate", "Name of the calibration", accept, suggested)
 
     async def _calibrate(self, job: Job, gpu: str, name: str) -> None:
         try:
