@@ -18,7 +18,7 @@ async def test_a_sweep_is_launched_followed_stopped_and_resumed():
     async with dashboard(write_profile("slow", batches=(1, 8, 16))) as user:
         await user.sees("1 model, 3 points, 1 device")
         await user.press("r")
-        await user.sees("bench throughput")
+        await user.sees("--dataset-name random")
         await user.press("enter")
         await user.sees("1 of 3 points · about")
         await user.sees("[step 2/3] started")
