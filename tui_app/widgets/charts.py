@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 
 from engines.logs.metrics.charts import Chart
-
 from engines.logs.metrics.curve import Point
 
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from itertools import takewhile
 
-from engines.logs.metrics.charts import Chart
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Vertical
@@ -12,6 +11,7 @@ from textual.timer import Timer
 from textual.widgets import Static
 from textual_plot import HiResMode, NumericAxisFormatter, PlotWidget
 
+from engines.logs.metrics.charts import Chart
 from engines.logs.metrics.curve import Point, thin
 from tui_app import wording
 from tui_app.widgets.charts import SweepChart

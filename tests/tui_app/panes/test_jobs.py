@@ -2,9 +2,9 @@ import shlex
 from pathlib import Path
 
 import pytest
-from engines.logs.metrics.charts import ExpertLoad
 
 from engines.jobs import store
+from engines.logs.metrics.charts import ExpertLoad
 from tests.support import DATA, finished, iteration_line, shell
 from tests.tui_app.driving import dashboard
 from tui_app.panes.jobs import cards

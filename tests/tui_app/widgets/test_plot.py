@@ -1,9 +1,9 @@
 import math
 
 import pytest
-from engines.logs.metrics.charts import Chart
 from textual.app import App
 
+from engines.logs.metrics.charts import Chart
 from engines.logs.metrics.curve import Curve
 from tui_app.widgets import plot
 from tui_app.widgets.plot import Plot

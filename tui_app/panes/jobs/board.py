@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from engines.logs.metrics.charts import Chart
 from rich.console import RenderableType
 from rich.text import Text
 from textual.containers import Grid
 from textual.geometry import Size
 from textual.widget import Widget
 
+from engines.logs.metrics.charts import Chart
 from tui_app.widgets.keys import key
 
 if TYPE_CHECKING:

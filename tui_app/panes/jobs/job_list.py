@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from engines.logs.metrics.charts import Progress
 from rich.text import Text
 
 from engines.jobs.job import Job
 from engines.jobs.store import SHORT_ID_LENGTH
+from engines.logs.metrics.charts import Progress
 from tui_app import wording
 from tui_app.widgets.table import Table
 from tui_app.widgets.text import one_line
