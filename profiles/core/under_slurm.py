@@ -72,6 +72,8 @@ def saving_on_a_signal(spec: Spec, base: JobPlan) -> JobPlan:
     """Slurm's `signal` goes to the batch shell, which passes it to the ranks as SIGTERM."""
     if not (base.request and (words := base.request.get("signal")) and isinstance(words[0], str)):
         return base
+    if spec.launch.launcher == "srun" and re.match(r"(?:SIG)?TERM\b", words[0]):
+        return base  # Slurm itself sends it to the tasks, which are the ranks
     to_the_shell = (
         words[0]
         if re.match(r"R?BR?:", words[0])

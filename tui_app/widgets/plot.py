@@ -7,6 +7,7 @@ from itertools import takewhile
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Vertical
+from textual.events import Mount
 from textual.timer import Timer
 from textual.widgets import Static
 from textual_plot import HiResMode, NumericAxisFormatter, PlotWidget
@@ -77,8 +78,11 @@ class _Axes(PlotWidget, can_focus=False, inherit_bindings=False):
     _Axes > .plot--tick { color: $text-muted; text-style: none; }
     """
 
-    def on_mount(self) -> None:
-        self.margin_top, self.margin_bottom, self.margin_left = 0, 1, 8
+    def on_mount(self, event: Mount) -> None:
+        if self.children:
+            self.margin_top, self.margin_bottom, self.margin_left = 0, 1, 8
+        else:  # it was removed while it was being composed, which PlotWidget does not expect
+            event.prevent_default()
 
 
 class Plot(Vertical):
