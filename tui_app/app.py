@@ -5,7 +5,7 @@ import gc
 import importlib
 import signal
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,6 +24,7 @@ from tui_app.keyboard import KeyboardApp
 from tui_app.panes import CONFIGURE, JOBS, TABS, Tab, tab_for
 from tui_app.panes.base import Pane
 from tui_app.panes.configure.pane import ConfigurePane
+from tui_app.widgets.background import in_background
 from tui_app.widgets.dialogs import Confirm, Page
 from tui_app.widgets.keys import Hints, key
 from tui_app.widgets.styling import ReadyForGrey
@@ -113,8 +114,11 @@ class Dashboard(KeyboardApp):
 
     async def _warm_up(self) -> None:
         """What the first frame does without. Keys work meanwhile."""
+        from tui_app.panes.configure.recovery import recover
+
+        await recover(self, self._configure.profiles.drafts)
         for module in _SLOW_IMPORTS:
-            await asyncio.to_thread(importlib.import_module, module)
+            await in_background(partial(importlib.import_module, module))
         self._is_warm = True
         for pane in self._panes.values():
             pane.warmed_up()
@@ -167,9 +171,16 @@ class Dashboard(KeyboardApp):
         panes = (self._configure, *self._panes.values())  # the kinds' panes share its drafts
         if unsaved := dict.fromkeys(name for pane in panes for name in pane.unsaved()):
             question = f"Your edits to {', '.join(unsaved)} will be lost. Jobs keep running."
-            await self.push_screen(Confirm("Quit without saving?", question, self.exit))
+            await self.push_screen(Confirm("Quit without saving?", question, self._discard))
         else:
             self.exit()
+
+    def _discard(self) -> None:
+        self._configure.profiles.drafts.discard()
+        self.exit()
+
+    def on_unmount(self) -> None:
+        self._configure.profiles.drafts.close()
 
     def get_line_filters(self) -> Sequence[LineFilter]:
         filters = super().get_line_filters()

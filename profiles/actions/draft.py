@@ -1,7 +1,7 @@
 """A profile being edited: its changes, their undoing, and saving them."""
 
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,13 +17,27 @@ if TYPE_CHECKING:
     from engines.megatron.config import MegatronConfig
 
 
+@dataclass(frozen=True)
+class Edits:
+    """All that it takes to open a draft again, in types that JSON has."""
+
+    path: str
+    text: str
+    saved_text: str
+    on_disk: str | None  # the file's bytes when it was read, as Latin-1
+    is_for_a_script: bool
+
+
 class Draft:
     """Opening raises UserError only if the file cannot be read; a wrong value is a finding."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, edits: Edits | None = None) -> None:
         self._undo: list[str] = []
         self._findings: list[Finding] | None = None
-        self._adopt(document.of(path))
+        if edits:
+            self._resume(path, edits)
+        else:
+            self._adopt(document.of(path))
 
     @property
     def path(self) -> Path:
@@ -37,6 +51,12 @@ class Draft:
     @property
     def is_changed(self) -> bool:
         return self._document.text != self._saved_text
+
+    @property
+    def edits(self) -> Edits:
+        own = self._document
+        on_disk = None if own.on_disk is None else own.on_disk.decode("latin-1")
+        return Edits(str(own.path), own.text, self._saved_text, on_disk, own.is_for_a_script)
 
     @property
     def findings(self) -> list[Finding]:
@@ -169,6 +189,17 @@ class Draft:
             self._undo.clear()  # or undo and save would quietly revert someone else's change
         else:
             self._show(self._document)  # a parent may have changed
+
+    def _resume(self, path: Path, edits: Edits) -> None:
+        """Against the file as it was then, so that a save notices a change made since."""
+        with suppress(UserError):
+            if (now := document.of(path)).text == edits.text:  # they were saved after all
+                self._adopt(now)
+                return
+        on_disk = None if edits.on_disk is None else edits.on_disk.encode("latin-1")
+        self._show(Document(path, edits.text, on_disk, edits.is_for_a_script))
+        self._saved_text = edits.saved_text
+        self._undo.append(edits.saved_text)
 
     def _edit(self, edited: Document) -> None:
         previous = self._document.text
