@@ -3,10 +3,13 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from engines.jobs.job import Job
 from profiles.actions.job_index import JobIndex
+from tui_app.widgets.background import in_background
 
+_FIRST_BATCH, _LARGEST_BATCH = 10, 200
 _BUSY_POLL_S = 1
 _IDLE_POLL_S = 2  # only another dashboard's launch can change anything
 
@@ -20,14 +23,19 @@ class JobFeed:
         self._hurried = asyncio.Event()
 
     async def run(self) -> None:
+        """A long history comes in growing batches, so that the newest jobs do not wait for it."""
+        batch = _FIRST_BATCH
         while True:
             before = self.index
             self._hurried.clear()
-            index = await asyncio.to_thread(before.refreshed, self.focus)
+            index = await in_background(partial(before.refreshed, self.focus, batch))
             if self.index is not before:
                 continue  # a launch or deletion came in between, and this look may have missed it
             if index.is_busy or index != before:  # a running job's elapsed time always changes
                 self.publish(index)
+            if index.new_since(before) >= batch:
+                batch = min(2 * batch, _LARGEST_BATCH)
+                continue
             with suppress(TimeoutError):
                 async with asyncio.timeout(_BUSY_POLL_S if index.is_busy else _IDLE_POLL_S):
                     await self._hurried.wait()

@@ -32,11 +32,17 @@ def launch(plan: JobPlan, *, name: str, kind: str, snapshot: str) -> Job:
     return inspect(created)
 
 
-def list_jobs(known: Iterable[Job] = ()) -> list[Job]:
-    """Newest first. Jobs in `known` that are settled are not read again."""
-    ended = {job.id: job for job in known if job.is_settled}
-    root = home.jobs_folder()
-    jobs = [ended.get(job_id) or inspect(JobFolder(root / job_id)) for job_id in ids()]
+def list_jobs(known: Iterable[Job] = (), most_new: int | None = None) -> list[Job]:
+    """Newest first. Jobs in `known` that are settled are not read again.
+
+    Of those that are not in `known`, only the newest `most_new` are read and listed.
+    """
+    before = {job.id: job for job in known}
+    root, every = home.jobs_folder(), set(ids())
+    new = sorted(every - before.keys(), reverse=True)[:most_new]  # an id starts with its time
+    kept = [job for job in before.values() if job.id in every]
+    jobs = [job if job.is_settled else inspect(JobFolder(root / job.id)) for job in kept]
+    jobs += [inspect(JobFolder(root / job_id)) for job_id in new]
     return sorted(jobs, key=lambda job: job.record.created if job.record else 0, reverse=True)
 
 

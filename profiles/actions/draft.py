@@ -167,8 +167,9 @@ class Draft:
             self._saved_text = edited.text
         return written
 
-    def rename(self, name: str) -> None:
-        if children := extended_by(self.path):
+    def rename(self, name: str, children: list[str] | None = None) -> None:
+        """`children` is what `extended_by` gives, if the caller has that already."""
+        if children := extended_by(self.path) if children is None else children:
             raise UserError(
                 f"{', '.join(children)} would lose it as a parent: change extends there"
             )

@@ -46,10 +46,16 @@ class JobIndex:
         sharing = [other for other in self.jobs if self.saves.get(other.id) == folder]
         return save_conflicts.apart_from_the_chain(job, sharing)
 
-    def refreshed(self, focus: int | None) -> "JobIndex":
-        """Progress is read for the jobs around number `focus`, and with None for no job."""
+    def new_since(self, earlier: "JobIndex") -> int:
+        return len({job.id for job in self.jobs} - {job.id for job in earlier.jobs})
+
+    def refreshed(self, focus: int | None, most_new: int | None = None) -> "JobIndex":
+        """Progress is read for the jobs around number `focus`, and with None for no job.
+
+        Of the jobs that are not listed yet, the newest `most_new` are added.
+        """
         try:
-            jobs = self._jobs_now()
+            jobs = self._jobs_now(most_new)
         except UserError as error:
             return replace(self, problem=str(error))
         progress = dict(self.progress)
@@ -70,11 +76,11 @@ class JobIndex:
         }
         return JobIndex(jobs, progress, saves)
 
-    def _jobs_now(self) -> tuple[Job, ...]:
+    def _jobs_now(self, most_new: int | None) -> tuple[Job, ...]:
         """Another Slurm job stays on the list after Slurm has forgotten it."""
         outside = {job.id: lookup.refreshed(job) for job in self.jobs if job.own_folder is None}
         others = {job.id: job for job in lookup.other_slurm_jobs()} | outside
-        jobs = [*store.list_jobs(self.jobs), *others.values()]
+        jobs = [*store.list_jobs(self.jobs, most_new), *others.values()]
         jobs.sort(
             key=lambda job: (job.is_only_a_log, job.record.created if job.record else 0),
             reverse=True,

@@ -32,7 +32,9 @@ def saved() -> list[Path]:
 
 def in_folder(folder: Path) -> list[Path]:
     with explained(f"list the profiles in {folder}"):
-        return sorted(path for path in folder.glob("*.toml") if not path.name.startswith("."))
+        return sorted(
+            (path for path in folder.glob("*.toml") if not path.name.startswith(".")), key=str
+        )
 
 
 def is_bundled(path: Path) -> bool:

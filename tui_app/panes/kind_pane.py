@@ -1,14 +1,13 @@
 """The pane of one kind: a page for its profiles, and one for its runs."""
 
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
 from textual.app import ComposeResult
 
-from profiles.core import profile
+from profiles.actions import sorting
 from profiles.core.kind import Kind
 from profiles.document import store
 from tui_app.job_feed import JobFeed
@@ -16,8 +15,10 @@ from tui_app.panes.base import Pane
 from tui_app.panes.configure.pane import ConfigurePane
 from tui_app.panes.configure.profile_list import ProfileList
 from tui_app.panes.kind_runs import KindRuns
+from tui_app.widgets.background import in_background
 from tui_app.widgets.keys import key
 
+_BATCH = 50
 _ONLY_FOR_TRAINING = (("run", (True,)), ("toggle_all", ()), ("recolour", ()))
 
 
@@ -31,21 +32,21 @@ class _OfOneKind(ProfileList):
     def __init__(self, first: Path, kind: Kind, every: ProfileList) -> None:
         super().__init__(first)
         self._kind = kind
+        self._found = []
         self.share_drafts(every)
 
-    def redraw(self) -> None:
-        self._paths = [p for p in self._paths if p in self._opened or self._is_of_the_kind(p)]
-        super().redraw()
+    def others(self) -> list[Path]:
+        drafts = self.drafts.opened.items()
+        own = (path for path, draft in drafts if draft.profile.kind_or_default is self._kind)
+        return [*self._opened, *own]
 
-    def _is_of_the_kind(self, path: Path) -> bool:
-        with suppress(OSError):
-            return _kind_of(path, path.stat().st_mtime_ns) is self._kind
-        return False
-
-
-@lru_cache(maxsize=1024)
-def _kind_of(path: Path, _written: int) -> Kind | None:
-    return profile.kind_of(path)
+    async def take(self, found: list[Path]) -> None:
+        """In batches, so that the first do not wait for the last."""
+        before, own = set(self._found), []
+        for start in range(0, len(found), _BATCH):
+            end = start + _BATCH
+            own += await in_background(partial(sorting.of_kind, self._kind, found[start:end]))
+            self.list_only([*own, *(path for path in found[end:] if path in before)])
 
 
 class KindProfiles(ConfigurePane):

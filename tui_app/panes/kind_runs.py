@@ -1,5 +1,7 @@
 """The Jobs pane, with the jobs of one kind."""
 
+from functools import partial
+
 from engines import home
 from engines.jobs.job import Job
 from engines.logs.metrics.charts import Progress
@@ -7,7 +9,7 @@ from profiles.core import outputs
 from profiles.core.kind import Kind
 from tui_app.job_feed import JobFeed
 from tui_app.panes.jobs.pane import JobsPane
-from tui_app.widgets.dialogs import Prompt
+from tui_app.widgets.dialogs import Dialog, Prompt, Waiting
 from tui_app.widgets.keys import key
 from tui_app.widgets.text import one_line
 
@@ -38,8 +40,11 @@ class KindRuns(JobsPane):
         return outputs.find_job(reference)
 
     async def action_open(self) -> None:
-        def accept(typed: str) -> None:
-            job = self.find(str(home.typed_path(typed.strip())))
+        def accept(typed: str) -> Dialog:
+            path = home.typed_path(typed.strip())
+            return Waiting(f"Reading {path}", partial(self.find, str(path)), show)
+
+        def show(job: Job) -> None:
             self._opened[job.id] = job
             self._show_index()
             self.jobs.select(job.id)

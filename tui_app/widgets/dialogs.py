@@ -1,20 +1,27 @@
 """Small questions. Escape always backs out, and does nothing."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from inspect import isawaitable
+from typing import Any, TypeVar
 
 from rich.console import RenderableType
-from textual.app import ComposeResult
+from textual.app import App, ComposeResult
 from textual.binding import Binding
 from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
 from engines.errors import UserError
+from engines.logs.io.text import plain
+from tui_app.widgets.background import in_background
 from tui_app.widgets.keys import Hints, Scroller, key
 from tui_app.widgets.table import Table
 from tui_app.widgets.text import literal, one_line
+
+_Result = TypeVar("_Result")
+_PATIENCE_S = 0.3  # so long, keys that were typed ahead are held for the dialog that follows
 
 
 class Dialog(ModalScreen[object]):
@@ -62,16 +69,71 @@ class Dialog(ModalScreen[object]):
 
         To lead to another dialog, `action` returns it. One that it pushed would be the one closed.
         """
-        try:
-            follow_up = action()
-        except UserError as error:
-            self.complain(str(error))
-            return
-        self.dismiss()
-        if isinstance(follow_up, Dialog):
-            await self.app.push_screen(follow_up)
-        elif isawaitable(follow_up):
-            await follow_up
+        await carry_out(self.app, action, self)
+
+
+class Waiting(Dialog):
+    """Work that may hang, and what to do with its result. It is seen only if the work is slow.
+
+    An action returns it, as it would any dialog. Backing out drops the result.
+    """
+
+    BINDINGS = [key("q", "app.quit", "quit", "Quit; jobs keep running")]
+
+    def __init__(
+        self, doing: str, work: Callable[[], _Result], then: Callable[[_Result], object]
+    ) -> None:
+        super().__init__("Waiting", f"{doing}…")
+        self.asker: Dialog | None = None
+        self.result = in_background(work)
+        self.go_on: Callable[[], object] = lambda: then(self.result.result())
+
+    def on_mount(self) -> None:
+        self.result.add_done_callback(lambda _: self._wake())
+
+    def on_screen_resume(self) -> None:
+        self._wake()
+
+    def on_unmount(self) -> None:
+        self.result.cancel()
+
+    def _wake(self) -> None:
+        if not self.result.cancelled():
+            self.app.call_later(self._end)  # in turn with the keys
+
+    async def _end(self) -> None:
+        if self.result.done() and self.is_attached and self.app.screen_stack[-1:] == [self]:
+            self.dismiss()
+            try:
+                await carry_out(self.app, self.go_on, self.asker)
+            except UserError as error:
+                self.app.notify(plain(str(error)), severity="error", markup=False)
+
+
+async def carry_out(
+    app: App[Any], action: Callable[[], object], asker: Dialog | None = None
+) -> None:
+    """A refusal is shown in `asker`, or raised if there is none."""
+    try:
+        follow_up = action()
+        while isinstance(follow_up, Waiting):
+            await asyncio.wait([follow_up.result], timeout=_PATIENCE_S)
+            if not follow_up.result.done():
+                follow_up.asker = asker
+                await app.push_screen(follow_up)
+                return
+            follow_up = follow_up.go_on()
+    except UserError as error:
+        if asker is None:
+            raise
+        asker.complain(str(error))
+        return
+    if asker:
+        asker.dismiss()
+    if isinstance(follow_up, Dialog):
+        await app.push_screen(follow_up)
+    elif isawaitable(follow_up):
+        await follow_up
 
 
 class Prompt(Dialog):

@@ -1,6 +1,5 @@
 """A live log. It holds only the rows on screen, so the file's size makes no difference."""
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -15,6 +14,7 @@ from engines.logs.view.searching.scan import Search
 from engines.logs.view.selecting.pages import Pages
 from engines.logs.view.selecting.selection import Selection
 from engines.masking import Masker
+from tui_app.widgets.background import in_background
 from tui_app.widgets.keys import key, moves
 from tui_app.widgets.log import captions
 from tui_app.widgets.log.filtering import filter_dialog
@@ -40,7 +40,7 @@ class LogView(Widget, can_focus=True):
         self._wrap = True  # or the loss, far along Megatron's line, would be out of sight
         self._pages = Pages(Selection())
         self._finder = Finder(self, self._show_found)
-        self._is_stale = self._is_filtering = False
+        self._is_stale = self._is_due = self._is_reading = False
         self.open(None, Masker())
 
     @property
@@ -51,6 +51,8 @@ class LogView(Widget, can_focus=True):
         """The filter and the text searched for carry over from the log before."""
         if self.is_mounted:
             self._finder.stop()
+            self.workers.cancel_group(self, "read")  # the log before may be the one that hangs
+        self._is_reading = False
         self._path, self._mask = path, mask
         self._aim, self._frame, self._indent = Aim(), Frame(), 0
         self._marked: int | None = None
@@ -59,8 +61,8 @@ class LogView(Widget, can_focus=True):
         self.select(self._pages.selection)
 
     def poll(self) -> None:
-        if self._path and not is_current(self._path, self._frame):
-            self._redraw()
+        self._is_due = True
+        self._start_reading()
 
     def render_line(self, y: int) -> Strip:
         strip = self._strips[y] if y < len(self._strips) else Strip([])
@@ -195,22 +197,30 @@ class LogView(Widget, can_focus=True):
 
     def _redraw(self) -> None:
         self._is_stale = True
-        if not self._pages.selection:
-            self._show(self._drawing()())
-        elif self.is_mounted and not self._is_filtering:
-            self._is_filtering = True
-            self.run_worker(self._filter(), group="filter")
+        self._start_reading()
 
-    async def _filter(self) -> None:
-        """Off the event loop, and in short turns: the next line to show may be gigabytes away."""
-        while self._is_stale:
+    def _start_reading(self) -> None:
+        if self._path is None:
+            self._show(Frame(aim=self._aim))
+        elif self.is_mounted and not self._is_reading:
+            self._is_reading = True
+            self.run_worker(partial(self._read, self._path), group="read")
+
+    async def _read(self, path: Path) -> None:
+        """Off the event loop, as the file may hang. A filter takes short turns: the next line to
+        show may be gigabytes away.
+        """
+        while self._is_stale or self._is_due:
+            self._is_due = False
+            if not self._is_stale and await in_background(partial(is_current, path, self._frame)):
+                continue
             pages, aim = self._pages, self._aim
-            frame = await asyncio.to_thread(self._drawing())
+            frame = await in_background(self._drawing())
             if pages is self._pages:
                 has_moved_on = aim is not self._aim and not frame.is_new_log
                 self._show(replace(frame, aim=self._aim) if has_moved_on else frame)
                 self._is_stale |= frame.stopped_at is not None
-        self._is_filtering = False
+        self._is_reading = False
 
     def _drawing(self) -> Callable[[], Frame]:
         self._is_stale = False

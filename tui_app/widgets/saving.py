@@ -11,7 +11,7 @@ from engines import home
 from engines.errors import UserError, explained
 from engines.files import create_file, why_missing
 from engines.logs.io.text import plain
-from tui_app.widgets.dialogs import Dialog, Prompt
+from tui_app.widgets.dialogs import Dialog, Prompt, Waiting
 
 
 def new_path(typed: str) -> Path:
@@ -37,7 +37,10 @@ def save_dialog(
         else:
             app.notify(plain(f"Wrote {path}"), markup=False)
 
-    def accept(typed: str) -> None:
-        app.run_worker(asyncio.to_thread(write, new_path(typed)))
+    def start(path: Path) -> None:
+        app.run_worker(asyncio.to_thread(write, path))
+
+    def accept(typed: str) -> Dialog:
+        return Waiting("Looking at the folder", lambda: new_path(typed), start)
 
     return Prompt(title, about, accept, name)

@@ -1,6 +1,6 @@
 """Rows with a cursor. Textual's DataTable takes several times as long to start and to move."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.segment import Segment
@@ -16,6 +16,25 @@ Columns = Sequence[tuple[str, int | None]]  # heading and width; None takes what
 Rows = dict[str, tuple[Text, ...]]  # by a key that lasts; one that starts with HEADING is no choice
 HEADING = "\0"
 _GAP = 2
+
+
+class LazyRows(Mapping[str, tuple[Text, ...]]):
+    """For a long list: only the rows that are drawn are made."""
+
+    def __init__(self, keys: Collection[str], cells: Callable[[str], tuple[Text, ...]]) -> None:
+        self._keys, self._cells = keys, cells
+
+    def __getitem__(self, key: str) -> tuple[Text, ...]:
+        return self._cells(key)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
 
 
 class Table(ScrollView, can_focus=True, inherit_bindings=False):
@@ -34,7 +53,7 @@ class Table(ScrollView, can_focus=True, inherit_bindings=False):
         self.cursor = 0
         self._header = int(header)
         self._columns: Columns = ()
-        self._rows: Rows = {}
+        self._rows: Mapping[str, tuple[Text, ...]] = {}
         self._keys: list[str] = []
         self._drawn: dict[tuple[int, int], Strip] = {}  # by row and width
 
@@ -42,7 +61,7 @@ class Table(ScrollView, can_focus=True, inherit_bindings=False):
     def current(self) -> str | None:
         return self._keys[self.cursor] if self._keys else None
 
-    def show(self, columns: Columns, rows: Rows) -> None:
+    def show(self, columns: Columns, rows: Mapping[str, tuple[Text, ...]]) -> None:
         """The cursor stays with its row if that is still there, and else in its place."""
         key = self.current
         self._columns, self._rows, self._keys = columns, rows, list(rows)

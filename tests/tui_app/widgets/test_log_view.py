@@ -1,14 +1,14 @@
 import os
 
-from tests.tui_app.widgets.log.viewing import LOG, NUMBERED, append, rows, viewing
+from tests.tui_app.widgets.log.viewing import LOG, NUMBERED, append, drawn, rows, viewing
 
 
 async def test_it_follows_until_scrolled_and_again_after_G():
     async with viewing(NUMBERED) as (view, user):
-        append(view, b"new\n")
+        await append(view, b"new\n")
         assert rows(view) == ["line 98", "line 99", "new"]
         await user.press("k", "pageup")
-        append(view, b"newer\n")
+        await append(view, b"newer\n")
         assert rows(view) == ["line 95", "line 96", "line 97"]
         await user.press("g", "j")
         assert rows(view)[0] == "line 1"
@@ -21,9 +21,11 @@ async def test_it_follows_until_scrolled_and_again_after_G():
 async def test_wrapping_scrolls_by_rows_and_otherwise_the_view_moves_sideways():
     async with viewing(b"a" * 20 + b"b" * 20 + b"c" * 20 + b"d\nend\n") as (view, user):
         view.toggle_wrap()
+        await drawn(view)
         await user.press("l")
         assert rows(view) == ["b" * 20, "", ""]
         view.toggle_wrap()
+        await drawn(view)
         assert rows(view) == ["c" * 20, "d", "end"]
         await user.press("k")
         assert rows(view) == ["b" * 20, "c" * 20, "d"]
@@ -38,7 +40,7 @@ async def test_wrapping_loses_no_wide_character():
 
 async def test_colours_are_kept_and_a_progress_bar_is_one_line():
     async with viewing(b"\x1b[1;31mred\x1b[0m [b]x\n 10%\r 20%") as (view, _):
-        append(view, b"\r 30%")
+        await append(view, b"\r 30%")
         assert rows(view) == ["red [b]x", " 30%", ""]
         first = next(iter(view.render_line(0)))
         assert (first.text, first.style.bold, first.style.color.number) == ("red", True, 1)
@@ -58,10 +60,11 @@ async def test_a_huge_log_is_never_read_whole(monkeypatch):
 async def test_a_log_may_come_late_and_be_truncated():
     async with viewing() as (view, user):
         assert " ".join(rows(view)).startswith("Waiting for some.log to appear")
-        append(view, NUMBERED)
+        await append(view, NUMBERED)
         await user.press("k")
         LOG.write_text("fresh\n")
         view.poll()
+        await drawn(view)
         assert rows(view) == ["fresh", "", ""]
 
 
@@ -70,6 +73,7 @@ async def test_a_log_that_was_emptied_and_has_outgrown_itself_is_followed_afresh
         await user.press("g")
         LOG.write_bytes(NUMBERED.replace(b"line", b"second"))
         view.poll()
+        await drawn(view)
         assert rows(view)[-1] == "second 99"
 
 
@@ -78,8 +82,9 @@ async def test_a_rotated_log_gives_way_to_the_new_one():
         await user.press("g")
         LOG.rename("some.log.1")
         view.poll()
+        await drawn(view)
         assert rows(view)[0].startswith("Waiting")
-        append(view, NUMBERED + b"bad \xff byte\n")
+        await append(view, NUMBERED + b"bad \xff byte\n")
         assert rows(view)[-1] == "bad \ufffd byte"
 
 
@@ -87,5 +92,6 @@ async def test_an_endless_line_is_cut_and_can_be_scrolled_past():
     async with viewing(b"first\n" + b"x" * (20 << 20) + b"\nlast\n", size=(40, 3)) as (view, user):
         assert "bytes" in rows(view)[1]
         view.toggle_wrap()
+        await drawn(view)
         await user.press("pageup", "pageup")
         assert rows(view)[0] == "first"

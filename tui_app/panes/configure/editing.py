@@ -1,10 +1,9 @@
 """Dialogs that change one value of a draft."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from textual.app import App
 
@@ -16,10 +15,13 @@ from profiles.core import additions
 from profiles.document.fields import Field
 from profiles.document.values import Key, Value, dotted
 from tui_app import wording
-from tui_app.widgets.dialogs import Choice, Choose, Dialog, Prompt
+from tui_app.widgets.dialogs import Choice, Choose, Dialog, Prompt, Waiting, carry_out
+
+if TYPE_CHECKING:
+    from engines.jobs.slurm.client import Partition
 
 _PARTITION = ("launch", "slurm", "partition")
-_PARTITIONS_WITHIN_S = 3  # keys wait meanwhile
+_PARTITIONS_WITHIN_S = 3
 _HOW_TO_ADD = """\
 Type or paste any number of these, quoted as for a shell:
   --flag value                  a flag for the script
@@ -62,16 +64,22 @@ class Editor:
     async def _choose_partition(self, field: Field, current: Value | None) -> None:
         from engines.jobs.slurm import client
 
-        offered: list[client.Partition] = []
-        try:
-            if client.is_present():
-                offered = await asyncio.to_thread(client.partitions, _PARTITIONS_WITHIN_S)
-        except UserError as error:
-            self.app.notify(plain(f"No list of partitions: {error}"), markup=False)
+        def ask() -> list[client.Partition]:
+            try:
+                return client.partitions(_PARTITIONS_WITHIN_S) if client.is_present() else []
+            except UserError as error:
+                self.app.notify(plain(f"No list of partitions: {error}"), markup=False)
+                return []
+
+        offer = partial(self._partition_dialog, field, current)
+        await carry_out(self.app, lambda: Waiting("Asking Slurm for its partitions", ask, offer))
+
+    def _partition_dialog(
+        self, field: Field, current: Value | None, offered: list["Partition"]
+    ) -> Dialog:
         by_typing = partial(self._dialog, field, current)
         if not offered:
-            await self.app.push_screen(by_typing())
-            return
+            return by_typing()
         width = max(len(each.name) for each in offered)
         choices = {
             each.name: Choice(
@@ -82,7 +90,7 @@ class Editor:
         }
         chosen = choices[current].label if isinstance(current, str) and current in choices else None
         every = [*choices.values(), Choice("Type another, or several", by_typing)]
-        await self.app.push_screen(Choose(dotted(field.key), field.help, every, chosen))
+        return Choose(dotted(field.key), field.help, every, chosen)
 
     def _dialog(self, field: Field, current: Value | None) -> Dialog:
         title, text = dotted(field.key), "" if current is None else field.show(current)

@@ -1,6 +1,5 @@
 """Dialogs that save, create, copy, rename, delete and open profiles."""
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -15,8 +14,19 @@ from profiles.core.kind import Kind
 from profiles.core.registry import KINDS
 from profiles.document import store
 from tui_app.panes.configure.profile_list import ProfileList
-from tui_app.widgets.dialogs import Choice, Choose, Confirm, ConfirmPage, Prompt
+from tui_app.widgets.dialogs import (
+    Choice,
+    Choose,
+    Confirm,
+    ConfirmPage,
+    Dialog,
+    Prompt,
+    Waiting,
+    carry_out,
+)
 from tui_app.widgets.text import diff_text
+
+_CHILDREN = "Looking for profiles that extend it"
 
 
 @dataclass(frozen=True)
@@ -59,14 +69,20 @@ class Filing:
         from profiles.kinds.script import writing
 
         draft = self.profiles.draft
-        if not (diff := await asyncio.to_thread(writing.diff, draft.resolved().spec())):
-            raise UserError("there are no edits to write")
 
         def accept() -> None:
             self.done(f"Wrote {', '.join(Path(path).name for path in draft.write_back())}")
 
-        shown = diff_text(draft.profile.shown.masker()(diff))
-        await self.app.push_screen(ConfirmPage("Change your own files?", shown, accept))
+        def compare() -> str:
+            return writing.diff(draft.resolved().spec())
+
+        def ask(diff: str) -> Dialog:
+            if not diff:
+                raise UserError("there are no edits to write")
+            shown = diff_text(draft.profile.shown.masker()(diff))
+            return ConfirmPage("Change your own files?", shown, accept)
+
+        await carry_out(self.app, lambda: Waiting("Working out the changes", compare, ask))
 
     async def new(self) -> None:
         choices = [
@@ -83,8 +99,11 @@ class Filing:
         old = draft.path
         store.require_writable(old)
 
-        def accept(name: str) -> None:
-            draft.rename(name)
+        def accept(name: str) -> Dialog:
+            return Waiting(_CHILDREN, partial(extended_by, old), partial(move, name))
+
+        def move(name: str, children: list[str]) -> None:
+            draft.rename(name, children)
             self.profiles.forget(old)
             self.profiles.open(draft.path, draft)
             self.done(f"Renamed to {draft.path.stem}")
@@ -100,16 +119,20 @@ class Filing:
             self.profiles.forget(path)
             self.done(f"Deleted {path.stem}")
 
-        children = extended_by(path)
-        warning = f"\nIt is extended by {', '.join(children)}." if children else ""
-        question = f"This deletes {path} for good.{warning}"
-        await self.app.push_screen(Confirm(f"Delete {path.stem}?", question, accept))
+        def ask(children: list[str]) -> Dialog:
+            warning = f"\nIt is extended by {', '.join(children)}." if children else ""
+            question = f"This deletes {path} for good.{warning}"
+            return Confirm(f"Delete {path.stem}?", question, accept)
+
+        await carry_out(self.app, lambda: Waiting(_CHILDREN, partial(extended_by, path), ask))
 
     async def open(self) -> None:
-        def accept(typed: str) -> None:
-            path = store.find(typed.strip())
-            Draft(path)  # says what is wrong with it while the path can still be mended
-            self._show(path, f"Opened {path}")
+        def accept(typed: str) -> Dialog:
+            def read() -> Path:
+                # Says what is wrong with it while the path can still be mended.
+                return Draft(store.find(typed.strip())).path
+
+            return Waiting("Reading the file", read, lambda p: self._show(p, f"Opened {p}"))
 
         await self.app.push_screen(
             Prompt("Open", "Path of a profile, or of a bash or sbatch script:", accept)

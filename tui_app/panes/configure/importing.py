@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from profiles.core.profile import Profile
 from profiles.document import sources, store
 from profiles.document.fields import shell_words
 from profiles.importing import writing
-from tui_app.widgets.dialogs import Dialog, Page, Prompt
+from profiles.importing.found import Import
+from tui_app.widgets.dialogs import Dialog, Page, Prompt, Waiting
 from tui_app.widgets.text import literal
 
 _WHAT = """\
@@ -31,24 +33,26 @@ class Importer:
     async def ask(self, path: str = "") -> None:
         await self.app.push_screen(Prompt("Import", _WHAT, self._typed, path))
 
-    def _typed(self, text: str) -> Dialog | None:
-        text = text.strip()
-        words = [text] if store.exists(home.typed_path(text)) else shell_words(text)
-        if not words:
-            raise UserError("type the path of a file")
-        path = home.typed_path(words[0])
-        if sources.is_profile(path):
-            self.show(store.find(str(path)))
+    def _typed(self, text: str) -> Dialog:
+        def go_on(located: tuple[Path, dict[str, str] | None]) -> Dialog | None:
+            path, variables = located
+            if variables is not None:
+                return self._read(path, variables)
+            self.show(path)
             return None
-        return self._read(path, {str(n): word for n, word in enumerate(words[1:], 1)})
+
+        return Waiting("Looking for the file", partial(_locate, text.strip()), go_on)
 
     def _read(self, path: Path, variables: dict[str, str]) -> Dialog:
-        """Raises UserError while the dialog that led here is still open."""
-        found = importing.read(path, variables)
+        """A UserError is shown in the dialog that led here, which is still open."""
+        read = partial(importing.read, path, variables)
+        return Waiting(f"Reading {path}", read, partial(self._settle, path, variables))
+
+    def _settle(self, path: Path, variables: dict[str, str], found: Import) -> Dialog:
         wanted = next(iter(found.unresolved), None)
         masks = [Profile(launch.name, launch.values, {}).masker() for launch in found.launches]
-        if wanted is None:
-            written = writing.write(found, home.profiles_folder())
+
+        def report(written: list[Path]) -> Dialog:
             lines = [f"Saved {profile}" for profile in written]
             lines += ["", "Left out:", *found.left_out] * bool(found.left_out)
             text = "\n".join(lines)
@@ -56,6 +60,10 @@ class Importer:
                 text = mask(text)
             self.show(written[0])
             return Page(f"Imported {path.name}", literal(text))
+
+        if wanted is None:
+            folder = home.profiles_folder()
+            return Waiting(f"Writing to {folder}", partial(writing.write, found, folder), report)
         if wanted.name in variables:
             raise UserError(f"{wanted.where}: that value of {wanted.name} does not settle it")
 
@@ -66,3 +74,14 @@ class Importer:
             f"{wanted.where}\n{wanted.source}\nmoetui runs nothing. What is its value?"
         )
         return Prompt(wanted.name, question, accept, secret=is_secret(wanted.name))
+
+
+def _locate(text: str) -> tuple[Path, dict[str, str] | None]:
+    """The file, and the arguments that follow it. A profile has None: it only needs opening."""
+    words = [text] if store.exists(home.typed_path(text)) else shell_words(text)
+    if not words:
+        raise UserError("type the path of a file")
+    path = home.typed_path(words[0])
+    if sources.is_profile(path):
+        return store.find(str(path)), None
+    return path, {str(n): word for n, word in enumerate(words[1:], 1)}

@@ -1,50 +1,31 @@
 """The list of profiles, and the drafts that have been opened from it."""
 
-from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from rich.text import Text
 
 from engines.errors import UserError
 from profiles.actions.draft import Draft
 from profiles.document import store
-from tui_app.widgets.table import Rows, Table
+from tui_app.panes.configure.drafts import Drafts
+from tui_app.widgets.background import in_background
+from tui_app.widgets.table import LazyRows, Table
 from tui_app.widgets.text import one_line
-
-if TYPE_CHECKING:
-    from profiles.actions.unsaved import Kept, UnsavedEdits
-
-_LAST_WRITE_S = 2  # on quitting; a stalled home gets no longer
-
-
-class Drafts:
-    """Those of one dashboard, which its panes share."""
-
-    def __init__(self) -> None:
-        self.opened: dict[Path, Draft] = {}
-        self.keeper: UnsavedEdits | None = None  # the first frame does without
-
-    def keep(self, taken: Iterable["Kept"] = ()) -> None:
-        if self.keeper:
-            self.keeper.keep((d.edits for d in self.opened.values() if d.is_changed), taken)
-
-    def discard(self) -> None:
-        if self.keeper:
-            self.keeper.keep(())
-            self.keeper.close(0)
-
-    def close(self) -> None:
-        if self.keeper:
-            self.keeper.close(_LAST_WRITE_S)
 
 
 class ProfileList(Table):
+    """Folders are read in the background, and the list is drawn from what was last found."""
+
     def __init__(self, first: Path) -> None:
         super().__init__(classes="panel")
         self.border_title = "Profiles"
         self._first = first
         self._opened = [first]  # also from outside the profiles folder
-        self._paths: list[Path] = []
+        self._found = [*_bundled()]
+        self._gone: set[Path] = set()
+        self._paths: dict[str, Path] = {}
         self.drafts = Drafts()
 
     @property
@@ -70,6 +51,7 @@ class ProfileList(Table):
 
     def open(self, path: Path, draft: Draft | None = None) -> None:
         self._opened.append(path)
+        self._gone.discard(path)
         if draft:
             self.drafts.opened[path] = draft
         self.rescan()
@@ -78,27 +60,65 @@ class ProfileList(Table):
     def forget(self, path: Path) -> None:
         """Drop the draft, with any edits in it."""
         self.drafts.opened.pop(path, None)
+        if not store.exists(path):
+            self._gone.add(path)
         self.rescan()
 
     def rescan(self) -> None:
-        saved = []
-        with suppress(UserError):  # an unreadable home still leaves the bundled ones
-            saved = store.saved()
-        known = dict.fromkeys([*store.bundled(), *saved, *self._opened, *self.drafts.opened])
-        unsaved = self.unsaved()
-        self._paths = [p for p in known if p in saved or p in unsaved or store.exists(p)]
-        self.redraw()
+        self._relist()
+        self.run_worker(self._scan, group="scan", exclusive=True)
 
     def redraw(self) -> None:
-        unsaved, selected = self.unsaved(), self.path
-        rows: Rows = {}
-        for path in self._paths:
+        paths, unsaved, selected = self._paths, self.unsaved(), self.path
+
+        def cells(key: str) -> tuple[Text]:
+            path = paths[key]
             name = ("*" if path in unsaved else "") + title_of(path)
-            rows[str(path)] = (one_line(name, "italic" if store.is_bundled(path) else ""),)
+            return (one_line(name, "italic" if path.parent == store.BUNDLED else ""),)
+
         is_first_drawing = self.current is None
-        self.show([("", None)], rows)
+        self.show([("", None)], LazyRows(paths, cells))
         if is_first_drawing:
             self.select(str(selected))
+
+    async def take(self, found: list[Path]) -> None:
+        """All the bundled and saved profiles, for a subclass to choose from."""
+        self.list_only(found)
+
+    def list_only(self, found: list[Path]) -> None:
+        """And those that were opened."""
+        if found != self._found:
+            self._found = found
+            self._relist()
+
+    def others(self) -> list[Path]:
+        """Listed wherever they are."""
+        return [*self._opened, *self.drafts.opened]
+
+    async def _scan(self) -> None:
+        found, gone = await in_background(partial(_look, self.others()))
+        await self.take(found)
+        if gone != self._gone:
+            self._gone = gone
+            self._relist()
+
+    def _relist(self) -> None:
+        gone = self._gone.difference(self.unsaved())
+        self._paths = {str(p): p for p in (*self._found, *self.others()) if p not in gone}
+        self.redraw()
+
+
+@cache
+def _bundled() -> tuple[Path, ...]:
+    return tuple(store.bundled())
+
+
+def _look(others: list[Path]) -> tuple[list[Path], set[Path]]:
+    """The profiles that there are, and those of `others` that are no more."""
+    found = [*_bundled()]
+    with suppress(UserError):  # an unreadable home still leaves the bundled ones
+        found += store.saved()
+    return found, {path for path in set(others).difference(found) if not store.exists(path)}
 
 
 def title_of(path: Path) -> str:

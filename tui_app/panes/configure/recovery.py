@@ -10,7 +10,8 @@ from engines.errors import UserError
 from engines.logs.io.text import plain
 from profiles.actions.draft import Draft
 from profiles.actions.unsaved import Kept, UnsavedEdits
-from tui_app.panes.configure.profile_list import Drafts, title_of
+from tui_app.panes.configure.drafts import Drafts
+from tui_app.panes.configure.profile_list import title_of
 from tui_app.widgets.background import in_background
 
 _SHOWN_S = 10

@@ -8,7 +8,7 @@ from engines.jobs.job import Job
 from engines.jobs.store import SHORT_ID_LENGTH
 from engines.logs.metrics.charts import Progress
 from tui_app import wording
-from tui_app.widgets.table import Table
+from tui_app.widgets.table import LazyRows, Table
 from tui_app.widgets.text import one_line
 
 _LOOKS = {
@@ -31,7 +31,6 @@ class JobList(Table):
         self.jobs: dict[str, Job] = {}
         self.marked: list[str] = []
         self._progress: dict[str, Progress | None] = {}
-        self._made: dict[str, tuple[object, tuple[Text, ...]]] = {}  # cells, and what from
 
     @property
     def job(self) -> Job | None:
@@ -61,13 +60,8 @@ class JobList(Table):
         widths = {"Id": ids, "Name": None, "State": state, "Elapsed": 7}
         widths |= {"Progress": _COUNTS + (_BAR + 1) * roomy, "Left": 7}
         widths |= {"Started": 16, "Host": 16} if roomy else {}
-        before, self._made = self._made, {}
-        for job in self.jobs.values():
-            inputs = (job, self._progress.get(job.id), roomy, job.id in self.marked)
-            if job.is_live or job.id not in before or before[job.id][0] != inputs:
-                before[job.id] = inputs, self._cells(job, list(widths))
-            self._made[job.id] = before[job.id]
-        self.show(list(widths.items()), {key: cells for key, (_, cells) in self._made.items()})
+        jobs, headings = self.jobs, list(widths)
+        self.show(list(widths.items()), LazyRows(jobs, lambda k: self._cells(jobs[k], headings)))
 
     def _cells(self, job: Job, headings: list[str]) -> tuple[Text, ...]:
         mark, colour = ("≡", "dim") if job.is_only_a_log else _LOOKS[job.state]

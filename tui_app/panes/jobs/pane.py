@@ -5,6 +5,7 @@ import importlib
 import math
 import time
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from rich.text import Text
@@ -26,6 +27,7 @@ from tui_app.panes.jobs.compare import Comparison
 from tui_app.panes.jobs.job_list import JobList
 from tui_app.panes.simulator.estimate_cards import Prediction
 from tui_app.widgets import clipboard
+from tui_app.widgets.background import in_background
 from tui_app.widgets.keys import key
 from tui_app.widgets.log_view import LogView
 from tui_app.widgets.text import one_line
@@ -86,6 +88,7 @@ class JobsPane(Pane):
         self._watched: Job | None = None
         self._snapshot: JobSnapshot | None = None
         self._log, self._mask = Path(), Masker()
+        self._has_mask = False
 
     def compose(self) -> ComposeResult:
         yield from (self.jobs, self._notice, self.board, self.log_view)
@@ -135,19 +138,25 @@ class JobsPane(Pane):
         if job is None:
             self.workers.cancel_group(self, "watch")
         elif watched is None or watched.id != job.id:
-            self._snapshot, mask = None, outputs.of_job(job).masker()
-            self._log, self._mask = job.log, mask
-            self.log_view.open(job.log, mask)
+            self._snapshot, self._log, self._has_mask = None, job.log, False
+            self.log_view.open(None, self._mask)
             self.board.forget()
-            self.run_worker(self._watch(job, mask), group="watch", exclusive=True)
+            self.run_worker(partial(self._open, job), group="watch", exclusive=True)
         self._watched = job
+
+    async def _open(self, job: Job) -> None:
+        """No line is shown before the job's secrets have been read."""
+        self._mask = mask = await in_background(outputs.of_job(job).masker)
+        self._has_mask = True
+        self.log_view.open(self._log, mask)
+        await self._watch(job, mask)
 
     async def _watch(self, job: Job, mask: Masker) -> None:
         monitor, drawn = self.follow(job), -math.inf
         prediction = Prediction(job)
         while True:
             if self.display:
-                snapshot = await asyncio.to_thread(monitor.poll)
+                snapshot = await in_background(monitor.poll)
                 self._snapshot = snapshot
                 if snapshot.job.log != job.log:  # its script has opened a log of its own
                     job = snapshot.job
@@ -158,7 +167,7 @@ class JobsPane(Pane):
                     snapshot.newly_read > _FLOOD and not snapshot.is_final
                 )
                 if not is_flooded or time.monotonic() - drawn > _DRAW_IN_A_FLOOD_S:
-                    predicted = await asyncio.to_thread(prediction.card, monitor, snapshot)
+                    predicted = await in_background(partial(prediction.card, monitor, snapshot))
                     await self._show_board({**self.contents(snapshot), **predicted})
                     drawn = time.monotonic()
                 if snapshot.is_behind:
@@ -172,7 +181,8 @@ class JobsPane(Pane):
     def _show_log(self, path: Path) -> None:
         if path != self._log:
             self._log = path
-            self.log_view.open(path, self._mask)
+            if self._has_mask:
+                self.log_view.open(path, self._mask)
 
     def action_next_log(self) -> None:
         job = self._snapshot.job if self._snapshot else self._chosen()
@@ -184,7 +194,7 @@ class JobsPane(Pane):
 
     async def _show_board(self, contents: Mapping[str, Chart | Drawing]) -> None:
         if any(isinstance(content, Chart) for content in contents.values()):
-            await asyncio.to_thread(importlib.import_module, "tui_app.widgets.plot")
+            await in_background(partial(importlib.import_module, "tui_app.widgets.plot"))
         await asyncio.shield(self.board.show(contents))  # never left half arranged
 
     def _set_notice(self, text: Text | None) -> None:

@@ -1,7 +1,7 @@
 from engines.logs.view.selecting import pages
 from engines.logs.view.selecting.selection import Selection
 from engines.logs.view.selecting.severity import Severity
-from tests.tui_app.widgets.log.viewing import LOG, NUMBERED, append, rows, styled, viewing
+from tests.tui_app.widgets.log.viewing import LOG, NUMBERED, append, drawn, rows, styled, viewing
 
 SIZE = (80, 16)
 ERRORS = Selection(severity=Severity.ERROR)
@@ -31,10 +31,11 @@ async def test_a_fold_grows_with_the_log():
     async with viewing(RANKS, SIZE) as (view, user):
         await user.press("F")
         await shows(user, "[4x ranks 0-3] ready", "[rank2]: ERROR no", "end")
-        append(view, b"[rank7]: ready\n")
+        await append(view, b"[rank7]: ready\n")
         await shows(user, "[5x ranks 0-3,7] ready", "[rank2]: ERROR no", "end")
         LOG.write_bytes(b"anew\n")
         view.poll()
+        await drawn(view)
         await shows(user, "anew")
 
 

@@ -1,5 +1,6 @@
 """A log view alone in an app, under a pane's keys."""
 
+import asyncio
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -45,13 +46,27 @@ class Viewer(KeyboardApp):
         self.noted += 1
 
 
+class Reader(User):
+    async def press(self, *keys):
+        for key in keys:
+            await super().press(key)
+            await drawn(self.app.view)
+
+
+async def drawn(view):
+    """A filter may read on for ever, so its tests wait for what they expect."""
+    while view._is_reading and not view._pages.selection:
+        await asyncio.sleep(0.005)
+
+
 @asynccontextmanager
 async def viewing(content=None, size=(20, 3), variables=()):
     if content is not None:
         LOG.write_bytes(content)
     async with Viewer().run_test(size=size) as pilot:
         pilot.app.view.open(LOG, Masker(variables))
-        yield pilot.app.view, User(pilot)
+        await drawn(pilot.app.view)
+        yield pilot.app.view, Reader(pilot)
 
 
 def rows(view):
@@ -64,7 +79,8 @@ def styled(view, attribute):
     return "".join(segment.text for segment in segments if getattr(segment.style, attribute))
 
 
-def append(view, content):
+async def append(view, content):
     with LOG.open("ab") as log:
         log.write(content)
     view.poll()
+    await drawn(view)
