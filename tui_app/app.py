@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 from textual.app import ComposeResult
-from textual.binding import Binding
+from textual.binding import ActiveBinding, Binding
 from textual.containers import Horizontal
 from textual.filter import LineFilter
 from textual.widgets import Static
 
+from engines.errors import UserError
 from engines.logs.io.text import plain
 from profiles.core.profile import kind_of
 from profiles.document import store
@@ -137,6 +138,17 @@ class Dashboard(KeyboardApp):
         feed.listeners.append(self._count_running)
         feed.on_ended = self._announce
         return feed
+
+    async def perform(self, active: ActiveBinding) -> bool:
+        node = active.node
+        view = next((n for n in node.ancestors_with_self if isinstance(n, ConfigurePane)), None)
+        if view and node is not view.profiles:
+            try:
+                await view.caught_up()
+            except UserError as error:
+                view.tell(str(error))
+                return True
+        return await super().perform(active)
 
     async def action_show(self, title: str) -> None:
         self._shown = next(tab for tab in TABS if tab.title == title)

@@ -1,6 +1,7 @@
 """A profile being edited: its changes, their undoing, and saving them."""
 
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -190,6 +191,15 @@ class Draft:
             self._undo.clear()  # or undo and save would quietly revert someone else's change
         else:
             self._show(self._document)  # a parent may have changed
+
+    def copy(self) -> "Draft":
+        """For another thread to work on."""
+        twin = copy(self)
+        twin._undo = [*self._undo]
+        return twin
+
+    def become(self, twin: "Draft") -> None:
+        vars(self).update(vars(twin))
 
     def _resume(self, path: Path, edits: Edits) -> None:
         """Against the file as it was then, so that a save notices a change made since."""

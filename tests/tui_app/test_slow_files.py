@@ -96,6 +96,18 @@ async def test_logs_and_jobs_on_a_stalled_file_system_hold_no_key(home):
             await user.sees("following")
 
 
+async def test_a_stalled_home_holds_no_key_that_only_moves(home):
+    save_profile("first", 'script = "first.py"\n')
+    async with dashboard(save_profile("second", TEXT), (80, 40)) as user:
+        await user.until(lambda: user.app._is_warm)
+        await user.sees("first")
+        with stalled(home) as over:
+            await user.press("2", "1", "shift+tab", "k", "backspace")
+            assert "still reading" in user.messages
+            over.set()
+            await user.sees("first.py")
+
+
 async def test_an_import_can_be_left_or_waited_for(tmp_path):
     (tmp_path / "far").mkdir()
     script = tmp_path / "far/go.sh"

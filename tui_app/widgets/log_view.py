@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from rich.text import Text
+from textual import work
 from textual.strip import Strip
 from textual.widget import Widget
 
@@ -204,8 +205,9 @@ class LogView(Widget, can_focus=True):
             self._show(Frame(aim=self._aim))
         elif self.is_mounted and not self._is_reading:
             self._is_reading = True
-            self.run_worker(partial(self._read, self._path), group="read")
+            self._read(self._path)
 
+    @work(group="read")
     async def _read(self, path: Path) -> None:
         """Off the event loop, as the file may hang. A filter takes short turns: the next line to
         show may be gigabytes away.

@@ -65,7 +65,8 @@ class Table(ScrollView, can_focus=True, inherit_bindings=False):
         """The cursor stays with its row if that is still there, and else in its place."""
         key = self.current
         self._columns, self._rows, self._keys = columns, rows, list(rows)
-        self.cursor = self._nearest(self._keys.index(key) if key in rows else self.cursor, 1)
+        row = self._keys.index(key) if key is not None and key in rows else self.cursor
+        self.cursor = self._nearest(row, 1)
         self.virtual_size = Size(0, len(rows) + self._header)
         self._drawn.clear()
         self.refresh()
@@ -75,7 +76,7 @@ class Table(ScrollView, can_focus=True, inherit_bindings=False):
             self.call_after_refresh(self._scroll_to_cursor)  # once the new height is laid out
 
     def select(self, key: str | None) -> None:
-        if key in self._rows:
+        if key is not None and key in self._rows:
             self._go(self._keys.index(key), 1)
 
     def action_move(self, rows: int) -> None:

@@ -5,6 +5,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from rich.text import Text
+from textual import work
 
 from engines.errors import UserError
 from profiles.actions.draft import Draft
@@ -66,7 +67,7 @@ class ProfileList(Table):
 
     def rescan(self) -> None:
         self._relist()
-        self.run_worker(self._scan, group="scan", exclusive=True)
+        self._scan()
 
     def redraw(self) -> None:
         paths, unsaved, selected = self._paths, self.unsaved(), self.path
@@ -95,6 +96,7 @@ class ProfileList(Table):
         """Listed wherever they are."""
         return [*self._opened, *self.drafts.opened]
 
+    @work(group="scan", exclusive=True)
     async def _scan(self) -> None:
         found, gone = await in_background(partial(_look, self.others()))
         await self.take(found)

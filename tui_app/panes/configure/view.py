@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from rich.text import Text
@@ -14,17 +15,18 @@ from engines.errors import UserError
 from engines.findings import Finding
 from profiles.actions.draft import Draft
 from profiles.core.profile import Profile
-from profiles.document import store
 from tui_app.panes.base import Pane
-from tui_app.panes.configure import summary
+from tui_app.panes.configure import reading, summary
 from tui_app.panes.configure.editing import describe
 from tui_app.panes.configure.preview import Preview
 from tui_app.panes.configure.profile_list import ProfileList, title_of
+from tui_app.widgets.background import in_background
 from tui_app.widgets.field_table import FieldTable
 from tui_app.widgets.text import literal, one_line
 
 _WIDE = 130  # columns from which the preview is beside the fields
 _QUIET_S = 0.2  # after an edit, in case another follows
+_PATIENCE_S = 1  # a key that was typed ahead waits so long for its profile
 _NARROW = 60  # columns below which the list folds away unless it has the focus
 
 
@@ -61,6 +63,9 @@ class ProfileView(Pane):
         self._layout_line, self._fit_line = Static(id="layout"), Static(id="fit")
         self._frame = Vertical(self._search, self._broken, self.table, id="fields", classes="panel")
         self._is_checking = False
+        self._presented: Path | None = None
+        self._is_read = asyncio.Event()
+        self._fit: tuple[Profile, Text] | None = None  # made in the background
         self.table.on_move = self._follow_cursor
 
     def compose(self) -> ComposeResult:
@@ -73,7 +78,7 @@ class ProfileView(Pane):
 
     def on_mount(self) -> None:
         self.profiles.rescan()
-        self.profiles.on_move = self._catch_up
+        self.profiles.on_move = self._look_again
 
     def warmed_up(self) -> None:
         self._is_checking = True
@@ -86,7 +91,7 @@ class ProfileView(Pane):
 
     def enter(self) -> None:
         self.profiles.rescan()
-        self._catch_up()
+        self._look_again()
         self.screen.set_focus(self.table)
 
     def unsaved(self) -> list[str]:
@@ -110,6 +115,42 @@ class ProfileView(Pane):
             mask = self.profiles.draft.profile.shown.masker()
             self._findings.update(summary.finding(self._found, finding, mask))
 
+    async def caught_up(self) -> None:
+        """Before a key that acts on the profile. Raises UserError while another is on show."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE_S):
+                await self._is_read.wait()
+        if self._presented != self.profiles.path:
+            raise UserError(f"still reading {self.profiles.path}")
+
+    def _look_again(self) -> None:
+        """As `_catch_up`, but no key waits for the disk."""
+        if self._presented is None:  # the first frame has its fields
+            self._catch_up()
+            return
+        self._is_read.clear()
+        if self._presented != self.profiles.path:
+            self.workers.cancel_group(self, "edits")
+            self._found = []  # only the profile that they are about can mask them
+        self._read(self.profiles.path)
+
+    @work(group="read", exclusive=True)
+    async def _read(self, path: Path) -> None:
+        drafts = self.profiles.drafts.opened
+        draft = drafts.get(path)
+        edits, copy = (draft.edits, draft.copy()) if draft else (None, None)
+        try:
+            fresh, fit = await in_background(
+                partial(reading.read, path, copy, is_checking=self._is_checking)
+            )
+        except UserError:
+            self._catch_up()  # which drops the draft, and says why
+            return
+        if drafts.get(path) is draft and (draft is None or draft.edits == edits):
+            drafts.setdefault(path, fresh).become(fresh)
+            self._fit = None if fit is None else (fresh.profile, fit)
+        self._present()
+
     def _catch_up(self) -> None:
         """Show the selected profile as it is on disk, unless it has been edited here."""
         try:
@@ -120,6 +161,8 @@ class ProfileView(Pane):
 
     def _present(self) -> None:
         self.profiles.drafts.keep()  # every edit is followed by this
+        self._presented = self.profiles.path
+        self._is_read.set()
         draft: Draft | None = None
         try:
             draft = self.profiles.draft
@@ -153,7 +196,7 @@ class ProfileView(Pane):
 
         await asyncio.sleep(_QUIET_S)
         try:
-            diff = await asyncio.to_thread(lambda: writing.diff(profile.spec()))
+            diff = await in_background(lambda: writing.diff(profile.spec()))
         except CannotHold as refusal:
             self._preview.show_edits(f"✗ {refusal}")
             if (finding := checking.of_refusal(refusal)) not in self._found:
@@ -167,7 +210,12 @@ class ProfileView(Pane):
 
     def _show_estimate(self, training: Draft | None) -> None:
         self._fit_line.display = training is not None
-        self._fit_line.update(summary.fit(training.profile) if training else "", layout=False)
+        ready, self._fit = self._fit, None
+        if training and ready and ready[0] is training.profile:
+            line = ready[1]
+        else:
+            line = summary.fit(training.profile) if training else Text()
+        self._fit_line.update(line, layout=False)
 
     def headline(self, draft: Draft) -> Text:
         if draft.run:
@@ -179,7 +227,7 @@ class ProfileView(Pane):
     def _label(self) -> None:
         path, table = self.profiles.path, self.table
         state = " * unsaved" if path in self.profiles.unsaved() else ""
-        state += " (read-only)" if store.is_bundled(path) else ""
+        state += " (read-only)" if reading.is_bundled(path) else ""
         self._frame.border_title = one_line(title_of(path) + state)
         if table.search:
             self._frame.border_subtitle = f"{table.field_count} found · esc clears"

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from rich.text import Text
+from textual import work
 from textual.app import ComposeResult
 from textual.widget import Widget
 from textual.widgets import Static
@@ -141,9 +142,10 @@ class JobsPane(Pane):
             self._snapshot, self._log, self._has_mask = None, job.log, False
             self.log_view.open(None, self._mask)
             self.board.forget()
-            self.run_worker(partial(self._open, job), group="watch", exclusive=True)
+            self._open(job)
         self._watched = job
 
+    @work(group="watch", exclusive=True)
     async def _open(self, job: Job) -> None:
         """No line is shown before the job's secrets have been read."""
         self._mask = mask = await in_background(outputs.of_job(job).masker)
