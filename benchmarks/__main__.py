@@ -5,6 +5,7 @@ import sys
 import tempfile
 
 from benchmarks import (
+    busy_home,
     checker,
     dashboard,
     dts,
@@ -32,6 +33,7 @@ BENCHMARKS = (
     reading.whole_log,
     reading.whole_log_memory,
     dashboard.past_jobs,
+    busy_home.busy_home,
     simulator.simulator_accuracy,
     simulator.simulator_speed,
     vllm_sweep.vllm_point,

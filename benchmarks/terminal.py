@@ -68,6 +68,12 @@ class Terminal:
                 self.type(pressing)
         return time.perf_counter()
 
+    def first_output(self) -> float:
+        """When the next byte came."""
+        if not self._has_output(_TIMEOUT_S):
+            raise TimeoutError("nothing was drawn")
+        return time.perf_counter()
+
     def settle(self, quiet_s: float) -> float | None:
         """When the last byte came before a silence, or None if none came."""
         last = None
