@@ -108,6 +108,18 @@ async def test_a_stalled_home_holds_no_key_that_only_moves(home):
             await user.sees("first.py")
 
 
+async def test_a_save_on_a_stalled_home_ends_when_the_home_answers(home):
+    mine = save_profile("mine", TEXT)
+    async with dashboard(mine) as user:
+        await user.enter("aSEED=7")
+        with stalled(mine):
+            await user.press("s")
+            await user.sees("Saving")
+        await user.until(lambda: "Saved" in user.messages)
+    assert "SEED" in mine.read_text()
+
+
+@pytest.mark.slow
 async def test_an_import_can_be_left_or_waited_for(tmp_path):
     (tmp_path / "far").mkdir()
     script = tmp_path / "far/go.sh"

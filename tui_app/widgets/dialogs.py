@@ -21,7 +21,7 @@ from tui_app.widgets.table import Table
 from tui_app.widgets.text import literal, one_line
 
 _Result = TypeVar("_Result")
-_PATIENCE_S = 0.3  # so long, keys that were typed ahead are held for the dialog that follows
+_PATIENCE_S = 0.5  # so long, keys that were typed ahead are held for the dialog that follows
 
 
 class Dialog(ModalScreen[object]):

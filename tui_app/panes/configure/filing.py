@@ -13,6 +13,7 @@ from profiles.actions.draft import Draft, extended_by
 from profiles.core.kind import Kind
 from profiles.core.registry import KINDS
 from profiles.document import store
+from tui_app.panes.configure import reading
 from tui_app.panes.configure.profile_list import ProfileList
 from tui_app.widgets.dialogs import (
     Choice,
@@ -37,33 +38,45 @@ class Filing:
 
     async def save(self) -> None:
         draft = self.profiles.draft
-        if store.is_bundled(draft.path):
+        if reading.is_bundled(draft.path):
             await self._ask_for_copy(f"{draft.path.stem} is read-only. Name your copy:", move=True)
             return
         if draft.is_for_a_script:
             question = f"{draft.path.name} stays as it is. Name the profile that holds your edits:"
             await self._ask_for_copy(question, move=True)
             return
-        try:
-            draft.save()
-        except store.ChangedElsewhere as conflict:
-            choices = [
-                Choice(
-                    "Save mine as a copy", partial(self._ask_for_copy, "Name the copy:", move=True)
-                ),
-                Choice(
-                    "Load the file as it is now (u brings mine back)", partial(self._reload, draft)
-                ),
-                Choice("Overwrite the file with mine", partial(self._overwrite, draft)),
-            ]
-            if not store.exists(draft.path):
-                choices = [
-                    Choice("Write it there again", partial(self._overwrite, draft)),
-                    choices[0],
-                ]
-            await self.app.push_screen(Choose("Not saved", f"{conflict}.", choices))
-        else:
+        await carry_out(self.app, partial(self._write, draft))
+
+    def _write(self, draft: Draft, *, overwrite: bool = False) -> Dialog:
+        saved = draft.copy()
+
+        def write() -> tuple[str, bool] | None:
+            """Any conflict, and whether the file is still there."""
+            try:
+                saved.save(overwrite=overwrite)
+            except store.ChangedElsewhere as conflict:
+                return str(conflict), store.exists(saved.path)
+            return None
+
+        def go_on(conflict: tuple[str, bool] | None) -> Dialog | None:
+            if conflict:
+                return self._ask_about(draft, *conflict)
+            draft.become(saved)
             self._saved(draft)
+            return None
+
+        return Waiting(f"Saving {draft.path}", write, go_on)
+
+    def _ask_about(self, draft: Draft, conflict: str, is_there: bool) -> Dialog:
+        overwrite = partial(self._write, draft, overwrite=True)
+        choices = [
+            Choice("Save mine as a copy", partial(self._ask_for_copy, "Name the copy:", move=True)),
+            Choice("Load the file as it is now (u brings mine back)", partial(self._reload, draft)),
+            Choice("Overwrite the file with mine", overwrite),
+        ]
+        if not is_there:
+            choices = [Choice("Write it there again", overwrite), choices[0]]
+        return Choose("Not saved", f"{conflict}.", choices)
 
     async def write_back(self) -> None:
         from profiles.kinds.script import writing
@@ -167,10 +180,6 @@ class Filing:
     def _reload(self, draft: Draft) -> None:
         draft.reload()
         self.done(f"Loaded {draft.path}")
-
-    def _overwrite(self, draft: Draft) -> None:
-        draft.save(overwrite=True)
-        self._saved(draft)
 
     def _saved(self, draft: Draft) -> None:
         has_errors = any(finding.severity == "error" for finding in draft.findings)

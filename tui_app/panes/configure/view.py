@@ -36,7 +36,7 @@ class ProfileView(Pane):
     ProfileView.narrow ProfileList:blur { min-width: 0; width: 2; }
     ProfileView #fields { width: 1fr; }
     ProfileView FieldTable { height: 1fr; }
-    ProfileView #search, ConfigurePane #broken { display: none; }
+    ProfileView #search, ProfileView #broken { display: none; }
     ProfileView #broken { padding: 1 2; }
     ProfileView #top { height: 1fr; }
     ProfileView Preview { height: 55%; padding: 0 1; display: none; }
@@ -46,7 +46,7 @@ class ProfileView(Pane):
     ProfileView.previewing #about { height: 1; }
     ProfileView.wide #about { height: 2; }
     ProfileView #about { height: 2; padding: 0 1; }
-    ProfileView #layout, ConfigurePane #fit {
+    ProfileView #layout, ProfileView #fit {
         height: 1; padding: 0 1; text-wrap: nowrap; text-overflow: ellipsis;
     }
     ProfileView #findings { height: auto; max-height: 5; padding: 0 1; display: none; }
