@@ -78,7 +78,7 @@ class _Axes(PlotWidget, can_focus=False, inherit_bindings=False):
     _Axes > .plot--tick { color: $text-muted; text-style: none; }
     """
 
-    def on_mount(self, event: Mount) -> None:
+    def _on_mount(self, event: Mount) -> None:
         if self.children:
             self.margin_top, self.margin_bottom, self.margin_left = 0, 1, 8
         else:  # it was removed while it was being composed, which PlotWidget does not expect
