@@ -6,14 +6,17 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 _Result = TypeVar("_Result")
+_Arguments = TypeVarTuple("_Arguments")
 _NAME = "moetui-background"
 _AT_EXIT_S = 0.2
 
 
-def in_background(work: Callable[[], _Result]) -> asyncio.Future[_Result]:
+def in_background(
+    work: Callable[[*_Arguments], _Result], *arguments: *_Arguments
+) -> asyncio.Future[_Result]:
     """Unlike `asyncio.to_thread`, it has no pool for hung calls to fill, and quitting abandons it.
 
     So it is not for work that has to finish, such as a launch.
@@ -23,7 +26,7 @@ def in_background(work: Callable[[], _Result]) -> asyncio.Future[_Result]:
     def run() -> None:
         if future.set_running_or_notify_cancel():
             try:
-                future.set_result(work())
+                future.set_result(work(*arguments))
             except BaseException as error:
                 future.set_exception(error)
 

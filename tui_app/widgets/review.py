@@ -12,6 +12,7 @@ from engines.jobs.job import Job
 from profiles.actions import gate
 from profiles.actions.gate import LaunchRequest
 from tui_app.widgets import clipboard
+from tui_app.widgets.background import in_background
 from tui_app.widgets.dialogs import Dialog
 from tui_app.widgets.keys import Scroller, key
 from tui_app.widgets.text import diff_text, findings_text, literal
@@ -68,7 +69,7 @@ class Review(Dialog):
     async def _prepare(self) -> None:
         script, findings = self.query_one("#script", Static), self.query_one("#findings", Static)
         try:
-            request = await asyncio.to_thread(self._make)
+            request = await in_background(self._make)
         except UserError as error:
             script.update(literal(f"✗ {error}", "red"))
         else:

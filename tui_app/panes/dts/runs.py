@@ -23,6 +23,7 @@ from tui_app.job_feed import JobFeed
 from tui_app.panes.dts import cards, scaling_dialog
 from tui_app.panes.jobs.board import Board, Drawing
 from tui_app.panes.kind_runs import KindRuns
+from tui_app.widgets.background import in_background
 from tui_app.widgets.keys import key
 from tui_app.widgets.saving import save_dialog
 from tui_app.widgets.timeline import Look, Timeline
@@ -95,7 +96,7 @@ class DtsRuns(KindRuns):
         for job in self._feed.index.jobs:
             if job.is_only_a_log and not self._others.get(job.id):
                 search = self._searches.setdefault(job.id, LogSearch(job.log))
-                if await asyncio.to_thread(search.advance):
+                if await in_background(search.advance):
                     self._others[job.id] = True
                     self._show_index()
                     return True
@@ -109,7 +110,7 @@ class DtsRuns(KindRuns):
             for job in self._feed.index.jobs[:_GLANCED_AT] if self.display else ():
                 is_other = job.record and job.record.kind != self._kind.name
                 if is_other and not job.is_only_a_log and job.id not in settled:
-                    self._others[job.id] = found = await asyncio.to_thread(uses_the_scheduler, job)
+                    self._others[job.id] = found = await in_background(uses_the_scheduler, job)
                     settled.update([job.id] if found or not job.is_live else [])
                     if found:
                         self._show_index()

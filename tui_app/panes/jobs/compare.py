@@ -16,6 +16,7 @@ from profiles.actions import comparison
 from profiles.core.monitoring import JobMonitor
 from tui_app.panes.jobs import questions
 from tui_app.panes.jobs.board import Board
+from tui_app.widgets.background import in_background
 from tui_app.widgets.keys import Hints, Scroller, key
 from tui_app.widgets.text import one_line
 
@@ -60,12 +61,12 @@ class Comparison(ModalScreen[None]):
         await self.app.push_screen(questions.export(self.app, [*self._jobs.values()]))
 
     async def _follow(self) -> None:
-        differences = await asyncio.to_thread(comparison.differences, [*self._jobs.values()])
+        differences = await in_background(comparison.differences, [*self._jobs.values()])
         self._differences.update(self._table(differences))
-        await asyncio.to_thread(importlib.import_module, "tui_app.widgets.plot")
+        await in_background(importlib.import_module, "tui_app.widgets.plot")
         monitors = {label: JobMonitor(job) for label, job in self._jobs.items()}
         while True:
-            snapshots = {label: await asyncio.to_thread(w.poll) for label, w in monitors.items()}
+            snapshots = {label: await in_background(w.poll) for label, w in monitors.items()}
             charts = comparison.overlaid(
                 {label: snapshot.charts for label, snapshot in snapshots.items()}
             )

@@ -16,6 +16,7 @@ from profiles.actions import comparison
 from profiles.kinds.vllm import monitoring
 from tui_app.panes.jobs.compare import Comparison
 from tui_app.panes.vllm import plots, points
+from tui_app.widgets.background import in_background
 from tui_app.widgets.dialogs import Dialog
 from tui_app.widgets.figures import STATES, Figures
 from tui_app.widgets.keys import key
@@ -55,11 +56,11 @@ class SideBySide(Comparison):
 
     async def _follow(self) -> None:
         self.set_focus(self.table)
-        differences = await asyncio.to_thread(comparison.differences, [*self._jobs.values()])
+        differences = await in_background(comparison.differences, [*self._jobs.values()])
         self._differences.update(self._table(differences))
         monitors = {label: monitoring.VllmMonitor(job) for label, job in self._jobs.items()}
         while True:
-            snapshots = {label: await asyncio.to_thread(w.poll) for label, w in monitors.items()}
+            snapshots = {label: await in_background(w.poll) for label, w in monitors.items()}
             if (sweeps := {label: s.results for label, s in snapshots.items()}) != self._sweeps:
                 self._sweeps = sweeps
                 await asyncio.shield(self._draw())
