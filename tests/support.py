@@ -5,6 +5,7 @@ import io
 import json
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 from unittest.mock import patch
@@ -56,10 +57,11 @@ def in_process(words):
 
 
 def moetui(*words, status=0, **options):
-    """With any option of `subprocess.run`, it is a process of its own."""
+    """With any option of `subprocess.run`, or from another thread, it is a process of its own."""
+    is_apart = options or threading.current_thread() is not threading.main_thread()
     words = [*map(str, words)]
     usual = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": 400}
-    done = subprocess.run([MOETUI, *words], **usual | options) if options else in_process(words)
+    done = subprocess.run([MOETUI, *words], **usual | options) if is_apart else in_process(words)
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == status, done.stdout + done.stderr
     return done
