@@ -161,7 +161,8 @@ class _Attempt:
             return replace(self._by_files(entry), problem=known.complaint)
         if entry:
             return replace(self._in_queue(entry), problem=known.complaint)
-        misses = known.misses.get(self.slurm_id, _MISSES_TO_LEAVE)
+        if not (misses := known.misses.get(self.slurm_id, 0)):
+            queue_cache.expect(self.slurm_id)  # as when the job has written its id itself
         if self.exit is None and (misses < _MISSES_TO_LEAVE or self._is_sampled(known.answered)):
             return replace(self._by_files(None), problem="Slurm's last answer did not list it")
         return self._settle(Entry(state=_LEFT, ended=known.answered))

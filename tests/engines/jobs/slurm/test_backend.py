@@ -224,3 +224,12 @@ def test_newer_states_and_patterns(slurm):
     (job,) = lookup.other_slurm_jobs()
     assert (job.state, job.log.name) == ("queued", "a08-2.out")
     assert queries.hosts("a[08-10,7]x,b") == ["a08x", "a09x", "a10x", "a7x", "b"]
+
+
+def test_a_job_that_recorded_its_own_id_is_looked_up_in_the_accounts(slurm):
+    slurm.answer = None
+    job = slurm.submit()
+    (job.folder.path / "slurm_id").write_text("101")
+    slurm.jobs, slurm.accounts = {}, "101|NODE_FAIL|0:0|n[1-2]|1700000000\n"
+    slurm.later(job)
+    assert slurm.later(job).reason == "node failure"
