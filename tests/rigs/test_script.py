@@ -51,7 +51,9 @@ def test_it_is_edited_trains_on_two_nodes_is_stopped_and_resumes(monkeypatch):
         user.type("c")
         user.sees("--load checkpoints")
         user.type("\r")
-        second = until(lambda: next((j for j in store.list_jobs() if j.id != first.id), None))
+        second = until(
+            lambda: next((j for j in store.list_jobs() if j.slurm_id and j.id != first.id), None)
+        )
         until(lambda: steps_of(second)[-1] > steps_of(first)[-1] + 2)
     assert moetui_json("stop", second.id)["nodes"] == "node[01-02]"
     steps = steps_of(second)

@@ -84,6 +84,10 @@ class _Axes(PlotWidget, can_focus=False, inherit_bindings=False):
         else:  # it was removed while it was being composed, which PlotWidget does not expect
             event.prevent_default()
 
+    def _update_margin_sizes(self) -> None:
+        if self.children:
+            super()._update_margin_sizes()
+
 
 class Plot(Vertical):
     DEFAULT_CSS = """
