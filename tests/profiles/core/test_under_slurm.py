@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import pytest
 
 from engines.errors import UserError
+from engines.jobs.slurm import client
 from profiles.actions import gate
 from profiles.core import profile
 from tests.support import moetui, moetui_json
@@ -50,3 +53,17 @@ def test_only_heavy_local_work_burdens_a_login_node(slurm, monkeypatch):
     assert not gate.prepare(tiny.overridden(["launch.backend=slurm"], [])).burdens_the_login_node
     monkeypatch.setenv("SLURM_JOB_ID", "7")
     assert not gate.prepare(tiny).burdens_the_login_node
+
+
+def test_the_built_in_trainer_leaves_a_login_nodes_gpus_alone(slurm, monkeypatch):
+    tiny = profile.load("tiny-moe").overridden(["launch.setup=true"], [])
+    assert gate.prepare(tiny).plan.env["CUDA_VISIBLE_DEVICES"] == ""
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    assert "CUDA_VISIBLE_DEVICES" not in gate.prepare(tiny).plan.env
+
+
+def test_a_link_from_the_systems_folder_to_a_sites_slurm_counts(monkeypatch):
+    monkeypatch.setattr("shutil.which", lambda _: "/usr/bin/sbatch")
+    assert not client.is_present()
+    monkeypatch.setattr(Path, "resolve", lambda _: Path("/opt/slurm/bin/sbatch"))
+    assert client.is_present()
