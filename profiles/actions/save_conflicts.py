@@ -23,7 +23,7 @@ def save_folder(profile: Profile) -> Path | None:
     """None if there is none, or if only the job can tell which it is."""
     with suppress(UserError):
         spec = checks.training_of(profile)
-        if spec and (name := save_name(spec)) and (path := spec.path_of(name)):
+        if spec and (path := _folder(spec, "save")):
             return Path(os.path.normpath(path))
     return None
 
@@ -61,9 +61,12 @@ def continues_by_itself(spec: TrainSpec) -> bool:
     given = MegatronArgs(spec.words).given
     if "load" not in given or {"finetune", "ckpt-step"} & given.keys():
         return False
-    paths = [name and spec.path_of(name) for name in (save_name(spec, "load"), save_name(spec))]
-    is_same = all(paths) and len({os.path.realpath(str(path)) for path in paths}) == 1
-    return is_same or given["load"] == given.get("save")
+    load, save = _folder(spec, "load"), _folder(spec, "save")
+    return (save is not None and _is_same(load, save)) or given["load"] == given.get("save")
+
+
+def _folder(spec: TrainSpec, flag: str) -> Path | None:
+    return spec.path_of(name) if (name := save_name(spec, flag)) else None
 
 
 def findings(profile: Profile, continues: Job | None) -> list[Finding]:

@@ -15,10 +15,8 @@ def options(spec: Spec, cwd: Path) -> Options:
         usual["container-mounts"] = (f"{cwd}:{cwd}",)
     if inside := _across(spec, cwd, inwards=True) or (cwd if not _mounts(spec) and usual else None):
         usual["container-workdir"] = (str(inside),)
-    if spec.env:
-        usual["container-env"] = (
-            ",".join(sorted(spec.env)),
-        )  # or the image's own values would win
+    if spec.env:  # or the image's own values would win
+        usual["container-env"] = (",".join(sorted(spec.env)),)
     return {name: words for name, words in usual.items() if name not in spec.launch.srun}
 
 
