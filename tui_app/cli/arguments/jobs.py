@@ -1,0 +1,47 @@
+"""The commands that start, list and stop jobs."""
+
+import argparse
+
+from tui_app.cli.arguments import shared
+
+
+def declare(add: shared.AddCommand) -> None:
+    run = add("run", "launch.run", "launch a script or profile, or any command after --", json=True)
+    run.add_argument("profile", nargs="?", metavar="PROFILE", help=shared.RUNNABLE)
+    shared.add_overrides(run)
+    shared.add_variables(run)
+    run.add_argument(
+        "--rehearse", action="store_true", help="train a shrunken copy for a few steps, here"
+    )
+    run.add_argument("--on-slurm", action="store_true", help="rehearse on a node's CPUs instead")
+    _add_launch_options(run)
+
+    resume = add(
+        "resume", "launch.resume", "continue training from its checkpoint, or a sweep", json=True
+    )
+    resume.add_argument("job", metavar="JOB", help=shared.JOB)
+    resume.add_argument(
+        "--exclude", action="append", default=[], metavar="HOST", help="do without this host"
+    )
+    resume.add_argument(
+        "--exclude-failed", action="store_true", help="do without the host that the log blames"
+    )
+    _add_launch_options(resume)
+
+    jobs = add("jobs", "jobs.list_jobs", "list jobs, newest first", json=True)
+    jobs.add_argument("--all", action="store_true", help="with your other Slurm jobs")
+
+    stop = add("stop", "jobs.stop", "end a job and all its processes", json=True)
+    stop.add_argument("job", metavar="JOB", help=shared.JOB)
+    stop.add_argument(
+        "--grace", type=shared.not_negative(float), metavar="SECONDS", help="from SIGTERM to SIGKILL (10)"
+    )
+
+
+def _add_launch_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--force", action="store_true", help="launch in spite of errors, unasked")
+    command.add_argument(
+        "--chain", type=shared.not_negative(int), default=0, metavar="N", help="queue N continuations too"
+    )
+    command.add_argument("--wait", action="store_true", help="return only when the job has ended")
+
