@@ -19,7 +19,7 @@ from engines.errors import UserError, explained
 from engines.jobs import processes
 
 _KILL_WAIT_S = 10
-_TORCHRUN_WAIT_S = 2  # for it to notice that its ranks have gone, and exit by itself
+_TORCHRUN_WAIT_S = 15  # to exit by itself once its ranks have: slow on a busy machine
 _POLL_S = 0.05
 
 
@@ -64,7 +64,10 @@ class _Tree:
             for agent in list(last_busy):
                 if any(map(processes.is_alive, ranks[agent])):
                     last_busy[agent] = now
-                elif now - last_busy[agent] > _TORCHRUN_WAIT_S:  # it may be restarting them
+                    continue
+                patience = min(_TORCHRUN_WAIT_S, (until - last_busy[agent]) / 2)
+                has_restarted = set(_children(agent)) - set(ranks[agent])
+                if has_restarted or now - last_busy[agent] > patience:
                     self._send(signal.SIGTERM, [agent])
                     del last_busy[agent]
             time.sleep(_POLL_S)
