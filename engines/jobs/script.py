@@ -14,6 +14,7 @@ SETUP_STARTS = (
 SETUP_ENDS = "trap - ERR"
 END_WITH_THE_COMMAND = "trap exit TERM  # only once the command has ended, and with its status"
 FOR_SIGNALS = "  # for signals"
+FOR_A_REQUEUE = "  # a requeue continues from the checkpoint"
 FALLBACK_PATH = 'PATH="$PATH":'
 OWN_RANKS_NOTE = "Nodes x ranks, which the script itself must start: "
 LOG_NOTE = "# When moetui launches this, the log goes to "
@@ -41,8 +42,12 @@ def render(plan: JobPlan) -> str:
         lines += [SETUP_STARTS, *map(setup_line, plan.setup), SETUP_ENDS]
     lines += [f"export {name}={quote(value)}" for name, value in plan.env.items()]
     lines += plan.prechecks
-    if plan.ending:
-        return "\n".join([*lines, *plan.ending, ""])
+    return "\n".join([*lines, *(plan.ending or running(plan)), ""])
+
+
+def running(plan: JobPlan) -> list[str]:
+    """The lines that run the steps."""
+    lines = []
     if not any(re.search(r"\btrap\b.*TERM\b", line) for line in plan.setup):
         lines.append(END_WITH_THE_COMMAND)
     lines += [f"\n{function.rstrip()}" for function in plan.functions] + [""] * bool(plan.functions)
@@ -50,8 +55,7 @@ def render(plan: JobPlan) -> str:
     if plan.traps:
         lines += [*(f"{line}{FOR_SIGNALS}" for line in plan.traps), f"{command} &"]
         command = f"while kill -0 $! 2> /dev/null; do wait $!; done; wait $!{FOR_SIGNALS}"
-    lines.append(command)
-    return "\n".join(lines) + "\n"
+    return [*lines, command]
 
 
 def setup_line(line: str) -> str:
