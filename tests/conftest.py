@@ -37,7 +37,7 @@ def home(tmp_path, monkeypatch):
     """Every test has its own state and working folder, and leaves no job running."""
     monkeypatch.setenv("MOETUI_HOME", str(tmp_path / "home"))
     keep_off_any_real_cluster(monkeypatch, tmp_path)
-    for name in ("job_feed._BUSY_POLL_S", "job_feed._IDLE_POLL_S", "panes.jobs.pane._POLL_S"):
+    for name in ("job_feed._BUSY_POLL_S", "job_feed._IDLE_POLL_S", "panes.jobs.view._POLL_S"):
         monkeypatch.setattr(f"tui_app.{name}", 0.2)
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")

@@ -23,10 +23,11 @@ from profiles.document import store
 from tui_app import wording
 from tui_app.keyboard import KeyboardApp
 from tui_app.panes import CONFIGURE, JOBS, TABS, Tab, tab_for
-from tui_app.panes.base import Pane
+from tui_app.panes.base import Pane, PaneContext
+from tui_app.panes.configure.editor import ProfilePage
 from tui_app.panes.configure.pane import ConfigurePane
 from tui_app.widgets.background import in_background
-from tui_app.widgets.dialogs import Confirm, Page
+from tui_app.widgets.dialogs import Confirm, Page, Waiting, carry_out
 from tui_app.widgets.keys import Hints, key
 from tui_app.widgets.styling import ReadyForGrey
 
@@ -95,6 +96,7 @@ class Dashboard(KeyboardApp):
             self._shown = _tab_of(watched)
             self._feed.index = self._feed.index.with_job(watched)
         self._configure = ConfigurePane(profile or store.BUNDLED / f"{_FIRST_PROFILE}.toml")
+        self._profiles = self._configure.editor.profiles  # whose drafts every pane shares
         self._panes = {self._shown.title: self._make(self._shown, profile)}  # others when shown
         self._tabs, self._running_count = Static(id="tabs"), Static(id="running")
 
@@ -104,7 +106,7 @@ class Dashboard(KeyboardApp):
         yield Hints()
 
     async def on_mount(self) -> None:
-        await self.action_show(self._shown.title)
+        await self._show(self._shown)
         if self._watched:
             self._panes[self._shown.title].reveal(self._watched.id)
 
@@ -117,7 +119,7 @@ class Dashboard(KeyboardApp):
         """What the first frame does without. Keys work meanwhile."""
         from tui_app.panes.configure.recovery import recover
 
-        await recover(self, self._configure.profiles.drafts)
+        await recover(self, self._profiles.drafts)
         for module in _SLOW_IMPORTS:
             await in_background(partial(importlib.import_module, module))
         self._is_warm = True
@@ -141,17 +143,27 @@ class Dashboard(KeyboardApp):
 
     async def perform(self, active: ActiveBinding) -> bool:
         node = active.node
-        view = next((n for n in node.ancestors_with_self if isinstance(n, ConfigurePane)), None)
-        if view and node is not view.profiles:
+        page = next((n for n in node.ancestors_with_self if isinstance(n, ProfilePage)), None)
+        if page and node is not page.editor.profiles:
+            await page.editor.caught_up()
             try:
-                await view.caught_up()
+                if node in (page, page.editor):  # the others only move
+                    page.editor.require_read()
             except UserError as error:
-                view.tell(str(error))
+                page.tell(str(error))
                 return True
         return await super().perform(active)
 
     async def action_show(self, title: str) -> None:
-        self._shown = next(tab for tab in TABS if tab.title == title)
+        tab = next(tab for tab in TABS if tab.title == title)
+        if title in self._panes:
+            await self._show(tab)
+        else:
+            loading = partial(Waiting, f"Loading {title}", tab.load, lambda _: self._show(tab))
+            await carry_out(self, loading)
+
+    async def _show(self, shown: Tab) -> None:
+        self._shown, title = shown, shown.title
         if title not in self._panes:
             self._panes[title] = self._make(self._shown)
             await self.screen_stack[0].mount(self._panes[title])
@@ -170,9 +182,9 @@ class Dashboard(KeyboardApp):
 
     async def on_launched(self, message: "Launched") -> None:
         self._feed.publish(self._feed.index.with_job(message.job))
-        title = (JOBS if self._shown is JOBS else _tab_of(message.job)).title
-        await self.action_show(title)
-        self._panes[title].reveal(message.job.id)
+        tab = JOBS if self._shown is JOBS else _tab_of(message.job)
+        await self._show(tab)
+        self._panes[tab.title].reveal(message.job.id)
 
     async def action_help(self) -> None:
         from tui_app import help
@@ -180,19 +192,18 @@ class Dashboard(KeyboardApp):
         await self.push_screen(Page("Keys", help.page(self.screen)))
 
     async def action_quit(self) -> None:
-        panes = (self._configure, *self._panes.values())  # the kinds' panes share its drafts
-        if unsaved := dict.fromkeys(name for pane in panes for name in pane.unsaved()):
+        if unsaved := dict.fromkeys(path.stem for path in self._profiles.unsaved()):
             question = f"Your edits to {', '.join(unsaved)} will be lost. Jobs keep running."
             await self.push_screen(Confirm("Quit without saving?", question, self._discard))
         else:
             self.exit()
 
     def _discard(self) -> None:
-        self._configure.profiles.drafts.discard()
+        self._profiles.drafts.discard()
         self.exit()
 
     def on_unmount(self) -> None:
-        self._configure.profiles.drafts.close()
+        self._profiles.drafts.close()
 
     def get_line_filters(self) -> Sequence[LineFilter]:
         filters = super().get_line_filters()
@@ -207,13 +218,7 @@ class Dashboard(KeyboardApp):
     def _make(self, tab: Tab, profile: Path | None = None) -> Pane:
         if tab is CONFIGURE:
             return self._configure
-        if tab is JOBS:
-            from tui_app.panes.jobs.pane import JobsPane
-
-            return JobsPane(self._feed)
-        from tui_app.panes.kind_pane import PaneContext
-
-        return tab.make(PaneContext(self._feed, self._configure.profiles), profile)
+        return tab.load()(PaneContext(self._feed, self._profiles), profile)
 
     def _count_running(self) -> None:
         counts = {state: self._feed.index.count(state) for state in ("running", "queued")}

@@ -4,18 +4,14 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from engines.errors import UserError
 from engines.findings import Finding, Fix
-from profiles.core.profile import EXTENDS, Profile, merge, resolve
+from profiles.core.profile import EXTENDS, Profile, merge, parents_of, resolve
 from profiles.core.script_keys import SOURCE, is_the_scripts, is_written
 from profiles.document import document, store
 from profiles.document.document import Document
 from profiles.document.values import Key, Values, dotted, dumps, parse_key
-
-if TYPE_CHECKING:
-    from engines.megatron.config import MegatronConfig
 
 
 @dataclass(frozen=True)
@@ -30,11 +26,16 @@ class Edits:
 
 
 class Draft:
-    """Opening raises UserError only if the file cannot be read; a wrong value is a finding."""
+    """Opening raises UserError only if the file cannot be read; a wrong value is a finding.
+
+    An edit reads no parent again, unless it names another. `refresh` does.
+    """
 
     def __init__(self, path: Path, edits: Edits | None = None) -> None:
+        self._document: Document
         self._undo: list[str] = []
         self._findings: list[Finding] | None = None
+        self._parents: list[Document] = []
         if edits:
             self._resume(path, edits)
         else:
@@ -69,12 +70,6 @@ class Draft:
             self._findings = checks.check(self.profile)
         return self._findings
 
-    @property
-    def run(self) -> "MegatronConfig | None":
-        from profiles.actions import checks
-
-        return checks.config_of(self.profile)
-
     def owns(self, key: Key) -> bool:
         return key in self._document.values
 
@@ -105,10 +100,11 @@ class Draft:
                 edited = edited.with_value(key, value if value is True else field.read(value))
                 continue
             edited = edited.without(key)
+            remaining = merge([edited, *self._parents])
             if self.profile.is_a_scripts and is_the_scripts(key):
-                is_set = key in resolve(edited).shown.values
+                is_set = key in (remaining if self.owns(key) else self.profile).shown.values
                 edited = edited.with_value(key, False) if is_set else edited
-            elif key in resolve(edited).values:
+            elif key in remaining.values:
                 if key[0] != "megatron":
                     raise UserError(f"{name} is inherited: remove it in the profile that sets it")
                 edited = edited.with_value(key, False)
@@ -138,7 +134,7 @@ class Draft:
         if not self._undo:
             raise UserError("there is nothing to undo")
         before = self._document.values
-        self._show(replace(self._document, text=self._undo.pop()))
+        self._show_edit(replace(self._document, text=self._undo.pop()))
         after = self._document.values
         return [key for key in before | after if before.get(key) != after.get(key)]
 
@@ -168,9 +164,8 @@ class Draft:
             self._saved_text = edited.text
         return written
 
-    def rename(self, name: str, children: list[str] | None = None) -> None:
-        """`children` is what `extended_by` gives, if the caller has that already."""
-        if children := extended_by(self.path) if children is None else children:
+    def rename(self, name: str) -> None:
+        if children := extended_by(self.path):
             raise UserError(
                 f"{', '.join(children)} would lose it as a parent: change extends there"
             )
@@ -215,8 +210,15 @@ class Draft:
     def _edit(self, edited: Document) -> None:
         previous = self._document.text
         if edited.text != previous:
-            self._show(edited)
+            self._show_edit(edited)
             self._undo.append(previous)
+
+    def _show_edit(self, edited: Document) -> None:
+        if self._parents and edited.values.get(EXTENDS) == self._document.values.get(EXTENDS):
+            self.profile = merge([edited, *self._parents])
+            self._document, self._findings = edited, None
+        else:
+            self._show(edited)
 
     def _adopt(self, saved: Document) -> None:
         self._show(saved)
@@ -226,9 +228,10 @@ class Draft:
         alone = merge([shown])  # raises for text that is not a profile, before anything changes
         self._document, self._findings = shown, None
         try:
-            self.profile = self.resolved()
+            self._parents = parents_of(shown)
+            self.profile = merge([shown, *self._parents])
         except UserError as error:
-            self.profile = alone
+            self._parents, self.profile = [], alone
             self._findings = [Finding("error", "extends", str(error), EXTENDS)]
 
 

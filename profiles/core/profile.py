@@ -191,7 +191,11 @@ def kind_of(path: Path) -> Kind | None:
 
 
 def resolve(own: Document) -> Profile:
-    """Tables merge key by key, and the nearest profile in the chain wins."""
+    return merge([own, *parents_of(own)])
+
+
+def parents_of(own: Document) -> list[Document]:
+    """Nearest first."""
     chain = [own]
     while (reference := chain[-1].values.get(EXTENDS)) is not None:
         where = chain[-1].where(EXTENDS)
@@ -207,10 +211,11 @@ def resolve(own: Document) -> Profile:
         if len(chain) > MAX_EXTENDS:
             raise UserError(f"{where}: extends is nested more than {MAX_EXTENDS} deep")
         chain.append(document.read(path))
-    return merge(chain)
+    return chain[1:]
 
 
 def merge(chain: list[Document]) -> Profile:
+    """Tables merge key by key, and the nearest profile in the chain wins."""
     origins = {key: link for link in reversed(chain) for key in link.values}
     values = {key: link.values[key] for key, link in origins.items()}
     for key in (SOURCE.key, COPIES.key):

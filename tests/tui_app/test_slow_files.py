@@ -108,6 +108,40 @@ async def test_a_stalled_home_holds_no_key_that_only_moves(home):
             await user.sees("first.py")
 
 
+async def test_edits_go_on_while_the_home_is_stalled(home):
+    save_profile("parent", 'extends = "mixtral-8x7b"\n')
+    async with dashboard(save_profile("child", 'extends = "parent"\n'), (80, 40)) as user:
+        await user.sees("no errors")
+        with stalled(home):
+            await user.enter("a--num-layers 30")
+            await user.press("p", "v", "v")
+            await user.enter("aSEED=7")
+            await user.sees("SEED")
+            await user.press("u")
+            await user.until(lambda: "SEED" not in user.screen)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "r", "R", "y", "s", "W", "A enter enter", "d enter", "m x enter", "D y", "3", "4", "5",
+        "6 p p p", "2 x", "2 D y", "2 c", "2 r", "2 y", "2 E enter",
+    ],
+)  # fmt: skip
+async def test_no_key_looks_at_a_file_itself(home, keys):
+    finished("echo done")
+    Path("train.sh").write_text("torchrun pretrain_gpt.py --num-layers 2\n")
+    mine = save_profile("mine", f'source = "{Path("train.sh").absolute()}"\n')
+    looked_at = []
+    async with dashboard(mine) as user:
+        await user.sees("train.sh:1")
+        await user.until(lambda: user.app._feed.index.jobs)
+        with file_calls(home.parent, lambda path: looked_at.extend([path] * holds_keys())):
+            await user.press(*keys.split())
+            await user.settled(0.1)
+    assert looked_at == []
+
+
 async def test_a_save_on_a_stalled_home_ends_when_the_home_answers(home):
     mine = save_profile("mine", TEXT)
     async with dashboard(mine) as user:

@@ -1,13 +1,13 @@
 """The panes. Another is a module here, and a line in `TABS`."""
 
 import importlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tui_app.panes.base import Pane
-    from tui_app.panes.kind_pane import PaneContext
+    from tui_app.panes.base import Pane, PaneContext
 
 
 @dataclass(frozen=True)
@@ -17,14 +17,13 @@ class Tab:
     kind: str = ""  # of the profiles and jobs that it shows
     pane: str = ""  # `module:Class`, below this package; loaded when it is first shown
 
-    def make(self, context: "PaneContext", profile: Path | None) -> "Pane":
+    def load(self) -> Callable[["PaneContext", Path | None], "Pane"]:
         module, name = self.pane.split(":")
-        maker = getattr(importlib.import_module(f"{__name__}.{module}"), name)
-        pane: Pane = maker(context, profile)
-        return pane
+        return getattr(importlib.import_module(f"{__name__}.{module}"), name)  # type: ignore[no-any-return]
 
 
-CONFIGURE, JOBS = Tab("1", "Configure"), Tab("2", "Jobs")
+CONFIGURE = Tab("1", "Configure", pane="configure.pane:ConfigurePane")
+JOBS = Tab("2", "Jobs", pane="jobs.pane:JobsPane")
 TABS = (
     CONFIGURE,
     JOBS,

@@ -1,8 +1,22 @@
 """What the dashboard asks of a pane."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
 from textual.containers import Vertical
 
 from engines.logs.io.text import plain
+
+if TYPE_CHECKING:
+    from tui_app.job_feed import JobFeed
+    from tui_app.panes.configure.profile_list import ProfileList
+
+
+@dataclass(frozen=True)
+class PaneContext:
+    feed: "JobFeed"
+    profiles: "ProfileList"  # of the Configure pane, whose drafts every pane shares
 
 
 class Pane(Vertical):
@@ -31,8 +45,17 @@ class Pane(Vertical):
     def reveal(self, job_id: str) -> None:
         """Show a job that has just been launched."""
 
-    def unsaved(self) -> list[str]:
-        return []
-
     def tell(self, message: str) -> None:
         self.notify(plain(message), markup=False, timeout=3)
+
+
+class Part(Pane):
+    """What several panes are built around. A pane leaves out the keys that it binds itself."""
+
+    def __init__(self, without: Sequence[str] = ()) -> None:
+        """`without` names actions."""
+        super().__init__()
+        self._without = without
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action not in self._without

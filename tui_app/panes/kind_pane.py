@@ -1,39 +1,35 @@
 """The pane of one kind: a page for its profiles, and one for its runs."""
 
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
+from rich.text import Text
 from textual.app import ComposeResult
+from textual.widgets import Static
 
 from profiles.actions import sorting
 from profiles.core.kind import Kind
 from profiles.document import store
-from tui_app.job_feed import JobFeed
-from tui_app.panes.base import Pane
-from tui_app.panes.configure.pane import ConfigurePane
+from tui_app.panes.base import Pane, PaneContext
+from tui_app.panes.configure import summary
+from tui_app.panes.configure.editor import ProfileEditor, ProfilePage
+from tui_app.panes.configure.preview import Preview
 from tui_app.panes.configure.profile_list import ProfileList
+from tui_app.panes.configure.reading import Checked
+from tui_app.panes.configure.view import Presented
 from tui_app.panes.kind_runs import KindRuns
 from tui_app.widgets.background import in_background
 from tui_app.widgets.keys import key
 
 _BATCH = 50
-_ONLY_FOR_TRAINING = (("run", (True,)), ("toggle_all", ()), ("recolour", ()))
-
-
-@dataclass(frozen=True)
-class PaneContext:
-    feed: JobFeed
-    profiles: ProfileList  # of the Configure pane, whose drafts every pane shares
 
 
 class _OfOneKind(ProfileList):
     def __init__(self, first: Path, kind: Kind, every: ProfileList) -> None:
-        super().__init__(first)
+        super().__init__(first, every.drafts)
         self._kind = kind
         self._found = []
-        self.share_drafts(every)
 
     def others(self) -> list[Path]:
         drafts = self.drafts.opened.items()
@@ -49,28 +45,33 @@ class _OfOneKind(ProfileList):
             self.list_only([*own, *(path for path in found[end:] if path in before)])
 
 
-class KindProfiles(ConfigurePane):
-    """The Configure pane, with the profiles of one kind."""
+class KindProfiles(ProfilePage):
+    """An editor for the profiles of one kind, beside their scripts."""
 
-    BINDINGS = [key("p", "turn_preview", "script", "Show the script, or hide it")]
+    BINDINGS = [key("p", "toggle_script", "script", "Show the script, or hide it", first=True)]
+    OWN_ACTIONS: ClassVar[tuple[str, ...]] = ()  # in place of the editor's
 
     def __init__(self, kind: Kind, first: Path, every: ProfileList) -> None:
-        super().__init__(first)
-        self.profiles = _OfOneKind(first, kind, every)
+        super().__init__()
+        self.preview, self.headline = Preview(), Static(classes="line")
+        self.editor = ProfileEditor(
+            _OfOneKind(first, kind, every),
+            self.preview,
+            [self.headline],
+            hint="t results",
+            without=("toggle_all", *self.OWN_ACTIONS),
+        )
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return (action, parameters) not in _ONLY_FOR_TRAINING
+    def on_presented(self, message: Presented) -> None:
+        self.headline.update(self.describe(message.checked))
+        self.preview.present(message.checked)
 
-    def action_turn_preview(self) -> None:
-        """There are no pictures, so this opens the script or closes it."""
-        was_open = self._preview.is_chosen
-        while self._preview.is_chosen == was_open:
-            super().action_turn_preview()
+    def describe(self, checked: Checked | None) -> Text:
+        return summary.headline(checked)
 
-    def _label(self) -> None:
-        super()._label()
-        if not self.table.search:
-            self._frame.border_subtitle = "t results"
+    def action_toggle_script(self) -> None:
+        self.preview.toggle_script()
+        self.preview.open_in(self.editor)
 
 
 class KindPane(Pane):
@@ -88,13 +89,13 @@ class KindPane(Pane):
     def __init__(self, context: PaneContext, first: Path | None) -> None:
         super().__init__()
         example = store.BUNDLED / f"{self.EXAMPLE}.toml"
-        self.editor = self.PROFILES(self.KIND, first or example, context.profiles)
+        self.profiles = self.PROFILES(self.KIND, first or example, context.profiles)
         self.runs = self.RUNS(self.KIND, context.feed)
-        self._page: Pane = self.editor if first or not self.runs.listed() else self.runs
+        self._page: Pane = self.profiles if first or not self.runs.listed() else self.runs
         self.leave()
 
     def compose(self) -> ComposeResult:
-        yield from (self.editor, self.runs)
+        yield from (self.profiles, self.runs)
 
     def enter(self) -> None:
         self.leave()
@@ -102,10 +103,10 @@ class KindPane(Pane):
         self._page.enter()
 
     def leave(self) -> None:
-        self.editor.display = self.runs.display = False
+        self.profiles.display = self.runs.display = False
 
     def warmed_up(self) -> None:
-        self.editor.warmed_up()
+        self.profiles.warmed_up()
 
     def reveal(self, job_id: str) -> None:
         self._page = self.runs
@@ -113,10 +114,10 @@ class KindPane(Pane):
         self.runs.reveal(job_id)
 
     async def action_import(self, path: str = "") -> None:
-        self._page = self.editor
+        self._page = self.profiles
         self.enter()
-        await self.editor.action_import(path)
+        await self.profiles.action_import(path)
 
     def action_turn_page(self) -> None:
-        self._page = self.runs if self._page is self.editor else self.editor
+        self._page = self.runs if self._page is self.profiles else self.profiles
         self.enter()

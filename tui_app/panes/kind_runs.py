@@ -1,40 +1,41 @@
-"""The Jobs pane, with the jobs of one kind."""
+"""A page for the jobs of one kind."""
 
 from functools import partial
+from typing import ClassVar
 
 from engines import home
 from engines.jobs.job import Job
-from engines.logs.metrics.charts import Progress
 from profiles.core import outputs
 from profiles.core.kind import Kind
 from tui_app.job_feed import JobFeed
-from tui_app.panes.jobs.pane import JobsPane
+from tui_app.panes.jobs.board import Board
+from tui_app.panes.jobs.page import JobPage
+from tui_app.panes.jobs.view import JobView
 from tui_app.widgets.dialogs import Dialog, Prompt, Waiting
 from tui_app.widgets.keys import key
-from tui_app.widgets.text import one_line
 
 
-class KindRuns(JobsPane):
-    BINDINGS = [
-        key("o", "open", "open", "Open a log or results from elsewhere"),
-        key("c", "resume", "resume", "Resume the sweep: run what it failed or did not reach"),
-    ]
+class KindRuns(JobPage):
+    BINDINGS = [key("o", "open", "open", "Open a log or results from elsewhere")]
+    IF_EMPTY = "No runs yet. Press t for the profiles and r to run one, or o to open results."
     OPENS = "Path of a log:"
+    BOARD: ClassVar[type[Board]] = Board
+    OWN_ACTIONS: ClassVar[tuple[str, ...]] = ()  # in place of the view's
 
     def __init__(self, kind: Kind, feed: JobFeed) -> None:
-        super().__init__(feed)
-        self._kind = kind
-        self._opened: dict[str, Job] = {}
-        self._exact: dict[str, Progress | None] = {}  # from all of a log, rather than its end
-        self.jobs.border_title = "Runs · t profiles"
+        super().__init__()
+        self.kind = kind
+        self.opened: dict[str, Job] = {}
+        self.view = JobView(self, feed, self.BOARD(), self.OWN_ACTIONS)
+        self.view.jobs.border_title = "Runs · t profiles"
 
     def listed(self) -> list[Job]:
         own = (
             job
-            for job in self._feed.index.jobs
-            if job.is_only_a_log or (job.record and job.record.kind == self._kind.name)
+            for job in self.view.feed.index.jobs
+            if job.is_only_a_log or (job.record and job.record.kind == self.kind.name)
         )
-        return [*{job.id: job for job in (*reversed(self._opened.values()), *own)}.values()]
+        return [*{job.id: job for job in (*reversed(self.opened.values()), *own)}.values()]
 
     def find(self, reference: str) -> Job:
         return outputs.find_job(reference)
@@ -45,26 +46,8 @@ class KindRuns(JobsPane):
             return Waiting(f"Reading {path}", partial(self.find, str(path)), show)
 
         def show(job: Job) -> None:
-            self._opened[job.id] = job
-            self._show_index()
-            self.jobs.select(job.id)
+            self.opened[job.id] = job
+            self.view.show_index()
+            self.view.jobs.select(job.id)
 
         await self.app.push_screen(Prompt("Open", self.OPENS, accept))
-
-    def _show_progress(self, job: Job, progress: Progress | None) -> None:
-        if (exact := {job.id: progress}) != self._exact:
-            self._exact = exact
-            self.jobs.present(self.jobs.jobs.values(), self._feed.index.progress | exact)
-
-    def _show_index(self) -> None:
-        if not self.display:
-            return
-        index, listed = self._feed.index, self.listed()
-        self.jobs.present(listed, index.progress | self._exact)
-        self.set_class(not listed, "empty")
-        if not listed:
-            hint = "No runs yet. Press t for the profiles and r to run one, or o to open results."
-            self._set_notice(one_line(index.problem or hint))
-        self._follow_cursor()
-        ids = [job.id for job in index.jobs]
-        self._feed.focus = ids.index(self.jobs.current) if self.jobs.current in ids else None

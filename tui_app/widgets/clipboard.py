@@ -8,14 +8,19 @@ from textual.app import App
 from engines import home
 from engines.errors import explained
 from engines.files import make_private_folder, replace_file
-from engines.logs.io.text import plain
+from tui_app.widgets.background import in_background
+from tui_app.widgets.saving import tell_when_done
 
 
 def copy(app: App[Any], text: str, what: str) -> None:
     content = os.fsencode(text)
     app.copy_to_clipboard(content.decode(errors="replace"))
     path = home.scratch_folder() / "copied.txt"
-    with explained(f"write {path}"):
-        make_private_folder(path.parent)
-        replace_file(path, content)
-    app.notify(plain(f"Copied {what}, and wrote it to {path}"), markup=False)
+
+    def write() -> str:
+        with explained(f"write {path}"):
+            make_private_folder(path.parent)
+            replace_file(path, content)
+        return f"Copied {what}, and wrote it to {path}"
+
+    tell_when_done(app, in_background(write))

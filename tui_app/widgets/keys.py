@@ -8,12 +8,18 @@ from textual.containers import VerticalScroll
 from textual.screen import Screen
 from textual.widget import Widget
 
+_FIRST = "first"
 _ALWAYS_HINTED = ("help", "quit")
 
 
-def key(keys: str, action: str, label: str, help: str = "", *, hint: bool = True) -> Binding:
-    """`label` is for the hint line. `help` puts the key in the help page and the palette."""
-    return Binding(keys, action, label, show=hint, tooltip=help)
+def key(
+    keys: str, action: str, label: str, help: str = "", *, hint: bool = True, first: bool = False
+) -> Binding:
+    """`label` is for the hint line. `help` puts the key in the help page and the palette.
+
+    A pane's keys are hinted after those of its parts, unless they are `first`.
+    """
+    return Binding(keys, action, label, show=hint, tooltip=help, id=_FIRST if first else None)
 
 
 def moves(*, up: str, down: str, top: str, bottom: str) -> list[BindingType]:
@@ -32,8 +38,9 @@ def one_per_action(screen: Screen[object]) -> Iterator[ActiveBinding]:
             yield active
 
 
-def _is_escape(active: ActiveBinding) -> bool:
-    return active.binding.key == "escape"
+def _place(active: ActiveBinding) -> tuple[bool, bool, bool]:
+    binding = active.binding
+    return binding.key == "escape", not binding.priority, binding.id != _FIRST
 
 
 class Scroller(VerticalScroll, inherit_bindings=False):
@@ -55,7 +62,7 @@ class Hints(Widget):
                 (self.app.get_key_display(active.binding), "bold"),
                 (f" {active.binding.description}", "dim"),
             )
-            for active in sorted(one_per_action(self.screen), key=_is_escape)
+            for active in sorted(one_per_action(self.screen), key=_place)
             if active.binding.show
         }
         optional = [label for label in hints if label not in _ALWAYS_HINTED]

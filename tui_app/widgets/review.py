@@ -70,10 +70,11 @@ class Review(Dialog):
         script, findings = self.query_one("#script", Static), self.query_one("#findings", Static)
         try:
             request = await in_background(self._make)
+            mask = await in_background(request.profile.masker)
         except UserError as error:
             script.update(literal(f"✗ {error}", "red"))
         else:
-            self._request, mask = request, request.profile.masker()
+            self._request = request
             changes = "".join(f"  {change}\n" for change in request.changes)
             preface = f"Changes:\n{changes}\n" if changes else ""
             script.update(diff_text(mask(preface + request.script)))

@@ -19,6 +19,7 @@ from tui_app.widgets.dialogs import Choice, Choose, Dialog, Prompt, Waiting, car
 
 if TYPE_CHECKING:
     from engines.jobs.slurm.client import Partition
+    from profiles.importing.found import Unresolved
 
 _PARTITION = ("launch", "slurm", "partition")
 _PARTITIONS_WITHIN_S = 3
@@ -30,7 +31,7 @@ Type or paste any number of these, quoted as for a shell:
 
 
 @dataclass(frozen=True)
-class Editor:
+class FieldDialogs:
     app: App[Any]
     draft: Draft
     changed: Callable[[Key], None]
@@ -38,7 +39,7 @@ class Editor:
     async def edit(self, field: Field) -> None:
         current = self.draft.profile.shown.values.get(field.key)
         if field.entry == "switch" and isinstance(current, bool | None):
-            self._set(field.key, not current)
+            self.set(field.key, not current)
         elif field.key == _PARTITION:
             await self._choose_partition(field, current)
         else:
@@ -47,19 +48,20 @@ class Editor:
     async def add(self) -> None:
         await self.app.push_screen(_text_prompt("Add", _HOW_TO_ADD, self._add))
 
-    def ask_for_arguments(self) -> Dialog | None:
-        """One after the other, by the script's own names for them."""
+    def ask_for(self, wanted: "Unresolved") -> Dialog:
+        """A script's arguments one after the other, by its own names for them."""
         from profiles.actions import checks
 
-        for wanted in checks.lacking_arguments(self.draft.profile)[:1]:
+        def accept(typed: str) -> Dialog:
+            self.set(("vars", wanted.name), typed)
+            lacking = partial(checks.lacking_arguments, self.draft.profile)
+            return Waiting("Reading the script", lacking, go_on)
 
-            def accept(typed: str, name: str = wanted.name) -> Dialog | None:
-                self._set(("vars", name), typed)
-                return self.ask_for_arguments()
+        def go_on(lacking: list["Unresolved"]) -> Dialog | None:
+            return self.ask_for(lacking[0]) if lacking else None
 
-            about = f"{wanted.where}: this is {wanted.source}."
-            return Prompt(wanted.name, about, accept, secret=is_secret(wanted.name))
-        return None
+        about = f"{wanted.where}: this is {wanted.source}."
+        return Prompt(wanted.name, about, accept, secret=is_secret(wanted.name))
 
     async def _choose_partition(self, field: Field, current: Value | None) -> None:
         from engines.jobs.slurm import client
@@ -84,7 +86,7 @@ class Editor:
         choices = {
             each.name: Choice(
                 f"{each.name:<{width}}  {wording.partition(each)}",
-                partial(self._set, field.key, each.name),
+                partial(self.set, field.key, each.name),
             )
             for each in offered
         }
@@ -95,7 +97,7 @@ class Editor:
     def _dialog(self, field: Field, current: Value | None) -> Dialog:
         title, text = dotted(field.key), "" if current is None else field.show(current)
         if field.choices and field.entry != "words":
-            choices = [Choice(c, partial(self._set, field.key, c)) for c in field.choices]
+            choices = [Choice(c, partial(self.set, field.key, c)) for c in field.choices]
             return Choose(title, field.help, choices, text or field.default)
         if plain(text) != text:
             raise UserError(f"{title} holds control characters: edit it in the file")
@@ -105,7 +107,7 @@ class Editor:
                 self.draft.unset(field.key)
                 self.changed(field.key)
             elif typed != text or (current is None and field.key[0] == "env"):
-                self._set(field.key, field.read(typed))
+                self.set(field.key, field.read(typed))
 
         about, mask = describe(field), self.draft.profile.shown.masker()
         if is_secret(field.name):
@@ -134,7 +136,7 @@ class Editor:
         self.changed(next(reversed(values)))
         return None
 
-    def _set(self, key: Key, value: Value) -> None:
+    def set(self, key: Key, value: Value) -> None:
         self.draft.set({key: value})
         self.changed(key)
 

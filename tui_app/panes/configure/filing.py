@@ -4,9 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-from textual.app import App
+from typing import TypeVar
 
 from engines.errors import UserError
 from profiles.actions.draft import Draft, extended_by
@@ -23,29 +21,26 @@ from tui_app.widgets.dialogs import (
     Dialog,
     Prompt,
     Waiting,
-    carry_out,
 )
 from tui_app.widgets.text import diff_text
 
+_Result = TypeVar("_Result")
 _CHILDREN = "Looking for profiles that extend it"
 
 
 @dataclass(frozen=True)
 class Filing:
-    app: App[Any]
     profiles: ProfileList
     done: Callable[[str], None]  # told what happened, in words
 
-    async def save(self) -> None:
+    def save(self) -> Dialog:
         draft = self.profiles.draft
         if reading.is_bundled(draft.path):
-            await self._ask_for_copy(f"{draft.path.stem} is read-only. Name your copy:", move=True)
-            return
+            return self._ask_for_copy(f"{draft.path.stem} is read-only. Name your copy:", move=True)
         if draft.is_for_a_script:
             question = f"{draft.path.name} stays as it is. Name the profile that holds your edits:"
-            await self._ask_for_copy(question, move=True)
-            return
-        await carry_out(self.app, partial(self._write, draft))
+            return self._ask_for_copy(question, move=True)
+        return self._write(draft)
 
     def _write(self, draft: Draft, *, overwrite: bool = False) -> Dialog:
         saved = draft.copy()
@@ -54,6 +49,7 @@ class Filing:
             """Any conflict, and whether the file is still there."""
             try:
                 saved.save(overwrite=overwrite)
+                _ = saved.findings  # kept, for the message
             except store.ChangedElsewhere as conflict:
                 return str(conflict), store.exists(saved.path)
             return None
@@ -78,13 +74,16 @@ class Filing:
             choices = [Choice("Write it there again", overwrite), choices[0]]
         return Choose("Not saved", f"{conflict}.", choices)
 
-    async def write_back(self) -> None:
+    def write_back(self) -> Dialog:
         from profiles.kinds.script import writing
 
         draft = self.profiles.draft
 
-        def accept() -> None:
-            self.done(f"Wrote {', '.join(Path(path).name for path in draft.write_back())}")
+        def accept() -> Dialog:
+            return change_in_background(draft, "Writing", Draft.write_back, report)
+
+        def report(written: list[str]) -> None:
+            self.done(f"Wrote {', '.join(Path(path).name for path in written)}")
 
         def compare() -> str:
             return writing.diff(draft.resolved().spec())
@@ -95,41 +94,48 @@ class Filing:
             shown = diff_text(draft.profile.shown.masker()(diff))
             return ConfirmPage("Change your own files?", shown, accept)
 
-        await carry_out(self.app, lambda: Waiting("Working out the changes", compare, ask))
+        return Waiting("Working out the changes", compare, ask)
 
-    async def new(self) -> None:
+    def new(self) -> Dialog:
         choices = [
             Choice(f"{kind.name}: {kind.summary}", partial(self._ask_for_new, kind))
             for kind in KINDS.values()
         ]
-        await self.app.push_screen(Choose("New profile", "What will it run?", choices))
+        return Choose("New profile", "What will it run?", choices)
 
-    async def duplicate(self) -> None:
-        await self._ask_for_copy("Name the copy:", move=False)
+    def duplicate(self) -> Dialog:
+        return self._ask_for_copy("Name the copy:", move=False)
 
-    async def rename(self) -> None:
+    def rename(self) -> Dialog:
         draft = self.profiles.draft
         old = draft.path
-        store.require_writable(old)
+
+        def ask(_: None) -> Dialog:
+            return Prompt(f"Rename {old.stem}", "New name:", accept, old.stem)
 
         def accept(name: str) -> Dialog:
-            return Waiting(_CHILDREN, partial(extended_by, old), partial(move, name))
+            return change_in_background(draft, "Renaming", lambda copy: copy.rename(name), moved)
 
-        def move(name: str, children: list[str]) -> None:
-            draft.rename(name, children)
-            self.profiles.forget(old)
+        def moved(_: None) -> None:
+            self.profiles.forget(old, is_gone=True)
             self.profiles.open(draft.path, draft)
             self.done(f"Renamed to {draft.path.stem}")
 
-        await self.app.push_screen(Prompt(f"Rename {old.stem}", "New name:", accept, old.stem))
+        look = partial(store.require_writable, old)
+        return Waiting(f"Looking at {old}", look, ask)
 
-    async def delete(self) -> None:
+    def delete(self) -> Dialog:
         path = self.profiles.path
-        store.require_writable(path)
 
-        def accept() -> None:
-            store.delete(path)
-            self.profiles.forget(path)
+        def look() -> list[str]:
+            store.require_writable(path)
+            return extended_by(path)
+
+        def accept() -> Dialog:
+            return Waiting(f"Deleting {path}", partial(store.delete, path), deleted)
+
+        def deleted(_: None) -> None:
+            self.profiles.forget(path, is_gone=True)
             self.done(f"Deleted {path.stem}")
 
         def ask(children: list[str]) -> Dialog:
@@ -137,9 +143,9 @@ class Filing:
             question = f"This deletes {path} for good.{warning}"
             return Confirm(f"Delete {path.stem}?", question, accept)
 
-        await carry_out(self.app, lambda: Waiting(_CHILDREN, partial(extended_by, path), ask))
+        return Waiting(_CHILDREN, look, ask)
 
-    async def open(self) -> None:
+    def open(self) -> Dialog:
         def accept(typed: str) -> Dialog:
             def read() -> Path:
                 # Says what is wrong with it while the path can still be mended.
@@ -147,40 +153,64 @@ class Filing:
 
             return Waiting("Reading the file", read, lambda p: self._show(p, f"Opened {p}"))
 
-        await self.app.push_screen(
-            Prompt("Open", "Path of a profile, or of a bash or sbatch script:", accept)
+        return Prompt("Open", "Path of a profile, or of a bash or sbatch script:", accept)
+
+    def _ask_for_new(self, kind: Kind) -> Dialog:
+        def create(name: str) -> Path:
+            return store.create(store.path_for(name), kind.template).path
+
+        return _ask_for_name(
+            "New profile", "Name:", kind.name, create, lambda p: self._show(p, f"Created {p}")
         )
 
-    async def _ask_for_new(self, kind: Kind) -> None:
-        def accept(name: str) -> None:
-            path = store.create(store.path_for(name), kind.template).path
-            self._show(path, f"Created {path}")
-
-        await self.app.push_screen(
-            Prompt("New profile", "Name:", accept, store.free_name(kind.name))
-        )
-
-    async def _ask_for_copy(self, question: str, *, move: bool) -> None:
+    def _ask_for_copy(self, question: str, *, move: bool) -> Dialog:
         """With `move`, the edits go to the copy and the original is left as it is on disk."""
-        draft = self.profiles.draft
+        draft = self.profiles.draft.copy()
 
-        def accept(name: str) -> None:
-            path = draft.save_copy(name)
+        def saved(path: Path) -> None:
             if move:
                 self.profiles.forget(draft.path)
             self._show(path, f"Saved {path}")
 
-        suggestion = store.free_name(draft.path.stem + "-copy" * (not draft.is_for_a_script))
-        await self.app.push_screen(Prompt("Save a copy", question, accept, suggestion))
+        usual = draft.path.stem + "-copy" * (not draft.is_for_a_script)
+        return _ask_for_name("Save a copy", question, usual, draft.save_copy, saved)
 
     def _show(self, path: Path, message: str) -> None:
         self.profiles.open(path)
         self.done(message)
 
-    def _reload(self, draft: Draft) -> None:
-        draft.reload()
-        self.done(f"Loaded {draft.path}")
+    def _reload(self, draft: Draft) -> Dialog:
+        return change_in_background(
+            draft, "Reading", Draft.reload, lambda _: self.done(f"Loaded {draft.path}")
+        )
 
     def _saved(self, draft: Draft) -> None:
         has_errors = any(finding.severity == "error" for finding in draft.findings)
         self.done(f"Saved {draft.path}" + (", as a draft with errors" if has_errors else ""))
+
+
+def change_in_background(
+    draft: Draft, doing: str, change: Callable[[Draft], _Result], then: Callable[[_Result], None]
+) -> Dialog:
+    """A change that touches files is made on a copy, off the event loop."""
+    copy = draft.copy()
+
+    def adopt(result: _Result) -> None:
+        draft.become(copy)
+        then(result)
+
+    return Waiting(f"{doing} {draft.path}", partial(change, copy), adopt)
+
+
+def _ask_for_name(
+    title: str,
+    question: str,
+    usual: str,
+    write: Callable[[str], Path],
+    then: Callable[[Path], None],
+) -> Dialog:
+    def accept(name: str) -> Dialog:
+        return Waiting(f"Writing {name}", partial(write, name), then)
+
+    ask = partial(Prompt, title, question, accept)
+    return Waiting("Looking for a free name", partial(store.free_name, usual), ask)

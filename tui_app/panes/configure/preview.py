@@ -1,16 +1,15 @@
 """The panel that shows what a profile comes to: pictures of its layout, or its script."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.widgets import Static
 
-from engines.errors import UserError
 from engines.megatron.flags.spec import Undecided
-from profiles.core.profile import Profile
+from tui_app.panes.configure.reading import Checked
+from tui_app.panes.configure.view import ProfileView
 from tui_app.widgets.keys import Scroller
 from tui_app.widgets.text import diff_text
 
@@ -27,13 +26,18 @@ _AXES: tuple["Axis", ...] = ("EP", "TP", "PP", "DP", "CP", "ETP")
 class Preview(Scroller):
     """Beside the fields it opens on the overview. Below them, that view is a closed panel."""
 
+    DEFAULT_CSS = """
+    Preview { height: 55%; padding: 0 1; display: none; }
+    .previewing Preview { display: block; }
+    .wide Preview { display: block; width: 45%; height: 100%; }
+    """
+    SCOPED_CSS = False
+
     def __init__(self) -> None:
         super().__init__(id="preview", classes="panel")
         self._content = Static()
         self._view, self._axis = _OVERVIEW, _AXES[0]
-        self._profile: Profile | None = None
-        self._run: MegatronConfig | None = None
-        self._edits = ""
+        self._checked: Checked | None = None
 
     def compose(self) -> ComposeResult:
         yield self._content
@@ -42,15 +46,19 @@ class Preview(Scroller):
     def is_chosen(self) -> bool:
         return self._view != _OVERVIEW
 
-    def present(self, profile: Profile | None, run: "MegatronConfig | None") -> None:
-        self._profile, self._run = profile, run
+    def present(self, checked: Checked | None) -> None:
+        self._checked = checked
         self._draw()
 
-    def show_edits(self, diff: str) -> None:
-        """Of a script, in its place."""
-        if diff != self._edits:
-            self._edits = diff
-            self._draw()
+    def open_in(self, editor: ProfileView) -> None:
+        """Or close, as the view has it."""
+        editor.set_class(self.is_chosen, "previewing")
+        if self.has_focus and not (self.is_chosen or editor.has_class("wide")):
+            self.screen.set_focus(editor.table)
+
+    def toggle_script(self) -> None:
+        self._view = _OVERVIEW if self.is_chosen else _SCRIPT
+        self._draw()
 
     def turn(self) -> None:
         self._view = _VIEWS[(_VIEWS.index(self._view) + 1) % len(_VIEWS)]
@@ -69,19 +77,18 @@ class Preview(Scroller):
         self._draw()
 
     def _draw(self) -> None:
-        view = self._view if self._run else _SCRIPT
-        heading = "Edits" if self._profile and self._profile.is_a_scripts else _SCRIPT
+        checked = self._checked
+        view = self._view if checked and checked.run else _SCRIPT
+        heading = "Edits" if checked and checked.profile.is_a_scripts else _SCRIPT
         self.border_title = heading if view == _SCRIPT else view
         self.border_subtitle = "b next group · p next" if view in (_OVERVIEW, "Ranks") else "p next"
         width, height = self.content_size
         parts = []
-        if width and self._run and view != _SCRIPT:
-            parts.append(self._pictures(self._run, width - 1, height))  # less the scroll bar
-        if width and (profile := self._profile) and view in (_OVERVIEW, _SCRIPT):
-            with suppress(UserError):  # the findings say why there is none
-                text = self._edits if profile.is_a_scripts else profile.script()
-                script = diff_text(profile.shown.masker()(text))
-                parts += [Text(f"\n{heading}", "bold"), script] if parts else [script]
+        if width and checked and checked.run and view != _SCRIPT:
+            parts.append(self._pictures(checked.run, width - 1, height))  # less the scroll bar
+        if width and checked and checked.script and view in (_OVERVIEW, _SCRIPT):
+            script = diff_text(checked.profile.shown.masker()(checked.script))
+            parts += [Text(f"\n{heading}", "bold"), script] if parts else [script]
         self._content.update(Text("\n").join(parts))
 
     def _pictures(self, run: "MegatronConfig", width: int, height: int) -> Text:

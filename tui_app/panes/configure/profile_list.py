@@ -19,7 +19,7 @@ from tui_app.widgets.text import one_line
 class ProfileList(Table):
     """Folders are read in the background, and the list is drawn from what was last found."""
 
-    def __init__(self, first: Path) -> None:
+    def __init__(self, first: Path, drafts: Drafts | None = None) -> None:
         super().__init__(classes="panel")
         self.border_title = "Profiles"
         self._first = first
@@ -27,7 +27,7 @@ class ProfileList(Table):
         self._found = [*_bundled()]
         self._gone: set[Path] = set()
         self._paths: dict[str, Path] = {}
-        self.drafts = Drafts()
+        self.drafts = drafts or Drafts()
 
     @property
     def path(self) -> Path:
@@ -40,13 +40,6 @@ class ProfileList(Table):
             self.drafts.opened[self.path] = Draft(self.path)
         return self.drafts.opened[self.path]
 
-    def share_drafts(self, other: "ProfileList") -> None:
-        self.drafts = other.drafts
-
-    def refresh_draft(self) -> None:
-        if draft := self.drafts.opened.get(self.path):
-            draft.refresh()
-
     def unsaved(self) -> list[Path]:
         return [path for path, draft in self.drafts.opened.items() if draft.is_changed]
 
@@ -58,10 +51,10 @@ class ProfileList(Table):
         self.rescan()
         self.select(str(path))
 
-    def forget(self, path: Path) -> None:
+    def forget(self, path: Path, *, is_gone: bool = False) -> None:
         """Drop the draft, with any edits in it."""
         self.drafts.opened.pop(path, None)
-        if not store.exists(path):
+        if is_gone:
             self._gone.add(path)
         self.rescan()
 

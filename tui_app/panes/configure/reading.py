@@ -1,24 +1,75 @@
-"""Does the file work of showing a profile ahead of time, off the event loop."""
+"""All that showing a profile needs from files, worked out off the event loop."""
 
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from rich.text import Text
-
+from engines.errors import UserError
+from engines.findings import Finding
 from profiles.actions.draft import Draft
+from profiles.core.profile import Profile
 from profiles.document import store
-from tui_app.panes.configure import summary
+
+if TYPE_CHECKING:
+    from engines.megatron.config import MegatronConfig
+    from profiles.estimating.cases import Case, Forecast
+    from profiles.importing.found import Unresolved
 
 is_bundled = lru_cache(maxsize=256)(store.is_bundled)  # it follows links, a call for each folder
 
 
-def read(path: Path, copy: Draft | None, *, is_checking: bool) -> tuple[Draft, Text | None]:
-    """A draft that is up to date and checked, and its estimate. Raises UserError."""
+@dataclass
+class Checked:
+    profile: Profile
+    findings: list[Finding]
+    run: "MegatronConfig | None"
+    summary: str = ""
+    script: str = ""  # or the edits to the user's own
+    lacking: list["Unresolved"] = field(default_factory=list)  # arguments of that
+    case: "Case | None" = None
+    forecast: "Forecast | str" = ""  # or why there is none
+
+
+def refreshed(path: Path, copy: Draft | None) -> Draft:
+    """Raises UserError."""
     if copy:
         copy.refresh()
-    draft = copy or Draft(path)
     is_bundled(path)
-    if not is_checking:
-        return draft, None
-    _ = draft.findings, draft.profile.masker(), draft.profile.shown.masker()  # each is kept
-    return draft, summary.fit(draft.profile) if draft.run else None
+    return copy or Draft(path)
+
+
+def check(draft: Draft) -> Checked:
+    from profiles.actions import checks  # pydantic, which the first frame does without
+    from profiles.estimating import cases
+
+    profile = draft.profile
+    _ = profile.masker(), profile.shown.masker()  # each is kept
+    checked = Checked(profile, draft.findings, checks.config_of(profile))
+    with suppress(UserError):  # the findings say why
+        checked.lacking = checks.lacking_arguments(profile)
+        checked.summary = "" if checked.run else profile.kind.hooks.summary(profile.spec())
+        checked.script = "" if profile.is_a_scripts else profile.script()
+    try:
+        checked.case = cases.of(profile)
+        checked.forecast = checked.case.forecast()
+    except UserError as error:
+        checked.forecast = str(error)
+    return checked
+
+
+def with_diff(checked: Checked) -> Checked:
+    """The verdict does not wait for the patches, which take several readings of the script."""
+    from engines.shell.editing.applying import CannotHold
+    from profiles.kinds.script import checking, writing
+
+    try:
+        diff = writing.diff(checked.profile.spec())
+    except CannotHold as refusal:
+        findings, finding = checked.findings, checking.of_refusal(refusal)
+        findings = findings if finding in findings else [finding, *findings]
+        return replace(checked, findings=findings, script=f"✗ {refusal}")
+    except UserError:
+        return checked  # the findings say why there are none
+    return replace(checked, script=diff or "None: the script runs as it is.")

@@ -9,14 +9,20 @@ from engines.findings import Finding
 from engines.masking import Masker
 from engines.megatron.flags.spec import Undecided
 from tui_app import wording
-from tui_app.widgets.text import findings_text, literal
+from tui_app.widgets.text import findings_text, literal, one_line
 
 if TYPE_CHECKING:
     from engines.megatron.config import MegatronConfig
-    from profiles.core.profile import Profile
+    from tui_app.panes.configure.reading import Checked
 
 
-def layout(run: "MegatronConfig", findings: list[Finding]) -> Text:
+def headline(checked: "Checked | None") -> Text:
+    if checked is None:
+        return Text()
+    return _layout(checked.run, checked.findings) if checked.run else one_line(checked.summary)
+
+
+def _layout(run: "MegatronConfig", findings: list[Finding]) -> Text:
     """As much as follows from the flags."""
     from engines.megatron import parameters, schedule
 
@@ -35,10 +41,13 @@ def layout(run: "MegatronConfig", findings: list[Finding]) -> Text:
     return Text.assemble(lead, *(f" · {part}" for part in parts))
 
 
-def fit(profile: "Profile") -> Text:
+def fit(checked: "Checked | None") -> Text:
+    """Empty if there is no estimate: the findings say why."""
+    if not (checked and checked.case) or isinstance(checked.forecast, str):
+        return Text()
     from tui_app.panes.simulator.estimate_cards import fit_line
 
-    return fit_line(profile)
+    return fit_line(checked.case, checked.forecast.estimate)
 
 
 def finding(findings: list[Finding], shown: Finding, mask: Masker) -> Text:

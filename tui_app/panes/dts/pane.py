@@ -3,17 +3,18 @@
 from pathlib import Path
 
 from profiles.core.registry import DTS
+from tui_app.panes.base import PaneContext
 from tui_app.panes.dts import scaling_dialog
 from tui_app.panes.dts.runs import DtsRuns
-from tui_app.panes.kind_pane import KindPane, KindProfiles, PaneContext
+from tui_app.panes.kind_pane import KindPane, KindProfiles
 from tui_app.widgets.keys import key
 
 
 class DtsProfiles(KindProfiles):
-    BINDINGS = [key("S", "scale", "scaling run", "Run it on several numbers of ranks")]
+    BINDINGS = [key("S", "scale", "scaling run", "Run it on several numbers of ranks", first=True)]
 
     async def action_scale(self) -> None:
-        await self.app.push_screen(scaling_dialog.ask(self.profiles.draft.resolved()))
+        await self.editor.with_profile(scaling_dialog.ask)
 
 
 class DtsPane(KindPane):
@@ -30,7 +31,7 @@ class DtsPane(KindPane):
     async def _turn_to_a_watched_log(self) -> None:
         if await self.runs.search_watched_logs() and not self._is_page_chosen:
             self._page = self.runs
-            if self.editor.display:
+            if self.profiles.display:
                 self.enter()
 
     def action_turn_page(self) -> None:

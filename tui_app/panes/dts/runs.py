@@ -1,20 +1,18 @@
 """The page of runs: speedup, a lane for each rank, and the verdict."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from io import StringIO
 
 from rich.text import Text
-from textual.app import ComposeResult
 from textual.widget import Widget
 
 from engines import spreadsheet
 from engines.errors import UserError
 from engines.jobs.job import Job
 from engines.logs.metrics.charts import Chart
-from engines.masking import Masker
-from profiles.core import outputs
 from profiles.core.kind import Kind
 from profiles.core.monitoring import JobSnapshot
 from profiles.core.profile import profile_of
@@ -24,6 +22,7 @@ from tui_app.panes.dts import cards, scaling_dialog
 from tui_app.panes.jobs.board import Board, Drawing
 from tui_app.panes.kind_runs import KindRuns
 from tui_app.widgets.background import in_background
+from tui_app.widgets.dialogs import Waiting, carry_out
 from tui_app.widgets.keys import key
 from tui_app.widgets.saving import save_dialog
 from tui_app.widgets.timeline import Look, Timeline
@@ -47,14 +46,14 @@ class _Plots(Board):
 
 class DtsRuns(KindRuns):
     DEFAULT_CSS = """
-    DtsRuns JobList { max-height: 20%; }
-    DtsRuns #notice { text-wrap: nowrap; text-overflow: ellipsis; }
+    DtsRuns JobView JobList { max-height: 20%; }
+    DtsRuns JobView #notice { text-wrap: nowrap; text-overflow: ellipsis; }
     DtsRuns Timeline { max-height: 38%; }
-    DtsRuns.empty Timeline, DtsRuns.no-lanes Timeline, DtsRuns.no-log LogView { display: none; }
-    DtsRuns.zoomed Timeline { max-height: 100%; min-height: 100%; }
+    DtsRuns JobView.empty Timeline, DtsRuns.no-lanes Timeline, DtsRuns.no-log LogView { display: none; }
+    DtsRuns JobView.zoomed Timeline { max-height: 100%; min-height: 100%; }
     """
     BINDINGS = [
-        key("S", "scale", "scaling run", "Run it again, on several numbers of ranks"),
+        key("S", "scale", "scaling run", "Run it on several rank counts", first=True),
         key("right_curly_bracket", "launch(1)", "step", "Next step of a scaling run"),
         key(
             "left_curly_bracket", "launch(-1)", "step", "Previous step of a scaling run", hint=False
@@ -62,10 +61,10 @@ class DtsRuns(KindRuns):
         key("E", "export", "CSV", "Export the steps of a scaling run, or the summaries, as CSV"),
     ]
     OPENS = "Path of a log, of this scheduler or of msmodelslim's:"
+    BOARD, OWN_ACTIONS = _Plots, ("mark", "compare", "export")
 
     def __init__(self, kind: Kind, feed: JobFeed) -> None:
         super().__init__(kind, feed)
-        self.board = _Plots()
         self.timeline = Timeline(LOOKS, boundary="next run()", classes="panel")
         self.timeline.border_title = "Ranks"
         self._others: dict[str, bool] = {}  # whether a job of another kind uses the scheduler
@@ -73,8 +72,8 @@ class DtsRuns(KindRuns):
         self._steps: dict[str, int] = {}  # by job, where the latest is not the one to show
         self._drawn: tuple[str, int] | None = None
 
-    def compose(self) -> ComposeResult:
-        yield from (self.jobs, self._notice, self.board, self.timeline, self.log_view)
+    def panels(self) -> Sequence[Widget]:
+        return [self.view.board, self.timeline]
 
     def on_mount(self) -> None:
         self.run_worker(self._glance_at_others())
@@ -84,21 +83,21 @@ class DtsRuns(KindRuns):
 
     @property
     def _seen(self) -> DtsSnapshot | None:
-        return self._snapshot if isinstance(self._snapshot, DtsSnapshot) else None
+        return self.view.snapshot if isinstance(self.view.snapshot, DtsSnapshot) else None
 
     def listed(self) -> list[Job]:
-        own = {job.id for job in super().listed() if not job.is_only_a_log} | {*self._opened}
-        every = {**self._opened, **{job.id: job for job in self._feed.index.jobs}}
+        own = {job.id for job in super().listed() if not job.is_only_a_log} | {*self.opened}
+        every = {**self.opened, **{job.id: job for job in self.view.feed.index.jobs}}
         return [job for job in every.values() if job.id in own or self._others.get(job.id)]
 
     async def search_watched_logs(self) -> bool:
         """Whether it found one of the scheduler's. A log alone does not say what wrote it."""
-        for job in self._feed.index.jobs:
+        for job in self.view.feed.index.jobs:
             if job.is_only_a_log and not self._others.get(job.id):
                 search = self._searches.setdefault(job.id, LogSearch(job.log))
                 if await in_background(search.advance):
                     self._others[job.id] = True
-                    self._show_index()
+                    self.view.show_index()
                     return True
         return False
 
@@ -107,27 +106,27 @@ class DtsRuns(KindRuns):
         while True:
             if self.display:
                 await self.search_watched_logs()
-            for job in self._feed.index.jobs[:_GLANCED_AT] if self.display else ():
-                is_other = job.record and job.record.kind != self._kind.name
+            for job in self.view.feed.index.jobs[:_GLANCED_AT] if self.display else ():
+                is_other = job.record and job.record.kind != self.kind.name
                 if is_other and not job.is_only_a_log and job.id not in settled:
                     self._others[job.id] = found = await in_background(uses_the_scheduler, job)
                     settled.update([job.id] if found or not job.is_live else [])
                     if found:
-                        self._show_index()
+                        self.view.show_index()
             await asyncio.sleep(_GLANCE_EVERY_S)
 
-    def follow(self, job: Job) -> DtsMonitor:
+    def monitor(self, job: Job) -> DtsMonitor:
         return DtsMonitor(job, self._steps.get(job.id))
 
-    def present(self, snapshot: JobSnapshot, mask: Masker) -> Text | None:
+    def present(self, snapshot: JobSnapshot) -> Text | None:
         assert isinstance(snapshot, DtsSnapshot)
-        self._show_progress(snapshot.job, snapshot.progress)
+        self.view.show_progress(snapshot.job, snapshot.progress)
         shown = snapshot.shown
         if (drawn := (snapshot.job.id, shown.number if shown else 0)) != self._drawn:
             self._drawn = drawn
             self.timeline.reset()
         self._arrange()
-        trouble = super().present(snapshot, mask)
+        trouble = super().present(snapshot)
         lines = [*trouble.split()] if trouble else []
         if shown:
             lines += cards.status(snapshot, shown)
@@ -144,49 +143,39 @@ class DtsRuns(KindRuns):
         assert isinstance(snapshot, DtsSnapshot)
         return {**cards.of(snapshot), **super().contents(replace(snapshot, charts=[]))}
 
-    def _arrange(self) -> None:
+    def _arrange(self, focused: Widget | None = None) -> None:
         """On a short screen the log gives way to the lanes, until it is asked for."""
         if shown := self._seen and self._seen.shown:
-            is_zoomed = self.has_class("zoomed") and self.timeline.has_class("chosen")
+            is_zoomed = self.view.has_class("zoomed") and self.timeline.has_class("chosen")
             has_room = len(shown.roomy_lanes) + 4 <= self.size.height * (1 if is_zoomed else 0.3)
             lanes = shown.roomy_lanes if has_room else shown.lanes
             self.timeline.show(lanes, shown.end, shown.boundaries)
         else:
             self.timeline.show([], 0)
         has_lanes, is_short = bool(self.timeline.lanes), self.size.height < _TALL
-        wants_log = self.screen.focused is self.log_view or self.log_view.has_class("chosen")
+        wants_log = (focused or self.screen.focused) is self.view.log_view
         self.set_class(not has_lanes or (is_short and wants_log), "no-lanes")
         self.set_class(has_lanes and is_short and not wants_log, "no-log")
         self.timeline.styles.height = self.timeline.wanted_height + 2
 
-    def _go_to(self, panel: Widget) -> None:
-        if panel is self.log_view:
-            self.remove_class("no-log")
-        super()._go_to(panel)
-        self._arrange()
-
-    def action_back(self) -> None:
-        super().action_back()
-        self._go_to(self.jobs)
-
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action not in ("mark", "compare")
+    def bring_forward(self, panel: Widget) -> None:
+        self._arrange(panel)
 
     def action_launch(self, direction: int) -> None:
         if not (shown := self._seen and self._seen.shown) or shown.of == 1:
             raise UserError("this job has one step: S makes a scaling run of it")
-        job = self._chosen()
+        job = self.view.chosen()
         number = max(0, self._steps.pop(job.id, shown.of - 1) + direction)
         if number < shown.of - 1:
             self._steps[job.id] = number
-        watching = self._watch(job, outputs.of_job(job).masker())
-        self.run_worker(watching, group="watch", exclusive=True)
+        self.view.follow(job)
 
     async def action_scale(self) -> None:
-        await self.app.push_screen(scaling_dialog.ask(profile_of(self._chosen())))
+        read = partial(profile_of, self.view.chosen())
+        await carry_out(self.app, lambda: Waiting("Reading its profile", read, scaling_dialog.ask))
 
     async def action_export(self) -> None:
-        job, tables = self._chosen(), self._snapshot.tables if self._snapshot else {}
+        job, tables = self.view.chosen(), self.view.snapshot.tables if self.view.snapshot else {}
         if not (rows := tables.get("scaling") or tables.get("dts")):
             raise UserError(f"{job.name} has no finished run to export")
         spreadsheet.write(rows, text := StringIO())

@@ -6,7 +6,7 @@ from engines.errors import UserError
 from profiles.actions import gate
 from profiles.core.profile import Profile
 from profiles.kinds.dts.spec import DtsSpec
-from tui_app.widgets.dialogs import Dialog, Prompt
+from tui_app.widgets.dialogs import Dialog, Prompt, Waiting
 from tui_app.widgets.review import Review
 
 _ABOUT = "Numbers of ranks to run it on. One rank is always measured, as the baseline."
@@ -22,7 +22,8 @@ def ask(profile: Profile) -> Dialog:
 
     def accept(typed: str) -> Dialog:
         scaled = profile.overridden([f"sweep.ranks={typed}", *policies], [])
-        scaled.script()  # so that a bad number is refused while it can still be retyped
-        return Review(f"Scale {profile.name}", partial(gate.prepare, scaled))
+        review = partial(Review, f"Scale {profile.name}", partial(gate.prepare, scaled))
+        # So that a bad number is refused while it can still be retyped.
+        return Waiting("Planning", scaled.script, lambda _: review())
 
     return Prompt("Scaling run", _ABOUT, accept, ",".join(map(str, counts)))

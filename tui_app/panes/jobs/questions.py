@@ -1,6 +1,5 @@
 """What is asked before a job is stopped, deleted, continued or exported, and then done."""
 
-import asyncio
 import threading
 from collections.abc import Sequence
 from functools import partial
@@ -17,9 +16,9 @@ from engines.logs.io.text import plain
 from profiles.actions import comparison, gate, resuming, stopping
 from profiles.core.profile import profile_of
 from tui_app.job_feed import JobFeed
-from tui_app.widgets.dialogs import Choice, Choose, Confirm, Dialog, Prompt
+from tui_app.widgets.dialogs import Choice, Choose, Confirm, Dialog, Waiting
 from tui_app.widgets.review import Review
-from tui_app.widgets.saving import new_path
+from tui_app.widgets.saving import new_file_dialog
 
 _NAMED = 8  # of a job's results
 
@@ -38,21 +37,26 @@ def stop(app: App[Any], feed: JobFeed, job: Job) -> Dialog:
     else:
         question = f"It has ended already. This ends any process that {job.id} left behind."
 
-    is_saving = stopping.is_saving(job)
-    question += f"\n{stopping.at_stake(job)}".rstrip()
-
     def end_it() -> None:
         try:
             stopping.stop(job)
         except UserError as error:
             app.notify(plain(str(error)), severity="error", markup=False)
 
-    def accept() -> None:
+    def accept(is_saving: bool) -> None:
         app.notify(plain(f"Stopping {job.name}…"), markup=False, timeout=3)
         # A local stop goes on without us, so quitting need not wait for it.
         threading.Thread(target=end_it, daemon=not (job.slurm_id or is_saving)).start()
 
-    return Confirm(f"Stop {job.name}?", question, accept)
+    def look() -> tuple[bool, str]:
+        return stopping.is_saving(job), stopping.at_stake(job)
+
+    def ask(found: tuple[bool, str]) -> Dialog:
+        is_saving, at_stake = found
+        whole = f"{question}\n{at_stake}".rstrip()
+        return Confirm(f"Stop {job.name}?", whole, partial(accept, is_saving))
+
+    return Waiting("Looking at its checkpoints", look, ask)
 
 
 def delete(feed: JobFeed, job: Job) -> Dialog:
@@ -61,12 +65,21 @@ def delete(feed: JobFeed, job: Job) -> Dialog:
     if job.runs_here or (job.is_live and job.slurm_id):
         raise UserError(f"{job.name} is still {job.state}: x stops it")
 
-    def accept() -> None:
-        store.delete(job)
+    def accept() -> Dialog:
+        return Waiting(f"Deleting {job.name}", partial(store.delete, job), deleted)
+
+    def deleted(_: None) -> None:
         feed.publish(feed.index.without(job))
 
+    def ask(results: Sequence[str]) -> Dialog:
+        return Confirm(f"Delete {job.name}?", _what_goes(job, results), accept)
+
+    return Waiting("Looking at its folder", job.folder.results, ask)
+
+
+def _what_goes(job: Job, results: Sequence[str]) -> str:
     question = f"This deletes the record and log of {job.id} for good."
-    if results := job.folder.results():
+    if results:
         more = f", and {len(results) - _NAMED} more" * (len(results) > _NAMED)
         question += (
             f"\nIt also deletes what the job wrote there: {', '.join(results[:_NAMED])}{more}."
@@ -74,7 +87,7 @@ def delete(feed: JobFeed, job: Job) -> Dialog:
     question += "\nWhat it saved in other folders stays."
     if job.is_live:
         question += f"\nIt may still run on {job.place}, and this does not stop it."
-    return Confirm(f"Delete {job.name}?", question, accept)
+    return question
 
 
 def run_again(job: Job) -> Dialog:
@@ -85,26 +98,27 @@ def resume(job: Job, failure: Failure | None) -> Dialog:
     def review(*without: str) -> Dialog:
         return Review(f"Continue {job.name}", partial(resuming.prepare, job, without))
 
-    if resuming.is_a_sweep(profile_of(job)):
-        return Review(f"Resume {job.name}", partial(resuming.prepare, job))
-    resuming.require_continuable(resuming.profile_to_continue(job))
-    if (host := resuming.failed_host(job, failure)) is None:
-        return review()
-    choices = [Choice(f"Without {host}", partial(review, host)), Choice("On any nodes", review)]
-    return Choose(f"Continue {job.name}", f"The failure came from {host}.", choices)
+    def look() -> tuple[bool, str | None]:
+        if resuming.is_a_sweep(profile_of(job)):
+            return True, None
+        resuming.require_continuable(resuming.profile_to_continue(job))
+        return False, resuming.failed_host(job, failure)
+
+    def ask(found: tuple[bool, str | None]) -> Dialog:
+        is_a_sweep, host = found
+        if is_a_sweep:
+            return Review(f"Resume {job.name}", partial(resuming.prepare, job))
+        if host is None:
+            return review()
+        choices = [Choice(f"Without {host}", partial(review, host)), Choice("On any nodes", review)]
+        return Choose(f"Continue {job.name}", f"The failure came from {host}.", choices)
+
+    return Waiting("Reading its profile", look, ask)
 
 
 def export(app: App[Any], jobs: Sequence[Job]) -> Dialog:
-    async def write(path: Path) -> None:
-        try:
-            rows = await asyncio.to_thread(comparison.save_csv, jobs, path)
-        except UserError as error:
-            app.notify(plain(str(error)), severity="error", markup=False)
-        else:
-            app.notify(plain(f"Wrote {rows} rows to {path}"), markup=False)
-
-    def accept(typed: str) -> None:
-        app.run_worker(write(new_path(typed)))
+    def write(path: Path) -> str:
+        return f"Wrote {comparison.save_csv(jobs, path)} rows to {path}"
 
     about = f"A row for each iteration of {', '.join(comparison.labels(jobs))}."
-    return Prompt("Export as CSV", about, accept, "metrics.csv")
+    return new_file_dialog(app, "Export as CSV", about, "metrics.csv", write)

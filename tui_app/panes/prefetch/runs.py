@@ -1,10 +1,9 @@
 """The page of runs and saved traces."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rich.text import Text
-from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.widget import Widget
 from textual.widgets import Static
@@ -12,9 +11,7 @@ from textual.widgets import Static
 from engines.errors import UserError
 from engines.jobs.job import Job
 from engines.logs.metrics.charts import Chart
-from engines.masking import Masker
 from engines.prefetch import chrome
-from profiles.core import outputs
 from profiles.core.kind import Kind
 from profiles.core.monitoring import JobSnapshot
 from profiles.kinds.prefetch import monitoring
@@ -44,22 +41,31 @@ _COLUMNS_FOR_A_STEP = 70
 
 class PrefetchRuns(KindRuns):
     DEFAULT_CSS = """
-    PrefetchRuns JobList { max-height: 23%; }
+    PrefetchRuns JobView JobList { max-height: 23%; }
     PrefetchRuns #summary { padding: 0 1; text-wrap: nowrap; text-overflow: ellipsis; }
-    PrefetchRuns #middle, PrefetchRuns LogView { height: 1fr; min-height: 3; }
+    PrefetchRuns #middle, PrefetchRuns JobView LogView { height: 1fr; min-height: 3; }
     PrefetchRuns.tall #middle { height: 2fr; }
     PrefetchRuns #middle > .panel { width: 1fr; height: 100%; }
-    PrefetchRuns.zoomed #middle { display: none; }
-    PrefetchRuns.zoomed #middle.chosen { display: block; }
+    PrefetchRuns JobView.zoomed #middle { display: none; }
+    PrefetchRuns JobView.zoomed #middle.chosen { display: block; }
     """
     BINDINGS = [
-        key("v", "next_view", "view", "Next view: timeline, points, plots, log"),
+        key("v", "next_view", "view", "Next view: timeline, points, plots, log", first=True),
         key("z", "zoom", "enlarge", "Give the focused panel the whole screen, or go back"),
+        key("right_square_bracket", "turn(1)", "plots", "Next step, or page of plots"),
+        key(
+            "left_square_bracket",
+            "turn(-1)",
+            "plots",
+            "Previous step, or page",
+            hint=False,
+        ),
         key("E", "export", "Perfetto", "Export the trace as Chrome trace JSON, for Perfetto"),
         key("y", "copy", "copy", "Copy the trace's path"),
         key("enter", "descend", "open", "Go to the timeline, and from there the log", hint=False),
     ]
     OPENS = "Path of a trace or an hprof file, or a job or log that names one:"
+    OWN_ACTIONS = ("zoom", "turn", "export", "copy", "focus_log")
 
     def __init__(self, kind: Kind, feed: JobFeed) -> None:
         super().__init__(kind, feed)
@@ -67,30 +73,29 @@ class PrefetchRuns(KindRuns):
         self.points = points.PointTable()
         self.points.on_move = self._follow_point
         self._summary = Static(id="summary")
-        self._middle = Horizontal(self.points, self.board, id="middle")
+        self._middle = Horizontal(self.points, self.view.board, id="middle")
         self._point: int | None = None  # whose trace is shown; None follows the newest
         self._drawn: Path | None = None  # the trace that the timeline is set up for
         self._fitted: tuple[float, float] | None = None  # the view that was last set for it
         self._front: Widget | None = None  # where only one panel fits, the one that was chosen
         self._awaits_a_trace = False  # to give it the keys
 
-    def compose(self) -> ComposeResult:
-        yield from (self.jobs, self._notice, self._summary, self.timeline)
-        yield from (self._middle, self.log_view)
+    def panels(self) -> Sequence[Widget]:
+        return [self._summary, self.timeline, self._middle]
 
     def on_resize(self) -> None:
         self._draw()
 
     def reveal(self, job_id: str) -> None:
-        self.jobs.select(job_id)
+        self.view.jobs.select(job_id)
         self._awaits_a_trace = True
         self._draw()
 
     @property
     def _seen(self) -> PrefetchSnapshot | None:
         return (
-            self._snapshot
-            if isinstance(self._snapshot, PrefetchSnapshot) and self._watched
+            self.view.snapshot
+            if isinstance(self.view.snapshot, PrefetchSnapshot) and self.view.job
             else None
         )
 
@@ -104,15 +109,15 @@ class PrefetchRuns(KindRuns):
                 raise
             return super().find(path.name)
 
-    def follow(self, job: Job) -> PrefetchMonitor:
-        if self._snapshot is None:  # another job, rather than another point of the same
+    def monitor(self, job: Job) -> PrefetchMonitor:
+        if self.view.snapshot is None:  # another job, rather than another point of the same
             self._point = self._drawn = None
             self.points.present([])
         return PrefetchMonitor(job, self._point)
 
-    def present(self, snapshot: JobSnapshot, mask: Masker) -> Text | None:
+    def present(self, snapshot: JobSnapshot) -> Text | None:
         assert isinstance(snapshot, PrefetchSnapshot)
-        self._show_progress(snapshot.job, snapshot.progress)
+        self.view.show_progress(snapshot.job, snapshot.progress)
         self.points.present(snapshot.points)
         if self._point is None:
             self.points.select(str(len(snapshot.points) - 1))
@@ -121,12 +126,10 @@ class PrefetchRuns(KindRuns):
             problem = snapshot.trace.problem.replace(
                 str(snapshot.trace.path), snapshot.trace.path.name
             )
-            return super().present(snapshot, mask) or one_line(f"✗ {problem}", "red")
+            return super().present(snapshot) or one_line(f"✗ {problem}", "red")
         is_over = snapshot.job.is_only_a_log or snapshot.job.state == "succeeded"
         lacking = Text("It has no trace. docs/prefetch.md says how a script makes one.", "dim")
-        return super().present(snapshot, mask) or (
-            lacking if is_over and not snapshot.points else None
-        )
+        return super().present(snapshot) or (lacking if is_over and not snapshot.points else None)
 
     def contents(self, snapshot: JobSnapshot) -> Mapping[str, Chart | Drawing]:
         assert isinstance(snapshot, PrefetchSnapshot)
@@ -152,8 +155,8 @@ class PrefetchRuns(KindRuns):
         self._arrange()
         if self._awaits_a_trace and self.timeline.lanes:
             self._awaits_a_trace = False
-            if self.jobs.has_focus:
-                self._go_to(self.timeline)
+            if self.view.jobs.has_focus:
+                self.view.go_to(self.timeline)
 
     def _draw_timeline(self, trace: TraceSnapshot) -> None:
         """The view holds the latest whole steps, until the user moves it."""
@@ -178,69 +181,66 @@ class PrefetchRuns(KindRuns):
     @property
     def _views(self) -> list[Widget]:
         """The panels that have something to show."""
-        is_a_trace = any(self._watched and p.trace == self._watched.log for p in self._points)
+        is_a_trace = any(self.view.job and p.trace == self.view.job.log for p in self._points)
         shown: dict[Widget, object] = {
             self.timeline: self.timeline.lanes,
             self.points: self._points[1:],
-            self.board: self._watched,
-            self.log_view: self._watched and not is_a_trace,
+            self.view.board: self.view.job,
+            self.view.log_view: self.view.job and not is_a_trace,
         }
         return [panel for panel, has_content in shown.items() if has_content]
 
     def _arrange(self) -> None:
         views = self._views
-        is_tall = self.size.height >= _TALL and not self.has_class("zoomed")
+        is_tall = self.size.height >= _TALL and not self.view.has_class("zoomed")
         if views and not is_tall:
             usual = self.timeline if self.timeline in views else views[-1]
             views = [self._front if self._front in views else usual]
-        for panel in (self.timeline, self.points, self.board, self.log_view):
+        for panel in (self.timeline, self.points, self.view.board, self.view.log_view):
             panel.display = panel in views
-        self._middle.display = self.points.display or self.board.display
+        self._middle.display = self.points.display or self.view.board.display
         self.set_class(is_tall, "tall")
         wanted = min(self.timeline.wanted_height + 2, self.size.height * 3 // 5)
         self.timeline.styles.height = wanted if is_tall else "1fr"
         if self.display and (focused := self.screen.focused) and not focused.display:
-            self.screen.set_focus(views[0] if views else self.jobs)
+            self.screen.set_focus(views[0] if views else self.view.jobs)
 
     def _follow_point(self) -> None:
         """The last point stands for whichever is the newest."""
         point = None if self.points.cursor == len(self._points) - 1 else self.points.cursor
-        if self.points.has_focus and point != self._point and (job := self._watched):
-            self._point, mask = point, outputs.of_job(job).masker()
-            self.run_worker(self._watch(job, mask), group="watch", exclusive=True)
+        if self.points.has_focus and point != self._point and (job := self.view.job):
+            self._point = point
+            self.view.follow(job)
 
-    def _go_to(self, panel: Widget) -> None:
-        if panel is not self.jobs:
-            self._front, self._awaits_a_trace = panel, False
-        self._arrange()
-        super()._go_to(panel)
-
-    def action_back(self) -> None:
-        super().action_back()
-        self._front = None
+    def bring_forward(self, panel: Widget) -> None:
+        self._front = None if panel is self.view.jobs else panel
+        self._awaits_a_trace &= self._front is None
         self._arrange()
 
     def action_next_view(self) -> None:
-        self._chosen()
+        self.view.chosen()
         views = self._views
         now = next((v for v in views if v.has_focus), None) or next(v for v in views if v.display)
-        self._go_to(views[(views.index(now) + 1) % len(views)])
+        self.view.go_to(views[(views.index(now) + 1) % len(views)])
+
+    def action_zoom(self) -> None:
+        self.view.action_zoom()
 
     def action_descend(self) -> None:
         if self.timeline.lanes and not self.timeline.has_focus:
-            self._go_to(self.timeline)
-        elif self.log_view in self._views:
-            self.action_focus_log()
+            self.view.go_to(self.timeline)
+        elif self.view.log_view in self._views:
+            self.view.action_focus_log()
 
     async def action_turn(self, direction: int) -> None:
-        if self.board.display:
-            await super().action_turn(direction)
+        if self.view.board.display:
+            await self.view.action_turn(direction)
         else:
             self.timeline.action_jump(direction)
 
     async def action_export(self) -> None:
         if not (self._seen and (trace := self._seen.trace)):
-            raise UserError(f"{self._chosen().name} has no trace to export")
+            raise UserError(f"{self.view.chosen().name} has no trace to export")
         traces = [(trace.path.stem, trace.path)]
         dialog = save_dialog(
             self.app,
@@ -255,4 +255,4 @@ class PrefetchRuns(KindRuns):
         if self._seen and (trace := self._seen.trace):
             clipboard.copy(self.app, str(trace.path), "the trace's path")
         else:
-            super().action_copy()
+            self.view.action_copy()

@@ -11,7 +11,6 @@ from engines.errors import UserError
 from engines.logs.formats.steps import STEP
 from engines.simulator.estimate import Estimate
 from engines.simulator.scenario import Scales
-from profiles.core.profile import Profile
 from profiles.estimating import cases
 from tui_app import forecast_words as words
 from tui_app import wording
@@ -26,13 +25,7 @@ if TYPE_CHECKING:
 _LARGEST_LOG = 64 << 20  # of a job that is not ours, whose flags have to be found in it
 
 
-def fit_line(profile: Profile) -> Text:
-    """Empty if there is no estimate: the findings say why."""
-    try:
-        case = cases.of(profile)
-        estimate = case.forecast().estimate
-    except UserError:
-        return Text()
+def fit_line(case: cases.Case, estimate: Estimate) -> Text:
     step = f" · {words.seconds(estimate.step_s)} s a step"
     is_assumed = case.vocabulary and case.vocabulary.is_assumed
     assumed = f" · assuming vocab-size {case.run.vocab_size}" if is_assumed else ""

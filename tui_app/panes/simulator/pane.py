@@ -6,14 +6,15 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from textual.app import ComposeResult
+from textual import on
 from textual.binding import Binding
-from textual.containers import Horizontal, Vertical
+from textual.containers import Vertical
+from textual.events import Resize
 
 from engines.errors import UserError
 from engines.jobs.job import Job
+from engines.simulator.hardware import Gpu
 from engines.simulator.search import Layout
-from profiles.actions.draft import Draft
 from profiles.core import simulator_keys as keys
 from profiles.core.profile import Profile
 from profiles.core.registry import SIMULATION
@@ -23,11 +24,16 @@ from profiles.estimating import applying, calibrations, cases, measuring
 from profiles.estimating.cases import Case, Forecast
 from profiles.kinds.simulation import definitions
 from tui_app import forecast_words as words
-from tui_app.panes.configure.pane import ConfigurePane
-from tui_app.panes.kind_pane import PaneContext
+from tui_app.panes.base import PaneContext
+from tui_app.panes.configure.editing import FieldDialogs
+from tui_app.panes.configure.editor import ProfileEditor, ProfilePage
+from tui_app.panes.configure.filing import change_in_background
+from tui_app.panes.configure.profile_list import ProfileList
+from tui_app.panes.configure.view import FieldChosen, Presented
 from tui_app.panes.simulator.results import OVERVIEW, PLOT, VIEWS, Plots, Results
 from tui_app.panes.simulator.searching import Search
-from tui_app.widgets.dialogs import Choice, Choose, Dialog, Prompt
+from tui_app.widgets.background import in_background
+from tui_app.widgets.dialogs import Choice, Choose, Dialog, Prompt, Waiting, carry_out
 from tui_app.widgets.field_table import FieldTable
 from tui_app.widgets.keys import key
 
@@ -35,13 +41,14 @@ _NO_SAY = ("Profile", "Environment", "Data", "Checkpoints", "Logging", "Optimize
 _SIZES = (("launch", "nodes"), ("launch", "procs_per_node"))
 _ALWAYS = ("micro-batch-size", "global-batch-size", "recompute-granularity", "vocab-size")
 _FIRST = ("Simulator", "Launch", "Parallelism", "Pipeline", "Batch and schedule")
-_NOT_HERE = ("enter", "p", "b", "R")  # of the Configure pane's keys
 _GPU_SKU, _POLICY = ("gpu", "gpu_sku"), ("precision", "policy_name")
 _JOBS_OFFERED = 30
 
 
 class _Inputs(FieldTable):
     """Only what bears on an estimate, and the layout's sizes even where they are unset."""
+
+    gpu: Gpu | None = None  # whose figures are the defaults
 
     def _listed(self, profile: Profile) -> list[Field]:
         if self.search or self.shows_all:
@@ -58,8 +65,7 @@ class _Inputs(FieldTable):
             return field.group not in _NO_SAY and not field.name.startswith(("eval-", "exit-"))
 
         defaults: dict[Key, str] = {}
-        with suppress(UserError):
-            gpu = cases.of(profile).scenario.gpu
+        if gpu := self.gpu:
             defaults = {("simulator", name): str(v or "") for name, v in vars(gpu).items()}
             defaults[keys.GPU.key] = gpu.name
         listed = [
@@ -72,102 +78,106 @@ class _Inputs(FieldTable):
         return sorted(listed, key=lambda field: groups.index(field.group))
 
 
-class SimulatorPane(ConfigurePane, inherit_bindings=False):
+class SimulatorPane(ProfilePage):
     DEFAULT_CSS = """
     SimulatorPane #estimates { height: 62%; }
     SimulatorPane Results { height: 1fr; padding: 0 0 0 1; }
     SimulatorPane Plots { height: 1fr; display: none; }
-    SimulatorPane.plotting Plots, SimulatorPane.wide Plots { display: block; }
-    SimulatorPane.plotting Results { display: none; }
-    SimulatorPane.wide #estimates { width: 55%; height: 100%; }
-    SimulatorPane.wide Plots { height: 12; }
-    SimulatorPane.wide.plotting Plots { height: 1fr; layout: vertical; }
-    SimulatorPane.wide.plotting Plots > * { height: 1fr; }
-    SimulatorPane #about { height: 1; text-wrap: nowrap; text-overflow: ellipsis; }
-    SimulatorPane.wide #about { text-wrap: wrap; }
+    SimulatorPane .plotting Plots, SimulatorPane .wide Plots { display: block; }
+    SimulatorPane .plotting Results { display: none; }
+    SimulatorPane .wide #estimates { width: 55%; height: 100%; }
+    SimulatorPane .wide Plots { height: 12; }
+    SimulatorPane .wide.plotting Plots { height: 1fr; layout: vertical; }
+    SimulatorPane .wide.plotting Plots > * { height: 1fr; }
+    SimulatorPane ProfileEditor #about { height: 1; text-wrap: nowrap; text-overflow: ellipsis; }
+    SimulatorPane ProfileEditor.wide #about { height: 2; text-wrap: wrap; }
+    SimulatorPane ProfileEditor #findings { max-height: 0; }
     """
     BINDINGS = [
         Binding("enter", "enter", "edit", tooltip="Edit the field", priority=True),
-        key("L", "find_layouts", "search", "Search for the fastest layouts that fit"),
-        key("p", "turn_preview", "views", "Show the next view: memory, time, or the plot"),
-        key("U", "choose_gpu", "GPU", "Choose the GPU"),
-        key("K", "calibrate", "calibrate", "Calibrate on a job that has run"),
-        *(b for b in ConfigurePane.BINDINGS if isinstance(b, Binding) and b.key not in _NOT_HERE),
+        key("L", "find_layouts", "search", "Search for the fastest layouts that fit", first=True),
+        key("p", "turn", "views", "Show the next view: memory, time, or the plot", first=True),
+        key("U", "choose_gpu", "GPU", "Choose the GPU", first=True),
+        key("K", "calibrate", "calibrate", "Calibrate on a job that has run", first=True),
     ]
 
     def __init__(self, context: PaneContext, first: Path | None) -> None:
+        super().__init__()
         self._elsewhere, self._feed = context.profiles, context.feed
-        super().__init__(first or self._elsewhere.path, _Inputs())
-        self.profiles.share_drafts(self._elsewhere)
         self._followed = self._elsewhere.path
-        self._results, self._plots = Results(), Plots()
+        self._results, self._plots, self._inputs = Results(), Plots(), _Inputs()
         self._view = OVERVIEW
-
-    def compose(self) -> ComposeResult:
-        top = Horizontal(self.profiles, self._frame, id="top")
-        yield Vertical(top, Vertical(self._results, self._plots, id="estimates"), id="body")
-        yield self._about
-        self.on_resize()
-
-    def on_resize(self) -> None:
-        super().on_resize()
-        if self.is_mounted:
-            self._plot()
+        self.editor = ProfileEditor(
+            ProfileList(first or self._followed, self._elsewhere.drafts),
+            Vertical(self._results, self._plots, id="estimates"),
+            table=self._inputs,
+            without=["enter"],
+        )
 
     def enter(self) -> None:
         """On the profile that has been chosen in Configure since, if one has."""
         if self._elsewhere.path != self._followed:
             self._followed = self._elsewhere.path
-            self.profiles.open(self._followed)
+            self.editor.profiles.open(self._followed)
         super().enter()
 
-    def _present(self) -> None:
-        super()._present()
+    def on_presented(self, message: Presented) -> None:
+        case = message.checked.case if message.checked else None
+        if case and case.scenario.gpu != self._inputs.gpu:
+            self._inputs.gpu = case.scenario.gpu
+            self._inputs.redraw()
         self._results.present(self._forecast(), self._view)
 
-    def _show_estimate(self, training: Draft | None) -> None:
-        """This pane has the whole estimate in place of that line, and need not make it twice."""
-
     def _forecast(self) -> Forecast | str:
-        try:
-            return self._case().forecast()
-        except UserError as error:
-            mask = self.profiles.draft.profile.masker() if not self._broken.display else str
-            fix = "\nf applies a fix." * bool(self._finding and self._finding.fix)
-            return mask("\n".join(f"✗ {line}" for line in str(error).splitlines()) + fix)
+        if (checked := self.editor.checked) is None:
+            return ""
+        if not isinstance(checked.forecast, str):
+            return checked.forecast
+        fix = "\nf applies a fix." * bool(self.editor.finding and self.editor.finding.fix)
+        reasons = "\n".join(f"✗ {line}" for line in checked.forecast.splitlines())
+        return checked.profile.masker()(reasons + fix)
 
     def _case(self) -> Case:
-        return cases.of(self.profiles.draft.profile)
+        checked = self.editor.verdict
+        if checked.case is None:
+            raise UserError(checked.profile.masker()(str(checked.forecast)))
+        return checked.case
 
-    def _follow_cursor(self) -> None:
-        super()._follow_cursor()
+    @on(FieldChosen)
+    @on(Resize)
+    def _plot(self) -> None:
+        if self._view == PLOT or self.editor.has_class("wide"):
+            checked = self.editor.checked
+            self._plots.present(checked.profile if checked else None, self._inputs.field)
+
+    def action_turn(self) -> None:
+        self._view = VIEWS[(VIEWS.index(self._view) + 1) % len(VIEWS)]
+        self.editor.set_class(self._view == PLOT, "plotting")
+        if self._view == PLOT:
+            self.screen.set_focus(self._inputs)
+        self._results.present(self._forecast(), self._view)
         self._plot()
 
-    def _plot(self) -> None:
-        if self._view == PLOT or self.has_class("wide"):
-            profile = None if self._broken.display else self.profiles.draft.profile
-            self._plots.present(profile, self.table.field)
-
-    def action_turn_preview(self) -> None:
-        self._view = VIEWS[(VIEWS.index(self._view) + 1) % len(VIEWS)]
-        self.set_class(self._view == PLOT, "plotting")
-        if self._view == PLOT:
-            self.screen.set_focus(self.table)
-        self._present()
-
     async def action_enter(self) -> None:
-        field = self.table.field if self.screen.focused is self.table else None
+        field = self._inputs.field if self.screen.focused is self._inputs else None
         if field and field.key in (keys.GPU.key, _GPU_SKU):
             await self.action_choose_gpu()
         elif field and field.key == _POLICY:
             await self._choose(field, {name: name for name in definitions.policies()})
-        elif field == keys.CALIBRATION and (names := calibrations.names()):
-            await self._choose(field, {name: name for name in names})
+        elif field == keys.CALIBRATION:
+            looking = partial(Waiting, "Looking for calibrations", calibrations.names)
+            await carry_out(self.app, lambda: looking(self._choose_calibration))
         else:
-            await super().action_enter()
+            await self.editor.action_enter()
+
+    async def _choose_calibration(self, names: list[str]) -> None:
+        if names:
+            await self._choose(keys.CALIBRATION, {name: name for name in names})
+        else:
+            await self.editor.action_enter()
 
     async def action_choose_gpu(self) -> None:
-        is_simulation = self.profiles.draft.profile.kind is SIMULATION
+        is_simulation = self.editor.profiles.draft.profile.kind is SIMULATION
         labels = {
             name: f"{name:<16}{gpu.memory_gib:>4g} GiB{gpu.bf16_tflops:>6g} TFLOP/s"
             + "  unverified" * (not gpu.verified)
@@ -179,13 +189,14 @@ class SimulatorPane(ConfigurePane, inherit_bindings=False):
         await self._choose(SIMULATION.field(_GPU_SKU) if is_simulation else keys.GPU, labels, now)
 
     async def _choose(self, field: Field, labels: dict[str, str], now: str | None = None) -> None:
-        choices = [Choice(label, partial(self._set, field.key, n)) for n, label in labels.items()]
-        now = now or as_text(self.profiles.draft.profile.values.get(field.key, field.default))
+        choices = [
+            Choice(label, partial(self.editor.dialogs.set, field.key, n))
+            for n, label in labels.items()
+        ]
+        now = now or as_text(
+            self.editor.profiles.draft.profile.values.get(field.key, field.default)
+        )
         await self.app.push_screen(Choose(dotted(field.key), field.help, choices, labels.get(now)))
-
-    def _set(self, key: Key, name: str) -> None:
-        self.profiles.draft.set({key: name})
-        self._edited(key)
 
     async def action_find_layouts(self) -> None:
         case = self._case()
@@ -198,13 +209,17 @@ class SimulatorPane(ConfigurePane, inherit_bindings=False):
         gpus = str(case.launch.world_size or "")
         await self.app.push_screen(Prompt("Search", "On how many GPUs?", accept, gpus))
 
-    def _apply(self, case: Case, layout: Layout) -> None:
-        path = applying.apply(self.profiles.draft, case, layout)
-        if path:
-            self.profiles.open(path)
-        self._present()
-        after = f"Saved as {path.stem}, a training profile." if path else "u undoes it."
-        self.tell(f"{words.layout(layout.estimate.run)}. {after}")
+    def _apply(self, case: Case, layout: Layout) -> Dialog:
+        def show(path: Path | None) -> None:
+            if path:
+                self.editor.open(path)
+            else:
+                self.editor.edited()
+            after = f"Saved as {path.stem}, a training profile." if path else "u undoes it."
+            self.tell(f"{words.layout(layout.estimate.run)}. {after}")
+
+        apply = partial(applying.apply, case=case, layout=layout)
+        return change_in_background(self.editor.profiles.draft, "Changing", apply, show)
 
     async def action_calibrate(self) -> None:
         gpu = self._case().scenario.gpu.name
@@ -222,20 +237,23 @@ class SimulatorPane(ConfigurePane, inherit_bindings=False):
         await self.app.push_screen(Choose("Calibrate", f"Which job ran on {gpu}?", choices))
 
     def _name_calibration(self, job: Job, gpu: str) -> Dialog:
-        def accept(name: str) -> object:
-            calibrations.require_free(name)
-            return self._calibrate(job, gpu, name.strip())
+        def accept(name: str) -> Dialog:
+            look = partial(calibrations.require_free, name)
+            return Waiting("Looking at the name", look, lambda _: start(name.strip()))
 
-        suggested = calibrations.free_name(gpu.lower())
-        return Prompt("Calibrate", "Name of the calibration", accept, suggested)
+        def start(name: str) -> None:
+            self.run_worker(self._calibrate(job, gpu, name, self.editor.dialogs))
 
-    async def _calibrate(self, job: Job, gpu: str, name: str) -> None:
+        ask = partial(Prompt, "Calibrate", "Name of the calibration", accept)
+        return Waiting("Looking for a name", partial(calibrations.free_name, gpu.lower()), ask)
+
+    async def _calibrate(self, job: Job, gpu: str, name: str, fields: FieldDialogs) -> None:
         try:
-            measured = await asyncio.to_thread(measuring.of_job, job)
+            measured = await in_background(measuring.of_job, job)
             stored, _ = await asyncio.to_thread(measuring.calibrate, [measured], gpu, name)
         except UserError as error:
             self.notify(str(error), severity="error", markup=False)
             return
-        self._set(keys.CALIBRATION.key, name)
+        fields.set(keys.CALIBRATION.key, name)
         took, predicted = map(words.seconds, (stored.runs[0].measured_s, stored.runs[0].before_s))
         self.tell(f"Calibrated: a step took {took} s where {predicted} s was predicted.")

@@ -19,6 +19,7 @@ from profiles.estimating.cases import Forecast
 from profiles.estimating.varying import Variant
 from tui_app import wording
 from tui_app.panes.simulator import bars
+from tui_app.widgets.background import in_background
 from tui_app.widgets.charts import SweepChart
 from tui_app.widgets.keys import Scroller
 from tui_app.widgets.text import literal, one_line
@@ -84,10 +85,8 @@ class Plots(Horizontal):
     @work(group="plot", exclusive=True)
     async def _draw(self, profile: Profile | None, field: Field | None) -> None:
         await asyncio.sleep(_SETTLE_S)
-        variants = (
-            await asyncio.to_thread(varying.over, profile, field) if profile and field else []
-        )
-        plot = (await asyncio.to_thread(importlib.import_module, "tui_app.widgets.plot")).Plot
+        variants = await in_background(varying.over, profile, field) if profile and field else []
+        plot = (await in_background(importlib.import_module, "tui_app.widgets.plot")).Plot
         if len(self.children) == 1:
             await asyncio.shield(self.mount(plot(), plot())())
         has_others = len(variants) > 1

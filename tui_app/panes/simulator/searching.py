@@ -11,6 +11,7 @@ from engines.errors import UserError
 from engines.simulator.search import Layout, Outcome
 from profiles.estimating.cases import Case
 from tui_app import forecast_words as words
+from tui_app.widgets.background import in_background
 from tui_app.widgets.dialogs import Dialog
 from tui_app.widgets.keys import key
 from tui_app.widgets.table import Table
@@ -29,7 +30,7 @@ class Search(Dialog):
     DEFAULT_CSS = "Search > Vertical { width: 110; } Search #detail { height: auto; }"
     BINDINGS = [key("enter", "accept", "apply")]
 
-    def __init__(self, case: Case, gpus: int, apply: Callable[[Layout], None]) -> None:
+    def __init__(self, case: Case, gpus: int, apply: Callable[[Layout], object]) -> None:
         super().__init__(f"Layouts on {gpus} x {case.scenario.gpu.name}")
         self._case, self._gpus, self._apply = case, gpus, apply
         self._status, self._detail = Static(), Static(id="detail")
@@ -59,7 +60,7 @@ class Search(Dialog):
             return str(error)
 
     async def _search(self) -> None:
-        work = asyncio.ensure_future(asyncio.to_thread(self._in_thread))
+        work = in_background(self._in_thread)
         while not work.done():
             filled = round(self._done * _BAR)
             self._status.update(f"Searching {'█' * filled}{'░' * (_BAR - filled)} {self._done:.0%}")

@@ -1,18 +1,21 @@
 """The page of vLLM profiles."""
 
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from engines.errors import UserError
+from engines.vllm.models import Model
 from profiles.actions import gate
 from profiles.actions.draft import Draft
+from profiles.core.profile import Profile
 from profiles.document.values import Key
 from profiles.kinds.vllm import import_list, listing
 from tui_app.panes.configure.importing import Importer
 from tui_app.panes.kind_pane import KindProfiles
-from tui_app.widgets.dialogs import Choice, Choose, Dialog, Prompt
+from tui_app.widgets.dialogs import Choice, Choose, Dialog, Prompt, Waiting
 from tui_app.widgets.keys import key
 from tui_app.widgets.review import Review
 from tui_app.widgets.saving import save_dialog
@@ -24,58 +27,63 @@ Nothing in it is run."""
 
 class VllmProfiles(KindProfiles):
     BINDINGS = [
-        key("i", "import", "import", "Import a model list, or a script that runs vLLM"),
+        key("i", "import", "import", "Import a model list, or a script that runs vLLM", first=True),
         key("a", "add", "add", "Add models, flags or environment variables"),
         key("V", "serve", "serve", "Serve the model under the cursor"),
         key("X", "remove_model", "remove", "Remove the model under the cursor", hint=False),
         key("E", "export_list", "list", "Export the models as a list", hint=False),
     ]
+    OWN_ACTIONS = ("import", "add")
 
     async def action_import(self, path: str = "") -> None:
-        await _ListImporter(self.app, self._imported, self).ask(path)
+        await _ListImporter(self.app, self.editor.open, self).ask(path)
 
     async def action_add(self) -> None:
         from tui_app.widgets.text_prompt import TextPrompt  # its editor is slow to import
 
         def accept(typed: str) -> None:
-            values = listing.parse_additions(typed, self.profiles.draft.profile)
-            self.profiles.draft.set(values)
-            self._edited(next(iter(values)))
+            values = listing.parse_additions(typed, self.editor.profiles.draft.profile)
+            self.editor.profiles.draft.set(values)
+            self.editor.edited(next(iter(values)))
 
         await self.app.push_screen(TextPrompt("Add", listing.HOW_TO_ADD, accept))
 
     async def action_serve(self) -> None:
-        draft, model = self.profiles.draft, self._model_here()
+        model = self._model_here()
         sets = ["mode=serve", *([f"serve.model={model[1]}"] if model else [])]
-        await self.app.push_screen(
-            Review(
-                f"Serve from {draft.path.stem}",
-                lambda: gate.prepare(draft.resolved().overridden(sets, [])),
-            )
-        )
+
+        def review(profile: Profile) -> Dialog:
+            title = f"Serve from {profile.name}"
+            return Review(title, lambda: gate.prepare(profile.overridden(sets, [])))
+
+        await self.editor.with_profile(review)
 
     def action_remove_model(self) -> None:
         if not (model := self._model_here()):
             raise UserError("move to a field of the model that is to go")
-        self.profiles.draft.unset(model)
-        self._present()
+        self.editor.profiles.draft.unset(model)
+        self.editor.edited()
         self.tell(f"Removed model {model[1]}. u undoes it.")
 
     async def action_export_list(self) -> None:
-        text, left_out = listing.export(self.profiles.draft.resolved())
-        about = "\n".join(["One model to a line.", *(f"But {note}." for note in left_out)])
-        dialog = save_dialog(self.app, "Export the models", about, "models.cfg", lambda: text)
-        await self.app.push_screen(dialog)
+        def ask(exported: tuple[str, Sequence[str]]) -> Dialog:
+            text, left_out = exported
+            about = "\n".join(["One model to a line.", *(f"But {note}." for note in left_out)])
+            return save_dialog(self.app, "Export the models", about, "models.cfg", lambda: text)
 
-    def take_models(self, path: Path, *, keep: bool) -> None:
-        draft, models = self.profiles.draft, import_list.models_of(path).values()
+        await self.editor.with_profile(
+            lambda profile: Waiting("Reading the models", partial(listing.export, profile), ask)
+        )
+
+    def take_models(self, models: Sequence[Model], *, keep: bool) -> None:
+        draft = self.editor.profiles.draft
         kept = [k for k in draft.profile.values if keep or not draft.owns(k)]
         values = listing.values_of(models, kept)
         draft.set(values, without=None if keep else ("model",))
-        self._edited(next(iter(values)))
+        self.editor.edited(next(iter(values)))
 
     def _model_here(self) -> Key | None:
-        field = self.table.field
+        field = self.editor.table.field
         return field.key[:2] if field and field.key[0] == "model" and field.key[2:] else None
 
 
@@ -88,21 +96,27 @@ class _ListImporter(Importer):
 
     def _read(self, path: Path, variables: dict[str, str]) -> Dialog:
         as_new = partial(super()._read, path, variables)
-        if not import_list.is_one(path):
+
+        def models() -> list[Model] | None:
+            return [*import_list.models_of(path).values()] if import_list.is_one(path) else None
+
+        return Waiting(f"Reading {path}", models, partial(self._offer, path, as_new))
+
+    def _offer(
+        self, path: Path, as_new: Callable[[], Dialog], models: list[Model] | None
+    ) -> Dialog:
+        if models is None or (draft := self._editable()) is None:
             return as_new()
-        count, draft = len(import_list.models_of(path)), self._editable()
-        if draft is None:
-            return as_new()
-        take, name = partial(self.page.take_models, path), draft.path.stem
+        take, name = partial(self.page.take_models, models), draft.path.stem
         choices = [
             Choice("Make a new profile of them", as_new),
             Choice(f"Add them to {name}", partial(take, keep=True)),
             Choice(f"Replace the models of {name}", partial(take, keep=False)),
         ]
-        return Choose(f"Import {path.name}", f"Models in the list: {count}", choices)
+        return Choose(f"Import {path.name}", f"Models in the list: {len(models)}", choices)
 
     def _editable(self) -> Draft | None:
         with suppress(UserError):
-            draft = self.page.profiles.draft
+            draft = self.page.editor.profiles.draft
             return draft if draft.profile.kind.name == "vllm" else None
         return None

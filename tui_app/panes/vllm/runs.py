@@ -1,16 +1,15 @@
 """The page of sweeps, servers and result folders."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rich.text import Text
-from textual.app import ComposeResult
 from textual.containers import Horizontal
+from textual.widget import Widget
 
 from engines.errors import UserError
 from engines.jobs.job import Job
 from engines.logs.metrics.charts import Chart
-from engines.masking import Masker
 from engines.vllm.metrics import History
 from profiles.actions import comparison
 from profiles.core.kind import Kind
@@ -30,59 +29,62 @@ _WIDE = 130  # columns from which the plots are beside the table
 
 
 class VllmRuns(KindRuns):
-    board: plots.Plots
-
     DEFAULT_CSS = """
-    VllmRuns JobList { max-height: 24%; }
+    VllmRuns JobView JobList { max-height: 24%; }
     VllmRuns #middle { height: 3fr; }
-    VllmRuns LogView { height: 2fr; min-height: 5; }
-    VllmRuns #notice { text-wrap: nowrap; text-overflow: ellipsis; }
+    VllmRuns JobView LogView { height: 2fr; min-height: 5; }
+    VllmRuns JobView #notice { text-wrap: nowrap; text-overflow: ellipsis; }
     VllmRuns #middle > .panel { width: 1fr; height: 100%; }
-    VllmRuns.empty #middle, VllmRuns.zoomed #middle { display: none; }
-    VllmRuns.zoomed #middle.chosen { display: block; }
+    VllmRuns JobView.empty #middle, VllmRuns JobView.zoomed #middle { display: none; }
+    VllmRuns JobView.zoomed #middle.chosen { display: block; }
     """
     BINDINGS = [
         key("greater_than_sign", "sort(1)", "sort", "Sort by the next column", hint=False),
         key("less_than_sign", "sort(-1)", "sort", "Sort by the previous column", hint=False),
         key("I", "reverse", "reverse", "Reverse the order of the points", hint=False),
+        key("right_square_bracket", "turn(1)", "plots", "Next page of plots", first=True),
+        key("left_square_bracket", "turn(-1)", "plots", "Previous page of plots", hint=False),
+        key("e", "root_cause", "cause", "Jump to the root cause in the log", first=True),
         key("C", "compare", "compare", "Show the marked sweeps side by side"),
         key("E", "export", "CSV", "Export the points as CSV"),
         key("y", "copy", "copy", "Copy the server's address, or the path of the results"),
         key("enter", "focus_log", "log", "Go to the log, at the chosen point", hint=False),
     ]
     OPENS = "Path of a result folder, a result file or a vLLM log:"
+    BOARD = plots.Plots
+    OWN_ACTIONS = ("turn", "root_cause", "compare", "export", "copy", "focus_log")
 
     def __init__(self, kind: Kind, feed: JobFeed) -> None:
         super().__init__(kind, feed)
-        self.points, self.board = points.PointTable(), plots.Plots()
+        assert isinstance(self.view.board, plots.Plots)
+        self.points, self.board = points.PointTable(), self.view.board
         self.points.on_move = self._follow_point
         self._middle = Horizontal(self.points, self.board, id="middle")
         self._histories: dict[str, History] = {}  # by job, since a server keeps none
-        self._mask, self._stored_log = Masker(), ""
+        self._stored_log = ""
         self._is_plotting = False  # where there is no room for both
 
-    def compose(self) -> ComposeResult:
-        yield from (self.jobs, self._notice, self._middle, self.log_view)
+    def panels(self) -> Sequence[Widget]:
+        return [self._middle]
 
     def on_resize(self) -> None:
         self._arrange()
 
     @property
     def _seen(self) -> VllmSnapshot | None:
-        return self._snapshot if isinstance(self._snapshot, VllmSnapshot) else None
+        return self.view.snapshot if isinstance(self.view.snapshot, VllmSnapshot) else None
 
     def find(self, reference: str) -> Job:
         return monitoring.find(reference)
 
-    def follow(self, job: Job) -> VllmMonitor:
+    def monitor(self, job: Job) -> VllmMonitor:
         self._stored_log = ""
         self.points.present([])
         return VllmMonitor(job, self._histories.setdefault(job.id, History()))
 
-    def present(self, snapshot: JobSnapshot, mask: Masker) -> Text | None:
+    def present(self, snapshot: JobSnapshot) -> Text | None:
         assert isinstance(snapshot, VllmSnapshot)
-        self._mask = mask
-        self._show_progress(snapshot.job, snapshot.progress)
+        self.view.show_progress(snapshot.job, snapshot.progress)
         self.points.present(snapshot.results)
         self._arrange()
         point = self.points.result
@@ -91,11 +93,11 @@ class VllmRuns(KindRuns):
             and (log := point.log if point else "") != self._stored_log
         ):
             self._stored_log = log
-            self.log_view.open(Path(log) if log else None, mask)
+            self.view.log_view.open(Path(log) if log else None, self.view.mask)
         lines = status.of(snapshot)
         if point and point.cause:
             lines.append(one_line(f"✗ {point.cause}", "red"))
-        elif more := super().present(snapshot, mask):
+        elif more := super().present(snapshot):
             lines += more.split()
         return Text("\n").join(lines[:3]) if lines else None
 
@@ -111,28 +113,26 @@ class VllmRuns(KindRuns):
 
     @property
     def _is_wide(self) -> bool:
-        return self.size.width >= _WIDE and not self.has_class("zoomed")
+        return self.size.width >= _WIDE and not self.view.has_class("zoomed")
 
     def _arrange(self) -> None:
+        self._show_what_fits()
+        if (focused := self.screen.focused) in (self.points, self.board) and not focused.display:
+            self.view.go_to(self.points if self.points.display else self.board)
+
+    def _show_what_fits(self) -> None:
         has_points = self.points.result is not None
         self.points.display = has_points and (self._is_wide or not self._is_plotting)
         self.board.display = self._is_wide or not self.points.display
-        if (focused := self.screen.focused) in (self.points, self.board) and not focused.display:
-            self._go_to(self.points if self.points.display else self.board)
 
     def _follow_point(self) -> None:
         if (snapshot := self._seen) and self.points.has_focus:
-            self._set_notice(self.present(snapshot, self._mask))
+            self.view.say(self.present(snapshot))
 
-    def action_zoom(self) -> None:
-        if self.screen.focused in (self.points, self.board):
-            self._is_plotting = self.board.has_focus
-        super().action_zoom()
-        self._arrange()
-
-    def action_back(self) -> None:
-        super().action_back()
-        self._arrange()
+    def bring_forward(self, panel: Widget) -> None:
+        if panel in (self.points, self.board) and self.points.result:
+            self._is_plotting = panel is self.board
+        self._show_what_fits()
 
     async def action_turn(self, direction: int) -> None:
         """Without room for both, the table is the page before the first plot."""
@@ -157,34 +157,33 @@ class VllmRuns(KindRuns):
 
     async def _sorted(self) -> None:
         if snapshot := self._seen:
-            self._set_notice(self.present(snapshot, self._mask))
+            self.view.say(self.present(snapshot))
             await self.board.show(self.contents(snapshot))
 
     def action_focus_log(self) -> None:
         point = self.points.result if self.points.has_focus else None
-        super().action_focus_log()
+        self.view.action_focus_log()
         if point and point.offset is not None:
-            self.log_view.jump_to(point.offset)
+            self.view.log_view.jump_to(point.offset)
 
     def action_root_cause(self) -> None:
         point, snapshot = self.points.result, self._seen
         if snapshot and snapshot.failure is None and not (point and point.cause):
             failed = (number for number, result in enumerate(snapshot.results) if result.cause)
             self.points.select(str(next(failed, "")))
-            self._set_notice(self.present(snapshot, self._mask))
+            self.view.say(self.present(snapshot))
         if (point := self.points.result) and point.cause and point.offset is not None:
-            self._go_to(self.log_view)
-            self.log_view.jump_to(point.offset)
+            self.view.jump_to(point.offset)
         else:
-            super().action_root_cause()
+            self.view.action_root_cause()
 
     async def action_compare(self) -> None:
-        if len(jobs := self._marked_and_chosen()) < 2:
+        if len(jobs := self.view.marked_and_chosen()) < 2:
             raise UserError("mark a sweep with space, then choose another to compare it with")
         await self.app.push_screen(SideBySide(jobs, self.points.rate))
 
     async def action_export(self) -> None:
-        jobs = self._marked_and_chosen()
+        jobs = self.view.marked_and_chosen()
         if len(jobs) == 1 and self.points.result is None:
             raise UserError(f"{jobs[0].name} has no points to export")
         labelled = dict(zip(comparison.labels(jobs), jobs, strict=True))
@@ -197,4 +196,4 @@ class VllmRuns(KindRuns):
         elif snapshot and snapshot.folder:
             clipboard.copy(self.app, snapshot.folder, "the path of the results")
         else:
-            super().action_copy()
+            self.view.action_copy()
