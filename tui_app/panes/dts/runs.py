@@ -49,7 +49,8 @@ class DtsRuns(KindRuns):
     DtsRuns JobView JobList { max-height: 20%; }
     DtsRuns JobView #notice { text-wrap: nowrap; text-overflow: ellipsis; }
     DtsRuns Timeline { max-height: 38%; }
-    DtsRuns JobView.empty Timeline, DtsRuns.no-lanes Timeline, DtsRuns.no-log LogView { display: none; }
+    DtsRuns JobView.empty Timeline, DtsRuns.no-lanes Timeline { display: none; }
+    DtsRuns.no-log LogView { display: none; }
     DtsRuns JobView.zoomed Timeline { max-height: 100%; min-height: 100%; }
     """
     BINDINGS = [
