@@ -1,8 +1,10 @@
 """Keeps tokens and keys off the screen."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 
+from engines import fingerprints
 from engines.patterns import Pattern
 
 MASK = "••••••"
@@ -70,6 +72,18 @@ class Masker:
         values.update([piece for value in values for piece in value.split("'")])
         long_enough = (value for value in values if len(value.strip()) >= SHORTEST_SECRET)
         self._values = sorted(long_enough, key=len, reverse=True)
+        self._inherited: fingerprints.Recogniser | None = None
+
+    def fingerprints(self) -> tuple[str, ...]:
+        """To store in place of the secrets."""
+        return fingerprints.of(self._values)
+
+    def knowing(self, stored: Sequence[str]) -> "Masker":
+        """It also hides the secrets that have these fingerprints."""
+        twin = copy(self)
+        if unknown := set(stored).difference(self.fingerprints()):
+            twin._inherited = fingerprints.Recogniser(unknown)
+        return twin
 
     def __call__(self, text: str) -> str:
         for value in self._values:
@@ -80,6 +94,8 @@ class Masker:
                 errors="surrogatepass"
             ),
         )
+        if self._inherited:
+            masked = self._inherited.hide(masked, MASK)
         return masked.decode(errors="surrogatepass")
 
 
