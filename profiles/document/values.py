@@ -110,7 +110,22 @@ def nested(values: Mapping[Key, Any]) -> dict[str, Any]:
 
 
 def dumps(values: Values) -> str:
-    return tomlkit.dumps(nested({key: to_toml(value) for key, value in values.items()}))
+    """Line by line, as tomlkit takes time by the square of a table's length."""
+    tree = nested({key: tomlkit.item(to_toml(value)).as_string() for key, value in values.items()})
+    return "\n".join(_tables(tree, ()))
+
+
+def _tables(tree: dict[str, Any], path: Key) -> Iterator[str]:
+    lines = [f"{_key(name)} = {text}\n" for name, text in tree.items() if isinstance(text, str)]
+    if lines:
+        yield f"[{'.'.join(map(_key, path))}]\n" * bool(path) + "".join(lines)
+    for name, table in tree.items():
+        if isinstance(table, dict):
+            yield from _tables(table, (*path, name))
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else str(to_toml(name).as_string())
 
 
 def _is_expand(table: Mapping[str, Any]) -> bool:

@@ -139,3 +139,12 @@ def test_any_text_gives_valid_profiles_or_a_message(text):
         launches = importing.read(Path("s.sh")).launches
     assert all(Profile(each.name, each.values, {}).spec() for each in launches)
     assert [path.name for path in Path.cwd().iterdir()] == ["s.sh"]
+
+
+def test_a_loop_may_append_thousands_of_data_paths():
+    Path("s.sh").write_text(
+        'for i in $(seq 3000); do D="$D 1.0 /lustre/portfolios/tokenized/shard_${i}_text"; done\n'
+        "torchrun pretrain_gpt.py --data-path $D\n"
+    )
+    (launch,) = importing.read(Path("s.sh")).launches
+    assert len(launch.values["megatron", "data-path"]) == 6000
