@@ -17,6 +17,7 @@ from engines.errors import UserError, explained
 from engines.files import create_file, make_private_folder
 from engines.jobs import git, redirected, script
 from engines.jobs.plan import JobPlan, Outputs
+from engines.masking import Masker
 from engines.validation import first_fault
 
 FORMAT = 1
@@ -44,6 +45,7 @@ class Record(BaseModel):
     git_dirty: bool = False
     continues: str | None = None  # the id of the job whose checkpoint this one starts from
     outputs: Outputs = Outputs()
+    fingerprints: tuple[str, ...] = ()  # of the secrets that the job inherited
 
 
 @dataclass(frozen=True)
@@ -157,6 +159,7 @@ def create(
         git_dirty=dirty,
         continues=plan.continues,
         outputs=redirected.with_taken(plan.outputs),
+        fingerprints=Masker(os.environ.items()).fingerprints(),
     )
     created = JobFolder(root / job_id)
     staged = created.hidden
