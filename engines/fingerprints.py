@@ -3,7 +3,6 @@
 Only long keys get one: the digest of a short password could be searched.
 """
 
-import hashlib
 import re
 from collections.abc import Iterable
 from functools import lru_cache
@@ -42,4 +41,6 @@ class Recogniser:
 
 @lru_cache(maxsize=4096)
 def _fingerprint(word: str) -> str:
+    import hashlib  # which loads OpenSSL, and the first frame does without
+
     return f"{len(word)}:{hashlib.sha256(word.encode()).hexdigest()[:16]}"

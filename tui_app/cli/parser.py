@@ -3,14 +3,14 @@
 import argparse
 from collections.abc import Mapping
 
-from tui_app.cli.arguments import jobs, logs, profiles, simulator
-
 
 def parse(argv: list[str]) -> argparse.Namespace:
     """The result's `handler` names the function to call, as `module.function`."""
+    if not argv:  # the first frame need not wait for every command's flags
+        return argparse.Namespace(handler="dashboard.dashboard", profile=None)
     parser, commands = build()
-    first = argv[0] if argv else None
-    if first is None or (len(argv) == 1 and first not in commands and first[:1] != "-"):
+    first = argv[0]
+    if len(argv) == 1 and first not in commands and first[:1] != "-":
         return argparse.Namespace(handler="dashboard.dashboard", profile=first)
     # argparse cannot tell words after `--` from the optional PROFILE.
     split = argv.index("--") if first in ("run", "export", "diff") and "--" in argv else len(argv)
@@ -22,6 +22,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
 
 def build() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
     """With each command's own parser, by name."""
+    from tui_app.cli.arguments import jobs, logs, profiles, simulator
+
     parser = argparse.ArgumentParser(
         prog="moetui",
         usage="moetui [FILE]\n       moetui COMMAND ...",

@@ -1,1 +1,1 @@
-"""Each command's flags. Every start imports all of this, so it imports nothing heavy."""
+"""Each command's flags. Every command imports all of this, so it imports nothing heavy."""
