@@ -80,4 +80,7 @@ def whereabouts(failure: "Failure") -> str:
     rank = "" if failure.rank is None else f", rank {failure.rank}"
     host = f" on {failure.host}" if failure.host else ""
     file = f" of {failure.file.name}" if failure.file else ""
-    return f"{failure.kind.replace('_', ' ')}{rank}{host}, line {failure.line}{file}"
+    if failure.file and failure.file.parent.name.isdecimal():  # torchrun names each rank's alike
+        file = f" of {failure.file.parent.name}/{failure.file.name}"
+    line = f"line {failure.line}" if failure.line else "near the end"
+    return f"{failure.kind.replace('_', ' ')}{rank}{host}, {line}{file}"

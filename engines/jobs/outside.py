@@ -11,10 +11,10 @@ from engines.jobs.slurm import backend, client, queue_cache
 from engines.jobs.slurm.queries import ENDED, Entry
 
 
-def of_log(path: Path) -> Job:
-    """Nothing tells when a log has ended, so it counts as running."""
-    record = _record(path.name, "", "file", path.parent, path, created=0)
-    return Job(state="running", id=str(path), log=path, record=record)
+def of_log(path: Path, main: Path | None = None, others: tuple[Path, ...] = ()) -> Job:
+    """Nothing tells when a log has ended, so it counts as running. `path` may stand for several."""
+    record = _record(path.name, "", "file", path.parent, main or path, created=0)
+    return Job(state="running", id=str(path), log=main or path, record=record, other_logs=others)
 
 
 def slurm_jobs(jobs_folder: Path) -> list[Job]:

@@ -2,19 +2,21 @@
 
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from engines.errors import UserError
 from engines.logs.diagnosis.failure import FailureFinder
 from engines.logs.diagnosis.root_cause import SLURMS_VERDICTS
 from engines.logs.formats import registry
 from engines.logs.io import cache
-from engines.logs.io.file import LogFile, open_log
+from engines.logs.io.file import LogFile, last_written, open_log
 from engines.logs.io.stamps import last_stamp
 from engines.logs.metrics.alerts import Alert
 from engines.logs.metrics.charts import Progress
+from engines.logs.metrics.timing import RECENT
 from engines.logs.parser import LogParser, ParserFactory
 
 _WORTH_SAVING = 4 << 20  # bytes read since the last save
@@ -30,6 +32,8 @@ class _Position:
     checksum: int = 0  # of samples of what was read
     step_offset: int | None = None
     step_time: float = 0  # when that step was written, at the latest
+    step: int = 0
+    paces: list[float] = field(default_factory=list)  # seconds a step, as seen from outside
 
 
 class LogScan:
@@ -44,11 +48,16 @@ class LogScan:
         *,
         keep_rows: bool = False,
         remember: bool = True,
+        earlier: Sequence[Path] = (),
     ) -> None:
-        """With `remember` it goes on from an earlier reading, unless it has to keep all rows."""
+        """With `remember` it goes on from an earlier reading, unless it has to keep all rows.
+
+        The `earlier` logs have ended, and give only the steps before this one's.
+        """
+        self._earlier = earlier
         self.path = path
         self._make_parser, self._keep_rows = make_parser, keep_rows
-        self._remembers = remember and not keep_rows
+        self._remembers = remember and not keep_rows and not earlier
         self._size = 0
         self._start_over(inode=None)
 
@@ -69,6 +78,7 @@ class LogScan:
                 self._start_over(log.inode)
                 if self._remembers and log.size >= _WORTH_SAVING:
                     self._resume(log)
+                self._read_earlier()
             if self._read(log, finished=False, limit=limit):
                 self._caught_up_at = None
                 return True
@@ -84,7 +94,10 @@ class LogScan:
         """The most urgent first. There are none until the whole log has been read."""
         if self._caught_up_at is None:
             return []
-        stall = self.parser.timing.stall(now - self._position.step_time) if is_live else None
+        timing = self.parser.timing
+        if not timing.step_times:  # its lines tell no times
+            timing = replace(timing, step_times=self._position.paces)
+        stall = timing.stall(now - self._position.step_time) if is_live else None
         if stall and (failure := self.failures.failure) and failure.kind in SLURMS_VERDICTS:
             stall = None  # it is waiting to start again
         return [*filter(None, [stall]), *self.parser.losses.alerts()]
@@ -102,18 +115,31 @@ class LogScan:
         finally:
             position.checksum = _checksum(log, position.offset)
 
+    def _read_earlier(self) -> None:
+        for path in self._earlier:
+            with suppress(UserError), open_log(path) as log:
+                for start, block in _blocks(log, 0, _BLOCK, finished=True):
+                    self.parser.feed(start, block)
+        if self._earlier:  # its alerts would point into those files
+            self.parser.losses.latest.clear()
+            self.parser.timing.offset, self.parser.timing.is_training = None, False
+
     def _time_last_step(self, log: LogFile) -> None:
         timing, position = self.parser.timing, self._position
         if timing.offset != position.step_offset:
             written = time.time()
             with suppress(OSError):
-                written = self.path.stat().st_mtime
+                written = last_written(self.path)
             if self._caught_up_at is not None:
                 written = max(written, self._caught_up_at)  # the file server's clock may lag
+                if position.step_offset is not None and timing.done > position.step:
+                    pace = (written - position.step_time) / (timing.done - position.step)
+                    position.paces = [*position.paces, pace][-RECENT:]
             elif log.size > timing.end:
                 after = log.read(max(timing.end, log.size - _SAMPLE), _SAMPLE)
                 written -= timing.written_before(written, last_stamp(after))
             position.step_offset, position.step_time = timing.offset, written
+            position.step = timing.done
         self._caught_up_at = time.time()
 
     def _start_over(self, inode: int | None) -> None:

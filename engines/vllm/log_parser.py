@@ -112,7 +112,7 @@ class VllmParser(sweep_marks.Stepwise):
         sums = {name: sum(each[at] for each in loads) for at, name in enumerate(Load._fields)}
         sums["kv_cache_percent"] /= len(self.engines)
         self.load.add(self.seconds, sums)
-        return True
+        return any(load)  # a server goes on logging zeros when its engine is dead
 
     def _read_server(self, line: str) -> bool:
         if address := log_lines.ADDRESS.search(line):

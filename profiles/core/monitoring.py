@@ -11,18 +11,21 @@ from engines.jobs.job import Job
 from engines.jobs.slurm import node_use
 from engines.jobs.slurm.node_use import NodeUse
 from engines.jobs.usage import ProcessUse, UsageSampler
+from engines.logs.diagnosis import ending
 from engines.logs.diagnosis.failure import Failure
+from engines.logs.io.file import last_written
 from engines.logs.metrics.alerts import Alert
 from engines.logs.metrics.charts import Chart, ExpertLoad
 from engines.logs.metrics.curve import Curve
 from engines.logs.parser import LogParser
 from engines.logs.scan import LogScan
-from profiles.core import outputs
+from profiles.core import outputs, run_files
 
 _PIECE = 4 << 20
 # The plots of a huge log fill in as it is read, but drawing them must not take most of the time.
 _FIRST_POLL_S, _LONGEST_POLL_S = 0.1, 1.0
 _LOG_ARRIVES_S = 90
+_MANY_FILES_EVERY_S = 10
 _NODES_EVERY_S = 3  # there is a file for each node
 
 
@@ -60,6 +63,7 @@ class JobMonitor:
         self._poll_s = _FIRST_POLL_S
         self._usage = UsageSampler(job.own_folder) if job.own_folder else None
         self._nodes: tuple[float, list[NodeUse]] = (-_NODES_EVERY_S, [])
+        self._known: tuple[float, Failure | None] | None = None  # and when it was looked for
 
     @property
     def parser(self) -> LogParser:
@@ -75,7 +79,7 @@ class JobMonitor:
         self._poll_s = min(3 * self._poll_s, _LONGEST_POLL_S)
         job, scan = self._segments[-1]
         source = outputs.of_job(job)
-        failure = None if is_behind else source.failure(scan)
+        failure = self._early_failure(source) if is_behind else self._failure(source, scan)
         return JobSnapshot(
             job=job,
             charts=_joined([each.parser.charts for _, each in self._segments]),
@@ -90,6 +94,23 @@ class JobMonitor:
             alerts=scan.alerts(time.time(), is_live=source.seems_live(failure)),
             tables=scan.parser.tables(),
         )
+
+    def _early_failure(self, source: outputs.Output) -> Failure | None:
+        """From the end of a large log, while the rest is read."""
+        job = source.job
+        if self._known is None and (job is None or job.state in ("failed", "lost")):
+            with suppress(UserError):
+                self._known = -_MANY_FILES_EVERY_S, ending.early_failure(source.log)
+        return self._known[1] if self._known else None
+
+    def _failure(self, source: outputs.Output, scan: LogScan) -> Failure | None:
+        is_costly = len(source.others) > run_files.FEW
+        if not (
+            is_costly and self._known and time.monotonic() - self._known[0] < _MANY_FILES_EVERY_S
+        ):
+            failure = source.failure(scan)
+            self._known = time.monotonic(), failure
+        return self._known[1]
 
     def _read_on(self, number: int, deadline: float) -> bool:
         job, scan = self._segments[number]
@@ -120,7 +141,7 @@ def _is_whole(job: Job) -> bool:
     """Whether a last line with no line break is complete."""
     with suppress(OSError):
         if job.is_only_a_log:
-            return time.time() - job.log.stat().st_mtime > _LOG_ARRIVES_S
+            return time.time() - last_written(job.log) > _LOG_ARRIVES_S
     return not job.is_live
 
 

@@ -3,8 +3,7 @@
 import os
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +19,15 @@ from engines.logs.diagnosis.signatures import Priority
 from engines.logs.formats import sweep_failure
 from engines.logs.formats.registry import named, part_of
 from engines.logs.formats.sweep_marks import Stepwise
+from engines.logs.io import tensorboard
 from engines.logs.io.encoding import require_text
+from engines.logs.io.file import last_written
+from engines.logs.io.streams import other_stream
 from engines.logs.metrics.charts import Progress
 from engines.logs.parser import ParserFactory
 from engines.logs.scan import LogScan, latest_progress
 from engines.masking import Masker
+from profiles.core import log_sources, run_files
 from profiles.core.profile import profile_of
 from profiles.core.registry import KINDS, SCRIPT
 
@@ -38,6 +41,12 @@ class Output:
 
     log: Path
     job: Job | None = None
+    others: tuple[Path, ...] = ()  # the run's other files
+
+    @property
+    def is_events(self) -> bool:
+        """Whether it is a folder of TensorBoard's."""
+        return self.log.is_dir() and bool(tensorboard.files_of(self.log))
 
     def refreshed(self) -> "Output":
         return of_job(lookup.refreshed(self.job)) if self.job else self
@@ -49,7 +58,8 @@ class Output:
         return Masker(os.environ.items())
 
     def scan(self, *, keep_rows: bool = False) -> LogScan:
-        return LogScan(self.log, self._parser(), keep_rows=keep_rows)
+        earlier = run_files.before(self.log, self.others) if self.others else ()
+        return LogScan(self.log, self._parser(), keep_rows=keep_rows, earlier=earlier)
 
     def progress(self, before: Progress | None, *, is_first_poll: bool) -> Progress | None:
         """Only the first poll goes far back, past what many failing ranks print."""
@@ -63,13 +73,13 @@ class Output:
     def failure(self, scan: LogScan) -> Failure | None:
         """What the log says, unless the job's own status shows that it was no failure."""
         found, job = scan.failures.failure, self.job
+        # A file of errors shows little of what a job got over, so it counts only at the job's end.
+        if not (job and job.is_live) and (others := self.others or self._its_errors()):
+            found = run_files.failure(scan, others)
         if (parser := part_of(scan.parser, Stepwise)) and parser.sweep.steps:
             found = sweep_failure.of_sweep(self.log, parser.sweep, found)
         if job is None:
             return found
-        # Alone, a file of errors cannot show what the job got over, so it counts only at the end.
-        others = [] if job.is_live else filter(None, map(_failure_in, job.other_logs))
-        found = max(filter(None, [found, *others]), key=lambda each: each.priority, default=None)
         if found is None or (job.stop_requested and found.follows_a_stop):
             return None
         return None if job.state == "succeeded" and not _is_hidden(found, job, scan) else found
@@ -89,8 +99,13 @@ class Output:
         if self.job:
             return self.job.state == "running"
         with suppress(OSError):
-            return failure is None and time.time() - self.log.stat().st_mtime < _RECENT_S
+            return failure is None and time.time() - last_written(self.log) < _RECENT_S
         return False
+
+    def _its_errors(self) -> tuple[Path, ...]:
+        """Of a Slurm job that moetui did not start."""
+        is_foreign = self.job is not None and self.job.own_folder is None
+        return (other,) if is_foreign and (other := other_stream(self.log)) else ()
 
     def _parser(self) -> ParserFactory:
         kind = self.job.record.kind if self.job and self.job.record else ""
@@ -100,27 +115,13 @@ class Output:
 def _is_hidden(failure: Failure, job: Job, scan: LogScan) -> bool:
     """A script that ends with `| tee`, or with an `echo`, succeeds though its training has not."""
     progress = scan.parser.progress
-    is_complete = progress is not None and progress.done >= progress.total
+    is_complete = progress is not None and progress.is_complete
     is_a_scripts = job.record is not None and job.record.kind == SCRIPT.name
     return is_a_scripts and not is_complete and failure.priority != Priority.HINT
 
 
-def _failure_in(path: Path) -> Failure | None:
-    with suppress(OSError, UserError):
-        status = path.stat()
-        return _failure_when(path, status.st_size, status.st_mtime_ns)
-    return None
-
-
-@lru_cache(maxsize=64)
-def _failure_when(path: Path, _size: int, _written: int) -> Failure | None:
-    scan = LogScan(path, named(None))
-    scan.advance(finished=True)
-    return replace(found, file=path) if (found := scan.failures.failure) else None
-
-
 def of_job(job: Job) -> Output:
-    return Output(job.log, None if job.is_only_a_log else job)
+    return Output(job.log, None if job.is_only_a_log else job, job.other_logs)
 
 
 def find(reference: str) -> Output:
@@ -129,6 +130,10 @@ def find(reference: str) -> Output:
 
 def find_job(reference: str, *, may_be_late: bool = False) -> Job:
     """By our id, by the path of its folder or of any log file, or by Slurm's id."""
+    if reference == log_sources.STANDARD_INPUT:
+        copy, _ = log_sources.standard_input()
+        require_text(copy)
+        return outside.of_log(copy)
     if job := jobs.find(reference):
         return job
     path = home.typed_path(reference)
@@ -143,7 +148,10 @@ def find_job(reference: str, *, may_be_late: bool = False) -> Job:
         return _of_folder(JobFolder(Path(os.path.realpath(path))))
     require_text(path)
     job = jobs.find(path.parent.name) or jobs.find(path.stem)
-    return job if job and job.log == path else outside.of_log(path)
+    if job and path in (job.log, *job.other_logs):
+        return job
+    files = log_sources.of(path)
+    return outside.of_log(path, files.main, files.others)
 
 
 def _of_folder(folder: JobFolder) -> Job:

@@ -1,9 +1,11 @@
 """`moetui [FILE]` and `moetui watch JOB`."""
 
 import gc
+import os
 import signal
 import sys
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,13 +36,26 @@ def dashboard(args: Namespace) -> int:
 def watch(args: Namespace) -> int:
     from profiles.core import outputs
 
+    if args.job == "-":
+        return _open(watched=outputs.find_job(str(_standard_input())))
     job = outputs.find_job(args.job, may_be_late=True)
-    if job.is_only_a_log and job.log.suffix not in (".log", ".out", ".err"):
+    is_a_log = job.log.suffix in (".log", ".out", ".err") or outputs.of_job(job).is_events
+    if job.is_only_a_log and not is_a_log:
         from profiles.kinds.prefetch.monitoring import as_trace
         from profiles.kinds.vllm import monitoring
 
         job = monitoring.as_stored(as_trace(job))
     return _open(watched=job)
+
+
+def _standard_input() -> Path:
+    """Keys then come from the terminal itself."""
+    from profiles.core import log_sources
+
+    copy, _ = log_sources.standard_input(in_background=True)
+    with suppress(OSError):  # there is none, which `_open` says
+        os.dup2(os.open("/dev/tty", os.O_RDWR), sys.stdin.fileno())
+    return copy
 
 
 def _open(profile: Path | None = None, **options: Any) -> int:

@@ -12,7 +12,7 @@ from engines.errors import UserError
 from tui_app.cli import output, parser
 
 
-def _imported(name: str) -> ModuleType:
+def imported(name: str) -> ModuleType:
     """What an import makes is there to stay, so looking for garbage in it only takes time."""
     gc.disable()
     module = importlib.import_module(name)
@@ -28,7 +28,7 @@ def dispatch(argv: list[str]) -> int:
     module, function = args.handler.split(".")
     try:
         # Imported on demand, so that no command pays for another's libraries.
-        status: int = getattr(_imported(f"tui_app.cli.{module}"), function)(args)
+        status: int = getattr(imported(f"tui_app.cli.{module}"), function)(args)
         sys.stdout.flush()
     except UserError as error:
         output.complain(str(error))

@@ -5,7 +5,7 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,16 +14,16 @@ from engines.files import why_missing
 from engines.logs.io.encoding import require_text
 from engines.logs.io.file import Bookmark, open_log
 from engines.logs.io.following import Follower
+from engines.logs.io.streams import other_stream
 from engines.logs.view.excerpt import Excerpt
 from engines.logs.view.searching.query import Query
 from engines.logs.view.selecting.ranks import Ranks
 from engines.logs.view.selecting.selection import Selection
 from engines.logs.view.selecting.severity import Severity
 from engines.masking import Masker
-from tui_app.cli import output
+from tui_app.cli import output, plain_logs
 
 _POLL_S = 0.2
-_LOG_SUFFIXES = (".log", ".out", ".err", ".txt")
 
 
 class _Source(NamedTuple):
@@ -68,9 +68,16 @@ def _print(args: Namespace, source: _Source, path: Path) -> None:
 
 def _source(args: Namespace) -> _Source:
     path = home.typed_path(args.job)
-    if _is_no_jobs_log(path):
+    mask = Masker(os.environ.items())
+    if plain_logs.is_no_jobs_log(path):
         require_text(path)
-        return _Source(Masker(os.environ.items()), lambda: (path,), lambda: bool(args.follow))
+        both = tuple(filter(None, [path, other_stream(path)]))
+        return _Source(mask, lambda: both, lambda: bool(args.follow))
+    if args.job == "-" and args.follow:
+        from profiles.core import log_sources
+
+        copy, copier = log_sources.standard_input(in_background=True)
+        return _Source(mask, lambda: (copy,), copier.is_alive)
 
     from profiles.core import outputs  # takes longer to load than a gigabyte takes to search
 
@@ -84,19 +91,9 @@ def _source(args: Namespace) -> _Source:
         return source.job is None or source.job.is_live
 
     def paths() -> tuple[Path, ...]:
-        return source.log, *(source.job.other_logs if source.job else ())
+        return source.log, *source.others
 
     return _Source(source.masker(), paths, goes_on)
-
-
-def _is_no_jobs_log(path: Path) -> bool:
-    """For certain: a job's log has the job's id in its name, or in its folder's."""
-    with suppress(OSError):
-        folder = home.jobs_folder()
-        ids = [entry.name for entry in folder.iterdir()] if folder.exists() else []
-        is_named = any(job_id.endswith((path.stem, path.parent.name)) for job_id in ids)
-        return path.suffix in _LOG_SUFFIXES and path.is_file() and not is_named
-    return False
 
 
 def _excerpt(args: Namespace, mask: Masker) -> Excerpt:

@@ -6,26 +6,30 @@ import sys
 import time
 from argparse import Namespace
 from itertools import chain
+from pathlib import Path
 
 from engines import spreadsheet
+from engines.logs.diagnosis import fixes
 from engines.logs.diagnosis.failure import Failure
 from engines.logs.formats import registry
 from engines.logs.scan import LogScan
 from engines.prefetch import results as traced
 from engines.vllm import folders, results
 from profiles.actions import iterations
-from profiles.core import outputs
+from profiles.core import log_sources, outputs
 from profiles.core.outputs import Output
 from tui_app import wording
-from tui_app.cli import jobs, output, sections
+from tui_app.cli import early_cause, jobs, output, sections
 
 
 def report(args: Namespace) -> int:
     if args.json and args.csv:
         args.usage_error("give --json or --csv, not both")
     source = outputs.find(args.job)
-    if source.job is None and folders.holds_results(source.log):
+    if source.job is None and folders.holds_results(source.log) and not source.is_events:
         return _report_stored(args, source)
+    if source.job and source.job.state == "failed" and not (args.json or args.csv):
+        early_cause.show(source.log, source.masker())
     scan = _stream_json(source) if args.json else _read(source)
     if args.csv:
         _print_csv(source, scan)
@@ -123,11 +127,20 @@ def _describe(failure: Failure, source: Output) -> dict[str, object]:
         "kind": failure.kind,
         "rank": failure.rank,
         "host": failure.host,
-        "file": str(failure.file or source.log),
+        "file": _shown(failure.file or source.log),
         "line": failure.line,
         "text": mask(failure.text),
         "advice": mask(failure.advice),
+        "cause": failure.cause and mask(failure.cause),
+        "certain": failure.is_certain,
+        "basis": failure.basis,
+        "source": failure.source,
+        "settings": failure.settings,
     }
+
+
+def _shown(log: Path) -> str:
+    return log_sources.STANDARD_INPUT if log_sources.is_standard_input(log) else str(log)
 
 
 def _print_csv(source: Output, scan: LogScan) -> None:
@@ -144,16 +157,12 @@ def _print_csv(source: Output, scan: LogScan) -> None:
 
 
 def _print_summary(source: Output, scan: LogScan) -> None:
-    cells = [("Log", str(source.log))]
+    cells = [("Log", _shown(source.log))]
     if job := source.job:
         cells.append(("State", ": ".join(filter(None, [wording.state(job), job.problem]))))
     if progress := scan.parser.progress:
-        cells.append(
-            (
-                "Iteration" if scan.parser.timing.total else "Step",
-                f"{progress.done} of {progress.total}",
-            )
-        )
+        counts = f"{progress.done} of {progress.total}" if progress.total else str(progress.done)
+        cells.append(("Iteration" if scan.parser.timing.offset is not None else "Step", counts))
     for chart in scan.parser.charts:
         for label, curve in chart.curves.items():
             first, last = (wording.number(curve.points[end][1]) for end in (0, -1))
@@ -163,9 +172,15 @@ def _print_summary(source: Output, scan: LogScan) -> None:
     output.table(cells)
 
 
+def _grounds(failure: Failure) -> str | None:
+    source = f" ({failure.source})" if failure.source else ""
+    return f"This rests on {fixes.BASES[failure.basis]}{source}." if failure.basis else None
+
+
 def _print_failure(source: Output, failure: Failure | None) -> None:
     if failure:
-        lines = f"  {failure.text.strip()}\n{failure.advice}"
+        said = [f"  {failure.text.strip()}", failure.cause, failure.advice, _grounds(failure)]
+        lines = "\n".join(filter(None, said))
         output.say(f"\nFailure: {wording.whereabouts(failure)}\n{source.masker()(lines)}")
     elif source.job and source.job.state == "failed":
         output.say(f"\nNo line names a cause. See: moetui logs {source.job.id} --tail 20")

@@ -1,7 +1,7 @@
 """What one line says about a failure."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from engines.logs.diagnosis import raised, signatures
 from engines.logs.diagnosis.signatures import Priority, Signature
@@ -19,6 +19,12 @@ _LOGGED = re.compile(r"\b(?:ERROR|CRITICAL|FATAL)\b|[Ee]rror:")
 _PASSING = re.compile(r"[,.;] (?i:retrying|will retry|falling back|skipping)\b")
 # Megatron appends "when instantiating ..." to whatever a layer raises.
 _BARE_ASSERTION = re.compile(r"AssertionError(?:\s*$|: +when instantiating)")
+_SHELL = re.compile(r"(?:sh|slurm_script): (?:line )?\d+: (?!.*(?:syntax error|unexpected EOF))")
+_LAUNCHERS = re.compile(r"/(?:torchrun|accelerate|deepspeed|ray)$|/distributed/(?:run|launch)\.py$")
+# Megatron logs what a step raised as a warning, and then its traceback as a list.
+_AS_A_LIST = re.compile(
+    r"""(.{0,200}?)\['Traceback \(most recent .*\\n['"], ['"](\w.*?)\\n['"]\]"""
+)
 
 
 @dataclass
@@ -28,6 +34,10 @@ class ErrorEvent:
     is_vague: bool = False  # the next lines may say what really happened
     is_fatal: bool = True  # a thread can die and its process go on
     assertion: str = ""  # the code of an assertion that has no message
+    frames: str = ""  # the last files and functions of its traceback
+    script: str = ""  # the file that Python was started on, if the error ended it
+    may_be_caught: bool = False
+    is_the_scripts: bool = False  # of a command that the batch script ran, and not of a rank
     line: int = 0
     offset: int = 0  # of the line, in bytes
     drawing: int = 0  # which part of a line that carriage returns divide
@@ -47,10 +57,17 @@ class ErrorEvent:
     def is_plain_exception(self) -> bool:
         return self.kind == "exception" and self.priority == Priority.CAUSE
 
+    def once_training(self) -> "ErrorEvent":
+        """The settings have been accepted by then, so no exception is their refusal."""
+        is_raised = self.kind == "config" and raised.EXCEPTION.search(self.text)
+        return replace(self, kind="exception") if is_raised else self
+
 
 def drawings(raw: bytes) -> list[str]:
     """An error can be glued to the end of a progress bar."""
     line = text.with_plain_spaces(text.decode(raw.rstrip(b"\r")))
+    if "['Traceback" in line and (listed := _AS_A_LIST.match(line)):
+        line = listed[1] + listed[2]
     if line.isprintable():
         return [line]
     return text.plain(line.replace("\r", "\n")).split("\n")
@@ -58,11 +75,14 @@ def drawings(raw: bytes) -> list[str]:
 
 def classify(parts: list[str], traceback: Traceback | None) -> ErrorEvent | None:
     """`traceback` is the one that this line ends."""
-    if traceback and traceback.is_handled:
+    if traceback and traceback.is_of_no_account:
         return None
     for number, drawing in enumerate(parts):
         for glued, said in enumerate(_GLUE.split(drawing, 16)):
             ended = traceback if number == len(parts) - 1 and not glued else None
+            if ended and ended.torn_name:
+                message = said[len(ended.prefix) :].lstrip(": ")
+                said = f"{text.decode(ended.torn_name)}: {message}"
             if event := _event_in(said, ended):
                 event.text, event.drawing = drawing, number
                 event.rank = int(said[len("[rank") : said.index("]")]) if glued else None
@@ -70,13 +90,26 @@ def classify(parts: list[str], traceback: Traceback | None) -> ErrorEvent | None
                 event.is_vague = is_general and bool(signatures.VAGUE.search(said))
                 if traceback and _BARE_ASSERTION.search(said):
                     event.assertion = text.plain_line(traceback.last_source).strip()
+                _note_origin(event, said, ended)
                 return event
     return None
 
 
+def _note_origin(event: ErrorEvent, said: str, traceback: Traceback | None) -> None:
+    if traceback is None:
+        event.is_the_scripts = event.kind in _OF_A_SHELL and bool(_SHELL.search(said))
+        event.may_be_caught = bool(raised.EXCEPTION.search(said))
+        return
+    event.frames, event.may_be_caught = traceback.places, not traceback.is_top_level
+    if not _LAUNCHERS.search(traceback.script):
+        event.script = traceback.script
+        event.is_the_scripts = bool(event.script) and event.priority == Priority.CAUSE
+
+
 def _event_in(said: str, traceback: Traceback | None) -> ErrorEvent | None:
     exception = raised.EXCEPTION.search(said)
-    if signatures.HARMLESS.search(said, 0, exception.start() if exception else len(said)):
+    is_quiet = signatures.HARMLESS.search(said, 0, exception.start() if exception else len(said))
+    if (is_quiet and not (traceback and traceback.is_top_level)) or raised.NO_ERROR.search(said):
         return None
     if traceback or exception:
         event = _exception_in(said, traceback)

@@ -7,22 +7,28 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from engines.logs.diagnosis import events, raised, rank_map, root_cause, signatures
+from engines.logs.diagnosis import events, fixes, rank_map, root_cause, signatures, survival
 from engines.logs.diagnosis.events import MAX_TEXT, ErrorEvent
-from engines.logs.diagnosis.fixes import advice
+from engines.logs.diagnosis.program import Program
 from engines.logs.diagnosis.rank_map import RankMap
 from engines.logs.diagnosis.root_cause import NEARBY, SLURMS_VERDICTS
 from engines.logs.diagnosis.signatures import Priority
 from engines.logs.diagnosis.tracebacks import Traceback, Tracebacks
+from engines.logs.io import text
 from engines.logs.io.keywords import Keywords, line_at
 
 _STEPS_TO_SURVIVE = 2  # another rank may still log a step after one has failed
 _STEPS_TO_OUTLIVE = 3  # a verdict of Slurm's, which allows some grace
-_MOST_ALIKE = 64  # when more ranks than this fail at once, they say the same
+MOST_ALIKE = 64  # when more ranks than this fail at once, they say the same
 _PARTICULARS = b"0123456789abcdef "  # ranks, times and addresses, in which their lines differ
 _LAUNCHED, _STARTED = b"Setting OMP_NUM_THREADS", b"- arguments -"
 _TRAINING, _DONE = b"[before the start of training step]", b"[after training is done]"
-_MILESTONE = re.compile(b"|".join(map(re.escape, (_LAUNCHED, _STARTED, _TRAINING, _DONE))))
+_SERVER_LAUNCHED = b"vLLM API server version"
+_LAST_WORD = re.compile(r"ChildFailedError|See root cause above|Engine process failed|EngineDead")
+_SERVING = b"The server is fired up and ready"  # SGLang's
+_MILESTONE = re.compile(
+    b"|".join(map(re.escape, (_LAUNCHED, _STARTED, _TRAINING, _DONE, _SERVING, _SERVER_LAUNCHED)))
+)
 _PLACES = Keywords(*rank_map.KEYWORDS, _STARTED)
 _TELLS_A_PLACE = re.compile(
     b"|".join(map(re.escape, (*rank_map.KEYWORDS, b"exitcode", b"srun: ", b"forcefully")))
@@ -30,6 +36,11 @@ _TELLS_A_PLACE = re.compile(
 _EVERYTHING = Keywords(
     *signatures.KEYWORDS, *rank_map.KEYWORDS, _LAUNCHED, _STARTED, _TRAINING, _DONE
 )
+_MORE = Keywords(*signatures.MORE_KEYWORDS, _SERVING, _SERVER_LAUNCHED)
+_LABELLED = re.compile(rb"(?m)^ {0,6}\d{1,6}: \S")
+_BARE = re.compile(r"(?:Error|Exception|Empty):?\s*$")
+_START_UP = 16 << 20  # bytes within which a program has printed its settings
+_UNTOLD = "This line only follows from the failure, and the log does not name the cause."
 
 
 @dataclass(frozen=True)
@@ -43,6 +54,15 @@ class Failure:
     priority: Priority
     advice: str
     file: Path | None = None  # if it is not the job's main log
+    cause: str | None = None  # what is known to lie behind such a line
+    basis: str | None = None  # how well founded the advice is: a key of `fixes.BASES`
+    source: str | None = None
+    settings: fixes.Settings = field(default_factory=dict, hash=False)  # that carry out the advice
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether the line says why the job failed, and not only that it did."""
+        return self.priority == Priority.CAUSE
 
     @property
     def follows_a_stop(self) -> bool:
@@ -76,6 +96,8 @@ class FailureFinder:
     is_training: bool = False  # this attempt has taken a step
     steps: int = 0
     lines: int = 0
+    program: Program = field(default_factory=Program)
+    labelled_at: int = -1  # where srun last labelled a line, as far as that matters
 
     def __post_init__(self) -> None:
         self.tracebacks = Tracebacks()
@@ -86,8 +108,12 @@ class FailureFinder:
         traced = self.tracebacks.follow(offset, block, settled)
         for start in _PLACES.lines(block, 0, settled):
             self._learn_places(line_at(block, start, MAX_TEXT))
+        self.program.recognise(block, settled if offset else 0)
+        if offset < _START_UP and not self.is_training:
+            self.program.read_settings(block)
         counted_to, number = 0, self.lines + 1
-        for start in sorted({*_EVERYTHING.lines(block, settled), *traced.endings} - traced.sources):
+        telling = {*_EVERYTHING.lines(block, settled), *_MORE.lines(block, settled)}
+        for start in sorted((telling - traced.sources) | traced.endings.keys()):
             self._go_on_to(before + bisect(steps.good, start))
             if event := self._read(line_at(block, start, MAX_TEXT), traced.endings.get(start)):
                 number += _newlines(block[counted_to:start])
@@ -96,26 +122,36 @@ class FailureFinder:
                 self.recent.append(event)
         self._go_on_to(before + len(steps.good))
         self._note_broken(offset, block, steps)
+        own = [event.offset - offset for event in self.recent if event.is_the_scripts]
+        if own and (label := _LABELLED.search(block, max(0, own[-1] + 1))):
+            self.labelled_at = offset + label.start()
         self.lines += _newlines(block) if steps.line_ends is None else steps.line_ends
+
+    def learn_start_up(self, block: bytes) -> None:
+        """For a reader that goes straight to the end of the log."""
+        self.program.recognise(block)
+        self.program.read_settings(block)
+        for start in _PLACES.lines(block):
+            self._learn_places(line_at(block, start, MAX_TEXT))
+
+    @property
+    def standing(self) -> list[ErrorEvent]:
+        """The errors that nothing shows the job to have got over."""
+        return survival.not_survived(self.recent, self.lines, self.labelled_at)
 
     @property
     def failure(self) -> Failure | None:
-        best = root_cause.cause(self.recent, self.places)
+        best = root_cause.cause(self.standing, self.places)
         if best is None or best.priority == Priority.AFTERMATH:
             best = self._explanation(best) or best
+        elif best.kind == "rendezvous" and best.priority == Priority.TIMEOUT:
+            best = self.earlier or best  # what seemed a new attempt was a slow node
         # A NaN that the run never got over matters more than how the run was ended.
         if self.broken and (
             best is None or best.priority < Priority.SIGNAL or best.kind in ("killed", "time_limit")
         ):
             best = self.broken
-        if best is None:
-            return None
-        hint = advice(best.kind, best.text, best.rank, best.host)
-        if best.assertion:
-            hint = f"This failed: {best.assertion}"
-        return Failure(
-            best.kind, best.rank, best.host, best.line, best.text, best.offset, best.priority, hint
-        )
+        return _described(best, self.program) if best else None
 
     def restore_texts(self, line_at_offset: Callable[[int], bytes]) -> None:
         for event in filter(None, [*self.recent, self.survived, self.earlier, self.broken]):
@@ -127,7 +163,7 @@ class FailureFinder:
             is_signal = aftermath.kind == "killed"
             if not is_signal or survived.kind in SLURMS_VERDICTS:
                 # The steps after it were only output that came late.
-                return root_cause.cause([survived, *self.recent], self.places)
+                return root_cause.cause([survived, *self.standing], self.places)
         return self.earlier
 
     def _read(self, raw: bytes, traceback: Traceback | None) -> ErrorEvent | None:
@@ -137,19 +173,21 @@ class FailureFinder:
         if len(self._alike) > 4096:  # lines that are all different must not hide the repeats
             self._alike = Counter(dict(self._alike.most_common(512)))
         self._alike[wording] += 1
-        is_repeat = self._alike[wording] > _MOST_ALIKE
+        is_repeat = self._alike[wording] > MOST_ALIKE
         if is_repeat and not _TELLS_A_PLACE.search(raw):
             return None
         parts = events.drawings(raw)
         self.places.learn(parts[-1])
         if b"During handling of the above exception" in raw:
             self._yield_to_next(parts[-1])
+        elif b"was the direct cause of the following" in raw:
+            self._yield_to_next(parts[-1], if_bare=True)
         elif not is_repeat and (event := events.classify(parts, traceback)):
-            if event.kind == "config" and self.is_training and raised.EXCEPTION.search(event.text):
-                event.kind = "exception"  # the settings had been accepted
+            event = event.once_training() if self.is_training else event
             alike = (c.kind == event.kind and c.priority == event.priority for c in self.recent)
-            if sum(alike) < _MOST_ALIKE:
-                self.places.sign(event)
+            if sum(alike) < MOST_ALIKE:
+                heading = text.plain_line(traceback.heading) if traceback else ""
+                self.places.sign(event, heading, self.program.tensor_parallel_size)
                 return event
         return None
 
@@ -161,8 +199,16 @@ class FailureFinder:
 
     def _pass(self, milestone: bytes) -> None:
         """Whatever went wrong before one is over: it was survived, or in an earlier attempt."""
-        if milestone == _LAUNCHED and not any(c.kind in SLURMS_VERDICTS for c in self.recent):
-            self.recent = [event for event in self.recent if not event.is_complaint]
+        milestone = _LAUNCHED if milestone == _SERVER_LAUNCHED else milestone
+        is_over = any(c.kind in SLURMS_VERDICTS or _LAST_WORD.search(c.text) for c in self.recent)
+        if milestone == _LAUNCHED and not is_over:
+            has_ended = any(map(survival.ends_a_program, self.recent))
+            self.recent = [
+                event
+                for event in self.recent
+                if not event.is_complaint
+                and (has_ended or not (event.is_the_scripts and event.script))
+            ]
             self.is_training = False
             return  # this may be only a slow node of the same attempt
         ended = root_cause.cause(self.recent, self.places)
@@ -204,14 +250,44 @@ class FailureFinder:
                 text=parts[drawing],
             )
 
-    def _yield_to_next(self, said: str) -> None:
+    def _yield_to_next(self, said: str, *, if_bare: bool = False) -> None:
         """The rank was handling its exception. Unless that says much, the next is the cause."""
         handler = ErrorEvent("exception", Priority.CAUSE, text=said)
-        self.places.sign(handler)
+        self.places.sign(handler, "", self.program.tensor_parallel_size)
         own = [c for c in self.recent if (c.rank, c.task) == (handler.rank, handler.task)]
-        if own and own[-1].is_plain_exception:
+        if own and own[-1].is_plain_exception and (not if_bare or _says_nothing(own[-1])):
             self.survived = own[-1]
             self.recent.remove(own[-1])
+
+
+def _says_nothing(event: ErrorEvent) -> bool:
+    return not event.assertion and bool(_BARE.search(event.text))
+
+
+def _described(event: ErrorEvent, program: Program) -> Failure:
+    host = "the host that failed" if event.rank is None else f"the host of rank {event.rank}"
+    host = "this host" if event.host else host
+    line = f"{event.text} {event.assertion}".rstrip()
+    values = program.values | {"host": host}
+    remedy = fixes.known(fixes.Symptom(event.kind, line, event.frames, program.name, values))
+    if remedy is None:
+        hint = f"This failed: {event.assertion}" if event.assertion else None
+        remedy = fixes.Remedy(hint or fixes.for_kind(event.kind, host))
+    is_untold = event.priority == Priority.AFTERMATH and event.kind != "config"
+    return Failure(
+        event.kind,
+        event.rank,
+        event.host,
+        event.line,
+        event.text,
+        event.offset,
+        event.priority,
+        advice=" ".join(filter(None, [remedy.advice, fixes.complaint()])),
+        cause=remedy.cause or (_UNTOLD if is_untold else None),
+        basis=remedy.basis,
+        source=remedy.source,
+        settings=remedy.settings,
+    )
 
 
 def _settled(block: bytes, good_steps: Sequence[int]) -> int:

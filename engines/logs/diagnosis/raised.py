@@ -6,22 +6,31 @@ from engines.logs.diagnosis.signatures import AFTERMATH, CAUSE, SIGNAL, TIMEOUT,
 
 # Its name starts the line, or follows what a launcher or a logger put there.
 EXCEPTION = re.compile(
-    r"(?:^|\]:? ?|^\s*[\w.-]{0,100}\d: +|\) |<std(?:err|out)>: ?|:\d\d:\d\d[\d.,Z]{0,11} +)"
+    r"(?:^|\]:? ?|\| {1,9}|\^\^|^\s*[\w.-]{0,100}\d: +|\) "
+    r"|<std(?:err|out)>: ?|:\d\d:\d\d[\d.,Z]{0,11} +)"
     r"(?:[a-zA-Z_][\w.]{0,200}\.)?"
     r"(?:(?:_?[A-Z]\w{0,80})?(?:Error|Exception)|KeyboardInterrupt)(?::|\s*$| ranks:)"
     r"|what\(\):  |(?:terminated with|following async) exception: +\S"
 )
+NO_ERROR = re.compile(r"SystemExit(?:: (?:0|None))?\s*$")
 
 # Applied in order to a line that states an exception; one that fits none is a plain `exception`.
 EXCEPTIONS = (
     sign("exception", AFTERMATH, r"SchedulerError: stopped by another rank"),
-    sign("host_oom", CAUSE, r"aclrtMallocHost|Failed to CUDA host alloc"),
+    sign(
+        "host_oom",
+        CAUSE,
+        r"aclrtMallocHost|Failed to CUDA host alloc|ray\.exceptions\.OutOfMemoryError",
+    ),
     sign(
         "gpu_oom",
         CAUSE,
         r"OutOfMemoryError|(?:CUDA|HIP|NPU|[Cc]uda)\b.*out of memory|(?:cuda|hip)ErrorOutOfMemory",
         r"(?:BLAS|DNN)_STATUS_ALLOC_FAILED|CUDA_ERROR_OUT_OF_MEMORY|Failed to CUDA (?:m|c)alloc",
-        r"error code(?: is|:) ?207001",
+        r"error code(?: is|:) ?207001|(?:XPU|MPS backend|MUSA) out of memory",
+        r"KV cache is needed|larger than the maximum number of tokens that can be stored in KV",
+        r"No available memory for the cache blocks|Free memory on device .* is less than desired",
+        r"Not enough memory\. Please try to increase --mem-fraction-static",
     ),
     sign(
         "host_oom",
@@ -60,12 +69,19 @@ EXCEPTIONS = (
     ),
     sign("killed", AFTERMATH, r"SignalException|killed by signal: Terminated"),
     sign("killed", SIGNAL, r"killed by signal|KeyboardInterrupt|worker \(pid.*exited unexpect"),
+    sign("killed", SIGNAL, r"ActorDiedError: The actor died unexpectedly|WorkerCrashedError"),
+    sign(
+        "killed", SIGNAL, r"RayActorError: The actor died unexpectedly|terminated with signal SIG"
+    ),
+    sign("killed", SIGNAL, r"CalledProcessError: .* died with <Signals\.SIG(?:KILL|SEGV|BUS)"),
     sign(
         "exception",
         AFTERMATH,
         r"ChildFailedError|See root cause above|EngineDeadError|Pin memory thread exited",
         r"EOFError\s*$|I/O operation on closed file|BrokenProcessPool|ProcessExitedException",
-        r"(?:CUDA|HIP) error: driver shutting down",
+        r"(?:CUDA|HIP) error: driver shutting down|SystemExit|CancelledError",
+        r"CalledProcessError: Command '.*(?:python|torchrun|deepspeed)|Engine process failed to",
+        r"WorkerProc initialization failed|ActorDiedError: The actor died because of an error",
         r"RuntimeError: cancelled\s*$",  # vLLM's engine, once its workers are gone
     ),
     sign(
@@ -99,6 +115,7 @@ EXCEPTIONS = (
         "collective_timeout",
         TIMEOUT,
         r"Timed out waiting \d+ms for|failed to pass monitoredBarrier|DeepEP.*timeout",
+        r"RPC call to \w+ timed out|RayChannelTimeoutError",
         r"error code(?: is|:) ?(?:107020|507046|507048)",
     ),
     sign(
@@ -111,6 +128,7 @@ EXCEPTIONS = (
         "missing_file",
         CAUSE,
         r"FileNotFoundError|No such file or directory|ModuleNotFoundError|PermissionError",
+        r"ImportError: .*undefined symbol|cannot open shared object file",
         r"files cannot be found|(?:[Ff]ile|[Pp]ath|[Dd]irectory|: /).* does not exist",
         r"is not a distributed checkpoint|Repo id must be in the form",
         r"Can't load (?:tokenizer|the configuration)|does not appear to have a file named",
@@ -123,9 +141,13 @@ EXCEPTIONS = (
         r"value from checkpoint .* is not equal to|Global shape mismatch for",
         r"OptimizerParamScheduler: class input value|CUDA_DEVICE_MAX_CONNECTIONS",
         r"contiguous micro-batches in a virtual pipeline|remainder of M \(the total micro-batches",
-        r"without also enabling sequence parallelism",
+        r"without also enabling sequence parallelism|fused_weight_gradient_mlp_cuda module is not",
+        r"No dot product attention (?:backend|support)|NVTE_\w+_ATTN set to \d, but expected",
+        r"Expandable segments are not compatible|User-specified max_model_len",
     ),
 )
 # A check that fails in one of these files is Megatron refusing the configuration.
-VALIDATORS = re.compile(rb"(?:arguments|_config|parallel_state|_calculator)\.py\", line")
+VALIDATORS = re.compile(
+    rb"(?:arguments|_config|parallel_state|_calculator|_param_scheduler)\.py\", line"
+)
 ASSERTS_A_SETTING = re.compile(rb" *assert (?:not )?(?:self\.)?(?:config|args)\.")

@@ -1,9 +1,10 @@
 """Which rank ran where, pieced together from what NCCL, torchrun and srun let drop."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
+from engines.logs.diagnosis import speakers
 from engines.logs.diagnosis.events import ErrorEvent
 from engines.logs.diagnosis.signatures import TASK_FAILURE, Priority
 
@@ -88,8 +89,23 @@ class RankMap:
         elif task is not None and (rank := _number(_PREFIXED.search(line))) is not None:
             self._compare(task, rank)
 
-    def sign(self, event: ErrorEvent) -> None:
-        """Notes what the line itself says of who printed it."""
+    def joined(self, other: "RankMap") -> "RankMap":
+        """With what another file of the run tells."""
+        if other == RankMap():
+            return self
+        merged = {}
+        for name, own in vars(self).items():
+            theirs = getattr(other, name)
+            if isinstance(own, dict):
+                merged[name] = theirs | own
+            elif isinstance(own, list):
+                merged[name] = (own + theirs)[-1024:]
+            else:
+                merged[name] = theirs if own is None else max(own, theirs or own)
+        return replace(self, **merged)
+
+    def sign(self, event: ErrorEvent, heading: str = "", tensor_size: int | None = None) -> None:
+        """Notes what the line itself, or its traceback's heading, says of who printed it."""
         said = event.text
         event.task = _number(_LABEL.match(said))
         if _SUMMARY.search(said) or _RECORDED.match(said):
@@ -100,7 +116,11 @@ class RankMap:
             return
         if event.rank is None:
             event.rank = _number(_PREFIXED.search(said) or _NAMED_RANK.search(said))
-        event.pid = _number(_WORKER.search(said))
+        if event.rank is None:
+            event.rank = speakers.rank(heading or said, tensor_size)
+        event.pid, event.host = _number(_WORKER.search(said)), speakers.host(said)
+        event.is_the_scripts &= event.rank is None and event.task is None
+        event.may_be_caught &= event.rank is None
         if TASK_FAILURE in said:
             event.task = None  # the label and the host are a bystander's
         elif named := _NAMED_HOST.search(said):

@@ -1,5 +1,6 @@
 """Picks the cause from among a log's events, and says whose it is."""
 
+import re
 from dataclasses import replace
 
 from engines.logs.diagnosis.events import UNMISTAKABLE, ErrorEvent
@@ -9,6 +10,7 @@ from engines.logs.diagnosis.signatures import TASK_FAILURE, Priority
 SLURMS_VERDICTS = ("time_limit", "preempted", "node_failure")
 NEARBY = 16 << 10  # bytes: about what a buffer holds back
 _QUOTE = 1 << 10  # bytes
+_WAITED = re.compile(r"Watchdog (?:caught|timeout)|RPC call to|RayChannelTimeout")
 _SAID_TWICE = ("gpu_fault", "gpu_oom", "network", "killed")  # by a library, and then by torch
 
 
@@ -20,7 +22,7 @@ def cause(events: list[ErrorEvent], placement: RankMap) -> ErrorEvent | None:
     best = _strongest(
         [event for at, event in enumerate(events) if not _follows(event, events[:at])]
     )
-    if "Watchdog caught" in best.text:  # every waiting rank says so; the silent one is at fault
+    if _WAITED.search(best.text):  # every waiting rank says so; the silent one is at fault
         return replace(best, rank=None, host=None)
     rank = placement.rank_of(best)
     host = real_host(best.host)

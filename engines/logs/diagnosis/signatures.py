@@ -45,16 +45,26 @@ KEYWORDS = tuple(
 |error while loading|forcefully exiting|job killed|on signal |DeepEP|NET/IB : Got\
 |unbound variable|on-missing-checkpoint|non-zero status|count exceeded|CANCELLED AT""".split(b"|")
 )
+# A search is fast for 64 words at most, so these have one of their own.
+MORE_KEYWORDS = (
+    *(b"Watchdog timeout", b"Received sigquit", b"Got fatal signal", b"died unexpectedly"),
+    *(b"any NET plugin", b"ibv_reg_mr", b"any transports", b"devx_uar", b"NVLink SHARP"),
+    *(b"memory pressure", b"A worker died", b"direct cause of", b"Illegal instruction"),
+    b"Main process received SIG",
+)
 
 # Logged by programs that then carry on.
 HARMLESS = re.compile(
-    r"\b(?:INFO|DEBUG|WARNING)\b|Warning: |\[W\d{0,4} |\b[WI]\d{4} \d|wandb: |\.{4} "
+    r"\b(?:INFO|DEBUG|WARNING)\b(?!.{0,60}Main process received SIG)"  # DeepSpeed's launcher
+    r"|Warning: |\[W\d{0,4} |\b[WI]\d{4} \d|wandb: |\.{4} "
     r"|\b[Rr]etrying\b|will retry|^[ \d:]{0,12}(?:\[default\d+\]:)?\++ "
     r"|Possible Cause:|Solution:|grep -"  # Ascend's advice quotes other errors
 )
 # These only wrap an error, which the lines after them spell out.
 VAGUE = re.compile(
     r"unhandled (?:cuda|system) error|nccl(?:System|UnhandledCuda|Internal)Error"
+    r"|invalid usage \(run with|ncclInvalidUsage|Capture cuda graph failed"
+    r"|failed to import on the worker|because of the following error"
     r"|NCCL error.{0,200}internal error|CheckpointException|Caught \w+ in (?:DataLoader|pin memory)"
     r"|(?:NPU|OPS|HCCL) function error|HCCL error|ACL stream|Inner error|acl\w{1,60} failed"
     r"|exitcode *: -|validation errors? for|(?:BLAS|DNN)_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERR)"
@@ -94,12 +104,14 @@ STANDALONE = (
         r"insufficient shared memory|Error while creating shared memory segment",
         r"PBS: job killed: v?mem|TERM_MEMLIMIT: job killed",
         r"NCCL WARN Failed to malloc|Failed to CUDA host alloc",
+        r"killed due to (?:memory pressure|the node running low on memory)",
     ),
     sign(
         "gpu_oom",
         CAUSE,
         r"(?:Cuda|CUDA|HIP) failure.*out of memory|Failed to CUDA (?:m|c)alloc",
         r"HSA_STATUS_ERROR_OUT_OF_RESOURCES|\b(?:EL0004|EI0011)\b",
+        r"torch_memory_saver\.cpp\] (?:CUresult|cudaError) error: 2\b(?!.*may not be an issue)",
     ),
     sign(
         "gpu_fault",
@@ -120,6 +132,9 @@ STANDALONE = (
         r"NCCL WARN .*(?:No route to host|Network is unreachable|no socket interface found)",
         r"NCCL WARN Call to ibv_modify_qp failed|Transport retry count exceeded on",
         r"non-zero status: \d+ (?:ibv_\w+|.*(?:transport|connect)).* failed",  # NVSHMEM
+        r"Unable to initialize any transports|cannot allocate mlx5dv_devx_uar",
+        r"Failed to initialize any NET plugin|Call to ibv_reg_mr\w{0,9} failed",
+        r"Failed to bind NVLink SHARP",
         r"reason=\[?(?:(?:device network )?link error|hccl op retry failed)",
         r"\bEI00(?:09|13|18)\b|error cqe",
     ),
@@ -134,7 +149,7 @@ STANDALONE = (
         "collective_timeout",
         TIMEOUT,
         r"Watchdog caught collective operation time|watchdog got stuck for",
-        r"\b(?:EI0002|EE1002)\b|timed out in blocking wait",
+        r"\b(?:EI0002|EE1002)\b|timed out in blocking wait|Watchdog timeout \(self\.",
         r"DeepEP .*timeout(?: check failed|, [a-z -]{1,20}:| for)",
     ),
     sign("rendezvous", TIMEOUT, r"\bEI00(?:06|15)\b"),
@@ -177,13 +192,14 @@ STANDALONE = (
         r"tasks? \S+: (?:Killed|Segmentation fault|Bus error|Illegal instruction)",
         r"Fatal Python error: (?:Segmentation fault|Bus error)|Caught signal (?:11|7) \(",
         r"^[ \d:]{0,12}(?:\[default\d+\]:)?(?:Killed|Segmentation fault)(?: \(core dumped\))?$",
-        r"noticed that process rank .* exited on signal",
+        r"noticed that process rank .* exited on signal|exits with return code = -(?:9|11|7|4|8)\b",
+        r"A worker died or was killed while executing a task by an unexpected system error",
     ),
     sign(
         "killed",
         AFTERMATH,
         r"\] failed \(exitcode: -|srun: error: .*: (?:Aborted|Terminated)",
-        r"Signal 6 \(SIGABRT\) received by PID",
+        r"Signal 6 \(SIGABRT\) received by PID|Main process received SIG\w+, exiting",
     ),
     sign("config", AFTERMATH, r"^set-up failed with status"),
     sign("missing_file", AFTERMATH, r"srun: error: .*: Exited with exit code 127"),
@@ -191,5 +207,7 @@ STANDALONE = (
         "exception",
         AFTERMATH,
         r"failed \(exitcode: |srun: error: .*: Exited with exit code|RankID:-?\d+\) ERR\d",
+        r"exits with return code = |Received sigquit from a child|Got fatal signal from worker",
+        r"variable HYDRA_FULL_ERROR=1|Worker proc \S+ died unexpectedly",
     ),
 )

@@ -24,6 +24,7 @@ FORMATS = {
     "vllm": "engines.vllm.log_parser",
     "prefetch": "engines.prefetch.log_parser",
     "dts": "engines.dts.log_parser",
+    "pairs": "engines.logs.formats.pairs.parser",  # last, as it takes nearly any trainer's steps
 }
 
 
@@ -65,8 +66,8 @@ def _every(*, keep_rows: bool = False) -> list[LogParser]:
 
 
 @cache
-def _keywords(first: int) -> Keywords:
-    return Keywords(*dict.fromkeys(w for part in _every()[first:] for w in part.keywords.literals))
+def _keywords(*kinds: type[LogParser]) -> Keywords:
+    return Keywords(*dict.fromkeys(word for kind in kinds for word in kind.keywords.literals))
 
 
 @dataclass(kw_only=True)
@@ -93,7 +94,16 @@ class CombinedParser:
 
     @property
     def charts(self) -> list[Chart]:
-        return [chart for part in self.parts for chart in part.charts]
+        return [chart for part in self._in_use for chart in part.charts]
+
+    @property
+    def _in_use(self) -> list[LogParser]:
+        """A trainer's format rules out those listed after it, which then cost nothing."""
+        trainer = self.trainer
+        if not (isinstance(trainer, StepParser) and trainer.steps_seen):
+            return self.parts
+        after = next(at for at, part in enumerate(self.parts) if part is trainer) + 1
+        return self.parts[:after] + [p for p in self.parts[after:] if not isinstance(p, StepParser)]
 
     @property
     def expert_load(self) -> ExpertLoad | None:
@@ -109,19 +119,21 @@ class CombinedParser:
 
     def feed(self, offset: int, block: bytes) -> Steps:
         """Once a log has shown training, only its iterations prove that an error was survived."""
-        megatron, *others = self.parts
+        megatron = self.parts[0]
         assert isinstance(megatron, MegatronParser)
-        first, found = megatron.feed_and_find(offset, block, _keywords(0))
-        if not _keywords(1).are_in(b"\n".join(block[at : line_end(block, at)] for at in found)):
-            return first
+        first, found = megatron.feed_and_find(offset, block, _keywords(*map(type, self._in_use)))
+        lines = b"\n".join(block[at : line_end(block, at)] for at in found)
+        others = [part for part in self._in_use[1:] if part.keywords.are_in(lines)]
         every = [first, *(part.feed(offset, block) for part in others)]
-        for part, steps in zip(self.parts, every, strict=True):
+        for part, steps in zip([megatron, *others], every, strict=True):
             if isinstance(part, StepParser) and part.steps_seen:
-                return steps
+                return replace(steps, line_ends=first.line_ends)
+        if self.trainer is not megatron:
+            return first
         return replace(first, good=sorted(start for steps in every for start in steps.good))
 
     def tables(self) -> dict[str, list[dict[str, Any]]]:
-        every = (part.tables() for part in self.parts)
+        every = (part.tables() for part in self._in_use)
         filled = {name: rows for tables in every for name, rows in tables.items() if rows}
         own = self.trainer.tables()
         return own | filled | own

@@ -59,7 +59,11 @@ class StepTable:
     def losses(self) -> tuple[Floats, Flags]:
         """Megatron leaves the loss out of a step that gave NaN."""
         values, is_there = self.column("loss")
-        is_nan = ~is_there & (self.column("nan_iterations")[0] > 0)
+        if is_there.all():
+            return values, is_there
+        is_skipped = self.column("skipped_iterations")[0] > 0  # by the loss scaler, which is normal
+        has_no_gradient = np.isnan(self.column("grad_norm")[0]) & ~is_skipped
+        is_nan = ~is_there & ((self.column("nan_iterations")[0] > 0) | has_no_gradient)
         return np.where(is_nan, np.nan, values), is_there | is_nan
 
     def step_times(self) -> tuple[Floats, Flags]:
@@ -70,7 +74,8 @@ class StepTable:
 
     def health(self, losses: Floats, is_there: Flags) -> Steps:
         is_finite = np.isfinite(losses)
-        good = self.starts[is_there & is_finite].data  # few of them are ever looked at
+        is_good = is_finite & (is_there | self.column("reward")[1])
+        good = self.starts[is_good].data  # few of them are ever looked at
         broken = self.starts[~is_finite & (self.starts > (good[-1] if good else -1))]
         return Steps(good, int(broken[0]) if len(broken) else None)
 

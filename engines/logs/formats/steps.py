@@ -31,12 +31,28 @@ _TITLES = {
     "Aux": "Auxiliary losses",
 }
 LOSS, STEP, THROUGHPUT, TFLOPS, GRADIENT, MEMORY, AUXILIARY = _TITLES
+_MOST_CHARTS = len(_TITLES) + 12  # any further field is only in the rows
+_ON_THOSE = {
+    "iteration",
+    "total_iterations",
+    "loss",
+    "step_s",
+    "grad_norm",
+    "tflops_per_gpu",
+    "tokens_per_s",
+    "memory_gib",
+    "global_batch_size",
+    "nan_iterations",
+    "skipped_iterations",
+    "epoch",
+}
 
 
 @dataclass(kw_only=True)
 class StepParser(ABC):
     keywords: ClassVar[Keywords]
     headings: ClassVar[Headings] = {}
+    unplotted: ClassVar[frozenset[str]] = frozenset()  # any other field gets a chart of its own
     keep_rows: bool
     all_charts: dict[str, Chart] = field(
         default_factory=lambda: {name: Chart(name, title) for name, title in _TITLES.items()}
@@ -69,8 +85,10 @@ class StepParser(ABC):
 
     def feed(self, offset: int, block: bytes) -> Steps:
         lines = ((start, self._line(block, start)) for start in self.keywords.lines(block))
-        if not (singles := [(start, row) for start, line in lines for row in self.rows(line)]):
-            return Steps()
+        singles = [(start, row) for start, line in lines for row in self.rows(line)]
+        return self._take_lines(offset, block, singles) if singles else Steps()
+
+    def _take_lines(self, offset: int, block: bytes, singles: list[tuple[int, Row]]) -> Steps:
         last, timing = singles[-1][0], self.timing
         timing.offset, timing.end = offset + last, offset + line_end(block, last) + 1
         timing.is_training = True
@@ -119,14 +137,35 @@ class StepParser(ABC):
         plot(GRADIENT, "norm", *table.column("grad_norm"))
         tflops, _ = table.column("tflops_per_gpu")
         plot(TFLOPS, "TFLOP/s", tflops, tflops != 0)
+        memory, is_measured = table.column("memory_gib")
+        plot(MEMORY, "used", memory * 1024, is_measured)
         for name in table.names:
             if name.endswith("_loss"):
                 plot(AUXILIARY, name.removesuffix("_loss").replace("_", " "), *table.column(name))
+            elif name not in _ON_THOSE and name not in self.unplotted and self._has_chart(name):
+                plot(name, "value", *table.column(name))
         times, is_timed = table.step_times()
         plot(STEP, "seconds", times, is_timed)
+        if "tokens_per_s" in self.columns:
+            plot(THROUGHPUT, "tokens/s", *table.column("tokens_per_s"))
+            return
         batch, _ = table.column("global_batch_size")
         unit = "tokens/s" if self.seq_length else "samples/s"
         plot(THROUGHPUT, unit, batch * (self.seq_length or 1) / times, is_timed & (batch != 0))
+
+    def _has_chart(self, name: str) -> bool:
+        """Adds one while there is room."""
+        if name not in self.all_charts and len(self.all_charts) < _MOST_CHARTS:
+            self.all_charts[name] = Chart(name, name.replace("_", " ").capitalize())
+        return name in self.all_charts
+
+    def _plot(self, chart: str, label: str, row: Row, value: float | None) -> None:
+        if value is not None and (curve := self._curve(chart, label)):
+            curve.add(row["iteration"] or 0, value)
+
+    def _keep(self, table: str, row: Row) -> None:
+        if self.keep_rows:
+            self._rows.setdefault(table, []).append(row)
 
     def _curve(self, chart: str, label: str) -> Curve | None:
         curves = self.all_charts[chart].curves

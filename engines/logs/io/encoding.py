@@ -27,7 +27,7 @@ def require_text(path: Path) -> None:
     for magic, command in _PACKED.items():
         if re.match(magic, start):
             raise UserError(f"{path} is compressed: unpack it first, with `{command}`")
-    if not start and path.suffix.lower() in (".gz", ".zst", ".xz", ".bz2", ".zip"):  # as yet
+    if not start and path.suffix.lower() in (".zst", ".xz", ".bz2", ".zip"):  # as yet
         raise UserError(f"{path} is compressed: unpack it first")
     if start.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
         raise UserError(f"{path} is UTF-16: convert it with `iconv -f utf-16 -t utf-8`")

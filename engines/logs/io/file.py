@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from engines.errors import UserError, explained
+from engines.logs.io import unpacking
 
 MAX_LINE = 8 << 20  # a longer line is taken in pieces
 _FIRST_LOOK = 4 << 10
@@ -145,8 +146,25 @@ def open_log(path: Path) -> Iterator[LogFile]:
         except FileNotFoundError as error:
             raise LogMissing(f"cannot read {path}: {error.strerror}") from error
     try:
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-            raise UserError(f"cannot read {path}: it is not a regular file")
+        if (plain := _as_plain_text(path, descriptor)) is not None:
+            os.close(descriptor)
+            descriptor = plain
         yield LogFile(descriptor)
     finally:
         os.close(descriptor)
+
+
+def last_written(path: Path) -> float:
+    """Of a folder, when any event file in it was. Raises OSError."""
+    files = path.rglob("*.tfevents.*") if path.is_dir() else ()
+    return max(each.stat().st_mtime for each in (path, *files))
+
+
+def _as_plain_text(path: Path, descriptor: int) -> int | None:
+    status = os.fstat(descriptor)
+    if stat.S_ISDIR(status.st_mode) or ".tfevents." in path.name:
+        return unpacking.of_events(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise UserError(f"cannot read {path}: it is not a regular file")
+    is_packed = LogFile(descriptor).read(0, 2) == unpacking.GZIP
+    return unpacking.of_gzip(path, status) if is_packed else None

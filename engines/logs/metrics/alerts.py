@@ -15,7 +15,7 @@ _LEAST_RISE, _NOISES = 0.15, 8  # a spike exceeds both: a share of the loss, and
 
 @dataclass(frozen=True)
 class Alert:
-    kind: Literal["stall", "spike", "nan"]
+    kind: Literal["stall", "spike", "nan", "slowdown"]
     message: str
     offset: int | None  # of the line that it is about
 

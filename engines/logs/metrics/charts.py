@@ -8,12 +8,18 @@ from engines.logs.metrics.curve import Curve
 @dataclass(frozen=True)
 class Progress:
     done: int
-    total: int
+    total: int  # 0 if it is not known
     step_s: float | None
 
     @property
     def left_s(self) -> float | None:
-        return None if self.step_s is None else max(0, self.total - self.done) * self.step_s
+        if self.step_s is None or not self.total:
+            return None
+        return max(0, self.total - self.done) * self.step_s
+
+    @property
+    def is_complete(self) -> bool:
+        return 0 < self.total <= self.done
 
 
 @dataclass(frozen=True)

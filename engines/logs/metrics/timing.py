@@ -60,7 +60,7 @@ class StepTiming:
 
     def stall(self, silent_s: float) -> Alert | None:
         step_s, stride = self.step_s, self.log_interval or self.stride
-        if not (self.is_training and step_s and stride) or self.done >= self.total:
+        if not (self.is_training and step_s and stride) or 0 < self.total <= self.done:
             return None
         usual = stride * step_s
         slack = max(min(2 * usual, self.timeout_s / 4), usual / 4, _LEAST_SLACK_S)

@@ -1,6 +1,5 @@
 import bz2
 import csv
-import gzip
 import lzma
 import os
 import shutil
@@ -74,7 +73,7 @@ def test_a_pasted_log_with_no_break_spaces(space):
 
 
 @pytest.mark.parametrize("command", ["report", "logs", "compare"])
-@pytest.mark.parametrize(("name", "packer"), [("x.log.1", gzip), ("x.log", bz2), ("x.out", lzma)])
+@pytest.mark.parametrize(("name", "packer"), [("x.log.1", bz2), ("x.out", lzma)])
 def test_a_compressed_log_is_known_by_its_content(command, name, packer):
     Path(name).write_bytes(packer.compress(b"KeyError: x\n"))
     assert "is compressed" in moetui(command, name, status=2).stderr

@@ -1,7 +1,5 @@
 """The commands that read what a job wrote."""
 
-import argparse
-
 from tui_app.cli.arguments import shared
 
 
@@ -11,7 +9,9 @@ def declare(add: shared.AddCommand) -> None:
 
     logs = add("logs", "logs.logs", "print a log as plain text")
     logs.add_argument("job", metavar="JOB", help=f"{shared.JOB}, or the path of any log file")
-    logs.add_argument("--tail", type=shared.not_negative(int), metavar="N", help="the last N lines only")
+    logs.add_argument(
+        "--tail", type=shared.not_negative(int), metavar="N", help="the last N lines only"
+    )
     logs.add_argument("--follow", action="store_true", help="keep printing until the job ends")
     logs.add_argument("--find", metavar="TEXT", help="only the lines that hold TEXT")
     logs.add_argument("--regex", metavar="PATTERN", help="only the lines that match")
@@ -19,7 +19,9 @@ def declare(add: shared.AddCommand) -> None:
     logs.add_argument("--severity", choices=["warning", "error"], help="only this and worse")
     logs.add_argument("--fold", action="store_true", help="once for a line that many ranks print")
 
-    report = add("report", "report.report", "print a log's metrics and why it failed", json=True)
+    report = add(
+        "report", "early_cause.report", "print a log's metrics and why it failed", json=True
+    )
     report.add_argument("job", metavar="JOB", help=shared.LOG)
     report.add_argument("--csv", action="store_true", help="print the iterations or points as CSV")
 
@@ -31,5 +33,3 @@ def declare(add: shared.AddCommand) -> None:
 
     trace = add("trace", "trace.trace", "print a prefetch trace as Chrome trace JSON, for Perfetto")
     trace.add_argument("job", metavar="JOB", help=f"{shared.LOG} or trace")
-
-

@@ -26,9 +26,13 @@ _MEMORY = re.compile(
 )
 _EXPERTS = re.compile(rf"tokens per expert at iteration (?P<number>{_COUNT}) \|")
 _LAYER = re.compile(rf" layer ({_COUNT}): \[({_COUNT}(?:, {_COUNT})*)\] \|")
+_MODEL_TFLOPS = re.compile(r"GPU utilization: (\d{1,9}\.\d{1,9})MODEL_TFLOP")  # Megatron-Bridge
+_UNBARRED = re.compile(rf"\| [\w ]{{1,80}}: {_NUMBER}\s*$")
 _SEQ_LENGTH = re.compile(rf" seq_length \.+ ({_COUNT})")
-# A number may be followed by a total. A field that is no number is passed over.
-_FIELD = re.compile(rf"([^|:]*):\s*({_NUMBER})(?: */[^|]*)?\s*(?:\||$)|[^|]*\|")
+# A number may be followed by a total or a mean. A field that is no number is passed over.
+_FIELD = re.compile(
+    rf"([^|:]*):\s*({_NUMBER})(?:(?:Gi?B)? */[^|]*| \(avg [^|]*)?\s*(?:\||$)|[^|]*\|"
+)
 COUNTS = (
     "iteration",
     "total_iterations",
@@ -44,14 +48,27 @@ _SHORT_NAMES = {
     "elapsed time per iteration (ms)": "step_ms",
     "elapsed time per iteration (s)": "step_s",
     "throughput per GPU (TFLOP/s/GPU)": "tflops_per_gpu",
+    "compute per GPU (TFLOP/s/GPU)": "tflops_per_gpu",  # Primus
+    "tokens/s/GPU inst/harmonic mean": "tokens_per_s_per_gpu",
+    "tokens per GPU (tokens/s/GPU)": "tokens_per_s_per_gpu",
+    "tokens per gpu per second (tgs)": "tokens_per_s_per_gpu",  # Megatron-DeepSpeed
+    "TFLOPs": "tflops_per_gpu",
+    "reduced_train_loss": "loss",  # NeMo
+    "train_step_timing in s": "step_s",
+    "TFLOPS_per_GPU": "tflops_per_gpu",
+    "lr": "learning_rate",
+    "hip mem usage/free/total/usage_ratio": "memory_gib",  # Primus
+    "rocm mem usage/free/total/usage_ratio": "memory_gib",
     "number of skipped iterations": "skipped_iterations",
     "number of nan iterations": "nan_iterations",
 }
 
-KEYWORDS = (b"iteration", b"seq_length")
+KEYWORDS = (b"iteration", b"seq_length", b"MODEL_TFLOP")
 
 
 def iterations(line: str) -> Iterator[Row]:
+    if "Training epoch" in line and _UNBARRED.search(line):  # NeMo puts no bar at the end
+        line = line.rstrip() + " |"
     # Split first, or one line's fields would run on into those of the next.
     for piece in re.split(r"(?=iteration +\d+/)", line)[1:]:
         if (match := _ITERATION.match(piece)) and (fields := _fields(match["fields"])):
@@ -97,6 +114,11 @@ def expert_load(line: str) -> ExpertLoad | None:
     layers = _LAYER.findall(line, match.end())
     tokens = {int(layer): [int(n) for n in counts.split(",")] for layer, counts in layers}
     return ExpertLoad(int(match["number"]), tokens) if tokens else None
+
+
+def model_tflops(line: str) -> float | None:
+    match = _MODEL_TFLOPS.search(line)
+    return float(match[1]) if match else None
 
 
 def seq_length(line: str) -> int | None:

@@ -1,30 +1,24 @@
 """Megatron's steps, validation, memory and expert load."""
 
+from bisect import bisect
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from engines.logs.diagnosis.failure import Steps
 from engines.logs.formats.megatron import line_parser, pauses
-from engines.logs.formats.steps import LOSS, MEMORY, StepParser
+from engines.logs.formats.steps import LOSS, MEMORY, TFLOPS, StepParser
 from engines.logs.io.keywords import Keywords
 from engines.logs.parser import Row
-
-_PLOTTED = {
-    "iteration",
-    "total_iterations",
-    "loss",
-    "step_s",
-    "grad_norm",
-    "tflops_per_gpu",
-    "global_batch_size",
-    "nan_iterations",
-}
 
 
 @dataclass(kw_only=True)
 class MegatronParser(StepParser):
     keywords = Keywords(*line_parser.KEYWORDS, *pauses.KEYWORDS)
+    unplotted = frozenset(
+        "consumed_samples consumed_tokens skipped_samples learning_rate decoupled_learning_rate"
+        " loss_scale num_zeros actual_seqlen samples_per_second global_step".split()
+    )
 
     def rows(self, line: str) -> Iterable[Row]:
         return line_parser.iterations(line)
@@ -58,16 +52,21 @@ class MegatronParser(StepParser):
             self.seq_length = line_parser.seq_length(line) or self.seq_length
         steps = Steps()
         starts: Sequence[int] = ()
+        iterations: Sequence[float] = ()
         if alike or singles:
             steps, table = self._take(offset, alike, singles)
-            starts = table.starts.data
-        for _, line in others:
+            starts, iterations = table.starts.data, table.iterations.data
+        for start, line in others:
             self._read_other(line)
+            if tflops := line_parser.model_tflops(line):  # of the step on the next line
+                at, due = bisect(starts, start), self.timing.done + (self.timing.stride or 1)
+                step = iterations[at] if at < len(starts) else due
+                self._plot(TFLOPS, "model TFLOP/s", {"iteration": step}, tflops)
         pauses.follow(self.timing, offset, block, starts, others)
         return replace(steps, line_ends=line_ends), [start for start, _ in others]
 
     def _is_wanted(self, name: str) -> bool:
-        return self.keep_rows or name in _PLOTTED or name.endswith("_loss")
+        return self.keep_rows or name not in self.unplotted
 
     def _read_other(self, line: str) -> None:
         for row in line_parser.validations(line):
@@ -87,14 +86,6 @@ class MegatronParser(StepParser):
                 if curve and curve.points[-1][0] == row["iteration"]:
                     size = max(size, curve.points[-1][1])
                 self._plot(MEMORY, label, row, size)
-
-    def _plot(self, chart: str, label: str, row: Row, value: float | None) -> None:
-        if value is not None and (curve := self._curve(chart, label)):
-            curve.add(row["iteration"] or 0, value)
-
-    def _keep(self, table: str, row: Row) -> None:
-        if self.keep_rows:
-            self._rows.setdefault(table, []).append(row)
 
 
 PARSER = MegatronParser

@@ -142,7 +142,7 @@ def test_what_vllm_says_when_it_is_stopped_is_no_cause():
     [
         ("torchrun: error: argument --rdzv-endpoint: expected one argument", "Mend the setting"),
         ("FileNotFoundError: No such file or directory: '/data/SECC/Killed'", "Check the path"),
-        ("RuntimeError: out of resource: shared memory, Required: 98304", "Read the traceback"),
+        ("RuntimeError: out of resource: shared memory, Required: 98304", "num_stages"),
         ("KeyError: 'SegmentationHead'", "Read the traceback"),
         ("OSError: [Errno 108] Cannot send after transport endpoint shutdown", "the file system"),
         ("[rank9]: RuntimeError: CUDA error: uncorrectable ECC error", "the host of rank 9, and"),

@@ -147,4 +147,4 @@ def test_a_rollback_takes_its_spike_away():
 
 @pytest.mark.parametrize("path", sorted(DATA.glob("logs/*/*.log")), ids=lambda path: path.name)
 def test_sample_logs_have_no_spike(path):
-    assert read_log(path).alerts(NOW, is_live=False) == []
+    assert "spike" not in [alert.kind for alert in read_log(path).alerts(NOW, is_live=False)]

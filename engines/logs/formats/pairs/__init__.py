@@ -1,0 +1,1 @@
+"""Trainers that print a step as pairs, a dict or a line of JSON."""

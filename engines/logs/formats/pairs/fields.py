@@ -1,0 +1,54 @@
+"""The named numbers on a line, however a trainer writes them."""
+
+import re
+from functools import lru_cache
+
+Fields = dict[str, float]
+
+_MOST = 400  # fields on a line
+_NUMBER = (
+    r"[-+]?(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})"
+    r"(?:[eE][-+]?\d{1,3})?|-?(?i:nan|inf(?:inity)?)\b"
+)
+_WRAPPER = r"(?:(?:np\.\w{1,9}|tensor|array)\()?"
+_VALUE = rf"{_WRAPPER}(?P<number>{_NUMBER})(?: ?/ ?(?P<total>\d[\d,]{{0,14}}))?"
+_QUOTED = re.compile(rf"""["'](?P<name>[^"'\n]{{1,100}})["']: ?["']?{_VALUE}(?=["']?[,)}}])""")
+# A name of several words needs a separator before it, or it would take in the words of a logger.
+_WORD = r"[A-Za-z][\w./@-]{0,80}(?:\([\w/%]{1,12}\))?"
+_PAIR = re.compile(
+    rf"(?:(?:(?<=[|,;] )|(?<=\|)|^)(?P<words>[A-Za-z]{{2,12}}\.?(?: [A-Za-z]{{2,12}}){{1,2}})"
+    rf"|(?<![\w./@-])(?P<name>{_WORD}))"
+    rf"(?:\s{{0,3}}[:=]\s{{0,12}}|\s{{1,12}})\[?\s{{0,9}}{_VALUE}"
+    r"(?![\d.]*[:-]\d)(?P<unit> ?(?:ms|s|sec|[GM]i?B)\b)?"
+)
+_FACTORS = {"ms": 1e-3, "MB": 1 / 1024, "MiB": 1 / 1024}  # to seconds and GiB
+_STEP_WORDS = ("step", "iter", "iteration", "epoch")
+
+
+def on(line: str) -> Fields:
+    """By `plain_name`. The 100 of `step 5/100` is `step_total`."""
+    head, brace, body = line.partition("{")
+    found: Fields = {}
+    if brace and (quoted := [*_QUOTED.finditer(body)][:_MOST]):
+        for match in quoted:
+            _note(found, plain_name(match["name"]), match, 1)
+        line = head
+    for _, match in zip(range(_MOST), _PAIR.finditer(line), strict=False):
+        name = plain_name(match["words"] or match["name"])
+        if match["words"] and (last := name.rpartition("_")[2]) in _STEP_WORDS:
+            is_validation = name.startswith(("val", "eval"))
+            name = f"eval_{last}" if is_validation else last
+        _note(found, name, match, _FACTORS.get((match["unit"] or "").strip(), 1))
+    return found
+
+
+@lru_cache(maxsize=4096)
+def plain_name(label: str) -> str:
+    return re.sub(r"[\W_]+", "_", label.lower()).strip("_")
+
+
+def _note(found: Fields, name: str, match: re.Match[str], factor: float) -> None:
+    if name and name not in found:
+        found[name] = float(match["number"].replace(",", "")) * factor
+        if match["total"]:
+            found[f"{name}_total"] = float(match["total"].replace(",", ""))

@@ -1,0 +1,94 @@
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from engines import home
+from engines.logs.diagnosis import fixes
+from engines.megatron.flags import catalogue
+from tests.support import read_text
+
+OOM = "torch.OutOfMemoryError: CUDA out of memory.\n"
+OWN = Path(fixes.__file__).with_suffix(".toml")
+
+
+def failure_in(text):
+    return read_text(text).failures.failure
+
+
+def teams(text, encoding="utf-8"):
+    path = home.profiles_folder().with_name("fixes.toml")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding)
+
+
+def test_our_table_passes_the_checks_that_a_teams_must(monkeypatch):
+    monkeypatch.setenv("MOETUI_FIXES", str(OWN))
+    assert fixes.complaint() is None
+
+
+def test_megatron_has_every_flag_that_a_fix_sets():
+    entries = tomllib.loads(OWN.read_text())["fix"]
+    flags = {flag for fix in entries for flag in fix.get("settings", {}).get("megatron", {})}
+    listed = Path(catalogue.__file__).with_name("all-0.21.txt").read_text().splitlines()
+    assert flags
+    assert flags <= {line.split()[0] for line in listed if line}
+
+
+@pytest.mark.parametrize(
+    ("start", "advice", "settings"),
+    [
+        (
+            "- arguments -\n  micro_batch_size ....... 4\n",
+            "--micro-batch-size from 4 to 2",
+            {"megatron.micro-batch-size": "2"},
+        ),
+        ("- arguments -\n  micro_batch_size ....... 1\n", "--recompute-granularity", {}),
+        ("server_args=ServerArgs(mem_fraction_static=0.88)\n", "from 0.88 to 0.83", {}),
+        ("vLLM API server version 1\n", "--max-num-seqs", {}),
+        ("(TaskRunner pid=1) vLLM API server version 1\n", "actor_rollout_ref.rollout", {}),
+        ("", "Use a smaller batch", {}),
+    ],
+)
+def test_advice_fits_the_program_and_its_values(start, advice, settings):
+    failure = failure_in(start + OOM)
+    assert advice in failure.advice
+    assert failure.settings == settings
+
+
+def test_a_line_that_only_follows_from_the_failure_says_so():
+    failure = failure_in("srun: error: n1: task 0: Exited with exit code 3\n")
+    assert not failure.is_certain
+    assert "does not name the cause" in failure.cause
+
+
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+def test_a_teams_entry_comes_first(encoding, end):
+    lines = ["[[fix]]", r"line = 'GPU (?P<gpu>\d) of (?P<rack>\w+)'", "advice = 'Tell {rack}.'"]
+    teams(end.join([*lines, "settings.env.SKIP = '{gpu}'"]), encoding)
+    failure = failure_in(OOM.replace("\n", " GPU 3 of north\n"))
+    assert (failure.advice, failure.settings) == ("Tell north.", {"env.SKIP": "3"})
+
+
+def test_only_a_logs_numbers_get_into_a_setting():
+    teams("[[fix]]\nline = 'of (?P<x>.+)'\nadvice = 'Ours.'\nsettings.env.X = '{x}'")
+    assert failure_in("KeyError: of $(reboot)\n").settings == {}
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("[[fix]", "line 1"),
+        ("[fix]\nline = 'a'", "must begin with [[fix]]"),
+        ("[[fix]]\nline = 'a'", "fix 1 needs advice"),
+        ("[[fix]]\nline = '('\nadvice = 'a'", "bad expression"),
+        ("[[fix]]\nline = 'a'\nadvise = 'a'", "'advise'"),
+        ("[[fix]]\nkinds = 'nan'\nadvice = 'a'", "a list for kinds"),
+        ("[[fix]]\nkinds = ['oom']\nadvice = 'a'", "no kind of failure"),
+    ],
+)
+def test_a_broken_table_is_named_and_the_diagnosis_stands(text, fault):
+    teams(text)
+    failure = failure_in(OOM)
+    assert failure.advice.startswith("Use a smaller batch")
+    assert fault in failure.advice.partition("fixes.toml was not used")[2]

@@ -1,0 +1,29 @@
+"""Opens `moetui report` on a large log with what its end says, before the rest is even loaded."""
+
+import os
+import sys
+from argparse import Namespace
+from contextlib import suppress
+from pathlib import Path
+
+from engines import home
+from engines.errors import UserError
+from engines.logs.diagnosis import ending
+from engines.masking import Masker
+from tui_app import wording
+from tui_app.cli import dispatch, output, plain_logs
+
+
+def report(args: Namespace) -> int:
+    path = home.typed_path(args.job)
+    if not (args.json or args.csv) and plain_logs.is_no_jobs_log(path):
+        show(path, Masker(os.environ.items()))
+    status: int = dispatch.imported("tui_app.cli.report").report(args)
+    return status
+
+
+def show(log: Path, mask: Masker) -> None:
+    with suppress(UserError):  # the report proper says why a log cannot be read
+        if failure := ending.early_failure(log):
+            output.say(f"Failure: {wording.whereabouts(failure)}\n  {mask(failure.text.strip())}\n")
+            sys.stdout.flush()
