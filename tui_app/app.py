@@ -23,7 +23,7 @@ from profiles.document import store
 from tui_app import wording
 from tui_app.keyboard import KeyboardApp
 from tui_app.panes import CONFIGURE, JOBS, TABS, Tab, tab_for
-from tui_app.panes.base import Pane, PaneContext
+from tui_app.panes.base import Pane, PaneContext, ProfileWanted
 from tui_app.panes.configure.editor import ProfilePage
 from tui_app.panes.configure.pane import ConfigurePane
 from tui_app.widgets.background import in_background
@@ -185,6 +185,11 @@ class Dashboard(KeyboardApp):
         tab = JOBS if self._shown is JOBS else _tab_of(message.job)
         await self._show(tab)
         self._panes[tab.title].reveal(message.job.id)
+
+    async def on_profile_wanted(self, message: ProfileWanted) -> None:
+        tab = tab_for(message.kind, CONFIGURE)
+        await self._show(tab)
+        self._panes[tab.title].open_profile(message.path)
 
     async def action_help(self) -> None:
         from tui_app import help

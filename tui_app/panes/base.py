@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from textual.containers import Vertical
+from textual.message import Message
 
 from engines.logs.io.text import plain
 
@@ -17,6 +19,12 @@ if TYPE_CHECKING:
 class PaneContext:
     feed: "JobFeed"
     profiles: "ProfileList"  # of the Configure pane, whose drafts every pane shares
+
+
+@dataclass
+class ProfileWanted(Message):
+    path: Path
+    kind: str
 
 
 class Pane(Vertical):
@@ -44,6 +52,9 @@ class Pane(Vertical):
 
     def reveal(self, job_id: str) -> None:
         """Show a job that has just been launched."""
+
+    def open_profile(self, path: Path) -> None:
+        """If the pane has profiles."""
 
     def tell(self, message: str) -> None:
         self.notify(plain(message), markup=False, timeout=3)

@@ -118,6 +118,11 @@ class KindPane(Pane):
         self.enter()
         await self.profiles.action_import(path)
 
+    def open_profile(self, path: Path) -> None:
+        self._page = self.profiles
+        self.enter()
+        self.profiles.open_profile(path)
+
     def action_turn_page(self) -> None:
         self._page = self.runs if self._page is self.profiles else self.profiles
         self.enter()

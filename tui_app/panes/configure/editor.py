@@ -169,5 +169,8 @@ class ProfilePage(Pane):
     def warmed_up(self) -> None:
         self.editor.warmed_up()
 
+    def open_profile(self, path: Path) -> None:
+        self.editor.open(path)
+
     async def action_import(self, path: str = "") -> None:
         await self.editor.action_import(path)
