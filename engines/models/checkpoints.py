@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from engines.models import hub, json_values
-from engines.models.config import EXPERTS
+from engines.models import hub, json_values, reading
 
 _LENGTH_KEYS = (
     "max_position_embeddings n_positions max_seq_len seq_length max_target_positions"
@@ -66,15 +65,10 @@ class Checkpoint:
         return json_values.count(index, "total_size") if isinstance(index, dict) else None
 
     def rough_parameters(self) -> int | None:
-        """Of the feed-forward layers and embeddings, which is most of any model but never all."""
-        hidden, layers = self._count("hidden_size"), self._count("num_hidden_layers")
-        if not (hidden and layers and (dense := self._count("intermediate_size"))):
-            return None
-        experts = self._count(*EXPERTS) or 1
-        width = experts * (self._count("moe_intermediate_size") or dense)
-        first = min(layers, self._count("first_k_dense_replace") or 0)
-        feed_forward = 3 * hidden * (first * dense + (layers - first) * width)
-        return feed_forward + hidden * (2 * hidden * layers + (self._count("vocab_size") or 0))
+        """None for a family that moetui does not know."""
+        with suppress(ValueError):
+            return reading.read(self.config).parameters
+        return None
 
     def _count(self, *names: str) -> int | None:
         return json_values.count(self.config, *names)

@@ -1,10 +1,12 @@
-"""Models by their Hugging Face names. Nothing is downloaded."""
+"""Models by their Hugging Face names. Of a model, only its config is ever downloaded."""
 
 import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+
+from engines.errors import UserError
 
 _NAME = re.compile(r"\w[\w.-]*(?:/\w[\w.-]*)?", re.ASCII)
 
@@ -22,3 +24,22 @@ def cached(name: str, env: Mapping[str, str]) -> Path | None:
         if is_a_name(name):
             return model / "snapshots" / (model / "refs/main").read_text("ascii").strip()
     return None
+
+
+def config_of(name: str) -> Path:
+    """From the cache if it is there, as login nodes often cannot reach the hub."""
+    if (folder := cached(name, os.environ)) and (folder / "config.json").is_file():
+        return folder / "config.json"
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        return Path(hf_hub_download(name, "config.json"))
+    except errors.GatedRepoError:
+        why = "it is gated: accept its terms there, and set HF_TOKEN"
+    except errors.LocalEntryNotFoundError:
+        why = "the hub cannot be reached, and the model is not in the cache"
+    except (errors.RepositoryNotFoundError, errors.EntryNotFoundError):
+        why = "the hub has no such model with a config.json, or it is private"
+    except (OSError, ValueError) as error:
+        why = str(error).strip().partition("\n")[0]
+    raise UserError(f"{name} is no file here, nor a model to be had from Hugging Face: {why}")

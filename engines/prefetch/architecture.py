@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from engines.errors import UserError
-from engines.models.config import EXPERTS, ModelConfig
+from engines.models import reading
+from engines.models.config import ModelConfig
+from engines.models.mixers import Attention
 from engines.prefetch import blobs
 from engines.prefetch.settings import HEAD_SIZE, VOCABULARY, Shape
 
@@ -37,6 +38,7 @@ def config_of(shape: Shape) -> dict[str, Any]:
         "hidden_size": shape.hidden,
         "intermediate_size": shape.ffn,
         "num_attention_heads": shape.hidden // HEAD_SIZE,
+        "num_key_value_heads": shape.hidden // HEAD_SIZE,
         "vocab_size": VOCABULARY,
     }
 
@@ -51,44 +53,36 @@ def read_config(folder: Path) -> dict[str, Any]:
 def of(config: Mapping[str, Any]) -> Architecture:
     """Raises UserError for a model whose forward pass would come out wrong."""
     try:
-        return _of(ModelConfig(config))
+        _require("model_type", ModelConfig(config).word("model_type"), KNOWN)
+        model = reading.read(config)
     except ValueError as error:
         raise UserError(f"the model's {error}") from None
-
-
-def _of(config: ModelConfig) -> Architecture:
-    kind, rope = config.family, config.inner("rope_parameters", "rope_scaling")
-    quantization = config.inner("quantization", "quantization_config").entries
-    method = quantization.get("quant_method", quantization.get("mode", "affine"))
-    for what, value, known in (
-        ("model_type", kind, KNOWN),
-        (
-            "RoPE type",
-            rope.entries.get("rope_type", rope.entries.get("type", "default")),
-            ("default",),
-        ),
-        ("quantization", method, ("affine",)),
-        ("hidden_act", config.entries.get("hidden_act", "silu"), ("silu",)),
-        ("clip_qkv", config.entries.get("clip_qkv") or "null", ("null",)),
-    ):
-        if value not in known:
-            raise UserError(
-                f"the model's {what} is {value!r}, and the workload runs only {', '.join(known)};"
-                " with prefetch.steps = 0 it just writes the blobs"
-            )
-
-    count = partial(config.count, least=1)
-    usual_base = 1e6 if kind == "mixtral" else 1e4
-    usual_epsilon = 1e-6 if kind.startswith("qwen") else 1e-5
+    attention = model.mixers[0]
+    assert model.rope
+    assert isinstance(attention, Attention)
+    _require("RoPE type", model.rope.kind, ("default",))
+    _require("quantization", getattr(model.quantization, "method", "affine"), ("affine",))
+    _require("hidden_act", model.activation, ("silu",))
+    _require("clip_qkv", config.get("clip_qkv") or "null", ("null",))
+    if not model.experts:
+        raise UserError("the model has no layer with experts")
     return Architecture(
-        layers=count("num_hidden_layers"),
-        experts=count(*EXPERTS),
-        top_k=count("num_experts_per_tok"),
-        hidden=count("hidden_size"),
-        heads=count("num_attention_heads"),
-        kv_heads=count("num_key_value_heads", "num_attention_heads"),
-        vocabulary=count("vocab_size"),
-        rope_base=rope.real("rope_theta", config.real("rope_theta", usual_base)),
-        epsilon=config.real("rms_norm_eps", usual_epsilon),
-        renormalizes=kind == "mixtral" or config.has("norm_topk_prob"),
+        layers=len(model.layers),
+        experts=model.experts[0].count,
+        top_k=model.experts[0].top_k,
+        hidden=model.hidden,
+        heads=attention.heads,
+        kv_heads=attention.kv_heads,
+        vocabulary=model.vocabulary,
+        rope_base=model.rope.base,
+        epsilon=model.epsilon,
+        renormalizes=model.experts[0].router.renormalizes,
     )
+
+
+def _require(what: str, value: object, known: tuple[str, ...]) -> None:
+    if value not in known:
+        raise UserError(
+            f"the model's {what} is {value!r}, and the workload runs only {', '.join(known)};"
+            " with prefetch.steps = 0 it just writes the blobs"
+        )

@@ -1,21 +1,18 @@
 """A Hugging Face config.json as a profile to start from."""
 
-import json
 import math
 from pathlib import Path
-from typing import Any
 
-from engines.errors import UserError
 from engines.jobs.words import Word
 from engines.megatron import huggingface
 from engines.megatron.huggingface import Flags
-from engines.shell import files
+from engines.models import reading
 from profiles.document.document import FORMAT
 from profiles.document.values import Number, Values
 from profiles.importing.found import Import, Imported
 from profiles.importing.writing import names_for
 
-_RANKS, _SEQUENCE, _SCRIPT = 8, 4096, "pretrain_gpt.py"
+_RANKS, _SEQUENCE = 8, 4096
 _ENV = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 _STARTING_POINT = (
     "a config has no layout, batch or data: the profile starts on one node of 8 GPUs, "
@@ -24,14 +21,11 @@ _STARTING_POINT = (
 
 
 def read(path: Path) -> Import:
-    try:
-        translation = huggingface.translate(_entries(path))
-    except ValueError as error:
-        raise UserError(f"{path}: {error}") from None
+    translation = huggingface.translate(reading.load(path))
     values: Values = {
         ("format",): Number(FORMAT),
         ("kind",): "train",
-        ("script",): _SCRIPT,
+        ("script",): translation.script,
         ("launch", "procs_per_node"): Number(_RANKS),
         **{("env", name): value for name, value in _ENV.items()},
     }
@@ -39,25 +33,17 @@ def read(path: Path) -> Import:
     for flag, value in (translation.flags | _training(translation.flags)).items():
         values["megatron", flag] = value if isinstance(value, bool | str) else Number(value)
         args += [f"--{flag}"] if value is True else [f"--{flag}", str(value)]
-    # Every such file is config.json, so its folder has the model's name.
-    named = path.absolute().parent.name + ".json" if path.stem.lower() == "config" else path.name
-    (name,) = names_for(Path(named), 1)
-    launch = Imported(name, str(path), values, _SCRIPT, tuple(args), _ENV, _RANKS, [])
-    return Import(
-        [launch], [f"{path}: {note}" for note in (*translation.left_out, _STARTING_POINT)]
-    )
+    (name,) = names_for(Path(_name_of(path)), 1)
+    launch = Imported(name, str(path), values, translation.script, tuple(args), _ENV, _RANKS, [])
+    return Import([launch], [f"{path}: {note}" for note in (*translation.notes, _STARTING_POINT)])
 
 
-def _entries(path: Path) -> dict[str, Any]:
-    try:
-        entries = json.loads(files.read_text(path))
-    except json.JSONDecodeError as error:
-        raise UserError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
-    except RecursionError:
-        raise UserError(f"{path}: the JSON is nested too deeply") from None
-    if not isinstance(entries, dict):
-        raise UserError(f"{path}: not a Hugging Face config, which is a JSON object")
-    return entries
+def _name_of(path: Path) -> str:
+    """Every such file is config.json, so a folder has the model's name."""
+    folder = path.absolute().parent
+    if folder.parent.name == "snapshots":  # of Hugging Face's cache
+        return folder.parent.parent.name.rpartition("--")[2] + ".json"
+    return folder.name + ".json" if path.stem.lower() == "config" else path.name
 
 
 def _training(model: Flags) -> Flags:

@@ -149,7 +149,7 @@ def test_a_config_json_starts_a_profile_that_is_accepted():
     [
         ('{\n"a": 1,\n}', "config.json:3: not valid JSON"),
         ("[]", "not a Hugging Face config"),
-        ('{"model_type": "bert"}', "num_hidden_layers is missing"),
+        ('{"model_type": "bert"}', "does not know the model_type 'bert'"),
         ("[" * 100_000, "nested too deeply"),
     ],
     ids=range(4),

@@ -1,0 +1,1 @@
+"""How each family's `config.json` becomes layers. `registry.py` lists them."""
