@@ -4,7 +4,7 @@ import json
 import random
 import shlex
 
-from engines.megatron import checker
+from engines.megatron import checker, judge, releases
 from engines.megatron.config import MegatronConfig
 from tests.support import DATA
 
@@ -150,15 +150,46 @@ CHANGES = """
     --transformer-impl local
 """.strip().splitlines()
 
+# Where releases differ.
+OF_RELEASES = """
+    --moe-token-dispatcher-type alltoall
+    --moe-token-dispatcher-type alltoall --moe-grouped-gemm
+    --moe-token-dispatcher-type alltoall --expert-model-parallel-size 2 \
+        --overlap-moe-expert-parallel-comm
+    --moe-token-dispatcher-type alltoall --expert-model-parallel-size 2 \
+        --overlap-moe-expert-parallel-comm --mtp-num-layers 1|2
+    --moe-token-dispatcher-type alltoall|flex --moe-shared-expert-intermediate-size 1024 \
+        --moe-shared-expert-overlap
+    --moe-grouped-gemm
+    --moe-grouped-gemm -bf16 --fp16
+    --moe-grouped-gemm --fp8-format hybrid
+    --no-rope-fusion
+    --no-rope-fusion --rotary-interleaved
+    --save here
+    --save here --save-interval 100 --async-save
+    --max-position-embeddings 2048
+    --use-precision-aware-optimizer
+    --use-precision-aware-optimizer --use-distributed-optimizer --optimizer-cpu-offload
+    --optimizer muon|dist_muon|sgd --use-distributed-optimizer
+    --optimizer muon|dist_muon --overlap-grad-reduce
+    --cross-entropy-loss-fusion --cross-entropy-fusion-impl te|native
+    --rampup-batch-size 16 16 1000
+    --rampup-batch-size 8|16 8|24 1000 --global-batch-size 64 -train-iters --train-samples 10000
+    --moe-use-legacy-grouped-gemm --moe-grouped-gemm
+    --ckpt-format torch|zarr
+    --use-flash-attn
+""".strip().splitlines()
+
 
 def recorded(name):
     return [json.loads(line) for line in (DATA / f"megatron/{name}.jsonl").read_text().splitlines()]
 
 
 def config_of(case):
-    return MegatronConfig(
-        case["args"], case["world_size"], env={"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
-    )
+    """A case may name its release."""
+    megatron = judge.stock(releases.named(case["release"])) if "release" in case else judge.ASSUMED
+    env = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
+    return MegatronConfig(case["args"], case["world_size"], env=env, megatron=megatron)
 
 
 def outcome(case):
@@ -197,6 +228,16 @@ def generate(count, seed, changes=CHANGES):
             for name, words in flags_of(change).items():
                 flags[name] = words and [pick.choice(word.split("|")) for word in words]
         yield {"id": f"{seed}-{number}", "world_size": world_size, "args": words_of(flags)}
+
+
+def generate_for(name, count, seed):
+    """Nine in ten keep to the release's flags, so that more than its parser is put to the test."""
+    release, pick = releases.named(name), random.Random(seed)
+    for case in generate(count, seed, CHANGES + 2 * OF_RELEASES):
+        flags = flags_of(shlex.join(case["args"]))
+        if pick.random() < 0.9:
+            flags = {flag: words for flag, words in flags.items() if flag in release.lines}
+        yield case | {"release": name, "args": words_of(flags)}
 
 
 def _layout(pick, flags):

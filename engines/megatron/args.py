@@ -1,18 +1,24 @@
 """A Megatron command line as typed values: the one description of a model and its layout."""
 
 import re
-from collections.abc import Sequence
-from typing import Any, cast
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, Literal, cast
 
 from engines.findings import Finding, Fix, Severity
 from engines.jobs.words import Expand, Word
+from engines.megatron import judge, releases, unknown_flags
 from engines.megatron.flags import catalogue
 from engines.megatron.flags.io import Checkpoints, Data, Logging
+from engines.megatron.flags.mixers import Mixers
 from engines.megatron.flags.model import Attention, Model
 from engines.megatron.flags.moe import Dispatch, Experts, Router
 from engines.megatron.flags.parallel import Parallelism, Pipeline
-from engines.megatron.flags.spec import Flag
+from engines.megatron.flags.spec import Flag, NoSuchChoice
 from engines.megatron.flags.training import Kernels, Memory, Optimizer, Schedule
+from engines.megatron.judge import Megatron
 
 # argparse takes these for flags: all that start with a dash but -1 and -0.5, so -1e-3 too.
 _DASHED = re.compile(r"-(?!\d+$|\d*\.\d+$)[^ ]+")
@@ -24,6 +30,7 @@ class MegatronArgs(
     Pipeline,
     Model,
     Attention,
+    Mixers,
     Experts,
     Router,
     Dispatch,
@@ -40,11 +47,15 @@ class MegatronArgs(
     Reading one whose value is unreadable, or comes from a variable, raises Undecided.
     """
 
-    def __init__(self, words: Sequence[Word]) -> None:
+    def __init__(self, words: Sequence[Word], megatron: Megatron = judge.ASSUMED) -> None:
+        self.megatron, self.version = megatron, megatron.release.version
+        self.defaults = defaults_of(megatron)
+        self._is_newest = megatron.release is releases.NEWEST and megatron.source_flags is None
         self.given: dict[str, list[Word]] = {}  # every flag, known or not, in order of last use
         self.undecided = set()
         self.findings: list[Finding] = []
         flags, strays = _split(words)
+        self._names = {name for name, _ in flags}
         for name, values in flags:
             if self.given.pop(name, None) is not None:
                 self._report("warning", "repeated-flag", name, "is repeated; the last counts")
@@ -60,34 +71,53 @@ class MegatronArgs(
         return [finding.message for finding in self.findings if finding.severity == "error"]
 
     def _read(self, name: str, values: list[Word]) -> None:
-        flag = FLAGS.get(name) or catalogue.flag(name)
+        modelled = FLAGS.get(name)
+        flag = modelled if modelled and self._is_newest else self.megatron.flag(name)
         if flag is None:
-            self._report_unknown(name, values)
-        elif Expand in map(type, values):
+            severity, text, changes = unknown_flags.of_flag(
+                self.megatron, name, values, self._names
+            )
+            self._report(severity, "unknown-flag", name, text, as_fix(changes))
+        elif Expand not in map(type, values) and not self._takes(flag, cast(list[str], values)):
+            return
+        if Expand in map(type, values):
+            self._forget(name, is_undecided=bool(flag or modelled))
+        elif modelled and flag is not modelled:
             self._forget(name, is_undecided=True)
-        else:
-            words = cast(list[str], values)
-            try:
-                value = flag.read(words)
-                if flag.attribute:
-                    setattr(self, flag.attribute, value)
-                self.undecided.discard(name)
-            except ValueError as error:
-                self._forget(name, is_undecided=True)
-                self._report("error", "flag-value", name, str(error), _mended(flag, words))
+            with suppress(ValueError):  # a fork may have given it another type
+                self._set(modelled, _lenient(name).read(cast(list[str], values)))
+
+    def has_own_choice(self, name: str) -> bool:
+        """Whether a flag's value is a fork's, of which no rule knows."""
+        words = [word for word in self.given.get(name, []) if isinstance(word, str)]
+        flag = self.megatron.release.flag(name) if words else None
+        return bool(flag and flag.choices and not {*words} <= {*flag.choices})
+
+    def _takes(self, flag: Flag[Any], words: list[str]) -> bool:
+        try:
+            self._set(flag, flag.read(words))
+        except ValueError as error:
+            word = error.word if isinstance(error, NoSuchChoice) else None
+            if word and unknown_flags.may_be_a_choice(self.megatron, flag, word, self._names):
+                text = f"{word} is not a choice of {self.megatron.name}, though a fork may have it"
+                self._report("warning", "unknown-choice", flag.name, text)
+                self._forget(flag.name, is_undecided=False)
+                return False
+            meant = word and len(words) == 1 and unknown_flags.nearest_choice(flag, word)
+            fix: Fix = {key_of(flag.name): meant} if meant else {}
+            self._forget(flag.name, is_undecided=True)
+            self._report("error", "flag-value", flag.name, str(error), fix)
+            return False
+        return True
+
+    def _set(self, flag: Flag[Any], value: object) -> None:
+        if flag.attribute:
+            setattr(self, flag.attribute, value)
+        self.undecided.discard(flag.name)
 
     def _forget(self, name: str, *, is_undecided: bool) -> None:
         vars(self).pop(name.replace("-", "_"), None)
         (self.undecided.add if is_undecided else self.undecided.discard)(name)
-
-    def _report_unknown(self, name: str, values: list[Word]) -> None:
-        text = "is not a flag of Megatron 0.21, though a fork or another version may have it"
-        fix: Fix = {}
-        if meant := catalogue.likely_meant(name):
-            text = f"is not a flag of Megatron 0.21; did you mean --{meant}?"
-            if meant not in self.given and len(values) < 2 and Expand not in map(type, values):
-                fix = {key_of(name): None, key_of(meant): str(values[0]) if values else True}
-        self._report("warning", "unknown-flag", name, text, fix)
 
     def _report(
         self, severity: Severity, rule: str, name: str, text: str, fix: Fix | None = None
@@ -109,14 +139,41 @@ def key_of(flag: str) -> str:
     return f"megatron.{flag}"
 
 
-def _mended(flag: Flag[Any], words: list[str]) -> Fix:
-    """The choice that the word starts with, whatever its case: alltoall for alltoall_seq."""
-    if len(words) == 1:
-        typed = words[0].lower()
-        for choice in flag.choices:
-            if typed.startswith(choice.lower()) or choice.lower().startswith(typed):
-                return {key_of(flag.name): choice}
-    return {}
+def as_fix(changes: Mapping[str, str | float | bool | None]) -> Fix:
+    """From new values by flag, or by `env.NAME`."""
+    fix: dict[str, str | Literal[True] | None] = {}
+    for name, value in changes.items():
+        key = name if name.startswith("env.") else key_of(name)
+        fix[key] = None if value is None else True if value is True else str(value)
+    return fix
+
+
+@lru_cache(maxsize=64)
+def defaults_of(megatron: Megatron) -> dict[str, Any]:
+    """By flag, those that are not the newest release's."""
+    found = {}
+    if megatron.is_fork or megatron.release is not releases.NEWEST:
+        for name, ours in FLAGS.items():
+            theirs = megatron.flag(name)
+            if theirs and ours.value_type is not bool:
+                with suppress(ValueError):
+                    absent = () if ours.many else None
+                    found[name] = (
+                        _lenient(name).read([*theirs.default]) if theirs.default else absent
+                    )
+    return {name: value for name, value in found.items() if _is_another(name, value)}
+
+
+def _is_another(name: str, default: object) -> bool:
+    """Rules count on a value where the newest release has one."""
+    ours = FLAGS[name].default
+    return default != ours and default not in (None, ())
+
+
+@lru_cache(maxsize=len(FLAGS))
+def _lenient(name: str) -> Flag[Any]:
+    """Our flag, for a value that another Megatron's parser has taken."""
+    return replace(FLAGS[name], choices=(), may_be_empty=True)
 
 
 def _split(words: Sequence[Word]) -> tuple[list[tuple[str, list[Word]]], list[Word]]:

@@ -1,25 +1,23 @@
-"""Megatron 0.21's verdict on a launch, without torch."""
+"""Megatron's verdict on a launch, without torch."""
 
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass
 
 from engines.findings import Finding, Fix, Severity, errors_first
 from engines.jobs.words import Expand, Word
-from engines.megatron import parameters, stages
-from engines.megatron.args import FLAGS, key_of
+from engines.megatron import doubts, parameters, stages
+from engines.megatron.args import FLAGS, as_fix
 from engines.megatron.config import MegatronConfig
-from engines.megatron.flags import catalogue
 from engines.megatron.flags.spec import Undecided
-from engines.megatron.rules.rule import ABBREVIATIONS, ERRORS, WARNINGS, Change, Problem, Rule
+from engines.megatron.rules.rule import ERRORS, WARNINGS, Change, Problem, Rule
 
-_NAMED = re.compile(r"--([a-z][a-z0-9-]*)|\b(E?TP|[PCE]P)\b")
 _CANDIDATES_TRIED = 6
 _FINDINGS_MENDED = 20  # each takes a few more checks
+_CONSEQUENCES_MENDED = 4
 _STRUCTURED = """
     moe-layer-freq no-rope-freq pipeline-model-parallel-layout recompute-modules cp-comm-type
     offload-modules step-batch-size-schedule
@@ -44,12 +42,13 @@ class Verdict:
     findings: list[Finding]
     unresolved: list[str]  # variables that the verdict depends on
     shape: Shape | None
+    is_vouched: bool = False  # the user's own Megatron has accepted it
 
     @property
     def ok(self) -> bool | None:
         if any(finding.severity == "error" for finding in self.findings):
             return False
-        return True if self.shape else None
+        return True if self.shape or self.is_vouched else None
 
 
 def check(run: MegatronConfig, *, fixes: bool = True) -> Verdict:
@@ -58,15 +57,34 @@ def check(run: MegatronConfig, *, fixes: bool = True) -> Verdict:
     findings = list(run.findings)
     is_whole = not may_have_more_flags(run)
     for number, (name, problem) in enumerate(errors + warnings):
+        if name in _LACKS and not is_whole:
+            continue
         fix = _best_fix(run, name, problem, found) if fixes and number < _FINDINGS_MENDED else {}
-        finding = _finding("error" if name in ERRORS else "warning", name, problem, fix)
-        if is_whole:
-            findings.append(finding)
-        elif name not in _LACKS:
-            findings.append(replace(finding, severity="warning"))
+        doubt = doubts.of(run, ERRORS[name], problem) if name in ERRORS else None
+        severity: Severity = "error" if name in ERRORS and is_whole and not doubt else "warning"
+        message = f"{problem.message} (but {doubt})" if doubt else problem.message
+        keys = dict.fromkeys([*as_fix(dict.fromkeys(problem.flags)), *fix])
+        findings.append(Finding(severity, name, message, tuple(keys), fix))
     unresolved = _unresolved(run)
-    is_settled = not (errors or unresolved or run.errors)
-    return Verdict(errors_first(findings), unresolved, _shape(run) if is_settled else None)
+    is_settled = not (unresolved or any(finding.severity == "error" for finding in findings))
+    shape = shape_of(run) if is_settled and (is_whole or not errors) else None
+    return Verdict(errors_first(findings), unresolved, shape)
+
+
+def accepted_fix(run: MegatronConfig, changes: Iterable[Change]) -> Fix:
+    """The first change that brings no new error, once its consequences are mended too."""
+    before = {f.rule for f in check(run, fixes=False).findings if f.severity == "error"}
+    for change in itertools.islice(changes, _CANDIDATES_TRIED):
+        fix = wanted = _as_fix(run, change)
+        for _ in range(_CONSEQUENCES_MENDED):
+            findings = check(run.changed(fix)).findings
+            new = [f for f in findings if f.severity == "error" and f.rule not in before]
+            if not new:
+                return fix
+            if not new[0].fix or new[0].fix.keys() & wanted.keys():
+                break
+            fix = {**fix, **new[0].fix}
+    return {}
 
 
 def may_have_more_flags(run: MegatronConfig) -> bool:
@@ -80,15 +98,10 @@ def _problems(run: MegatronConfig, rules: Mapping[str, Rule]) -> Iterator[tuple[
     for name, rule in rules.items():
         try:
             for problem in rule(run):
-                yield name, problem
+                if not any(map(run.has_own_choice, problem.flags)):
+                    yield name, problem
         except Undecided:
             continue
-
-
-def _finding(severity: Severity, name: str, problem: Problem, fix: Fix) -> Finding:
-    flags = (flag or ABBREVIATIONS[short] for flag, short in _NAMED.findall(problem.message))
-    keys = dict.fromkeys([*map(key_of, flags), *fix])
-    return Finding(severity, name, problem.message, tuple(keys), fix)
 
 
 def _best_fix(run: MegatronConfig, name: str, problem: Problem, found: Counter[str]) -> Fix:
@@ -98,7 +111,8 @@ def _best_fix(run: MegatronConfig, name: str, problem: Problem, found: Counter[s
     with suppress(Undecided):
         for change in itertools.islice(problem.changes, _CANDIDATES_TRIED):
             changed = run.changed(fix := _as_fix(run, change))
-            if len([*_problems(changed, own_rule)]) >= found[name]:
+            is_foreign = any(new not in run.findings for new in changed.findings)
+            if is_foreign or len([*_problems(changed, own_rule)]) >= found[name]:
                 continue
             if not (broken := {other for other, _ in _problems(changed, ERRORS)} - found.keys()):
                 return fix
@@ -107,21 +121,17 @@ def _best_fix(run: MegatronConfig, name: str, problem: Problem, found: Counter[s
 
 
 def _as_fix(run: MegatronConfig, change: Change) -> Fix:
-    fix: dict[str, str | Literal[True] | None] = {}
-    for name, value in change.items():
-        key = name if name.startswith("env.") else key_of(name)
-        if value is not None:
-            fix[key] = True if value is True else str(value)
-        elif name in run.given or key == name:
-            fix[key] = None
-    return fix
+    """Without taking away what is not there."""
+    return as_fix(
+        {n: v for n, v in change.items() if v is not None or n in run.given or n.startswith("env.")}
+    )
 
 
 def _unresolved(run: MegatronConfig) -> list[str]:
     """Paths and names may come from variables: no verdict rests on them."""
     words: list[Word] = [*run.variable_words]
     for name in sorted(run.undecided & run.given.keys()):
-        flag = FLAGS.get(name) or catalogue.flag(name)
+        flag = FLAGS.get(name) or run.megatron.flag(name)
         is_free_text = flag and flag.value_type is str and not flag.choices
         if name in _STRUCTURED or not (is_free_text or name in _HARMLESS):
             words += run.given[name]
@@ -129,7 +139,9 @@ def _unresolved(run: MegatronConfig) -> list[str]:
     return list(dict.fromkeys(re.findall(r"\$\{?([A-Za-z_]\w*)", " ".join(templates))))
 
 
-def _shape(run: MegatronConfig) -> Shape | None:
+def shape_of(run: MegatronConfig) -> Shape | None:
+    if not {"hybrid-layer-pattern", "hybrid-override-pattern"}.isdisjoint(run.given):
+        return None  # the rules are those of a plain transformer
     params_total = None
     with suppress(Undecided):
         params_total = None if run.unmodelled else parameters.total(run)

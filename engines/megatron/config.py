@@ -10,16 +10,17 @@ from functools import cached_property
 
 from engines.findings import Finding, Fix
 from engines.jobs.words import Word
-from engines.megatron import patterns
-from engines.megatron.args import MegatronArgs, key_of
+from engines.megatron import judge, patterns
+from engines.megatron.args import MegatronArgs, defaults_of, key_of
 from engines.megatron.flags.spec import Undecided
+from engines.megatron.judge import Megatron
 
 MAX_RANKS = 1_000_000
 _GROUPED_GEMM = ("moe-grouped-gemm", "no-moe-grouped-gemm", "disable-moe-grouped-gemm")
 _SHAPE = "num-layers hidden-size num-attention-heads seq-length max-position-embeddings"
 # Flags that make another kind of model or layout, and the flags whose values they may replace.
 _UNMODELLED = {
-    **dict.fromkeys(["hybrid-layer-pattern", "hybrid-override-pattern"], "num-layers"),
+    **dict.fromkeys(["hybrid-layer-pattern", "hybrid-override-pattern"], ""),
     **dict.fromkeys(["use-checkpoint-args", "heterogeneous-layers-config-path"], _SHAPE),
     "yaml-cfg": f"{_SHAPE} micro-batch-size",
     "encoder-num-layers": "num-layers",
@@ -59,8 +60,9 @@ class MegatronConfig(MegatronArgs):
         *,
         ranks_per_node: int | None = None,
         env: Mapping[str, Word] | None = None,  # None if it is not known
+        megatron: Megatron = judge.ASSUMED,
     ) -> None:
-        super().__init__(words)
+        super().__init__(words, megatron)
         self.world_size, self.ranks_per_node, self.env = world_size, ranks_per_node, env
         self.unmodelled = [flag for flag in self.given if flag in _UNMODELLED]
         for flag in self.unmodelled:
@@ -71,15 +73,15 @@ class MegatronConfig(MegatronArgs):
 
     def changed(self, fix: Fix) -> "MegatronConfig":
         """The same launch with the fix applied. Only the flags that change are read again."""
-        run = copy.copy(self)
-        for derived in _CACHED:
-            vars(run).pop(derived, None)
+        run = self._copy()
+        run._names = {*self._names, *(key.partition(".")[2] for key in fix)}
         run.given, run.undecided = dict(self.given), set(self.undecided)
         run.findings = [found for found in self.findings if not fix.keys() & found.keys]
         for key, value in fix.items():
             table, _, name = key.partition(".")
             if table == "env":
-                run.env = {**(run.env or {}), name: str(value or "")}
+                others = {n: word for n, word in (run.env or {}).items() if n != name}
+                run.env = others if value is None else {**others, name: str(value)}
             elif value is None:
                 run.given.pop(name, None)
                 run._forget(name, is_undecided=False)
@@ -87,6 +89,19 @@ class MegatronConfig(MegatronArgs):
                 run.given[name] = [] if value is True else [*value.split()]
                 run._read(name, run.given[name])
         run.unmodelled = [flag for flag in self.unmodelled if flag in run.given]
+        return run
+
+    def judged_by(self, megatron: Megatron) -> "MegatronConfig":
+        """With another's defaults and rules. The flags are not read again."""
+        run = self._copy()
+        run.megatron, run.version = megatron, megatron.release.version
+        run.defaults = defaults_of(megatron)
+        return run
+
+    def _copy(self) -> "MegatronConfig":
+        run = copy.copy(self)
+        for derived in _CACHED:
+            vars(run).pop(derived, None)
         return run
 
     @cached_property
@@ -123,7 +138,19 @@ class MegatronConfig(MegatronArgs):
         return exactly(self.ranks, self.etp * self.ep * self.pp)
 
     @cached_property
+    def hybrid_stages(self) -> list[str] | None:
+        """A letter for each layer, by pipeline stage. MTP's part is left out."""
+        text = self.hybrid_layer_pattern or self.hybrid_override_pattern
+        return text.partition("/")[0].split("|") if text else None
+
+    @property
+    def has_hybrid_split(self) -> bool:
+        return len(self.hybrid_stages or "") > 1
+
+    @cached_property
     def layers(self) -> int:
+        if self.hybrid_stages:
+            return known(sum(map(len, self.hybrid_stages)), patterns.MAX_LAYERS)
         return known(self.num_layers, patterns.MAX_LAYERS)
 
     @property
@@ -172,6 +199,8 @@ class MegatronConfig(MegatronArgs):
         """For each layer, whether it has experts."""
         if not self.experts:
             return [False] * self.layers
+        if self.hybrid_stages:
+            return [letter == "E" for letter in "".join(self.hybrid_stages)]
         try:
             pattern = patterns.per_layer(self.moe_layer_freq)
         except ValueError:
@@ -198,7 +227,7 @@ class MegatronConfig(MegatronArgs):
     @property
     def grouped_gemm(self) -> bool:
         last = next((name for name in reversed(self.given) if name in _GROUPED_GEMM), None)
-        return last in (None, "moe-grouped-gemm")
+        return last == "moe-grouped-gemm" if last else self.version >= (0, 21)
 
     @property
     def uses_sequence_parallel(self) -> bool:
@@ -279,6 +308,8 @@ class MegatronConfig(MegatronArgs):
     @cached_property
     def vpp(self) -> int:
         """Model chunks on each pipeline rank; 1 if the schedule is not interleaved."""
+        if self.hybrid_stages and self.has_hybrid_split:
+            return exactly(len(self.hybrid_stages), self.pp)
         stages, per_rank = self.layout_stages, self.num_virtual_stages_per_pipeline_rank
         per_chunk = self.num_layers_per_virtual_pipeline_stage
         if [stages, per_rank, per_chunk].count(None) < 2:
@@ -290,6 +321,15 @@ class MegatronConfig(MegatronArgs):
                 raise Undecided
             return exactly(self.slots, self.pp * known(per_chunk))
         return 1 if per_rank is None else known(per_rank, patterns.MAX_LAYERS)
+
+    @property
+    def is_interleaved(self) -> bool:
+        """Before 0.14, asking for one virtual stage chooses the interleaved schedule too."""
+        ways = (
+            self.num_layers_per_virtual_pipeline_stage,
+            self.num_virtual_stages_per_pipeline_rank,
+        )
+        return self.vpp > 1 or (self.version < (0, 14) and ways != (None, None))
 
     def padded_vocab(self, vocab_size: int) -> int:
         multiple = known(self.make_vocab_size_divisible_by) * self.tp

@@ -2,20 +2,37 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from engines.files import why_missing
-from engines.findings import Finding
-from engines.megatron import checkpoints
+from engines.findings import Finding, Fix, Severity
+from engines.megatron import checkpoints, space
 from engines.megatron.args import MegatronArgs, key_of
 from engines.megatron.checkpoints import TRACKER
+from engines.megatron.config import MegatronConfig
 
 DAMAGED = "damaged-checkpoint"
+OF_THE_CHECKPOINT = tuple(f"checkpoint-{of}" for of in ("model", "layout", "optimizer", "schedule"))
 _BLENDS = ("data-path", "train-data-path", "valid-data-path", "test-data-path")
 _FILES = (
     "vocab-file merge-file data-args-path per-split-data-args-path pretrained-checkpoint".split()
 )
+_SUFFIXES = [".idx", ".bin"]
 _PREFIXES_LOOKED_AT = 200  # a blend can have thousands, and each is a trip to the file server
+
+
+def of_launch(run: MegatronConfig, cwd: Path) -> list[Finding]:
+    """With what the checkpoint holds, and the room for more."""
+    findings = check(run, cwd)
+    if {"load", "pretrained-checkpoint"} & run.given.keys() and all(
+        f.rule != DAMAGED for f in findings
+    ):
+        from engines.megatron.loading import fit  # which a first start does without
+
+        findings += fit.check(run, cwd)
+    return findings + space.check(run, cwd)
 
 
 def check(args: MegatronArgs, cwd: Path) -> list[Finding]:
@@ -26,7 +43,7 @@ def check(args: MegatronArgs, cwd: Path) -> list[Finding]:
     def problems() -> Iterator[tuple[str, str, str]]:
         for flag in _BLENDS:
             plain_files = {"sft", "use-varlen-dataset"} & args.given.keys()
-            if cause := _missing_data(values(flag), cwd, [""] if plain_files else [".idx", ".bin"]):
+            if cause := _missing_data(values(flag), cwd, [""] if plain_files else _SUFFIXES):
                 yield "missing-data", flag, cause
         for flag in (*_FILES, "tokenizer-model"):
             for name in values(flag):
@@ -46,12 +63,39 @@ def check(args: MegatronArgs, cwd: Path) -> list[Finding]:
             if cause := _unwritable(cwd / name):
                 yield "unwritable-save", "save", f"{cwd / name} cannot be written: {cause}"
 
-    return [
-        Finding(
-            "error" if rule == DAMAGED else "warning", rule, f"--{flag}: {cause}", (key_of(flag),)
-        )
-        for rule, flag, cause in problems()
-    ]
+    def finding(rule: str, flag: str, cause: str) -> Finding:
+        fix = _nearby_data(args, flag, cwd) if rule == "missing-data" else {}
+        severity: Severity = "error" if rule == DAMAGED else "warning"
+        return Finding(severity, rule, f"--{flag}: {cause}", (key_of(flag),), fix)
+
+    return [finding(*problem) for problem in problems()]
+
+
+def _nearby_data(args: MegatronArgs, flag: str, cwd: Path) -> Fix:
+    """The blend with each missing prefix mended, if all can be."""
+    given = args.given[flag]
+    words = [word for word in given if isinstance(word, str) and len(word.split()) == 1]
+    if len(words) < len(given) or len(words) > _PREFIXES_LOOKED_AT:
+        return {}
+    mended = []
+    for word in words:
+        is_sound = _is_number(word) or not _missing_data([word], cwd, _SUFFIXES)
+        if not (prefix := word if is_sound else _meant_prefix(word, cwd)):
+            return {}
+        mended.append(prefix)
+    return {key_of(flag): " ".join(mended)}
+
+
+def _meant_prefix(word: str, cwd: Path) -> str | None:
+    """Without its suffix, with the ending that preprocessing adds, or in another letter case."""
+    stem = word.removesuffix(".bin").removesuffix(".idx")
+    guesses = [stem, f"{stem}_text_document"]
+    with suppress(OSError, ValueError):
+        name, others = Path(stem).name, islice((cwd / stem).parent.glob("*.idx"), 10_000)
+        guesses += [
+            stem.removesuffix(name) + p.stem for p in others if p.stem.lower() == name.lower()
+        ]
+    return next((guess for guess in guesses if not _missing_data([guess], cwd, _SUFFIXES)), None)
 
 
 def _missing_data(words: list[str], cwd: Path, suffixes: list[str]) -> str | None:

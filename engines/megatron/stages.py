@@ -34,6 +34,8 @@ def split(run: MegatronConfig) -> list[list[Stage]]:
 def layer_counts(run: MegatronConfig) -> list[int]:
     """Of each stage, in the order that a microbatch passes through them."""
     vpp = run.vpp
+    if run.hybrid_stages and run.has_hybrid_split:
+        return [*map(len, run.hybrid_stages)]
     if run.layout_stages:
         return [stage.count("t") for stage in run.layout_stages]
     counts = [exactly(layers, vpp) for layers in layers_per_rank(run)]
@@ -46,6 +48,8 @@ def layer_counts(run: MegatronConfig) -> list[int]:
 
 def layers_per_rank(run: MegatronConfig) -> list[int]:
     """Before virtual stages; the embedding and loss are included where they count."""
+    if not run.is_uneven and run.version < (0, 10):  # which drops those that are left over
+        return [run.slots // run.pp] * run.pp
     if not run.is_uneven:
         return [exactly(run.slots, run.pp)] * run.pp
     first, last = run.decoder_first_pipeline_num_layers, run.decoder_last_pipeline_num_layers

@@ -7,6 +7,7 @@ from engines.errors import UserError
 from engines.findings import Finding, errors_first
 from engines.jobs import script
 from engines.megatron.config import MegatronConfig
+from profiles.actions import memory
 from profiles.core.profile import InvalidProfile, Profile
 from profiles.kinds.train import checking
 from profiles.kinds.train.spec import TrainSpec
@@ -21,11 +22,18 @@ def check(profile: Profile) -> list[Finding]:
         hooks, spec = profile.kind.hooks, profile.spec()
         if not hooks.export:
             script.render(hooks.plan(spec))
-        return errors_first(hooks.check(spec))
+        return errors_first(with_memory(profile, hooks.check(spec)))
     except InvalidProfile as error:
         return error.findings
     except UserError as error:
         return [Finding("error", "profile", str(error))]
+
+
+def with_memory(profile: Profile, findings: list[Finding]) -> list[Finding]:
+    """Only the simulator can tell, and it is above the kinds."""
+    is_refused = any(finding.severity == "error" for finding in findings)
+    spec = None if is_refused else training_of(profile)
+    return [*findings, *memory.findings(spec)] if spec else findings
 
 
 def training_of(profile: Profile) -> TrainSpec | None:

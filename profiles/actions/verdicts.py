@@ -1,13 +1,15 @@
 """The verdict on each launch in a profile or script, as `moetui check` reports it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from engines.findings import Finding, errors_first
 from engines.jobs.words import Word
-from engines.megatron.checker import Shape
-from profiles.actions import opening
+from engines.megatron import paths
+from engines.megatron.checker import Shape, Verdict
+from engines.megatron.judge import Megatron
+from profiles.actions import memory, opening
 from profiles.core.profile import Profile
 from profiles.document import store
 from profiles.kinds.train import checking, preflight
@@ -15,6 +17,8 @@ from profiles.kinds.train.spec import TrainSpec
 
 if TYPE_CHECKING:
     from profiles.importing.found import Imported
+
+T = TypeVar("T", bound=TrainSpec)
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Report:
     unresolved: list[str]
     shape: Shape | None = None
     summary: str = ""
+    judged_by: Megatron | None = None
 
 
 def of_file(
@@ -37,11 +42,12 @@ def of_file(
     assignments: Sequence[str],
     removals: Sequence[str],
     variables: Mapping[str, str],
+    *,
+    ask: bool = False,
 ) -> list[Report]:
     """Raises UserError for unusable input."""
     if own := opening.as_it_is(reference, variables):
-        profile = own.overridden(assignments, removals)
-        return _of_a_script(profile) if profile.is_a_scripts else [_report(profile, reference)]
+        return of_profile(own.overridden(assignments, removals), reference, ask=ask)
 
     from profiles.actions import (
         importing,
@@ -50,7 +56,7 @@ def of_file(
     reports = []
     for launch in importing.read(store.find(reference), variables).launches:
         profile = Profile(launch.name, launch.values, {})
-        report = _report(profile.overridden(assignments, removals), launch.where)
+        report = _report(profile.overridden(assignments, removals), launch.where, ask)
         if not (assignments or removals) and launch.script:
             report = replace(report, script=launch.script, args=launch.args, env=launch.env)
         report = _as_imported(report, launch)
@@ -58,7 +64,31 @@ def of_file(
     return reports
 
 
-def _of_a_script(profile: Profile) -> list[Report]:
+def of_profile(profile: Profile, where: str, *, ask: bool = False) -> list[Report]:
+    return _of_a_script(profile, ask) if profile.is_a_scripts else [_report(profile, where, ask)]
+
+
+def _judged(spec: T, verdict_of: Callable[[T], Verdict], ask: bool) -> tuple[Verdict, T]:
+    """With the launch as that of the Megatron that has answered."""
+    verdict = verdict_of(spec)
+    if ask:
+        from engines.megatron.asking import with_answer
+        from profiles.actions import asking
+
+        answer, spec = asking.ask(spec, verdict.unresolved)
+        verdict = with_answer(verdict_of(spec), answer, checking.config_of(spec))
+    if verdict.ok:
+        verdict = replace(verdict, findings=[*verdict.findings, *memory.findings(spec)])
+    return verdict, spec
+
+
+def _with_the_checkpoint(verdict: Verdict, of_files: list[Finding]) -> Verdict:
+    """Megatron stops at one that does not suit the launch."""
+    own = [f for f in of_files if f.rule in paths.OF_THE_CHECKPOINT]
+    return replace(verdict, findings=[*verdict.findings, *own])
+
+
+def _of_a_script(profile: Profile, ask: bool) -> list[Report]:
     from profiles.kinds.script import checking, edits, launches
     from profiles.kinds.script.spec import ScriptSpec
 
@@ -66,9 +96,12 @@ def _of_a_script(profile: Profile) -> list[Report]:
     assert isinstance(spec, ScriptSpec)
     edits.edited(spec)  # an edit that cannot be made has no verdict
     trainings, reports = launches.required(spec), []
-    for name, training in zip(launches.names(profile, trainings), trainings, strict=True):
-        verdict, found = checking.verdict(training), training.found
-        others = [*checking.beside_the_verdict(training), *checking.files(training)]
+    for name, each in zip(launches.names(profile, trainings), trainings, strict=True):
+        verdict, training = _judged(each, checking.verdict, ask)
+        found, of_files = training.found, checking.files(training)
+        verdict = _with_the_checkpoint(verdict, of_files)
+        others = [*checking.beside_the_verdict(training), *of_files]
+        others = [finding for finding in others if finding not in verdict.findings]
         reports.append(
             Report(
                 replace(profile.shown, name=name),
@@ -82,6 +115,7 @@ def _of_a_script(profile: Profile) -> list[Report]:
                 verdict.unresolved,
                 verdict.shape if verdict.ok else None,
                 checking.FRONT_END * found.is_a_front_end,
+                training.judge,
             )
         )
     return reports
@@ -116,7 +150,7 @@ def _awaiting(report: Report, launch: "Imported") -> Report:
     )
 
 
-def _report(profile: Profile, where: str) -> Report:
+def _report(profile: Profile, where: str, ask: bool) -> Report:
     spec = profile.spec()
     profile.kind.hooks.plan(spec)
     if not isinstance(spec, TrainSpec):
@@ -130,9 +164,10 @@ def _report(profile: Profile, where: str) -> Report:
         launch = describe.world_size, describe.script, describe.args, spec.env
         return Report(profile, where, ok, findings, *launch, [], summary=describe.summary)
 
-    verdict = checking.verdict(spec)
+    verdict, spec = _judged(spec, checking.verdict, ask)
+    verdict = _with_the_checkpoint(verdict, of_files := preflight.files(spec))
     # These can be mended without a new layout, and Megatron itself has no quarrel with them.
-    others = [*checking.launch_findings(spec), *preflight.files(spec)]
+    others = [*checking.launch_findings(spec), *(f for f in of_files if f not in verdict.findings)]
     findings = [*verdict.findings, *(replace(f, severity="warning") for f in others)]
     return Report(
         profile,
@@ -145,4 +180,5 @@ def _report(profile: Profile, where: str) -> Report:
         spec.env,
         verdict.unresolved,
         verdict.shape if verdict.ok else None,
+        judged_by=spec.judge,
     )

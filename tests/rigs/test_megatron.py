@@ -1,45 +1,13 @@
 """Against megatron-core 0.21, whichever version the main environment has."""
 
-import json
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from engines.megatron.args import FLAGS
-from engines.megatron.flags import catalogue
 from tests.training import LAYOUTS, assert_trains, train
 
 pytestmark = pytest.mark.rig
 PYTHON = Path(__file__).parents[2] / ".rigs/megatron/python"
-
-
-def test_our_flags_have_megatrons_types_defaults_and_choices():
-    script = Path(__file__).with_name("megatron") / "dump_flags.py"
-    theirs = json.loads(subprocess.check_output([PYTHON, script], stderr=subprocess.DEVNULL))
-    for name, flag in FLAGS.items():
-        real = theirs[name]
-        assert (flag.value_type is bool) == (real["nargs"] == 0), name
-        if flag.value_type is bool:
-            continue
-        assert flag.many == (real["nargs"] in ("+", "*")), name
-        if name != "cuda-graph-modules":  # whose type, and not argparse, limits the choices
-            assert set(flag.choices) == set(real["choices"]), name
-        assert flag.may_be_empty == (real["nargs"] == "*"), name
-        numeric = real["type"] if real["type"] in ("int", "float") else "str"
-        assert flag.value_type.__name__ == numeric, name
-        assert words(flag.default) == words(real["default"]), name
-
-
-def test_the_catalogue_is_megatrons_parser():
-    script = Path(__file__).with_name("megatron") / "dump_flags.py"
-    table = subprocess.check_output([PYTHON, script, "--table"], stderr=subprocess.DEVNULL)
-    assert table == catalogue.TABLE.read_bytes()
-
-
-def words(default):
-    many = default if isinstance(default, list | tuple) else [default]
-    return [str(value) for value in many if value is not None]
 
 
 @pytest.mark.parametrize("name", LAYOUTS)

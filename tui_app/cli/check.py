@@ -1,28 +1,36 @@
 """`moetui check`."""
 
+import sys
 from argparse import Namespace
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from pathlib import Path
 
+from engines.errors import UserError
 from engines.findings import Finding
 from engines.jobs.words import Expand, Word
 from engines.masking import MASK, Masker, is_secret
 from profiles.actions import verdicts
 from profiles.actions.verdicts import Report
-from profiles.core.registry import SCRIPT, TRAIN
 from profiles.document.fields import flag_of
 from tui_app import wording
 from tui_app.cli import output
 from tui_app.cli.importing import variables_of
 
+_MOST_PIPED = 16 << 20
 _HEADLINES = {True: "accepted", False: "refused", None: "no verdict"}
 
 
 def check(args: Namespace) -> int:
     variables = variables_of(args.var)
+
+    def of_file(file: str) -> list[Report]:
+        return verdicts.of_file(file, args.set, args.unset, variables, ask=args.ask)
+
     reports = [
         report
         for file in args.files
-        for report in verdicts.of_file(file, args.set, args.unset, variables)
+        for report in (_of_standard_input(of_file) if file == "-" else of_file(file))
     ]
     if args.json:
         output.as_json([_as_json(report) for report in reports])
@@ -32,6 +40,23 @@ def check(args: Namespace) -> int:
     if False in outcomes:
         return output.FAILED
     return output.UNUSABLE if None in outcomes else output.FINE
+
+
+def _of_standard_input(of_file: Callable[[str], list[Report]]) -> list[Report]:
+    import tempfile
+    import tomllib
+
+    content, suffix = sys.stdin.buffer.read(_MOST_PIPED + 1), "toml"
+    if not content.strip() or len(content) > _MOST_PIPED:
+        raise UserError(f"standard input is empty, or over {_MOST_PIPED >> 20} MiB")
+    try:
+        tomllib.loads(content.decode("utf-8-sig"))
+    except (ValueError, RecursionError):
+        suffix = "json" if content.lstrip().startswith(b"{") else "sh"
+    with tempfile.TemporaryDirectory(prefix="moetui-") as folder:
+        path = Path(folder, f"stdin.{suffix}")
+        path.write_bytes(content)
+        return [replace(r, where=r.where.replace(str(path), "stdin")) for r in of_file(str(path))]
 
 
 def describe(finding: Finding, mask: Masker) -> dict[str, object]:
@@ -59,6 +84,7 @@ def _as_json(report: Report) -> dict[str, object]:
         "name": report.profile.name,
         "where": report.where,
         "ok": report.ok,
+        "judged_by": report.judged_by and mask(report.judged_by.description),
         "world_size": report.world_size,
         "script": report.script and shown(report.script),
         "args": [*map(shown, report.args)],
@@ -72,8 +98,8 @@ def _as_json(report: Report) -> dict[str, object]:
 
 def _as_text(report: Report) -> str:
     lines = [f"{report.where}: {_HEADLINES[report.ok]}"]
-    if report.profile.kind in (TRAIN, SCRIPT) and report.ok is not None:
-        lines[0] += " by Megatron 0.21"
+    if report.judged_by and report.ok is not None:
+        lines[0] += f" by {report.judged_by.description}"
     lines += [f"  {report.summary}"] * bool(report.summary)
     if shape := report.shape:
         sizes = f"{report.world_size} rank" + "s" * (report.world_size != 1)

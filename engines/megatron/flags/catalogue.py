@@ -1,39 +1,36 @@
-"""Every flag of Megatron 0.21's parser, to tell one that moetui does not model from a typo.
-
-A line of the table is a name and, unless it is a switch, a count of values, a type and choices.
-"""
+"""Every flag of the newest Megatron, and what a flag that it lacks may stand for."""
 
 import difflib
-from functools import cache, lru_cache
-from pathlib import Path
+import re
+from collections.abc import Collection, Iterable
+from functools import lru_cache
 from typing import Any
 
+from engines.megatron import releases
 from engines.megatron.flags.spec import Flag
 
-TABLE = Path(__file__).with_name("all-0.21.txt")
-_TYPES = {"int": int, "float": float, "str": str}
 
-
-@cache
-def _lines() -> dict[str, str]:
-    pairs = (line.partition(" ") for line in TABLE.read_text("utf-8").splitlines())
-    return {name: rest for name, _, rest in pairs}
-
-
+@lru_cache(maxsize=2048)
 def flag(name: str) -> Flag[Any] | None:
-    if name not in _lines():
-        return None
-    if not (words := _lines()[name].split()):
-        return Flag(bool, False, "", name=name)
-    count, type_name, *choices = words
-    return Flag(_TYPES[type_name], None, "", tuple(choices), count != "1", count == "*", name)
+    return releases.NEWEST.flag(name)
 
 
-@lru_cache(maxsize=1024)
-def likely_meant(name: str) -> str | None:
+def likely_meant(name: str, names: Collection[str]) -> str | None:
     """The real flag that this is a slip for. A fork's own flag is usually far from all."""
     spelled = name.lower().replace("_", "-")[:100]
-    near = [known for known in _lines() if abs(len(known) - len(spelled)) <= 3]
+    near = [known for known in names if abs(len(known) - len(spelled)) <= 3]
     close = difflib.get_close_matches(spelled, near, 1, cutoff=0.88)
-    cut_short = [known for known in _lines() if known.startswith(spelled)]
+    cut_short = [known for known in names if known.startswith(spelled)]
     return close[0] if close else cut_short[0] if len(cut_short) == 1 else None
+
+
+def misspelt_choice(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that this is a slip for. Forks add numbers and endings: Llama3Tokenizer, adamw."""
+
+    def is_apart(choice: str) -> bool:
+        same_letters = re.sub(r"\d", "", choice) == re.sub(r"\d", "", typed)
+        return choice != typed and (same_letters or typed.startswith(choice))
+
+    typed = word.lower()[:100]
+    near = {choice.lower(): choice for choice in choices if not is_apart(choice.lower())}
+    return next((near[c] for c in difflib.get_close_matches(typed, near, 1, cutoff=0.85)), None)

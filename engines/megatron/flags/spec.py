@@ -1,5 +1,6 @@
 """How a flag is declared: one line gives its type, default, choices and help."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
@@ -11,11 +12,18 @@ class Undecided(Exception):
     """A value is missing, unreadable or known only on the node, so nothing follows from it."""
 
 
+class NoSuchChoice(ValueError):
+    def __init__(self, word: str, message: str) -> None:
+        super().__init__(message)
+        self.word = word
+
+
 class Group:
     """Flags that are shown together, declared as attributes."""
 
     TITLE: str
     undecided: set[str]  # the names of flags that raise Undecided
+    defaults: Mapping[str, Any]  # where the Megatron in use has another than the newest
 
 
 @dataclass
@@ -31,14 +39,18 @@ class Flag(Generic[T]):
     name: str = ""
     group: str = ""
     attribute: str = ""
+    setting: str = ""  # argparse's `dest`
 
     def __set_name__(self, owner: type[Group], attribute: str) -> None:
         self.name, self.group, self.attribute = attribute.replace("_", "-"), owner.TITLE, attribute
 
     def __get__(self, instance: Group | None, owner: object) -> T:
-        if instance is not None and self.name in instance.undecided:
+        if instance is None:
+            return self.default
+        if self.name in instance.undecided:
             raise Undecided(self.name)
-        return self.default
+        default: T = instance.defaults.get(self.name, self.default)
+        return default
 
     def read(self, words: list[str]) -> T:
         """The value that argparse makes of the words after the flag, or ValueError."""
@@ -54,7 +66,7 @@ class Flag(Generic[T]):
 
     def _read_word(self, word: str) -> Any:
         if self.choices and word not in self.choices:
-            raise ValueError(f"must be one of {', '.join(self.choices)}, not {word!r}")
+            raise NoSuchChoice(word, f"must be one of {', '.join(self.choices)}, not {word!r}")
         return convert(word, self.value_type)
 
 
@@ -65,6 +77,18 @@ def convert(word: str, value_type: type) -> Any:
     except ValueError:
         wanted = "a whole number" if value_type is int else "a number"
         raise ValueError(f"must be {wanted}, not {word!r}") from None
+
+
+def declared(
+    name: str, count: str, kind: str, default: Sequence[str], choices: Sequence[str], setting: str
+) -> Flag[Any]:
+    """A flag of Megatron's own parser. Its default stays as words."""
+    value_type = bool if count == "0" else {"int": int, "float": float}.get(kind, str)
+    many, may_be_empty = count not in ("0", "1"), count in ("*", "?")
+    setting = (setting or name).replace("-", "_")
+    return Flag(
+        value_type, tuple(default), "", tuple(choices), many, may_be_empty, name, setting=setting
+    )
 
 
 def switch(help: str) -> Flag[bool]:

@@ -1,4 +1,4 @@
-"""Megatron 0.21's start-up checks, and advice on what it lets through.
+"""Megatron's start-up checks, and advice on what it lets through.
 
 Importing the package registers the rules of each of its modules.
 """
@@ -8,7 +8,8 @@ import importlib
 # Causes come before their consequences, and findings are listed in this order.
 _MODULES = """
     sizes parallel pipeline layout_string batch model experts router dispatch overlap recompute
-    precision optimizer kernels graphs inputs advice environment versions no_effect
+    precision optimizer kernels graphs inputs transformer_engine deepep
+    advice environment versions no_effect
 """
 for _name in _MODULES.split():
     importlib.import_module(f"{__name__}.{_name}")

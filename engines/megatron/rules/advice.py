@@ -4,7 +4,17 @@ from engines.megatron import schedule, stages
 from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.pipeline import FIRST, LAST, LAYOUT, PER_RANK, other_end_sizes
 from engines.megatron.rules.router import BALANCING, COEFFICIENT, GROUP_TOPK, GROUPS, TOPK
-from engines.megatron.rules.rule import TP, Problem, Problems, divisor, warning, without
+from engines.megatron.rules.rule import (
+    CP,
+    ETP,
+    PP,
+    TP,
+    Problem,
+    Problems,
+    divisor,
+    warning,
+    without,
+)
 
 LARGE_BUBBLE = 0.25
 
@@ -15,6 +25,7 @@ def starved_experts(run: MegatronConfig) -> Problems:
     if run.has_moe_layers and groups and chosen and 0 < topk < chosen < groups:
         idle = run.experts - run.experts // groups * chosen
         yield Problem(
+            [TOPK, GROUP_TOPK],
             f"{idle} of {run.experts} experts get no tokens: a group is scored by its best "
             f"--{TOPK} {topk} // --{GROUP_TOPK} {chosen} = 0 experts, so all groups tie",
             {GROUP_TOPK: topk},
@@ -28,6 +39,7 @@ def topk_beyond_chosen_groups(run: MegatronConfig) -> Problems:
         size = run.experts // groups
         if topk // chosen <= size and topk > (reachable := chosen * size):
             yield Problem(
+                [TOPK, GROUP_TOPK, GROUPS],
                 f"--{TOPK} {topk} is above the {reachable} experts in --{GROUP_TOPK} {chosen} of "
                 f"--{GROUPS} {groups}, so masked experts are chosen too",
                 {GROUP_TOPK: chosen + 1},
@@ -41,7 +53,7 @@ def forced_routing(run: MegatronConfig) -> Problems:
     for flag in ("moe-router-force-load-balancing", "moe-router-force-biased"):
         if flag in run.given and run.has_moe_layers and is_real:
             message = f"--{flag} routes at random, so the model cannot learn: it is for benchmarks"
-            yield Problem(message, without(flag))
+            yield Problem([flag], message, without(flag))
 
 
 @warning
@@ -50,6 +62,7 @@ def unbalanced_routing(run: MegatronConfig) -> Problems:
     balanced = any(run.moe_aux_loss_coeff) or run.moe_router_enable_expert_bias
     if run.has_moe_layers and BALANCING in run.given and losses and not balanced:
         yield Problem(
+            [BALANCING, COEFFICIENT],
             f"--{BALANCING} {losses[0]} balances nothing while --{COEFFICIENT} is 0",
             {COEFFICIENT: 0.01},
         )
@@ -57,9 +70,12 @@ def unbalanced_routing(run: MegatronConfig) -> Problems:
 
 @warning
 def expert_bias_fusion(run: MegatronConfig) -> Problems:
-    fused = run.transformer_impl == "transformer_engine" and run.grouped_gemm
+    fused = (
+        run.transformer_impl == "transformer_engine" and run.grouped_gemm and run.version >= (0, 15)
+    )
     if fused and run.has_moe_layers and not (run.disable_bias_linear or run.no_bias_dropout_fusion):
         yield Problem(
+            ["disable-bias-linear", "no-bias-dropout-fusion"],
             "Transformer Engine's grouped experts stop the job unless it has "
             "--disable-bias-linear or --no-bias-dropout-fusion",
             {"no-bias-dropout-fusion": True},
@@ -71,6 +87,7 @@ def negative_stage(run: MegatronConfig) -> Problems:
     if run.is_uneven and (fewest := min(counts := stages.layer_counts(run))) < 0:
         ends = [flag for flag in (LAST, FIRST) if flag in run.given]
         yield Problem(
+            [*reversed(ends), "num-layers"],
             f"--{' and --'.join(reversed(ends))} leave a stage {fewest} layers "
             f"({_split(counts)}), so the model is not the {run.layers} of --num-layers",
             *(other_end_sizes(run, flag) for flag in ends),
@@ -82,8 +99,15 @@ def negative_stage(run: MegatronConfig) -> Problems:
 def dropped_layers(run: MegatronConfig) -> Problems:
     if run.is_uneven and run.pp == 1 and (built := sum(stages.layer_counts(run))) != run.layers:
         yield Problem(
+            [PP, FIRST, LAST, "num-layers"],
             f"with PP 1, --{FIRST} and --{LAST} build {built} of --num-layers {run.layers}",
             without(FIRST, LAST),
+        )
+    elif run.version < (0, 10) and not run.is_uneven and (left := run.layers % run.pp):
+        yield Problem(
+            ["num-layers", PP],
+            f"{run.megatron.name} drops {left} of --num-layers {run.layers} on PP {run.pp}",
+            divisor(PP, run.pp, run.layers),
         )
 
 
@@ -92,7 +116,9 @@ def empty_stage(run: MegatronConfig) -> Problems:
     for rank, chunks in enumerate(stages.split(run) if run.layout_stages else []):
         for number, stage in enumerate(chunks):
             if not (stage.layers or stage.embedding or stage.loss or stage.mtp_layers):
-                yield Problem(f"--{LAYOUT} leaves stage {number} of pipeline rank {rank} empty")
+                yield Problem(
+                    [LAYOUT], f"--{LAYOUT} leaves stage {number} of pipeline rank {rank} empty"
+                )
                 return
 
 
@@ -103,7 +129,8 @@ def rank_without_layers(run: MegatronConfig) -> Problems:
         idle = [str(rank) for rank in range(run.pp) if not any(counts[rank :: run.pp])][:8]
         if idle:
             yield Problem(
-                f"pipeline rank {', '.join(idle)} of PP {run.pp} holds no layer: {_split(counts)}"
+                [PP],
+                f"pipeline rank {', '.join(idle)} of PP {run.pp} holds no layer: {_split(counts)}",
             )
 
 
@@ -112,6 +139,7 @@ def even_uneven_split(run: MegatronConfig) -> Problems:
     if run.is_uneven and run.pp > 1 and len({*(counts := stages.layers_per_rank(run))}) == 1:
         ends = [flag for flag in (FIRST, LAST) if flag in run.given]
         yield Problem(
+            [*ends],
             f"the uneven split of --{' and --'.join(ends)} is even: {_split(counts)}",
             without(*ends),
         )
@@ -130,6 +158,7 @@ def tp_across_nodes(run: MegatronConfig) -> Problems:
     for name, size in sizes.items():
         if each % size:
             yield Problem(
+                [TP if name == "TP" else ETP],
                 f"{name} {size} spans nodes of {each} ranks, so each layer waits on the network",
                 divisor(TP, size, each) if name == "TP" else [],
             )
@@ -141,8 +170,9 @@ def large_bubble(run: MegatronConfig) -> Problems:
     if share > LARGE_BUBBLE:
         count = run.microbatches
         yield Problem(
+            [PP, "global-batch-size", PER_RANK],
             f"the pipeline bubble idles {share:.0%} of each step: PP {run.pp} with {count} "
-            f"microbatch{'es' * (count > 1)}; raise --global-batch-size or --{PER_RANK}"
+            f"microbatch{'es' * (count > 1)}; raise --global-batch-size or --{PER_RANK}",
         )
 
 
@@ -150,6 +180,7 @@ def large_bubble(run: MegatronConfig) -> Problems:
 def cp_all_to_all_heads(run: MegatronConfig) -> Problems:
     if run.cp > 1 and "a2a" in run.cp_comm_type and run.query_groups % (run.tp * run.cp):
         yield Problem(
+            ["cp-comm-type", TP, CP],
             f"--cp-comm-type a2a splits {run.query_groups} key heads over TP {run.tp} x "
             f"CP {run.cp}, which Transformer Engine refuses at the first step",
             without("cp-comm-type"),
@@ -162,19 +193,26 @@ def incomplete_run(run: MegatronConfig) -> Problems:
     if run.skip_train:
         return
     if run.lr is None:
-        yield Problem("--lr is not set, so Megatron stops when it builds the optimizer")
+        yield Problem(["lr"], "--lr is not set, so Megatron stops when it builds the optimizer")
     if not (run.train_iters or run.train_samples or "train-full-dataset" in run.given):
-        yield Problem("neither --train-iters nor --train-samples is set, so nothing is trained")
+        yield Problem(
+            ["train-iters", "train-samples"],
+            "neither --train-iters nor --train-samples is set, so nothing is trained",
+        )
     if (
         run.lr_decay_style == "WSD"
         and not {"lr-wsd-decay-iters", "lr-wsd-decay-samples", "max-steps"} & run.given.keys()
     ):
-        yield Problem("--lr-decay-style WSD stops the job unless it has --lr-wsd-decay-iters")
+        yield Problem(
+            ["lr-decay-style", "lr-wsd-decay-iters"],
+            "--lr-decay-style WSD stops the job unless it has --lr-wsd-decay-iters",
+        )
     steps = run.lr_decay_iters or run.train_iters
     if steps and run.lr_warmup_iters >= steps > 0 and "max-steps" not in run.given:
         yield Problem(
+            ["lr-warmup-iters"],
             f"--lr-warmup-iters {run.lr_warmup_iters} is not below the {steps} steps of the "
-            "schedule, so Megatron stops when it builds the optimizer"
+            "schedule, so Megatron stops when it builds the optimizer",
         )
 
 
@@ -183,6 +221,8 @@ def no_data(run: MegatronConfig) -> Problems:
     if not run.mock_data and not any(
         flag.endswith(("data-path", "data-args-path")) for flag in run.given
     ):
+        outcome = "trains on generated tokens" if run.version >= (0, 21) else "has no data"
         yield Problem(
-            "neither --data-path nor --mock-data is set: Megatron 0.21 trains on generated tokens"
+            ["data-path", "mock-data"],
+            f"neither --data-path nor --mock-data is set: {run.megatron.name} {outcome}",
         )

@@ -1,8 +1,8 @@
-"""Variables that Megatron insists on. Only warnings: the node's environment may have them."""
+"""Variables that Megatron insists on. One that is not set only warns: the node may have it."""
 
 from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.overlap import OVERLAP
-from engines.megatron.rules.rule import Problem, Problems, warning
+from engines.megatron.rules.rule import CP, TP, Problem, Problems, error, holding, valued, warning
 
 _CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"
 
@@ -11,23 +11,28 @@ _CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"
 def device_connections(run: MegatronConfig) -> Problems:
     if run.env is None or not isinstance(value := run.env.get(_CONNECTIONS, ""), str):
         return
-    key = f"env.{_CONNECTIONS}"
-    needs_several = {
-        "--use-megatron-fsdp": run.use_megatron_fsdp,
-        "--use-torch-fsdp2": run.use_torch_fsdp2,
-        "--pipeline-model-parallel-comm-backend ucc": run.pipeline_model_parallel_comm_backend
-        == "ucc",
-    }
-    for setting, present in needs_several.items():
-        if present and value == "1":
-            yield Problem(f"Megatron refuses {setting} with {_CONNECTIONS}=1", {key: None})
-    if value != "1" and run.tp * run.cp > 1 and not (run.uses_fsdp or OVERLAP in run.given):
-        split = f"TP {run.tp}" if run.tp > 1 else f"CP {run.cp}"
-        yield Problem(
-            f"before Blackwell, Megatron refuses {split} unless {_CONNECTIONS} is 1; "
-            f"here it is {value or 'not set'}",
-            {key: "1"},
-        )
+    key, backend = f"env.{_CONNECTIONS}", "pipeline-model-parallel-comm-backend"
+    for other in holding(
+        valued(run.use_megatron_fsdp, "use-megatron-fsdp"),
+        valued(run.use_torch_fsdp2 and run.version >= (0, 12), "use-torch-fsdp2"),
+        valued(run.pipeline_model_parallel_comm_backend == "ucc", backend, "ucc"),
+    ):
+        if value == "1":
+            yield Problem(
+                other.flags, f"Megatron refuses {other.text} with {_CONNECTIONS}=1", {key: None}
+            )
+    if value == "1":
+        return
+    here = f"unless {_CONNECTIONS} is 1; here it is {value or 'not set'}"
+    if run.version < (0, 12):
+        if (
+            run.uses_sequence_parallel
+            or "no-async-tensor-model-parallel-allreduce" not in run.given
+        ):
+            yield Problem([key], f"{run.megatron.name} refuses to start {here}", {key: "1"})
+    elif run.tp * run.cp > 1 and not (run.uses_fsdp or OVERLAP in run.given):
+        flag, split = (TP, f"TP {run.tp}") if run.tp > 1 else (CP, f"CP {run.cp}")
+        yield Problem([flag], f"before Blackwell, Megatron refuses {split} {here}", {key: "1"})
 
 
 @warning
@@ -35,6 +40,7 @@ def offload_version(run: MegatronConfig) -> Problems:
     name = "NVTE_CPU_OFFLOAD_V1"
     if run.fine_grained_activation_offloading and run.env is not None and run.env.get(name) != "1":
         yield Problem(
+            ["fine-grained-activation-offloading"],
             f"from Transformer Engine 2.10, --fine-grained-activation-offloading needs {name}=1",
             {f"env.{name}": "1"},
         )
@@ -47,7 +53,26 @@ def graph_allocator(run: MegatronConfig) -> Problems:
     expands = "expandable_segments:True" in str(run.env.get("PYTORCH_CUDA_ALLOC_CONF"))
     if expands and run.env.get("NCCL_GRAPH_REGISTER") != "0":
         yield Problem(
+            ["cuda-graph-impl"],
             "--cuda-graph-impl transformer_engine with expandable segments needs "
             "NCCL_GRAPH_REGISTER=0",
             {"env.NCCL_GRAPH_REGISTER": "0"},
         )
+
+
+@error
+def attention_variables(run: MegatronConfig) -> Problems:
+    """Megatron sets these from the flag, and refuses to overrule one that is set."""
+    if run.version < (0, 11) or not run.env or "use-legacy-models" in run.given:
+        return
+    backend = run.attention_backend
+    names = {f"NVTE_{kind.upper()}_ATTN": kind for kind in ("flash", "fused", "unfused")}
+    for name, kind in names.items():
+        value, wanted = run.env.get(name), str(int(backend in (kind, "auto")))
+        if isinstance(value, str) and value != wanted:
+            yield Problem(
+                ["attention-backend", f"env.{name}"],
+                f"{name} is {value or 'empty'}, but --attention-backend {backend} "
+                f"needs it unset or {wanted}",
+                {f"env.{name}": None},
+            )

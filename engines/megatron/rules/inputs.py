@@ -18,27 +18,33 @@ def one_data_source(run: MegatronConfig) -> Problems:
     sources += filter(has, ["per-split-data-args-path"])
     if len(sources) > 1:
         message = f"--{' and --'.join(sources)} exclude each other"
-        yield Problem(message, [without("mock-data")] if run.mock_data else [])
+        yield Problem([*sources], message, [without("mock-data")] if run.mock_data else [])
 
 
 @error
 def data_split(run: MegatronConfig) -> Problems:
     if run.split is None:
         if "data-args-path" in run.given:
-            yield Problem("--data-args-path needs --split")
+            yield Problem(["data-args-path", "split"], "--data-args-path needs --split")
         return
     if apart := [flag for flag in (*PER_SPLIT, "per-split-data-args-path") if run.given.get(flag)]:
-        yield Problem(f"--{apart[0]} excludes --split", without("split"))
+        yield Problem([apart[0], "split"], f"--{apart[0]} excludes --split", without("split"))
     shares = re.findall(r"[.0-9]+", run.split)
     if len(shares) > 3 or not all(re.fullmatch(r"\d+\.?\d*|\.\d+", share) for share in shares):
-        yield Problem(f"--split {run.split} is not up to three numbers, as in 969,30,1")
+        yield Problem(["split"], f"--split {run.split} is not up to three numbers, as in 969,30,1")
 
 
 @error
 def asynchronous_save(run: MegatronConfig) -> Problems:
-    if run.async_save and run.ckpt_format != "torch" and not run.use_persistent_ckpt_worker:
+    if (
+        run.version >= (0, 21)
+        and run.async_save
+        and run.ckpt_format != "torch"
+        and not run.use_persistent_ckpt_worker
+    ):
         yield Problem(
-            "--async-save needs --use-persistent-ckpt-worker in Megatron 0.21",
+            ["async-save", "use-persistent-ckpt-worker"],
+            "--async-save needs --use-persistent-ckpt-worker from Megatron 0.21",
             {"use-persistent-ckpt-worker": True},
         )
 
@@ -48,7 +54,19 @@ def memory_log_interval(run: MegatronConfig) -> Problems:
     interval = run.log_memory_interval
     if interval is not None and interval % known(run.log_interval):
         yield Problem(
+            ["log-memory-interval", "log-interval"],
             f"--log-memory-interval {interval} is not divisible by "
             f"--log-interval {run.log_interval}",
             multiple("log-memory-interval", interval, run.log_interval),
+        )
+
+
+@error
+def save_needs_an_interval(run: MegatronConfig) -> Problems:
+    intervals = {"save-interval", "persistent-save-interval"} & run.given.keys()
+    if run.version < (0, 21) and "save" in run.given and not intervals:
+        yield Problem(
+            ["save", "save-interval"],
+            "before 0.21, --save needs --save-interval",
+            {"save-interval": 1000},
         )

@@ -12,13 +12,14 @@ def layout_syntax(run: MegatronConfig) -> Problems:
         try:
             patterns.pipeline_stages(run.pipeline_model_parallel_layout)
         except ValueError as cause:
-            yield Problem(str(cause))
+            yield Problem([LAYOUT], str(cause))
 
 
 @error
 def layout_stages_by_pp(run: MegatronConfig) -> Problems:
     if run.layout_stages and (count := len(run.layout_stages)) % run.pp:
         yield Problem(
+            [LAYOUT, PP],
             f"--{LAYOUT} has {count} stages, not divisible by PP {run.pp}",
             divisor(PP, run.pp, count),
         )
@@ -33,17 +34,20 @@ def layout_ends(run: MegatronConfig) -> Problems:
             ("L", "loss", "end", whole[-1:]),
         ):
             if found != letter:
-                yield Problem(f"--{LAYOUT} must {end} with {letter}, the {name}")
+                yield Problem([LAYOUT], f"--{LAYOUT} must {end} with {letter}, the {name}")
             elif (count := whole.count(letter)) > 1:
                 yield Problem(
-                    f"--{LAYOUT} has {letter}, the {name}, {count} times rather than once"
+                    [LAYOUT], f"--{LAYOUT} has {letter}, the {name}, {count} times rather than once"
                 )
 
 
 @error
 def layout_layer_count(run: MegatronConfig) -> Problems:
     if run.layout_stages and (count := "".join(run.layout_stages).count("t")) != run.layers:
-        yield Problem(f"--{LAYOUT} has {count} layers (t), but --num-layers is {run.layers}")
+        yield Problem(
+            [LAYOUT, "num-layers"],
+            f"--{LAYOUT} has {count} layers (t), but --num-layers is {run.layers}",
+        )
 
 
 @error
@@ -52,17 +56,28 @@ def layout_mtp(run: MegatronConfig) -> Problems:
         return
     whole, wanted = "".join(stages), run.mtp_num_layers or 0
     holders = [index for index, stage in enumerate(stages) if "m" in stage]
+    if run.version < (0, 14):
+        if holders:
+            yield Problem([LAYOUT], f"before 0.14, --{LAYOUT} cannot hold MTP layers (m)")
+        return
+    if run.version == (0, 15) and holders and holders != [len(stages) - 1]:
+        yield Problem([LAYOUT], f"in Megatron 0.15, --{LAYOUT} needs its MTP layers (m) last")
+        return
     if (count := whole.count("m")) != wanted:
         yield Problem(
+            [LAYOUT, "mtp-num-layers"],
             f"--{LAYOUT} has {count} MTP layers (m), but --mtp-num-layers is {wanted}",
             {"mtp-num-layers": count or None},
         )
     if "t" in whole.partition("m")[2]:
-        yield Problem(f"--{LAYOUT} has a layer (t) after an MTP layer (m)")
+        yield Problem([LAYOUT], f"--{LAYOUT} has a layer (t) after an MTP layer (m)")
     elif len(holders) > 1:
-        yield Problem(f"--{LAYOUT} spreads MTP layers (m) over {len(holders)} stages, not one")
+        yield Problem(
+            [LAYOUT], f"--{LAYOUT} spreads MTP layers (m) over {len(holders)} stages, not one"
+        )
     elif holders and holders[0] < len(stages) - run.pp:
         yield Problem(
+            [LAYOUT],
             f"--{LAYOUT} has MTP layers (m) in stage {holders[0] + 1} of {len(stages)}; "
-            f"they belong in a rank's last virtual stage, one of the last {run.pp}"
+            f"they belong in a rank's last virtual stage, one of the last {run.pp}",
         )

@@ -5,6 +5,7 @@ import math
 from engines.megatron import patterns
 from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.rule import (
+    CP,
     TP,
     Problem,
     Problems,
@@ -22,6 +23,7 @@ _HEADS, _GROUPS = "num-attention-heads", "num-query-groups"
 def hidden_by_heads(run: MegatronConfig) -> Problems:
     if run.kv_channels is None and run.hidden % run.heads:
         yield Problem(
+            ["hidden-size", _HEADS],
             f"--hidden-size {run.hidden} is not divisible by --{_HEADS} {run.heads}",
             divisor(_HEADS, run.heads, run.hidden),
             multiple("hidden-size", run.hidden, run.heads),
@@ -32,6 +34,7 @@ def hidden_by_heads(run: MegatronConfig) -> Problems:
 def heads_by_tp(run: MegatronConfig) -> Problems:
     if run.heads % run.tp:
         yield Problem(
+            [_HEADS, TP],
             f"--{_HEADS} {run.heads} is not divisible by TP {run.tp}",
             divisor(TP, run.tp, run.heads),
         )
@@ -42,6 +45,7 @@ def heads_by_query_groups(run: MegatronConfig) -> Problems:
     groups = run.num_query_groups
     if run.group_query_attention and (groups < 1 or run.heads % groups):
         yield Problem(
+            [_HEADS, _GROUPS],
             f"--{_HEADS} {run.heads} is not divisible by --{_GROUPS} {groups}",
             divisor(_GROUPS, groups, run.heads),
         )
@@ -49,11 +53,14 @@ def heads_by_query_groups(run: MegatronConfig) -> Problems:
 
 @error
 def query_groups_and_tp(run: MegatronConfig) -> Problems:
-    if run.group_query_attention and (groups := run.query_groups) % run.tp and run.tp % groups:
-        yield Problem(
-            f"--{_GROUPS} {groups} is neither a multiple nor a divisor of TP {run.tp}",
-            divisor(TP, run.tp, groups),
-        )
+    if not run.group_query_attention or not (groups := run.query_groups) % run.tp:
+        return
+    if run.tp % groups:
+        message = f"--{_GROUPS} {groups} is neither a multiple nor a divisor of TP {run.tp}"
+        yield Problem([_GROUPS, TP], message, divisor(TP, run.tp, groups))
+    elif run.version < (0, 16):
+        message = f"before 0.16, --{_GROUPS} {groups} cannot be below TP {run.tp}"
+        yield Problem([_GROUPS, TP], message, divisor(TP, run.tp, groups))
 
 
 @error
@@ -62,6 +69,7 @@ def projection_by_tp(run: MegatronConfig) -> Problems:
         return
     if (width := (run.heads + 2 * run.query_groups) * run.head_width) % run.tp:
         yield Problem(
+            [_GROUPS, TP],
             f"queries, keys and values are {width} wide with --{_GROUPS} {run.query_groups}, "
             f"not divisible by TP {run.tp}",
             divisor(TP, run.tp, math.gcd(width, run.heads)),
@@ -74,10 +82,13 @@ def mlp_by_tp(run: MegatronConfig) -> Problems:
         return
     if (width := run.ffn_hidden_size) is not None and width < 1:
         yield Problem(
-            f"--ffn-hidden-size must be at least 1, not {width}", without("ffn-hidden-size")
+            ["ffn-hidden-size"],
+            f"--ffn-hidden-size must be at least 1, not {width}",
+            without("ffn-hidden-size"),
         )
     elif run.ffn % run.tp:
         yield Problem(
+            ["ffn-hidden-size", TP],
             f"--ffn-hidden-size {run.ffn} is not divisible by TP {run.tp}",
             split_or_size(TP, run.tp, "ffn-hidden-size", run.ffn),
         )
@@ -92,8 +103,12 @@ def mla_excludes(run: MegatronConfig) -> Problems:
             "attention-output-gate",
             "qk-l2-norm",
         ):
-            if flag in run.given:
-                yield Problem(f"--multi-latent-attention excludes --{flag}", without(flag))
+            if flag in run.given and (run.version >= (0, 16) or flag != "group-query-attention"):
+                yield Problem(
+                    ["multi-latent-attention", flag],
+                    f"--multi-latent-attention excludes --{flag}",
+                    without(flag),
+                )
 
 
 @error
@@ -101,26 +116,45 @@ def needs_mla(run: MegatronConfig) -> Problems:
     if not run.multi_latent_attention:
         if run.mla_down_proj_fusion:
             message = "--mla-down-proj-fusion needs --multi-latent-attention"
-            yield Problem(message, without("mla-down-proj-fusion"))
+            yield Problem(
+                ["mla-down-proj-fusion", "multi-latent-attention"],
+                message,
+                without("mla-down-proj-fusion"),
+            )
         if run.rope_type == "yarn":
-            yield Problem("--rope-type yarn needs --multi-latent-attention", without("rope-type"))
+            yield Problem(
+                ["rope-type", "multi-latent-attention"],
+                "--rope-type yarn needs --multi-latent-attention",
+                without("rope-type"),
+            )
 
 
 @error
 def mla_rope_fusion(run: MegatronConfig) -> Problems:
-    fused = run.positions == "rope" and not run.no_rope_fusion
-    if run.multi_latent_attention and run.rope_type == "rope" and fused:
+    if not run.multi_latent_attention or run.positions != "rope" or run.no_rope_fusion:
+        return
+    mla, off = "multi-latent-attention", "no-rope-fusion"
+    if run.rope_type == "rope":
         yield Problem(
-            "--multi-latent-attention with --rope-type rope needs --no-rope-fusion",
-            {"no-rope-fusion": True},
+            [mla, "rope-type", off], f"--{mla} with --rope-type rope needs --{off}", {off: True}
         )
+    elif (0, 11) <= run.version < (0, 13):
+        yield Problem([mla, off], f"in {run.megatron.name}, --{mla} needs --{off}", {off: True})
+
+
+@error
+def interleaved_rope_fusion(run: MegatronConfig) -> Problems:
+    is_fused = not run.no_rope_fusion and (run.positions == "rope" or run.version < (0, 10))
+    if run.version < (0, 14) and run.rotary_interleaved and is_fused:
+        message = "before 0.14, --rotary-interleaved needs --no-rope-fusion"
+        yield Problem(["rotary-interleaved", "no-rope-fusion"], message, {"no-rope-fusion": True})
 
 
 @error
 def one_activation(run: MegatronConfig) -> Problems:
     for other in ("squared-relu", "quick-geglu"):
         if run.swiglu and other in run.given:
-            yield Problem(f"--swiglu excludes --{other}", without(other))
+            yield Problem(["swiglu", other], f"--swiglu excludes --{other}", without(other))
 
 
 @error
@@ -128,14 +162,18 @@ def activation_fusion(run: MegatronConfig) -> Problems:
     fused = not (run.disable_bias_linear or run.no_bias_gelu_fusion)
     if run.squared_relu and not run.swiglu and fused:
         message = "--squared-relu with biases needs --no-bias-gelu-fusion"
-        yield Problem(message, {"no-bias-gelu-fusion": True})
+        yield Problem(
+            ["squared-relu", "no-bias-gelu-fusion"], message, {"no-bias-gelu-fusion": True}
+        )
 
 
 @error
 def learned_positions(run: MegatronConfig) -> Problems:
     longest = run.max_position_embeddings
-    if run.positions == "learned_absolute" and longest is not None and longest < run.sequence:
+    is_checked = run.positions == "learned_absolute" or run.version < (0, 21)
+    if is_checked and longest is not None and longest < run.sequence:
         yield Problem(
+            ["max-position-embeddings", "seq-length"],
             f"--max-position-embeddings {longest} is below --seq-length {run.sequence}",
             {"max-position-embeddings": run.sequence},
         )
@@ -146,15 +184,23 @@ def position_type(run: MegatronConfig) -> Problems:
     flag, kind = "position-embedding-type", run.positions
     if run.mtp_num_layers and run.position_embedding_type not in ("rope", "none"):
         yield Problem(
+            ["mtp-num-layers", flag],
             f"--mtp-num-layers needs --{flag} rope or none, not {run.position_embedding_type}",
             {flag: "rope"},
         )
     if run.no_position_embedding and kind != "rope":
-        yield Problem(f"--no-position-embedding needs --{flag} rope, not {kind}", {flag: "rope"})
+        yield Problem(
+            ["no-position-embedding", flag],
+            f"--no-position-embedding needs --{flag} rope, not {kind}",
+            {flag: "rope"},
+        )
     if kind == "mrope" and not run.mrope_section:
-        yield Problem(f"--{flag} mrope needs --mrope-section")
+        yield Problem([flag, "mrope-section"], f"--{flag} mrope needs --mrope-section")
     if kind == "relative" and run.transformer_impl != "transformer_engine":
-        yield Problem(f"--{flag} relative needs --transformer-impl transformer_engine")
+        yield Problem(
+            [flag, "transformer-impl"],
+            f"--{flag} relative needs --transformer-impl transformer_engine",
+        )
 
 
 @error
@@ -164,9 +210,26 @@ def layers_without_rope(run: MegatronConfig) -> Problems:
     try:
         pattern = patterns.per_layer(run.no_rope_freq, "no-rope-freq")
     except ValueError as cause:
-        yield Problem(str(cause))
+        yield Problem(["no-rope-freq"], str(cause))
         return
     if pattern and (
         run.layers % pattern if isinstance(pattern, int) else len(pattern) != run.layers
     ):
-        yield Problem(f"--no-rope-freq {run.no_rope_freq} does not fit --num-layers {run.layers}")
+        yield Problem(
+            ["no-rope-freq", "num-layers"],
+            f"--no-rope-freq {run.no_rope_freq} does not fit --num-layers {run.layers}",
+        )
+
+
+@error
+def mtp_and_cp(run: MegatronConfig) -> Problems:
+    if run.mtp_num_layers and run.cp > 1 and run.version < (0, 14):
+        message = f"before 0.14, --mtp-num-layers excludes CP {run.cp}"
+        yield Problem(["mtp-num-layers", CP], message, without(CP))
+
+
+@error
+def mla_and_tp(run: MegatronConfig) -> Problems:
+    if run.multi_latent_attention and run.tp > 1 and run.version == (0, 10):
+        message = f"in Megatron 0.10, --multi-latent-attention excludes TP {run.tp}"
+        yield Problem(["multi-latent-attention", TP], message, without(TP, "sequence-parallel"))

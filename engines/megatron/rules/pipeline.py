@@ -35,15 +35,19 @@ def _slots(run: MegatronConfig) -> str:
     return f"--num-layers {run.layers}" + "".join(counted) + f" = {run.slots}" * bool(counted)
 
 
+def _slot_flags(run: MegatronConfig) -> list[str]:
+    return ["num-layers", *_given(run, EMBEDDING, LOSS), PP]
+
+
 def _is_plain(run: MegatronConfig) -> bool:
-    return not run.is_uneven and LAYOUT not in run.given
+    return not (run.is_uneven or LAYOUT in run.given or run.has_hybrid_split)
 
 
 @error
 def one_way_to_interleave(run: MegatronConfig) -> Problems:
     if len(ways := _given(run, PER_STAGE, PER_RANK, LAYOUT)) > 1:
         yield Problem(
-            f"{_listed(ways)} exclude each other", without(*ways[:-1]), without(*ways[1:])
+            [*ways], f"{_listed(ways)} exclude each other", without(*ways[:-1]), without(*ways[1:])
         )
 
 
@@ -51,16 +55,17 @@ def one_way_to_interleave(run: MegatronConfig) -> Problems:
 def one_way_to_split(run: MegatronConfig) -> Problems:
     ends, counted = _given(run, FIRST, LAST), _given(run, EMBEDDING, LOSS)
     if LAYOUT in run.given and (others := ends + counted):
-        yield Problem(f"--{LAYOUT} excludes {_listed(others)}", without(*others))
+        yield Problem([LAYOUT, *others], f"--{LAYOUT} excludes {_listed(others)}", without(*others))
     elif ends and counted:
         message = f"{_listed(ends)} cannot be combined with {_listed(counted)}"
-        yield Problem(message, without(*counted), without(*ends))
+        yield Problem([*ends, *counted], message, without(*counted), without(*ends))
 
 
 @error
 def uneven_interleaving(run: MegatronConfig) -> Problems:
     if run.is_uneven and PER_STAGE in run.given:
         yield Problem(
+            [*_given(run, FIRST, LAST), PER_RANK, PER_STAGE],
             f"{_listed(_given(run, FIRST, LAST))} interleave by --{PER_RANK}, not by --{PER_STAGE}",
             {PER_STAGE: None, PER_RANK: 2},
             without(PER_STAGE),
@@ -69,8 +74,10 @@ def uneven_interleaving(run: MegatronConfig) -> Problems:
 
 @error
 def layers_by_pp(run: MegatronConfig) -> Problems:
-    if _is_plain(run) and run.slots % run.pp:
+    is_checked = run.version >= (0, 10) or PER_STAGE in run.given
+    if is_checked and _is_plain(run) and run.slots % run.pp:
         yield Problem(
+            _slot_flags(run),
             f"{_slots(run)} is not divisible by PP {run.pp}",
             _other_accounting(run),
             _lighter_ends(run),
@@ -104,6 +111,7 @@ def layers_by_virtual_stage(run: MegatronConfig) -> Problems:
     for flag, size in sizes.items():
         if size is not None and each % known(size):
             yield Problem(
+                [*_slot_flags(run), flag],
                 f"each rank has {each} layers ({_slots(run)}, PP {run.pp}), "
                 f"not divisible by --{flag} {size}",
                 divisor(flag, size, each),
@@ -115,8 +123,10 @@ def uneven_middle(run: MegatronConfig) -> Problems:
     if not run.is_uneven or LAYOUT in run.given:
         return
     (layers, ranks), ends = stages.middle(run), _given(run, FIRST, LAST)
-    if bool(layers) != bool(ranks):
+    if bool(layers) != bool(ranks) and run.version >= (0, 16):
         cause = f"{layers} layers for {ranks} other ranks"
+    elif not ranks and (0, 11) <= run.version < (0, 13):
+        cause = f"no other rank, and {run.megatron.name} divides by their number"
     elif ranks and layers % ranks:
         cause = f"{layers} layers, which {ranks} other ranks cannot share evenly"
     elif ranks and layers // ranks % run.vpp:
@@ -127,6 +137,7 @@ def uneven_middle(run: MegatronConfig) -> Problems:
         return
     sizes = " and ".join(f"--{flag} {run.given[flag][0]}" for flag in ends)
     yield Problem(
+        [PP, "num-layers", *ends, *_given(run, PER_RANK)],
         f"on PP {run.pp}, --num-layers {run.layers} less {sizes} leaves {cause}",
         *(other_end_sizes(run, flag) for flag in reversed(ends)),
         without(*ends),
@@ -146,6 +157,7 @@ def uneven_ends_by_virtual_stage(run: MegatronConfig) -> Problems:
     for flag in _given(run, FIRST, LAST) if LAYOUT not in run.given else []:
         if (size := getattr(run, flag.replace("-", "_"))) % run.vpp:
             yield Problem(
+                [flag, PER_RANK],
                 f"--{flag} {size} is not divisible by --{PER_RANK} {run.vpp}",
                 other_end_sizes(run, flag),
                 divisor(PER_RANK, run.vpp, size),
@@ -156,6 +168,7 @@ def uneven_ends_by_virtual_stage(run: MegatronConfig) -> Problems:
 def uneven_interleaving_needs_a_middle(run: MegatronConfig) -> Problems:
     if run.pp == 2 and len(_given(run, FIRST, LAST)) == 2 and run.vpp > 1:
         yield Problem(
+            [PP, PER_RANK, FIRST, LAST],
             f"with PP 2 and --{PER_RANK} {run.vpp}, --{FIRST} and --{LAST} together make "
             "Megatron divide by zero; one of them gives the same split",
             without(LAST),
@@ -164,13 +177,16 @@ def uneven_interleaving_needs_a_middle(run: MegatronConfig) -> Problems:
 
 @error
 def interleaving_needs_ranks(run: MegatronConfig) -> Problems:
-    if run.vpp > 1 and run.pp == 1:
+    if run.is_interleaved and run.pp == 1:
         ways = _given(run, PER_STAGE, PER_RANK, LAYOUT)
         yield Problem(
-            f"{_listed(ways)} gives {run.vpp} virtual stages, which need PP above 1", without(*ways)
+            [*ways, PP],
+            f"{_listed(ways)} gives {run.vpp} virtual stages, which need PP above 1",
+            without(*ways),
         )
-    elif run.vpp > 1 and run.pp == 2 and run.no_overlap_p2p_communication:
+    elif run.is_interleaved and run.pp == 2 and run.no_overlap_p2p_communication:
         yield Problem(
+            ["no-overlap-p2p-communication", PP],
             f"--no-overlap-p2p-communication with {run.vpp} virtual stages needs PP above 2",
             without("no-overlap-p2p-communication"),
         )
@@ -179,11 +195,15 @@ def interleaving_needs_ranks(run: MegatronConfig) -> Problems:
 @error
 def warmup_flush_overlap(run: MegatronConfig) -> Problems:
     flag = "overlap-p2p-communication-warmup-flush"
-    if flag in run.given and (run.no_overlap_p2p_communication or run.vpp == 1):
+    if flag in run.given and (run.no_overlap_p2p_communication or not run.is_interleaved):
         cause = (
-            "needs virtual stages" if run.vpp == 1 else "excludes --no-overlap-p2p-communication"
+            "needs virtual stages"
+            if not run.is_interleaved
+            else "excludes --no-overlap-p2p-communication"
         )
-        yield Problem(f"--{flag} {cause}", without(flag))
+        yield Problem(
+            [flag, *_given(run, "no-overlap-p2p-communication")], f"--{flag} {cause}", without(flag)
+        )
 
 
 @error
@@ -192,10 +212,26 @@ def deferred_embedding_gradient(run: MegatronConfig) -> Problems:
     if flag not in run.given:
         return
     if run.pp == 1:
-        yield Problem(f"--{flag} needs PP above 1", without(flag))
+        yield Problem([flag, PP], f"--{flag} needs PP above 1", without(flag))
     if run.no_gradient_accumulation_fusion:
-        yield Problem(f"--{flag} excludes --no-gradient-accumulation-fusion", without(flag))
+        yield Problem(
+            [flag, "no-gradient-accumulation-fusion"],
+            f"--{flag} excludes --no-gradient-accumulation-fusion",
+            without(flag),
+        )
     if (limit := run.wgrad_deferral_limit) < 0:
         yield Problem(
-            f"--wgrad-deferral-limit is {limit}, below 0", without("wgrad-deferral-limit")
+            ["wgrad-deferral-limit"],
+            f"--wgrad-deferral-limit is {limit}, below 0",
+            without("wgrad-deferral-limit"),
         )
+
+
+@error
+def counted_ends_and_balancing(run: MegatronConfig) -> Problems:
+    if run.version != (0, 11) or not (counted := _given(run, EMBEDDING, LOSS)):
+        return
+    has_losses = run.moe_router_load_balancing_type != ("none",) or run.moe_z_loss_coeff is not None
+    if run.experts and has_losses:
+        message = f"Megatron 0.11 cannot combine the router's losses with {_listed(counted)}"
+        yield Problem(counted, message, without(*counted))

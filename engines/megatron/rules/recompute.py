@@ -1,7 +1,19 @@
 """Recomputing and offloading activations."""
 
 from engines.megatron.config import MegatronConfig
-from engines.megatron.rules.rule import Change, Problem, Problems, error, without
+from engines.megatron.rules.rule import (
+    PP,
+    TP,
+    Change,
+    Problem,
+    Problems,
+    Setting,
+    error,
+    holding,
+    setting,
+    valued,
+    without,
+)
 
 _GRANULARITY, _METHOD, _LAYERS = "recompute-granularity", "recompute-method", "recompute-num-layers"
 _MODULES = "recompute-modules"
@@ -23,18 +35,31 @@ def full_recompute(run: MegatronConfig) -> Problems:
     if run.recompute != "full":
         return
     if lacking := {f: v for f, v in ((_METHOD, "uniform"), (_LAYERS, 1)) if f not in run.given}:
-        yield Problem(f"--{_GRANULARITY} full needs --{' and --'.join(lacking)}", lacking)
-    if run.moe_layer_recompute:
+        yield Problem(
+            [_GRANULARITY, *lacking],
+            f"--{_GRANULARITY} full needs --{' and --'.join(lacking)}",
+            lacking,
+        )
+    if run.moe_layer_recompute and run.version >= (0, 12):
         message = f"--{_GRANULARITY} full excludes --moe-layer-recompute"
-        yield Problem(message, without("moe-layer-recompute"))
+        yield Problem(
+            [_GRANULARITY, "moe-layer-recompute"], message, without("moe-layer-recompute")
+        )
 
 
 @error
 def mtp_recompute(run: MegatronConfig) -> Problems:
     in_chunks = run.recompute == "full" and run.recompute_method == "uniform"
-    if run.mtp_num_layers and in_chunks and run.recompute_num_layers not in (None, 1):
+    if (
+        run.mtp_num_layers
+        and run.version >= (0, 14)
+        and in_chunks
+        and run.recompute_num_layers not in (None, 1)
+    ):
         yield Problem(
-            f"--mtp-num-layers with --{_METHOD} uniform needs --{_LAYERS} 1", {_LAYERS: 1}
+            ["mtp-num-layers", _METHOD, _LAYERS],
+            f"--mtp-num-layers with --{_METHOD} uniform needs --{_LAYERS} 1",
+            {_LAYERS: 1},
         )
 
 
@@ -44,27 +69,41 @@ def selective_recompute(run: MegatronConfig) -> Problems:
         given := [f for f in (_METHOD, _LAYERS) if f in run.given]
     ):
         message = f"--{_GRANULARITY} selective excludes --{' and --'.join(given)}"
-        yield Problem(message, without(*given))
+        yield Problem([_GRANULARITY, *given], message, without(*given))
 
 
 @error
 def recomputed_modules(run: MegatronConfig) -> Problems:
     if run.recompute != "selective":
         return
-    refused = {
-        "moe_act": "" if run.grouped_gemm else "excludes --no-moe-grouped-gemm",
-        "mla_up_proj": "" if run.multi_latent_attention else "needs --multi-latent-attention",
-    }
+    refused: dict[str, tuple[str, Setting]] = {}
+    if not run.grouped_gemm:
+        is_off = "no-moe-grouped-gemm" in run.given
+        refused["moe_act"] = (
+            ("excludes", valued(True, "no-moe-grouped-gemm"))
+            if is_off
+            else ("needs", valued(True, "moe-grouped-gemm"))
+        )
+    if not run.multi_latent_attention:
+        refused["mla_up_proj"] = "needs", valued(True, "multi-latent-attention")
     if run.moe_shared_expert_overlap and run.moe_shared_expert_intermediate_size is not None:
-        refused["shared_experts"] = "excludes --moe-shared-expert-overlap"
-    if run.fp8_format and run.fp8_recipe == "delayed":
-        refused |= dict.fromkeys(["moe_act", "layernorm"], "excludes --fp8-recipe delayed")
+        refused["shared_experts"] = "excludes", valued(True, "moe-shared-expert-overlap")
+    if run.fp8_format and run.version >= (0, 13):
+        fp8 = (
+            valued(True, "fp8-format")
+            if run.version == (0, 13)
+            else valued(run.fp8_recipe == "delayed", "fp8-recipe", "delayed")
+        )
+        refused |= dict.fromkeys(["moe_act", "layernorm"] if fp8.holds else [], ("excludes", fp8))
+    common = [name for name in _COMMON if name != "shared_experts" or run.version >= (0, 14)]
     for module in run.recompute_modules:
-        cause = refused.get(module)
-        if module not in _COMMON + _OF_OTHER_MODELS and not run.unmodelled:
-            cause = f"is not one of {', '.join(_COMMON)}"
-        if cause:
-            yield Problem(f"--{_MODULES} {module} {cause}", _leaving_out(run, module))
+        if module not in common + _OF_OTHER_MODELS and not run.unmodelled:
+            message = f"--{_MODULES} {module} is not one of {', '.join(common)}"
+            yield Problem([_MODULES], message, _leaving_out(run, module))
+        elif module in refused:
+            verb, other = refused[module]
+            message = f"--{_MODULES} {module} {verb} {other.text}"
+            yield Problem([_MODULES, *other.flags], message, _leaving_out(run, module))
 
 
 @error
@@ -73,11 +112,13 @@ def distributed_activations(run: MegatronConfig) -> Problems:
     if flag not in run.given:
         return
     if run.tp == 1:
-        yield Problem(f"--{flag} needs TP above 1", without(flag))
+        yield Problem([flag, TP], f"--{flag} needs TP above 1", without(flag))
     elif run.recompute != "full":
-        yield Problem(f"--{flag} needs --{_GRANULARITY} full", without(flag))
+        yield Problem([flag, _GRANULARITY], f"--{flag} needs --{_GRANULARITY} full", without(flag))
     elif run.sequence_parallel:
-        yield Problem(f"--{flag} excludes --sequence-parallel", without(flag))
+        yield Problem(
+            [flag, "sequence-parallel"], f"--{flag} excludes --sequence-parallel", without(flag)
+        )
 
 
 @error
@@ -87,17 +128,15 @@ def layer_offloading(run: MegatronConfig) -> Problems:
         return
     if count >= run.layers:
         message = f"--{flag} {count} is not below --num-layers {run.layers}"
-        yield Problem(message, {flag: run.layers - 1})
-    excluded = {
-        f"PP {run.pp}": run.pp > 1,
-        f"--{_GRANULARITY}": run.recompute,
-        "--fine-grained-activation-offloading": run.fine_grained_activation_offloading,
-        "--moe-paged-stash": run.moe_paged_stash,
-        "--cuda-graph-impl": run.cuda_graph_impl in ("local", "transformer_engine"),
-    }
-    for setting, present in excluded.items():
-        if present:
-            yield Problem(f"--{flag} excludes {setting}", without(flag))
+        yield Problem([flag, "num-layers"], message, {flag: run.layers - 1})
+    for other in holding(
+        setting(run.pp > 1, f"PP {run.pp}", PP),
+        valued(run.recompute, _GRANULARITY),
+        valued(run.fine_grained_activation_offloading, "fine-grained-activation-offloading"),
+        valued(run.moe_paged_stash, "moe-paged-stash"),
+        valued(run.cuda_graph_impl in ("local", "transformer_engine"), "cuda-graph-impl"),
+    ):
+        yield Problem([flag, *other.flags], f"--{flag} excludes {other.text}", without(flag))
 
 
 @error
@@ -106,11 +145,20 @@ def module_offloading(run: MegatronConfig) -> Problems:
         return
     modules = run.offload_modules
     if not modules:
-        yield Problem("--fine-grained-activation-offloading needs --offload-modules")
+        yield Problem(
+            ["fine-grained-activation-offloading", "offload-modules"],
+            "--fine-grained-activation-offloading needs --offload-modules",
+        )
     if others := [name for name in modules if name not in _OFFLOADABLE and not run.unmodelled]:
-        yield Problem(f"--offload-modules {others[0]} is not one of {', '.join(_OFFLOADABLE)}")
+        yield Problem(
+            ["offload-modules"],
+            f"--offload-modules {others[0]} is not one of {', '.join(_OFFLOADABLE)}",
+        )
     if "attn_proj" in modules and "core_attn" not in modules:
-        yield Problem("--offload-modules attn_proj needs core_attn as well")
+        yield Problem(["offload-modules"], "--offload-modules attn_proj needs core_attn as well")
     inside_moe = {"moe_act", "expert_fc1", "fused_group_mlp"}.intersection(modules)
-    if inside_moe and "moe" in run.recomputed:
-        yield Problem(f"--offload-modules {min(inside_moe)} excludes moe in --{_MODULES}")
+    if inside_moe and run.version >= (0, 19) and "moe" in run.recomputed:
+        yield Problem(
+            ["offload-modules", _MODULES],
+            f"--offload-modules {min(inside_moe)} excludes moe in --{_MODULES}",
+        )

@@ -13,6 +13,7 @@ _QUANTILE = f"--{BALANCING} quantile_balancing"
 def topk_within_experts(run: MegatronConfig) -> Problems:
     if run.has_moe_layers and not 1 <= (topk := run.moe_router_topk) <= run.experts:
         yield Problem(
+            [TOPK, "num-experts"],
             f"--{TOPK} {topk} is not between 1 and --num-experts {run.experts}",
             {TOPK: min(max(topk, 1), run.experts)},
         )
@@ -21,8 +22,15 @@ def topk_within_experts(run: MegatronConfig) -> Problems:
 @error
 def top_one_softmax(run: MegatronConfig) -> Problems:
     after = run.moe_router_score_function == "softmax" and not run.moe_router_pre_softmax
-    if run.moe_router_topk == 1 and after and run.moe_router_load_balancing_type != ("sinkhorn",):
+    is_checked = run.version >= (0, 11) or run.has_moe_layers
+    if (
+        run.moe_router_topk == 1
+        and is_checked
+        and after
+        and run.moe_router_load_balancing_type != ("sinkhorn",)
+    ):
         yield Problem(
+            [TOPK, "moe-router-pre-softmax"],
             f"--{TOPK} 1 needs --moe-router-pre-softmax: the softmax of one score is always 1",
             {"moe-router-pre-softmax": True},
         )
@@ -32,7 +40,9 @@ def top_one_softmax(run: MegatronConfig) -> Problems:
 def probabilities_on_input(run: MegatronConfig) -> Problems:
     flag = "moe-apply-probs-on-input"
     if flag in run.given and run.has_moe_layers and run.moe_router_topk != 1:
-        yield Problem(f"--{flag} needs --{TOPK} 1, not {run.moe_router_topk}", without(flag))
+        yield Problem(
+            [flag, TOPK], f"--{flag} needs --{TOPK} 1, not {run.moe_router_topk}", without(flag)
+        )
 
 
 @error
@@ -42,14 +52,21 @@ def router_groups(run: MegatronConfig) -> Problems:
     groups = run.moe_router_num_groups
     if not groups or not run.experts:
         lacking = "num-experts" if groups else GROUPS
-        yield Problem(f"--{GROUP_TOPK} needs --{lacking}", without(GROUP_TOPK))
+        yield Problem(
+            [GROUP_TOPK, lacking], f"--{GROUP_TOPK} needs --{lacking}", without(GROUP_TOPK)
+        )
     elif run.experts % groups:
         yield Problem(
+            ["num-experts", GROUPS],
             f"--num-experts {run.experts} is not divisible by --{GROUPS} {groups}",
             divisor(GROUPS, groups, run.experts),
         )
     if groups and chosen > groups:
-        yield Problem(f"--{GROUP_TOPK} {chosen} is above --{GROUPS} {groups}", {GROUP_TOPK: groups})
+        yield Problem(
+            [GROUP_TOPK, GROUPS],
+            f"--{GROUP_TOPK} {chosen} is above --{GROUPS} {groups}",
+            {GROUP_TOPK: groups},
+        )
 
 
 @error
@@ -61,6 +78,7 @@ def topk_within_groups(run: MegatronConfig) -> Problems:
         topk // chosen > (size := run.experts // groups)
     ):
         yield Problem(
+            [TOPK, GROUP_TOPK, GROUPS],
             f"a group is scored by its best --{TOPK} {topk} // --{GROUP_TOPK} {chosen} = "
             f"{topk // chosen} experts, but each of --{GROUPS} {groups} has {size}",
             {GROUP_TOPK: -(-topk // max(size, 1))},
@@ -71,6 +89,7 @@ def topk_within_groups(run: MegatronConfig) -> Problems:
 def expert_bias_scores(run: MegatronConfig) -> Problems:
     if run.moe_router_enable_expert_bias and run.moe_router_score_function == "softmax":
         yield Problem(
+            ["moe-router-enable-expert-bias", _SCORES],
             f"--moe-router-enable-expert-bias needs --{_SCORES} sigmoid or sqrtsoftplus",
             {_SCORES: "sigmoid"},
         )
@@ -82,6 +101,7 @@ def a_coefficient_for_each_loss(run: MegatronConfig) -> Problems:
     if len(kinds) > 1 and len(weights) != len(kinds):
         fitted = [weight or 0.01 for weight in weights + weights[-1:] * len(kinds)][: len(kinds)]
         yield Problem(
+            [BALANCING, COEFFICIENT],
             f"--{BALANCING} has {len(kinds)} values, but --{COEFFICIENT} has {len(weights)}",
             {COEFFICIENT: " ".join(map(str, fitted))},
         )
@@ -91,7 +111,11 @@ def a_coefficient_for_each_loss(run: MegatronConfig) -> Problems:
 def sinkhorn_without_a_loss(run: MegatronConfig) -> Problems:
     routes = run.moe_router_load_balancing_type == ("sinkhorn",) and run.has_moe_layers
     if routes and any(run.moe_aux_loss_coeff):
-        yield Problem(f"--{BALANCING} sinkhorn needs --{COEFFICIENT} 0", without(COEFFICIENT))
+        yield Problem(
+            [BALANCING, COEFFICIENT],
+            f"--{BALANCING} sinkhorn needs --{COEFFICIENT} 0",
+            without(COEFFICIENT),
+        )
 
 
 @error
@@ -100,7 +124,9 @@ def quantile_routing(run: MegatronConfig) -> Problems:
     if run.moe_router_load_balancing_type == ("quantile_balancing",) and per_microbatch:
         given = [flag for flag in (GROUPS, GROUP_TOPK, "moe-router-fusion") if flag in run.given]
         if given and run.has_moe_layers:
-            yield Problem(f"{_QUANTILE} excludes --{', --'.join(given)}", without(*given))
+            yield Problem(
+                [BALANCING, *given], f"{_QUANTILE} excludes --{', --'.join(given)}", without(*given)
+            )
 
 
 @error
@@ -109,12 +135,15 @@ def quantile_balancing(run: MegatronConfig) -> Problems:
     if "quantile_balancing" not in kinds:
         return
     if any(run.moe_aux_loss_coeff):
-        yield Problem(f"{name} needs --{COEFFICIENT} 0", without(COEFFICIENT))
+        yield Problem(
+            [BALANCING, COEFFICIENT], f"{name} needs --{COEFFICIENT} 0", without(COEFFICIENT)
+        )
     if len(kinds) > 1:
-        yield Problem(f"{name} cannot be combined with another kind")
+        yield Problem([BALANCING], f"{name} cannot be combined with another kind")
     elif not 0 < run.moe_router_topk < run.experts:
         yield Problem(
-            f"{name} needs --{TOPK} {run.moe_router_topk} below --num-experts {run.experts}"
+            [BALANCING, TOPK, "num-experts"],
+            f"{name} needs --{TOPK} {run.moe_router_topk} below --num-experts {run.experts}",
         )
 
 
@@ -125,14 +154,20 @@ def global_quantile_balancing(run: MegatronConfig) -> Problems:
         return
     name, smoothing = f"{_QUANTILE} over the global batch", "moe-router-quantile-balancing-ema"
     if run.moe_router_score_function != "sigmoid":
-        yield Problem(f"{name} needs --{_SCORES} sigmoid", {_SCORES: "sigmoid"})
+        yield Problem(
+            [BALANCING, _SCORES], f"{name} needs --{_SCORES} sigmoid", {_SCORES: "sigmoid"}
+        )
     if run.moe_router_quantile_balancing_ema:
-        yield Problem(f"{name} needs --{smoothing} 0", without(smoothing))
+        yield Problem([BALANCING, smoothing], f"{name} needs --{smoothing} 0", without(smoothing))
     if run.moe_router_qb_num_bins < 2:
-        yield Problem(f"{name} needs --moe-router-qb-num-bins above 1")
+        yield Problem(
+            [BALANCING, "moe-router-qb-num-bins"], f"{name} needs --moe-router-qb-num-bins above 1"
+        )
     switches = "moe-router-pre-softmax moe-router-enable-expert-bias moe-enable-routing-replay"
     if given := [flag for flag in (GROUPS, GROUP_TOPK, *switches.split()) if flag in run.given]:
-        yield Problem(f"{name} excludes --{', --'.join(given)}", without(*given))
+        yield Problem(
+            [BALANCING, *given], f"{name} excludes --{', --'.join(given)}", without(*given)
+        )
 
 
 @error
@@ -141,6 +176,7 @@ def capacity_and_balancing(run: MegatronConfig) -> Problems:
     refused = {"sinkhorn"} if run.capacity is None else {"sinkhorn", "quantile_balancing"}
     if _CAPACITY in run.given and (found := refused.intersection(kinds)):
         yield Problem(
+            [_CAPACITY, BALANCING],
             f"--{_CAPACITY} excludes --{BALANCING} {min(found)}",
             without(_CAPACITY, "moe-pad-expert-input-to-capacity"),
         )
@@ -150,4 +186,4 @@ def capacity_and_balancing(run: MegatronConfig) -> Problems:
 def padding_needs_capacity(run: MegatronConfig) -> Problems:
     flag = "moe-pad-expert-input-to-capacity"
     if flag in run.given and run.capacity is None:
-        yield Problem(f"--{flag} needs --{_CAPACITY}", without(flag))
+        yield Problem([flag, _CAPACITY], f"--{flag} needs --{_CAPACITY}", without(flag))

@@ -1,12 +1,13 @@
 """How a rule is written: a function, named for what it wants, that yields what is wrong.
 
-A finding is about the flags that its message names, in full or as TP, PP, CP, EP and ETP.
 A rule that reads an Undecided value is passed over from there on.
+Where releases differ, it looks at `run.version`.
 """
 
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from engines.megatron.config import MegatronConfig
 
@@ -15,7 +16,6 @@ PP = "pipeline-model-parallel-size"
 CP = "context-parallel-size"
 EP = "expert-model-parallel-size"
 ETP = "expert-tensor-parallel-size"
-ABBREVIATIONS = {"TP": TP, "PP": PP, "CP": CP, "EP": EP, "ETP": ETP}
 
 Change = Mapping[str, str | float | bool | None]  # by flag; True adds a switch, None removes a flag
 _LARGEST_DIVISOR_TRIED = 4096
@@ -24,13 +24,46 @@ _ROUND = 64
 
 
 class Problem:
-    """The changes are candidates, best first. The checker offers the first that helps."""
+    """What is wrong with some flags, or with a variable named as `env.NAME`.
 
-    def __init__(self, message: str, *changes: Change | Iterable[Change]) -> None:
-        self.message = message
+    The changes are candidates, best first. The checker offers the first that helps.
+    """
+
+    def __init__(
+        self, flags: Iterable[str], message: str, *changes: Change | Iterable[Change]
+    ) -> None:
+        self.flags, self.message = tuple(flags), message
         self.changes = itertools.chain.from_iterable(
             [each] if isinstance(each, Mapping) else each for each in changes
         )
+
+
+class Setting(NamedTuple):
+    """A row of a rule that is a table."""
+
+    holds: object
+    text: str
+    flags: tuple[str, ...]
+
+
+def setting(holds: object, text: str, *flags: str) -> Setting:
+    return Setting(holds, text, flags)
+
+
+def valued(holds: object, flag: str, value: object = "") -> Setting:
+    """One that is named by its flag."""
+    return Setting(holds, f"--{flag} {value}".rstrip(), (flag,))
+
+
+def holding(*settings: Setting) -> list[Setting]:
+    return [each for each in settings if each.holds]
+
+
+def unmet(flag: str, name: str, *needs: Setting) -> Iterator[tuple[list[str], str]]:
+    """The flags and the message of a problem, if any need does not hold."""
+    if lacking := [need for need in needs if not need.holds]:
+        flags = [flag, *(each for need in lacking for each in need.flags)]
+        yield flags, f"{name} needs {' and '.join(need.text for need in lacking)}"
 
 
 Problems = Iterator[Problem]

@@ -31,14 +31,16 @@ _RANGES = {
 
 
 def missing(run: MegatronConfig) -> list[str]:
-    return [flag for flag in REQUIRED if flag not in run.given and flag not in run.undecided]
+    has_pattern = not {"hybrid-layer-pattern", "hybrid-override-pattern"}.isdisjoint(run.given)
+    settled = {*run.given, *run.undecided, *["num-layers"] * has_pattern}
+    return [flag for flag in REQUIRED if flag not in settled]
 
 
 @error
 def required(run: MegatronConfig) -> Problems:
     for flag in missing(run):
         fits = run.seq_length if flag == "max-position-embeddings" else None
-        yield Problem(f"--{flag} is required", [{flag: fits}] if fits else [])
+        yield Problem([flag], f"--{flag} is required", [{flag: fits}] if fits else [])
 
 
 @error
@@ -46,17 +48,18 @@ def in_range(run: MegatronConfig) -> Problems:
     for flag in run.given:
         if flag in _RANGES and flag not in run.undecided:
             (least, most), value = _RANGES[flag], getattr(run, flag.replace("-", "_"))
+            least -= run.version < (0, 11) and flag.startswith("decoder-")
             if value < least:
                 removal = [] if flag in REQUIRED else [without(flag)]
-                yield Problem(f"--{flag} must be at least {least}, not {value}", removal)
+                yield Problem([flag], f"--{flag} must be at least {least}, not {value}", removal)
             elif value > most:
-                yield Problem(f"--{flag} is {value}; moetui checks up to {most:,}")
+                yield Problem([flag], f"--{flag} is {value}; moetui checks up to {most:,}")
 
 
 @error
 def rank_count(run: MegatronConfig) -> Problems:
     if run.world_size is not None and not 1 <= run.world_size <= MAX_RANKS:
-        yield Problem(f"the job has {run.world_size} ranks; moetui checks 1 to {MAX_RANKS:,}")
+        yield Problem([], f"the job has {run.world_size} ranks; moetui checks 1 to {MAX_RANKS:,}")
 
 
 _RETIRED = {
@@ -71,4 +74,8 @@ _RETIRED = {
 def retired_flag(run: MegatronConfig) -> Problems:
     for flag, successor in _RETIRED.items():
         if flag in run.given:
-            yield Problem(f"--{flag} is refused: --{successor} has taken its place", {flag: None})
+            yield Problem(
+                [flag, successor],
+                f"--{flag} is refused: --{successor} has taken its place",
+                {flag: None},
+            )

@@ -7,7 +7,7 @@ from engines.files import why_missing
 from engines.findings import Finding, errors_first
 from engines.jobs.slurm import client
 from engines.megatron import checker, paths
-from engines.megatron.args import MegatronArgs, key_of
+from engines.megatron.args import key_of
 from engines.megatron.checker import Verdict
 from engines.megatron.rules.rule import ETP
 from engines.shell import slurm
@@ -97,11 +97,11 @@ def of_the_script(spec: ScriptSpec) -> list[Finding]:
 
 
 def files(training: Training) -> list[Finding]:
-    """Only warnings, since the script may yet make them. A container has files of its own."""
+    """What is missing only warns: the script may yet make it. A container has its own files."""
     cwd = training.path_of(".")
     if cwd is None or training.found.is_a_front_end or training.found.launch.placement.container:
         return []
-    script, findings = training.script, paths.check(MegatronArgs(training.words), cwd)
+    script, findings = training.script, paths.of_launch(checking.config_of(training), cwd)
     if isinstance(script, str) and script.endswith(".py") and (cause := why_missing(cwd / script)):
         findings.insert(0, Finding("warning", "missing-file", f"the script {cwd / script} {cause}"))
     return findings

@@ -5,9 +5,11 @@ from profiles.core.keys import COMMON, RANKS, top
 from profiles.core.script_keys import SOURCE
 from profiles.core.simulator_keys import SETTINGS
 from profiles.document.fields import of_flag
+from profiles.kinds.train.keys import VERSION
 
 FIELDS = [
     SOURCE,
+    VERSION,
     top("extra_args", "words", "More words for the training script, after all of its own."),
     *RANKS[:2],
     *(field for field in COMMON if field.name != "kind"),

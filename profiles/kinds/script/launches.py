@@ -79,6 +79,16 @@ class Training(TrainSpec, arbitrary_types_allowed=True):
         may_lack = launch.placement.container or self.found.script.read().state.unread
         return None if may_lack and "CUDA_DEVICE_MAX_CONNECTIONS" not in env else env
 
+    @property
+    def python_path(self) -> list[str]:
+        launch, edited = self.found.launch, self.env.get("PYTHONPATH")
+        text = launch.env.get("PYTHONPATH", launch.inherited.get("PYTHONPATH"))
+        if isinstance(edited, str):
+            text = edited
+        if text is None:
+            return [] if launch.placement.container else super().python_path
+        return [part for part in self.found.script.read().assuming(text).split(":") if part]
+
     def path_of(self, name: str) -> Path | None:
         launch, shell = self.found.launch, self.found.script.read()
         path = os.path.normpath(os.path.join(shell.assuming(launch.cwd), name))  # noqa: PTH118
@@ -152,6 +162,7 @@ def _training(spec: ScriptSpec, script: Script, launch: Launch) -> Training:
     return Training.model_construct(
         found=Found(script, launch, ranks, (*args, *spec.extra_args), unresolved, lacking, problem),
         script=name,
+        megatron_version=spec.megatron_version,
         megatron=table,
         env={name: word for name, word in env.items() if name not in spec.removed_env},
         simulator=spec.simulator,

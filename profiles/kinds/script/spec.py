@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 from profiles.core.schema import OneWord, OptionTable, Spec, Text, VariableName
 from profiles.core.simulator_settings import Settings
 from profiles.kinds.script import opening
+from profiles.kinds.train.spec import ReleaseName
 
 
 def _input(name: str) -> str:
@@ -19,6 +20,7 @@ def _input(name: str) -> str:
 
 class ScriptSpec(Spec):
     source: Text
+    megatron_version: ReleaseName | None = None
     copies: Text | None = None
     vars: dict[Annotated[str, AfterValidator(_input)], Text] = {}
     extra_args: list[OneWord] = []

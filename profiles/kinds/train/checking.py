@@ -23,7 +23,11 @@ def check(spec: TrainSpec) -> list[Finding]:
 
 def config_of(spec: TrainSpec) -> MegatronConfig:
     return MegatronConfig(
-        spec.words, spec.world_size, ranks_per_node=spec.ranks_per_node, env=spec.known_env
+        spec.words,
+        spec.world_size,
+        ranks_per_node=spec.ranks_per_node,
+        env=spec.known_env,
+        megatron=spec.judge,
     )
 
 

@@ -6,6 +6,7 @@ from engines.megatron import paths
 from engines.megatron.args import MegatronArgs
 from profiles.core import launching
 from profiles.core.schema import chosen
+from profiles.kinds.train import checking
 from profiles.kinds.train.planning import own_torchrun, python_of
 from profiles.kinds.train.spec import TrainSpec
 
@@ -23,10 +24,10 @@ def preflight(spec: TrainSpec) -> list[Finding]:
 
 def files(spec: TrainSpec) -> list[Finding]:
     """The script, and what it reads and writes."""
-    found = paths.check(MegatronArgs(spec.words), launching.working_folder(spec))
+    run, cwd = checking.config_of(spec), launching.working_folder(spec)
     if spec.is_builtin:
-        return [finding for finding in found if finding.rule == paths.DAMAGED]
-    return [*_missing_script(spec), *found]
+        return [finding for finding in paths.check(run, cwd) if finding.rule == paths.DAMAGED]
+    return [*_missing_script(spec), *paths.of_launch(run, cwd)]
 
 
 def _unsaved(spec: TrainSpec) -> list[Finding]:

@@ -1,21 +1,28 @@
 """What a training profile holds."""
 
+import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from engines.jobs.words import Word, option_words
+from engines.jobs.words import Expand, Word, option_words
+from engines.megatron import checkout, judge, releases
 from profiles.core import containers, launching
-from profiles.core.schema import OneWord, OptionTable, Spec, chosen
+from profiles.core.schema import OneWord, OptionTable, Spec, Text, chosen
 from profiles.core.simulator_settings import Settings
 
 PATH_FLAG = re.compile(r"save|load|tokenizer-model|pretrained-checkpoint|.*-(?:dir|path|file)")
+_SET_UP_PATH = re.compile(r"""\bPYTHONPATH=["']?([^\s"';]+)""")
+ReleaseName = Annotated[Text, AfterValidator(lambda text: releases.named(text).name)]
 
 
 class TrainSpec(Spec):
     script: OneWord = ""
+    megatron_version: ReleaseName | None = None
     extra_args: list[OneWord] = []
     megatron: OptionTable = {}
     simulator: Settings = Field(default_factory=Settings)
@@ -48,6 +55,33 @@ class TrainSpec(Spec):
         is_set_up = any("CUDA_DEVICE" in line or "NVTE_" in line for line in self.launch.setup)
         return None if self.is_builtin or is_set_up else self.env
 
+    @cached_property
+    def judge(self) -> judge.Megatron:
+        """The Megatron whose verdict counts."""
+        own = judge.BUILT_IN if self.is_builtin else checkout.of(self.place)
+        if self.megatron_version is None:
+            return own
+        name = PurePosixPath(self.script).name if isinstance(self.script, str) else ""
+        return checkout.as_release(releases.named(self.megatron_version), own, name)
+
+    @property
+    def place(self) -> checkout.Place:
+        is_a_module = "module" in chosen(self.launch.torchrun)
+        script = self.path_of(_as_here(self.script) + ".py" * is_a_module) if self.script else None
+        folders = map(self.path_of, [*self.python_path, *["."] * is_a_module])
+        return checkout.Place(script, tuple(filter(None, folders)))
+
+    @property
+    def python_path(self) -> list[str]:
+        set_up = _SET_UP_PATH.findall("\n".join(self.launch.setup))
+        words: list[Word] = [*map(Expand, reversed(set_up))] or [Expand("$PYTHONPATH")]
+        words = (
+            [self.env["PYTHONPATH"], *words[: len(set_up)]] if "PYTHONPATH" in self.env else words
+        )
+        return [
+            part for word in words for part in _as_here(word).split(":") if part and "$" not in part
+        ]
+
     def path_of(self, name: str) -> Path | None:
         """Where this machine has a file that a flag names. None if that cannot be told."""
         cwd = launching.working_folder(self)
@@ -63,6 +97,12 @@ class TrainSpec(Spec):
         if words is None or self.launch.launcher != "torchrun":
             return otherwise
         return last_number(words)
+
+
+def _as_here(word: Word) -> str:
+    """With this machine's variables, which a job inherits."""
+    text = os.path.expandvars(word.template) if isinstance(word, Expand) else word
+    return os.path.expanduser(text)  # noqa: PTH111
 
 
 def last_number(words: tuple[Word, ...]) -> int | None:

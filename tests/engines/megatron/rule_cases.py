@@ -1,4 +1,7 @@
-"""For each rule, a change to a sound launch on 8 ranks that sets it off. `-flag` removes a flag."""
+"""For each rule, a change to a sound launch on 8 ranks that sets it off.
+
+`-flag` removes a flag, and a first word such as `0.12` names the release.
+"""
 
 BASE = """
     --mock-data --tokenizer-type NullTokenizer --vocab-size 32000 --train-iters 100 --lr 1e-4 --bf16
@@ -147,6 +150,37 @@ _TABLE = """
     data-split: --split 1,1,1,1
     asynchronous-save: --async-save --save here
     memory-log-interval: --log-memory-interval 150
+    quantized-widths: --fp8-format e4m3 --moe-ffn-hidden-size 1400
+    quantized-widths: --fp8-format e4m3 --fp8-recipe mxfp8 TP 2 --moe-ffn-hidden-size 1440
+    quantized-widths: --fp8-format e4m3 TP 8 --kv-channels 60
+    quantized-tokens: --fp8-format e4m3 --seq-length 4092
+    attention-backend: --attention-backend flash -bf16
+    attention-backend: --attention-backend unfused CP 2
+
+    batch-ramp: 0.14 --rampup-batch-size 16 16 1000
+    batch-ramp: 0.14 --rampup-batch-size 16 32 1000 -train-iters --train-samples 1000
+    sequential-dispatcher: 0.12 --moe-token-dispatcher-type alltoall_seq TP 2 ETP 1
+    capacity-and-dispatcher: 0.10 -moe-token-dispatcher-type --moe-expert-capacity-factor 1
+    experts-in-half-precision: 0.14 --moe-grouped-gemm -bf16 --fp16
+    experts-in-half-precision: 0.14 EP 2 -bf16 --fp16
+    width-of-plain-experts: 0.11 --moe-ffn-hidden-size 512
+    expert-bias-terms: 0.13 -disable-bias-linear
+    flex-backend: 0.14 EP 2 FLEX
+    save-needs-an-interval: 0.20 --save here
+    query-groups-and-tp: 0.15 TP 4 GQA 2
+    learned-positions: 0.20 --seq-length 8192
+    interleaved-rope-fusion: 0.13 --rotary-interleaved
+    mla-rope-fusion: 0.12 --multi-latent-attention
+    mla-and-tp: 0.10 --multi-latent-attention TP 2
+    mtp-and-cp: 0.13 --mtp-num-layers 1 CP 2
+    early-muon: 0.16 --optimizer muon --use-distributed-optimizer
+    ep-overlap-mtp: 0.18 OVERLAP --mtp-num-layers 2
+    ep-overlap-full-recompute: 0.20 OVERLAP FULL 1
+    fp8-in-early-releases: 0.9 --fp8-format e4m3 --moe-grouped-gemm
+    fused-loss: 0.18 --cross-entropy-loss-fusion --cross-entropy-fusion-impl te
+    counted-ends-and-balancing: 0.11 PP 2 --num-layers 15 --account-for-loss-in-pipeline-split
+    ranks-by-expert-layout: 0.9 CP 2 EP 8
+    recomputed-modules: 0.14 SELECTIVE moe_act
 
     starved-experts: --moe-router-num-groups 8 --moe-router-group-topk 4
     topk-beyond-chosen-groups: --moe-router-topk 5 --moe-router-num-groups 4 \
@@ -164,6 +198,13 @@ _TABLE = """
     incomplete-run: -lr
     incomplete-run: --lr-warmup-iters 100
     no-data: -mock-data
+    dropped-layers: 0.9 PP 4 --num-layers 18
+    flash-attention-heads: --attention-backend flash --multi-latent-attention
+    offloaded-fp8-weights: --fp8-format e4m3 --fp8-param-gather --use-distributed-optimizer \
+        --optimizer-cpu-offload --use-precision-aware-optimizer
+    deepep-sizes: FLEX EP 8 --moe-deepep-num-sms 21
+    deepep-sizes: FLEX EP 2 ETP 4 --num-experts 16 --moe-router-topk 9
+    hybridep-sizes: FLEX EP 2 --moe-flex-dispatcher-backend hybridep --num-experts 6
     device-connections: --pipeline-model-parallel-comm-backend ucc
     offload-version: --fine-grained-activation-offloading --offload-modules core_attn
     graph-allocator: GRAPHS attn

@@ -66,9 +66,10 @@ def test_a_variable_is_not_judged():
     ],
 )
 def test_a_likely_typo_gets_a_suggestion(typed, meant):
-    (finding,) = parse(f"--{typed} 2").findings
+    value = True if meant == "sequence-parallel" else "2"
+    (finding,) = parse(f"--{typed}" + " 2" * (value is not True)).findings
     assert (finding.severity, finding.rule) == ("warning", "unknown-flag")
-    assert finding.fix == ({f"megatron.{typed}": None, f"megatron.{meant}": "2"} if meant else {})
+    assert finding.fix == ({f"megatron.{typed}": None, f"megatron.{meant}": value} if meant else {})
 
 
 def test_a_real_flag_that_is_not_modelled_passes_in_silence():

@@ -5,10 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from engines.jobs.words import Expand
-from engines.megatron import checker
+from engines.megatron import checker, judge, releases
 from engines.megatron.args import FLAGS
 from engines.megatron.config import MegatronConfig
-from engines.megatron.flags import catalogue
 from engines.megatron.rules.rule import ERRORS, WARNINGS
 from tests import launches
 from tests.engines.megatron.rule_cases import BASE, CASES
@@ -18,8 +17,11 @@ ENV = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 
 
 def run_with(changes, ranks=8, per_node=8, env=ENV):
-    flags = launches.flags_of(BASE) | launches.flags_of(changes)
-    return MegatronConfig(launches.words_of(flags), ranks, ranks_per_node=per_node, env=env)
+    name, _, rest = changes.partition(" ")
+    megatron = judge.stock(releases.named(name)) if name.startswith("0.") else judge.ASSUMED
+    flags = launches.flags_of(BASE) | launches.flags_of(rest if name.startswith("0.") else changes)
+    words = launches.words_of(flags)
+    return MegatronConfig(words, ranks, ranks_per_node=per_node, env=env, megatron=megatron)
 
 
 def rules(run):
@@ -54,7 +56,8 @@ def test_a_sound_launch_has_no_findings():
 
 
 def test_every_rule_has_a_case():
-    assert {rule for rule, _ in CASES} == {*ERRORS, *WARNINGS} - {"rank-count", "tp-across-nodes"}
+    tested_apart = {"rank-count", "tp-across-nodes", "attention-variables", "deepep-ranks"}
+    assert {rule for rule, _ in CASES} == {*ERRORS, *WARNINGS} - tested_apart
 
 
 @pytest.mark.parametrize(("rule", "changes"), CASES)
@@ -66,7 +69,8 @@ def test_each_rule_fires_names_real_flags_and_its_fix_mends_it(rule, changes):
     assert verdict.ok == (rule in WARNINGS), verdict.findings
     flags = [key.removeprefix("megatron.") for key in found[0].keys if key.startswith("megatron.")]
     assert flags
-    assert all(map(catalogue.flag, flags))
+    assert all(map(releases.having, flags))
+    assert {*re.findall(r"--([a-z][a-z0-9-]*)", found[0].message)} <= {*flags}
     if found[0].fix:
         assert rules(run.changed(found[0].fix)).count(rule) < len(found)
 
@@ -143,6 +147,45 @@ def test_tp_across_nodes():
     assert rules(run_with(changes, ranks=16, per_node=8)) == []
     (finding,) = checker.check(run_with(changes, ranks=16, per_node=4)).findings
     assert (finding.rule, [*finding.fix.values()]) == ("tp-across-nodes", ["4"])
+
+
+@pytest.mark.parametrize(
+    ("changes", "name", "value", "ok"),
+    [
+        ("--attention-backend flash", "NVTE_FUSED_ATTN", "1", False),
+        ("--attention-backend flash", "NVTE_FUSED_ATTN", "0", True),
+        ("--attention-backend fused", "NVTE_FUSED_ATTN", "0", False),
+        ("0.12 --bf16", "NVTE_FLASH_ATTN", "0", False),
+        ("0.12 --bf16", "NVTE_FLASH_ATTN", "1", True),
+        ("0.10 --bf16", "NVTE_FLASH_ATTN", "0", True),
+    ],
+)
+def test_attention_variables_must_agree_with_the_flag(changes, name, value, ok):
+    run = run_with(changes, env=ENV | {name: value})
+    verdict = checker.check(run)
+    assert verdict.ok is ok
+    assert [checker.check(run.changed(f.fix)).findings for f in verdict.findings] == [[]] * (not ok)
+
+
+@pytest.mark.parametrize(
+    ("backend", "changes", "ranks", "per_node", "expected"),
+    [
+        ("deepep", "16", 16, 8, []),
+        ("deepep", "16", 16, 4, ["deepep-ranks"]),
+        ("deepep", "4", 16, 4, []),
+        ("deepep", "6 --num-experts 12 --global-batch-size 60", 6, 6, ["deepep-ranks"]),
+        ("hybridep", "16 --micro-batch-size 8", 16, 8, ["hybridep-sizes"]),
+        ("hybridep", "16 --micro-batch-size 4", 16, 8, []),
+        ("hybridep", "8 --micro-batch-size 8", 16, 8, []),
+        ("hybridep", "16 --micro-batch-size 8", 16, 4, []),
+    ],
+)
+def test_limits_of_the_flex_dispatcher(backend, changes, ranks, per_node, expected):
+    flex = f"--moe-token-dispatcher-type flex --moe-flex-dispatcher-backend {backend}"
+    sizes = "--num-experts 32 --global-batch-size 128 --expert-model-parallel-size"
+    run = run_with(f"{flex} {sizes} {changes}", ranks, per_node)
+    assert rules(run) == expected
+    assert all(rules(run.changed(f.fix)) == [] for f in checker.check(run).findings)
 
 
 def test_the_environment_only_warns():

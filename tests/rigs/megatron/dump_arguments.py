@@ -10,6 +10,7 @@ import json
 import sys
 
 import oracle
+import pretend
 
 
 def table():
@@ -40,5 +41,5 @@ if "--table" in sys.argv:
 else:
     oracle.pretend_cluster()
     for line in sys.stdin:
-        with oracle.CudaToMeta():
+        with pretend.CudaToMeta():
             print(json.dumps(dump(json.loads(line))))

@@ -10,29 +10,17 @@ No rule lives here: the script supplies a pretend cluster and calls Megatron's o
 
 import contextlib
 import copy
-import io
-import json
-import logging
 import os
 import sys
-import traceback
-import typing
-import warnings
 from argparse import ArgumentParser
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from types import SimpleNamespace
+from collections.abc import Iterator
 from typing import Any
 from unittest.mock import MagicMock, patch
 
-os.environ.update(TORCHDYNAMO_DISABLE="1", CUDA_DEVICE_MAX_CONNECTIONS="1", RANK="0")
-typing.override = getattr(typing, "override", lambda method: method)  # Python 3.11
-warnings.warn = lambda *args, **kwargs: None  # also covers 3.12's skip_file_prefixes
-logging.disable(logging.CRITICAL)
-
+import pretend
 import torch
 from packaging.version import Version
-from torch.testing._internal.distributed import fake_pg  # noqa: F401 (registers the backend)
+from pretend import Json, Tripwire, describe, plain_norm, reject_command_line, until_compute
 
 with contextlib.redirect_stdout(sys.stderr):
     from megatron.core import parallel_state, tensor_parallel, utils
@@ -50,50 +38,11 @@ with contextlib.redirect_stdout(sys.stderr):
     from megatron.core.transformer.transformer_block import get_num_layers_to_build
     from megatron.training import argument_utils, arguments, global_vars, initialize
 
-Json = dict[str, Any]
-
-
-class Reached(BaseException):
-    """Megatron passed its checks and wants to compute."""
-
-
-class Tripwire:
-    """Takes the place of a tensor or function; the first use raises Reached."""
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        raise Reached
-
-    __getattr__ = __mul__ = __call__
-
-    @classmethod
-    def __torch_function__(cls, *args: Any, **kwargs: Any) -> Any:
-        raise Reached
-
-
-class CudaToMeta(torch.overrides.TorchFunctionMode):
-    """Allocates on the meta device whatever is asked for on a GPU."""
-
-    def __torch_function__(
-        self, func: Callable, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = {key: value for key, value in (kwargs or {}).items() if key != "pin_memory"}
-        if str(kwargs.get("device")).startswith("cuda"):
-            kwargs["device"] = "meta"
-        return func(*args, **kwargs)
-
 
 def pretend_cluster() -> None:
     """Hopper GPUs with a recent Transformer Engine (TE), Apex and DeepEP."""
     utils._te_version = Version("2.19.0")
-    torch.cuda.device_count = lambda: 8
-    torch.cuda.current_device = lambda: "meta"
-    torch.cuda.get_device_capability = lambda *_: (9, 0)
-    torch.cuda.get_device_properties = lambda *_: SimpleNamespace(major=9, minor=0)
-    torch.cuda.set_device = torch.cuda.synchronize = lambda *_: None
-    torch.cuda.is_current_stream_capturing = lambda: False
-    torch.Tensor.cuda = lambda self, *_, **__: self
-    torch.cuda.Stream = torch.cuda.Event = MagicMock
-    torch.distributed.ProcessGroupNCCL = MagicMock()
+    pretend.hopper_gpus()
     rope_utils.fused_apply_rotary_pos_emb = token_dispatcher.fused_dispatch = Tripwire()
     token_dispatcher.set_deepep_num_sms = MagicMock()
     for module in (transformer_engine, multi_latent_attention, shared_experts):
@@ -111,21 +60,10 @@ def pretend_cluster() -> None:
     multi_token_prediction.is_inference_column_parallel_linear = lambda _: False
     moe_layer.HAVE_TE = True
     moe_layer.TELinear = lambda n_in, n_out, bias, **_: torch.nn.Linear(n_in, n_out, bias)
-    # Every process group uses torch's fake backend, which talks to nobody.
-    new_group = torch.distributed.new_group
-    torch.distributed.new_group = lambda ranks=None, **_: new_group(ranks)
     # Building the parser is slow, so it is done once.
     parser = arguments.add_megatron_arguments(ArgumentParser(allow_abbrev=False))
     parser.error = reject_command_line
     arguments.add_megatron_arguments = lambda _: parser
-
-
-def reject_command_line(message: str) -> None:
-    raise ValueError(message)
-
-
-def plain_norm(config: Any, hidden_size: int, **_: Any) -> torch.nn.Module:
-    return getattr(torch.nn, config.normalization)(hidden_size)
 
 
 class NormLinear(tensor_parallel.ColumnParallelLinear):
@@ -185,11 +123,6 @@ def start(world_size: int, argv: list[str]) -> Iterator[Any]:
         global_vars.unset_global_variables()
 
 
-def until_compute(function: Callable, *args: Any, **kwargs: Any) -> None:
-    with contextlib.suppress(Reached):
-        function(*args, **kwargs)
-
-
 def build_stages(config: Any) -> list[list[int]]:
     """Lay out every pipeline stage, then build and enter one layer of each kind."""
     vpp = config.virtual_pipeline_model_parallel_size
@@ -241,23 +174,6 @@ def enter_first_step(run: Any) -> None:
     if config.sequence_parallel:
         tokens = torch.empty(seq_length // config.context_parallel_size, device="meta")
         tensor_parallel.scatter_to_sequence_parallel_region(tokens)
-
-
-def describe(error: BaseException) -> Json:
-    """The message of a rejection and the innermost Megatron line that raised it."""
-    site = Path(utils.__file__).parents[2]
-    frames = traceback.extract_tb(error.__traceback__)
-    last = [f for f in frames if Path(f.filename).is_relative_to(site / "megatron")][-1]
-    message = " ".join(str(error).split()) or last.line
-    # These point at a gap in the pretend cluster, not at the launch.
-    undecided = isinstance(error, (AttributeError, ImportError, NameError, TypeError)) or Path(
-        frames[-1].filename
-    ).is_relative_to(site / "torch")
-    return {
-        "ok": None if undecided else False,
-        "reason": f"{type(error).__name__}: {message}",
-        "where": f"{Path(last.filename).relative_to(site)}:{last.lineno}",
-    }
 
 
 def judge(case: Json) -> Json:
@@ -319,12 +235,8 @@ def count_parameters(case: Json) -> Json:
 
 
 def main() -> None:
-    answer = count_parameters if "--params" in sys.argv[1:] else judge
     pretend_cluster()
-    for line in filter(str.strip, sys.stdin):
-        with contextlib.redirect_stdout(io.StringIO()), CudaToMeta():
-            result = answer(json.loads(line))
-        print(json.dumps(result), flush=True)
+    pretend.serve(count_parameters if "--params" in sys.argv[1:] else judge)
 
 
 if __name__ == "__main__":

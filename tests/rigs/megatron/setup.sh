@@ -12,6 +12,9 @@ here=$(cd "$(dirname "$0")" && pwd)
 install() { "$python" -m pip install --quiet --target "$dir/site" "$@"; }
 install --no-deps --python-version 3.12 --only-binary :all: --ignore-requires-python \
     megatron-core==0.21.0
+# A second release, which shares all else with the first.
+"$python" -m pip install --quiet --target "$dir/0.17" --no-deps --python-version 3.12 \
+    --only-binary :all: --ignore-requires-python megatron-core==0.17.1
 # What megatron.training imports without declaring it.
 install --requirement "$here/requirements.txt"
 cp "$here/sitecustomize.py" "$dir/site/"

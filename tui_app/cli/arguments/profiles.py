@@ -1,13 +1,19 @@
 """The commands that read a profile or a script, and launch nothing."""
 
-import argparse
-
 from tui_app.cli.arguments import shared
 
 
 def declare(add: shared.AddCommand) -> None:
     check = add("check", "check.check", "give the verdict on every launch", json=True)
-    check.add_argument("files", nargs="+", metavar="FILE", help=f"{shared.IMPORTED}; or {shared.PROFILE}")
+    check.add_argument(
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help=f"{shared.IMPORTED}; or {shared.PROFILE}; - reads standard input",
+    )
+    check.add_argument(
+        "--ask", action="store_true", help="also run your own Megatron's validator; it needs no GPU"
+    )
     shared.add_overrides(check)
     shared.add_variables(check)
 
@@ -27,5 +33,3 @@ def declare(add: shared.AddCommand) -> None:
     diff.add_argument("--write", action="store_true", help="change the script's own files")
     shared.add_overrides(diff)
     shared.add_variables(diff)
-
-

@@ -1,0 +1,1 @@
+"""Whether the checkpoint at --load suits a launch."""

@@ -1,0 +1,1 @@
+"""Reads a Megatron checkout without running it."""
