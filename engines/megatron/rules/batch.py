@@ -99,7 +99,7 @@ def batch_ramp(run: MegatronConfig) -> Problems:
         return
     if run.train_iters:
         yield Problem(
-            [flag, "train-iters"],
+            [flag, "train-iters", "train-samples"],
             f"--{flag} needs --train-samples, not --train-iters",
             without(flag),
         )
