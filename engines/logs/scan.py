@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from engines.errors import UserError
-from engines.logs.diagnosis.failure import FailureFinder
+from engines.logs.diagnosis.failure import FailureFinder, Steps, outlives
 from engines.logs.diagnosis.root_cause import SLURMS_VERDICTS
 from engines.logs.formats import registry
 from engines.logs.io import cache
@@ -104,15 +104,24 @@ class LogScan:
 
     def _read(self, log: LogFile, *, finished: bool, limit: int | None) -> bool:
         position, began = self._position, self.offset
+        # The search for errors keeps a block behind: the next one's steps mostly make it needless.
+        held: tuple[int, bytes, Steps] | None = None
         try:
             for start, block in _blocks(log, began, min(limit or _BLOCK, _BLOCK), finished):
-                self.failures.feed(start, block, self.parser.feed(start, block))
-                position.offset = start + len(block)
-                self._save(log, is_urgent=False)
+                steps = self.parser.feed(start, block)
+                if held:
+                    self.failures.feed(*held, is_outlived=outlives(block, steps))
+                held, position.offset = (start, block, steps), start + len(block)
+                if time.monotonic() - self._saved_at > _SAVE_EVERY_S:
+                    self.failures.feed(*held)
+                    held = None
+                    self._save(log, is_urgent=False)
                 if limit is not None and position.offset - began >= limit:
                     return position.offset < log.size
             return False
         finally:
+            if held:
+                self.failures.feed(*held)
             position.checksum = _checksum(log, position.offset)
 
     def _read_earlier(self) -> None:

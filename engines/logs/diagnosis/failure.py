@@ -29,7 +29,7 @@ _SERVING = b"The server is fired up and ready"  # SGLang's
 _MILESTONE = re.compile(
     b"|".join(map(re.escape, (_LAUNCHED, _STARTED, _TRAINING, _DONE, _SERVING, _SERVER_LAUNCHED)))
 )
-_PLACES = Keywords(*rank_map.KEYWORDS, _STARTED)
+PLACES = Keywords(*rank_map.KEYWORDS, _STARTED)
 _TELLS_A_PLACE = re.compile(
     b"|".join(map(re.escape, (*rank_map.KEYWORDS, b"exitcode", b"srun: ", b"forcefully")))
 )
@@ -84,6 +84,7 @@ class Steps:
     good: Sequence[int] = ()
     first_broken: int | None = None  # of the NaN steps that no good one follows
     line_ends: int | None = None  # in the block, if the reader has counted them anyway
+    marked: Sequence[int] | None = None  # lines, with all that hold one of PLACES, likewise
 
 
 @dataclass
@@ -103,11 +104,13 @@ class FailureFinder:
         self.tracebacks = Tracebacks()
         self._alike: Counter[tuple[int, bytes]] = Counter()
 
-    def feed(self, offset: int, block: bytes, steps: Steps) -> None:
-        before, settled = self.steps, _settled(block, steps.good)
+    def feed(self, offset: int, block: bytes, steps: Steps, *, is_outlived: bool = False) -> None:
+        """`is_outlived` is what `outlives` says of the next block, if that is known."""
+        before, settled = self.steps, len(block) if is_outlived else _settled(block, steps.good)
         traced = self.tracebacks.follow(offset, block, settled)
-        for start in _PLACES.lines(block, 0, settled):
-            self._learn_places(line_at(block, start, MAX_TEXT))
+        for start in PLACES.lines(block, 0, settled) if steps.marked is None else steps.marked:
+            if start < settled and PLACES.are_in(line := line_at(block, start, MAX_TEXT)):
+                self._learn_places(line)
         self.program.recognise(block, settled if offset else 0)
         if offset < _START_UP and not self.is_training:
             self.program.read_settings(block)
@@ -131,7 +134,7 @@ class FailureFinder:
         """For a reader that goes straight to the end of the log."""
         self.program.recognise(block)
         self.program.read_settings(block)
-        for start in _PLACES.lines(block):
+        for start in PLACES.lines(block):
             self._learn_places(line_at(block, start, MAX_TEXT))
 
     @property
@@ -288,6 +291,11 @@ def _described(event: ErrorEvent, program: Program) -> Failure:
         source=remedy.source,
         settings=remedy.settings,
     )
+
+
+def outlives(block: bytes, steps: Steps) -> bool:
+    """Whether the block shows that the job got over all that came before it."""
+    return _settled(block, steps.good) > 0
 
 
 def _settled(block: bytes, good_steps: Sequence[int]) -> int:

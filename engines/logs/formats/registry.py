@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, ClassVar, TypeVar, cast
 
-from engines.logs.diagnosis.failure import Steps
+from engines.logs.diagnosis.failure import PLACES, Steps
 from engines.logs.formats.megatron.parser import MegatronParser
 from engines.logs.formats.steps import StepParser
 from engines.logs.io.cache import revive
@@ -67,7 +67,9 @@ def _every(*, keep_rows: bool = False) -> list[LogParser]:
 
 @cache
 def _keywords(*kinds: type[LogParser]) -> Keywords:
-    return Keywords(*dict.fromkeys(word for kind in kinds for word in kind.keywords.literals))
+    """With those that the search for a failure needs throughout, which spares it a pass."""
+    every = [*(kind.keywords for kind in kinds), PLACES]
+    return Keywords(*dict.fromkeys(word for keywords in every for word in keywords.literals))
 
 
 @dataclass(kw_only=True)
@@ -122,12 +124,13 @@ class CombinedParser:
         megatron = self.parts[0]
         assert isinstance(megatron, MegatronParser)
         first, found = megatron.feed_and_find(offset, block, _keywords(*map(type, self._in_use)))
+        first = replace(first, marked=found)
         lines = b"\n".join(block[at : line_end(block, at)] for at in found)
         others = [part for part in self._in_use[1:] if part.keywords.are_in(lines)]
         every = [first, *(part.feed(offset, block) for part in others)]
         for part, steps in zip([megatron, *others], every, strict=True):
             if isinstance(part, StepParser) and part.steps_seen:
-                return replace(steps, line_ends=first.line_ends)
+                return replace(steps, line_ends=first.line_ends, marked=found)
         if self.trainer is not megatron:
             return first
         return replace(first, good=sorted(start for steps in every for start in steps.good))
