@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from engines.findings import Finding
+from engines.jobs.slurm.batch_script import GPU_OPTIONS
 from profiles.core.schema import chosen
 from profiles.core.under_slurm import DEVICE_LISTS
 from profiles.kinds.train.spec import TrainSpec, last_number
@@ -23,6 +24,8 @@ def _requests(spec: TrainSpec) -> Iterator[tuple[str, int | None, int | None, st
     for name in DEVICE_LISTS:
         if isinstance(devices := spec.env.get(name), str):
             yield f"env.{name}", len(devices.replace(",", " ").split()), spec.ranks_per_node, each
+    if spec.launch.backend == "slurm" and not GPU_OPTIONS & spec.launch.slurm.keys():
+        yield "launch.procs_per_node", spec.launch.procs_per_node, spec.ranks_per_node, each
     for table in ("slurm", "srun") if spec.launch.backend == "slurm" else ():
         for option, words in chosen(getattr(spec.launch, table)).items():
             key = f"launch.{table}.{option}"
