@@ -45,6 +45,29 @@ sweep_hide() {
     chmod go-rwx "$1" 2> /dev/null || true
 }
 
+# Results get copied and shared, so their logs lose the environment's secrets, and any known token.
+sweep_mask() {
+    (umask 077; LC_ALL=C awk '
+        BEGIN {
+            named = "(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|KEY|APIKEY|CREDENTIALS?|WEBHOOK)$"
+            for (name in ENVIRON)
+                if (toupper(name) ~ named && length(ENVIRON[name]) >= 6) secrets[ENVIRON[name]]
+        }
+        {
+            for (secret in secrets) {
+                for (done = ""; at = index($0, secret); $0 = substr($0, at + length(secret)))
+                    done = done substr($0, 1, at - 1) "******"
+                $0 = done $0
+            }
+            for (done = ""; match($0, /(hf_|sk-|gh[pousr]_|Bearer )[A-Za-z0-9_-]+/); $0 = rest) {
+                word = RLENGTH < 23 ? substr($0, RSTART, RLENGTH) : "******"
+                rest = substr($0, RSTART + RLENGTH)
+                done = done substr($0, 1, RSTART - 1) word
+            }
+            print done $0
+        }' < "$1" > "$sweep_step.masked") 2> /dev/null && mv "$sweep_step.masked" "$1"
+}
+
 # Fails only if a running sweep holds the folder: some file systems have no locks.
 sweep_lock() {
     exec 9>> "$sweep_folder/.sweep/lock" || return
@@ -64,6 +87,7 @@ step() {
     sweep_contain "$@" 9>&- 2>&1 | (trap '' HUP INT TERM; exec tee -a "$sweep_log" "$sweep_step.out" 9>&-)
     local status=${PIPESTATUS[0]} took="after $((SECONDS - sweep_began)) s" cause=
     [[ -z $(tail -c 1 "$sweep_step.out") ]] || echo | tee -a "$sweep_log"
+    sweep_mask "$sweep_log"
     if ((status)) && [[ $sweep_stopped ]]; then
         echo "$sweep_mark stopped $took" | tee -a "$sweep_log"
         exit 143

@@ -127,3 +127,9 @@ def test_what_a_step_prints_is_private_and_what_it_writes_is_not():
     run(plan_of("touch out/own", setup=("umask 022",)))
     modes = [Path("out", name).stat().st_mode & 0o777 for name in ("logs/1.log", ".sweep", "own")]
     assert modes == [0o600, 0o700, 0o644]
+
+
+def test_a_steps_log_holds_no_secret(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "a.b*c\\d&e")
+    run(plan_of(f'echo "$HF_TOKEN and $HF_TOKEN, hf_{"x" * 30} but hf_home"'))
+    assert "\n****** and ******, ****** but hf_home\n" in Path("out/logs/1.log").read_text()
