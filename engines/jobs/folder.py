@@ -14,7 +14,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from engines.errors import UserError, explained
-from engines.files import create_file, make_private_folder
+from engines.files import create_file, make_private_folder, replace_file
 from engines.jobs import git, redirected, script
 from engines.jobs.plan import JobPlan, Outputs
 from engines.masking import Masker
@@ -22,9 +22,10 @@ from engines.validation import first_fault
 
 FORMAT = 1
 _OURS = re.compile(
-    r"job\.json|profile\.toml|(?:run|restart|batch|sample)\.sh|(?:output|kept)\.log|files|nodes"
+    r"job\.json|profile\.toml|(?:run|restart|batch|sample)\.sh|(?:output|kept)\.log|files|nodes|guard"
     r"|pid|stop|slurm_id|cluster|(?:exit|started|outcome)\.\d+|\.(?:exit|id|started|moetui-.*)"
 )
+_GUARD_SILENT_S = 300  # beyond what NFS hides, and what clocks differ by
 _YEAR_3000 = 32_503_680_000
 
 
@@ -80,6 +81,10 @@ class JobFolder:
         return self.path / "profile.toml"
 
     @property
+    def guard(self) -> Path:
+        return self.path / "guard"
+
+    @property
     def stop_request(self) -> Path:
         return self.path / "stop"
 
@@ -112,6 +117,15 @@ class JobFolder:
                 return Exit(int(path.read_bytes()), path.stat().st_mtime)
             except ValueError as error:
                 raise UserError(f"{path} is damaged: it holds no exit status") from error
+
+    def has_lost_its_guard(self, started: float) -> bool:
+        """Of a running job: whether its guard has crashed, has not started, or cannot write."""
+        with suppress(OSError):
+            names = {"heartbeat", "down"} & {path.name for path in self.guard.iterdir()}
+            times = {name: (self.guard / name).stat().st_mtime for name in names}
+            alive = max(started, times.get("heartbeat", 0))
+            return times.get("down", 0) >= alive or time.time() - alive > _GUARD_SILENT_S
+        return False
 
     def request_stop(self) -> None:
         """Note that the coming exit was asked for, unless the job has exited already."""
@@ -174,10 +188,9 @@ def create(
             if plan.restart:
                 create_file(staged.path / "restart.sh", os.fsencode(script.render(plan.restart)))
             for path, text in plan.files.items():
-                copy = staged.path / Path(path).relative_to(created.path)
-                make_private_folder(copy.parent)
-                create_file(copy, text.encode())
-                copy.chmod(0o700)
+                _write_program(staged.path / Path(path).relative_to(created.path), text)
+            for part, text in plan.guard.items():
+                _write_program(staged.guard / part, text)
             # Claims the space for the exit status now, in case the job fills the disk.
             create_file(staged.path / ".exit", b"   \n")
         log = staged.log(record)
@@ -188,3 +201,19 @@ def create(
         shutil.rmtree(staged.path, ignore_errors=True)
         raise
     return created, record
+
+
+def add_restart(folder: JobFolder, plan: JobPlan) -> None:
+    """The script that the job's guard runs next, with its files."""
+    with explained(f"prepare the restart of job {folder.id}"):
+        for path, text in {
+            **plan.files,
+            str(folder.guard / "restart.sh"): script.render(plan),
+        }.items():
+            _write_program(Path(path), text)
+
+
+def _write_program(path: Path, text: str) -> None:
+    make_private_folder(path.parent)
+    replace_file(path, os.fsencode(text))
+    path.chmod(0o700)

@@ -22,6 +22,7 @@ class Job(JobStatus):
     record: Record | None  # None if it cannot be read
     own_folder: JobFolder | None = None  # None unless moetui started it
     other_logs: tuple[Path, ...] = ()  # such as its errors, if they go to a file of their own
+    is_unguarded: bool = False  # it runs, and its guard does not
 
     @property
     def folder(self) -> JobFolder:
@@ -69,6 +70,10 @@ def inspect(folder: JobFolder) -> Job:
         status = backend_of(record).status(folder, record)
     except UserError as error:
         status = JobStatus("lost", problem=str(error))
+    return with_status(folder, record, status)
+
+
+def with_status(folder: JobFolder, record: Record | None, status: JobStatus) -> Job:
     outputs, number = (
         record.outputs if record else Outputs(),
         (status.slurm_id or "").split(";")[0],
@@ -83,6 +88,9 @@ def inspect(folder: JobFolder) -> Job:
         record=record,
         own_folder=folder,
         other_logs=tuple(others),
+        is_unguarded=status.state == "running"
+        and not status.stop_requested
+        and folder.has_lost_its_guard(status.started or time.time()),
     )
 
 
@@ -90,3 +98,30 @@ def backend_of(record: Record) -> Backend:
     if record.backend not in BACKENDS:
         raise UserError(f"the job ran on {record.backend!r}, which this moetui does not know")
     return BACKENDS[record.backend]
+
+
+def describe(job: Job) -> dict[str, object]:
+    """As JSON has it."""
+    record = job.record
+    return {
+        "id": job.id,
+        "kind": record and record.kind,
+        "state": job.state,
+        "exit_code": job.exit_code,
+        "log": str(job.log),
+        "other_logs": [*map(str, job.other_logs)],
+        "name": record and record.name,
+        "folder": job.own_folder and str(job.own_folder.path),
+        "host": (record and record.host) or None,
+        "created": record and record.created,
+        "elapsed_s": job.elapsed_s,
+        "git_commit": record and record.git_commit,
+        "git_dirty": record and record.git_dirty,
+        "problem": job.problem,
+        "reason": job.reason,
+        "backend": record and record.backend,
+        "slurm_id": job.slurm_id,
+        "nodes": job.nodes,
+        "continues": record and record.continues,
+        "unguarded": job.is_unguarded,
+    }

@@ -26,7 +26,10 @@ trap : HUP INT TERM
 cd "$1" || exit
 mask=$(umask); umask 077
 echo $$ > pid
-(umask "$mask"; exec "$BASH" "$1/run.sh")
+attempt() { (umask "$mask"; exec "$BASH" "$1"); }
+guarded() { attempt "$1"; }
+[[ ! -r guard/guard.sh ]] || . guard/guard.sh
+guarded "$1/run.sh"
 code=$?
 printf '%-3d' $code 1<> .exit && command -p mv .exit exit.0
 """
@@ -108,11 +111,12 @@ def is_here(record: Record) -> bool:
 
 
 def workers(folder: JobFolder) -> list[psutil.Process]:
-    """The job's processes, without the shell that supervises them."""
+    """The job's processes, without the shell that supervises them and the guard."""
     supervisor = _supervisor(folder)
     if supervisor is None:
         return processes.search(folder.id)
-    return processes.with_descendants([supervisor])[1:]
+    found = processes.with_descendants([supervisor])[1:]
+    return [each for each in found if not processes.is_a_helper(each, supervisor.pid)]
 
 
 def _supervisor(folder: JobFolder) -> psutil.Process | None:

@@ -49,6 +49,7 @@ class JobPlan:
     log_dir: Path | None = None
     code: Path | None = None  # the file or folder whose git commit the job records
     notes: tuple[str, ...] = ()  # what the script needs in order to run elsewhere
+    guard: Mapping[str, str] = field(default_factory=dict)  # texts for the job's `guard` folder
     # The rest is for a script of the user's own.
     job_id: str | None = None  # chosen beforehand, since the copies name each other
     files: Mapping[str, str] = field(default_factory=dict)  # texts for the job's folder, by path
@@ -59,3 +60,10 @@ class JobPlan:
     warnings: tuple[str, ...] = ()
     is_heavy: bool = False  # it trains on the machine that it runs on
     snapshot: Mapping[tuple[str, ...], str] = field(default_factory=dict)  # over the profile's
+
+    def sbatch_option(self, name: str) -> str | None:
+        """Empty for one that is given without a value."""
+        if self.batch:
+            return self.batch.options[name] or "" if name in self.batch.options else None
+        words = (self.request or {}).get(name)
+        return None if words is None else ",".join(map(str, words))

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 MARK = "MOETUI_JOB"
+GUARD_MARK = "MOETUI_GUARD"  # on those that only watch the job
 SUPERVISOR = "moetui-job"  # its $0, which the job's folder follows
 _TORCHRUN = {"torchrun", "torch.distributed.run"}
 
@@ -58,6 +59,16 @@ def with_descendants(roots: Iterable[psutil.Process]) -> list[psutil.Process]:
             with suppress(psutil.Error):
                 found |= {process.pid: process for process in [root, *root.children(True)]}
     return [process for process in found.values() if is_alive(process)]
+
+
+def is_a_helper(process: psutil.Process, supervisor: int) -> bool:
+    """The guard, the sampler, or a subshell of the supervisor that waits to start one."""
+    with suppress(psutil.Error):
+        return (
+            GUARD_MARK in process.environ()
+            or process.cmdline() == psutil.Process(supervisor).cmdline()
+        )
+    return False
 
 
 def is_torchrun(process: psutil.Process) -> bool:

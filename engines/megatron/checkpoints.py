@@ -22,6 +22,7 @@ _RANK_FOLDER = re.compile(r"mp_rank_\d{2}(?:_\d{3}){0,2}")
 _MOST_FILES = 512  # that are opened: each is a trip to the file server
 _INDEX_BYTES = 256 << 20
 _ZIP_END, _ZIP_END_BYTES = b"PK\x05\x06", 22
+_PICKLE_END = re.compile(rb"[abesuR\x94\])}]\.\Z")  # an object is completed, and then STOP
 _QUIET_S = 120
 
 
@@ -241,7 +242,7 @@ def _grid(ranks: list[list[str]]) -> set[str]:
 
 
 def _is_cut_short(path: Path) -> bool:
-    """torch.save writes a zip file, and a .distcp is a row of those. A pickle ends with a dot."""
+    """torch.save writes a zip file, and a .distcp is a row of those."""
     if path.suffix not in (".pt", ".distcp") and path.name != ".metadata":
         return False
     with path.open("rb") as file:
@@ -249,7 +250,7 @@ def _is_cut_short(path: Path) -> bool:
         file.seek(max(0, file.seek(0, os.SEEK_END) - _ZIP_END_BYTES))
         end = file.read()
     if path.name == ".metadata":
-        return not start or (start[:1] == b"\x80" and not end.endswith(b"."))
+        return not start or (start[:1] == b"\x80" and not _PICKLE_END.search(end))
     if path.suffix == ".distcp" and not start:  # a rank may have had nothing to write
         return path.name.encode() in (path.with_name(".metadata")).read_bytes()
     return start in (b"PK", b"P", b"") and not end.startswith(_ZIP_END)

@@ -1,16 +1,17 @@
 """The one way to a launch: a profile is planned and checked, and then let through or not."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from engines.errors import UserError
 from engines.findings import Finding, errors_first
-from engines.jobs import script
+from engines.jobs import folder, script
 from engines.jobs import store as jobs
 from engines.jobs.job import Job
 from engines.jobs.plan import JobPlan
-from profiles.actions import login_node, restarts, save_conflicts
+from engines.megatron.checkpoints import Start
+from profiles.actions import first_save, guard_plan, login_node, restarts, save_conflicts
 from profiles.core import under_slurm
 from profiles.core.profile import Profile
 from profiles.core.registry import COMMAND
@@ -33,6 +34,8 @@ class LaunchRequest:
     plan: JobPlan
     findings: list[Finding]
     changes: Sequence[str] = ()  # how a rehearsal or continuation differs from its original
+    start: Start | None = None  # arranged in the checkpoints' folder just before the launch
+    forced: Collection[str] = ()  # rules that the job which it continues was launched in spite of
 
     @property
     def script(self) -> str:
@@ -47,10 +50,13 @@ class LaunchRequest:
         return any(finding.rule == login_node.RULE for finding in self.findings)
 
 
-def prepare(profile: Profile, *, continues: Job | None = None) -> LaunchRequest:
+def prepare(
+    profile: Profile, *, continues: Job | None = None, in_place: bool = False
+) -> LaunchRequest:
     """Raises UserError if there is no command to be made of the profile."""
-    hooks, spec = profile.kind.hooks, profile.spec()
-    plan = login_node.without_its_gpus(restarts.with_requeue(profile, hooks.plan(spec)), spec)
+    adapted = guard_plan.adapted(profile)
+    hooks, spec = profile.kind.hooks, adapted.spec()
+    plan = login_node.without_its_gpus(restarts.with_requeue(adapted, hooks.plan(spec)), spec)
     script.render(plan)  # which refuses what sbatch could not read
     findings = [*hooks.check(spec), *hooks.preflight(spec)]
     findings += under_slurm.preflight(spec) if plan.request else []
@@ -58,7 +64,9 @@ def prepare(profile: Profile, *, continues: Job | None = None) -> LaunchRequest:
         findings += under_slurm.refusals(plan.request)
     findings += [Finding("warning", "read-later", message) for message in plan.warnings]
     findings += login_node.findings(plan, is_plain_command=profile.kind is COMMAND)
-    findings += save_conflicts.findings(profile, continues)
+    findings += guard_plan.findings(spec, plan)
+    findings += first_save.findings(adapted, plan.sbatch_option("time"))
+    findings += save_conflicts.findings(profile, continues, in_place=in_place)
     return LaunchRequest(profile, plan, errors_first(findings))
 
 
@@ -80,9 +88,26 @@ def launch(request: LaunchRequest, *, force: bool = False, on_login_node: bool =
         raise Blocked(request.findings[0].message)
     if request.burdens_the_login_node and not (force or on_login_node):
         raise NeedsConsent("this is a login node")
-    profile, plan = request.profile, request.plan
+    profile, plan = request.profile, _guarded(request)
     snapshot = replace(profile, values={**profile.values, **plan.snapshot}).snapshot(plan.cwd)
+    if request.start:
+        request.start.arrange()
     return jobs.launch(plan, name=profile.name, kind=profile.kind.name, snapshot=snapshot)
+
+
+def relaunch(request: LaunchRequest, job: Job) -> None:
+    """Makes it the next attempt of a job whose script has ended. Raises Blocked."""
+    if request.is_blocked:
+        raise Blocked(request.findings[0].message)
+    if request.start:
+        request.start.arrange()
+    folder.add_restart(job.folder, restarts.moved(_guarded(request), job.id, "files/restarted"))
+
+
+def _guarded(request: LaunchRequest) -> JobPlan:
+    errors = {finding.rule for finding in request.findings if finding.severity == "error"}
+    forced = {*request.forced, *errors} - {save_conflicts.EXISTING}  # never to be waived unseen
+    return guard_plan.guarded(request.plan, request.profile.spec(), forced)
 
 
 def command_profile(words: Sequence[str]) -> Profile:

@@ -1,15 +1,18 @@
 """Makes a run go on from its own checkpoint, as it must when Slurm starts it again."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from engines.errors import UserError
+from engines.jobs import script
 from engines.jobs.plan import JobPlan
 from engines.jobs.words import quote
 from engines.megatron import checkpoints
 from engines.megatron.args import MegatronArgs
 from profiles.actions import checks
 from profiles.actions.save_conflicts import continues_by_itself, save_folder
-from profiles.core import under_slurm
+from profiles.core import exporting, under_slurm
 from profiles.core.profile import Profile
 from profiles.kinds.train.spec import TrainSpec
 
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
 # With these, Megatron would load the weights but not carry on.
 FOR_A_FIRST_START = ("finetune", "no-load-optim", "no-load-rng", "ckpt-step")
 _REFUSE = 'echo "Error: requeued, but it would start over and replace its checkpoints" >&2; exit 1'
+_CONTINUE = 'exec bash "$MOETUI_JOB_FOLDER/restart.sh"'
 
 
 def loading_its_own(profile: Profile, spec: TrainSpec) -> Profile:
@@ -35,23 +39,61 @@ def folder_word(profile: Profile, spec: TrainSpec) -> str | None:
 
 
 def with_requeue(profile: Profile, plan: JobPlan) -> JobPlan:
-    """A profile continues. A script is the user's to change, so it is only kept from doing harm."""
+    """One that cannot be made to continue is at least kept from replacing its checkpoints."""
+    if (test := _would_start_over(profile, plan)) is None:
+        return plan
+    if again := _continuing(profile):
+        again = moved(again, plan.job_id or "", "files/requeued")
+        plan = replace(plan, restart=again, files={**plan.files, **again.files})
+    line = f"if {test}; then\n  {_CONTINUE if again else _REFUSE}\nfi"
+    return replace(plan, prechecks=(*plan.prechecks, line))
+
+
+def exported(profile: Profile) -> str:
+    """The script for the user's own sbatch, which has no job folder to keep a second one in."""
+    if profile.kind.hooks.export:
+        return exporting.script(profile)
+    plan = replace(profile.kind.hooks.plan(profile.spec()), fallback_bin=None)
+    if test := _would_start_over(profile, plan):
+        again = _continuing(profile)
+        lines = [*script.running(again), "exit"] if again else [_REFUSE]
+        block = [f"if {test}; then{script.FOR_A_REQUEUE}", *lines, f"fi{script.FOR_A_REQUEUE}"]
+        plan = replace(plan, prechecks=(*plan.prechecks, "\n".join(block)))
+    return exporting.script(profile, script.render(plan))
+
+
+def moved(plan: JobPlan, job_id: str, inside: str) -> JobPlan:
+    """A script's plan names the folder of a new job. This puts its files in an existing one."""
+    if plan.job_id is None:
+        return plan
+
+    def there(text: str) -> str:
+        return text.replace(f"/{plan.job_id}/files", f"/{job_id}/{inside}")
+
+    files = {there(path): there(text) for path, text in plan.files.items()}
+    return replace(plan, job_id=job_id, files=files, ending=tuple(map(there, plan.ending)))
+
+
+def _would_start_over(profile: Profile, plan: JobPlan) -> str | None:
+    """The shell's test for a requeue that needs other flags. None if none would."""
     spec = checks.training_of(profile) if plan.backend == "slurm" else None
     if spec is None or not (given := MegatronArgs(spec.words).given).get("save"):
-        return plan
+        return None
     is_fine = continues_by_itself(spec) and given.keys().isdisjoint(FOR_A_FIRST_START)
     if is_fine or (folder := folder_word(profile, spec)) is None:
-        return plan
-    action = _REFUSE
-    if profile.is_a_scripts:
-        if continues_by_itself(spec) or _may_choose(spec):
-            return plan
-    elif MegatronArgs(spec.extra_args).given.keys().isdisjoint({"load", *FOR_A_FIRST_START}):
-        again = profile.kind.hooks.plan(loading_its_own(profile, spec).spec())
-        plan, action = replace(plan, restart=again), 'exec bash "$MOETUI_JOB_FOLDER/restart.sh"'
-    has_saved = f"grep -qs '^[0-9]' {folder}/{checkpoints.TRACKER}"
-    line = f"if ((${{SLURM_RESTART_COUNT:-0}})) && {has_saved}; then\n  {action}\nfi"
-    return replace(plan, prechecks=(*plan.prechecks, line))
+        return None
+    if profile.is_a_scripts and (continues_by_itself(spec) or _may_choose(spec)):
+        return None
+    return f"((${{SLURM_RESTART_COUNT:-0}})) && grep -qs '^[0-9]' {folder}/{checkpoints.TRACKER}"
+
+
+def _continuing(profile: Profile) -> JobPlan | None:
+    with suppress(UserError):  # as when the edit to a script cannot be made to hold
+        spec = checks.training_of(profile)
+        assert spec is not None
+        if MegatronArgs(spec.extra_args).given.keys().isdisjoint({"load", *FOR_A_FIRST_START}):
+            return profile.kind.hooks.plan(loading_its_own(profile, spec).spec())
+    return None
 
 
 def _may_choose(spec: TrainSpec) -> bool:

@@ -1,7 +1,7 @@
 """Where a job saves its checkpoints, and which other jobs save there too."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,13 +9,16 @@ from engines.errors import UserError
 from engines.findings import Finding
 from engines.jobs import lookup, store
 from engines.jobs.job import Job
-from engines.jobs.words import Expand, variables_in
+from engines.jobs.words import Expand, Word, variables_in
 from engines.megatron import checkpoints
 from engines.megatron.args import MegatronArgs
 from profiles.actions import checks
+from profiles.core import launching
 from profiles.core.profile import Profile, profile_of
+from profiles.kinds.command.hooks import CommandSpec
 from profiles.kinds.train.spec import TrainSpec
 
+EXISTING = "existing-save"
 _KEYS = ("megatron.save",)
 
 
@@ -25,7 +28,15 @@ def save_folder(profile: Profile) -> Path | None:
         spec = checks.training_of(profile)
         if spec and (path := _folder(spec, "save")):
             return Path(os.path.normpath(path))
+        if isinstance(name := next(iter(flags_of_a_command(profile).get("save", ())), None), str):
+            return Path(os.path.normpath(launching.working_folder(profile.spec()) / name))
     return None
+
+
+def flags_of_a_command(profile: Profile) -> Mapping[str, Sequence[Word]]:
+    """A plain command may be Megatron's, too."""
+    spec = profile.spec()
+    return MegatronArgs(spec.command).given if isinstance(spec, CommandSpec) else {}
 
 
 def save_name(spec: TrainSpec, flag: str = "save") -> str | None:
@@ -69,13 +80,15 @@ def _folder(spec: TrainSpec, flag: str) -> Path | None:
     return spec.path_of(name) if (name := save_name(spec, flag)) else None
 
 
-def findings(profile: Profile, continues: Job | None) -> list[Finding]:
+def findings(profile: Profile, continues: Job | None, *, in_place: bool) -> list[Finding]:
     """An error if it would write into the checkpoints of another run, live or ended."""
     if (folder := save_folder(profile)) is None or (spec := checks.training_of(profile)) is None:
         return []
     # Slurm can make it wait only for a job whose id it has.
     own = {job.id for job in lookup.segments(continues) if job.slurm_id} if continues else set()
     jobs = store.list_jobs()
+    if continues and in_place:  # and those behind it go on waiting
+        own |= {job.id for job in (continues, *lookup.continuations(continues, jobs))}
     live = (job for job in jobs if job.may_be_live and job.id not in own)
     others = [job for job in live if _is_same(save_folder_of(job), folder)]
     if others:
@@ -84,7 +97,7 @@ def findings(profile: Profile, continues: Job | None) -> list[Finding]:
         return []
     if continues and (other := _taken_over_by(folder, continues, jobs)):
         message = f"the checkpoint in {folder} is of another run, {other.id}: resume that one"
-        return [Finding("error", "existing-save", message, _KEYS)]
+        return [Finding("error", EXISTING, message, _KEYS)]
     args = MegatronArgs(spec.words)
     if continues_by_itself(spec):
         resets = "--no-load-optim resets the optimizer each time that this run continues"
@@ -96,7 +109,7 @@ def findings(profile: Profile, continues: Job | None) -> list[Finding]:
         " resume the job that wrote it, or choose a new --save folder"
     )
     may_load = args.variable_words or ("load" in args.given and save_name(spec, "load") is None)
-    return [Finding("warning" if may_load else "error", "existing-save", message, _KEYS)]
+    return [Finding("warning" if may_load else "error", EXISTING, message, _KEYS)]
 
 
 def _taken_over_by(folder: Path, job: Job, jobs: Sequence[Job]) -> Job | None:

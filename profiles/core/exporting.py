@@ -17,8 +17,8 @@ _HEADING = "\n# For moetui import: the profile of the script above, whose checks
 _CARRIED = re.compile(rf"{re.escape(_HEADING)}(\w+)\n((?:#\|.*\n)+)\s*\Z")
 
 
-def script(profile: Profile) -> str:
-    text = profile.script()
+def script(profile: Profile, text: str | None = None) -> str:
+    text = text or profile.script()
     if profile.kind.hooks.importer:
         return text
     toml = dumps({key: value for key, value in profile.values.items() if key != EXTENDS})

@@ -24,6 +24,7 @@ def _sbatch(name: str, help: str) -> Field:
     return Field(("launch", "slurm", name), "sbatch options", "any", help)
 
 
+_guard, _RESPONSES = in_table("guard", "Guard"), "notify stop restart"
 COMMON = (
     top("extends", "text", "Profile to inherit from, such as your cluster's settings."),
     top("kind", "text", "What the profile runs, such as train or command.", "train"),
@@ -35,6 +36,16 @@ COMMON = (
     _sbatch("partition", "Part of the cluster to queue in."),
     _sbatch("time", "Time limit, as in 04:00:00 or 2-00:00:00."),
     _sbatch("account", "Project to charge. Any other option of sbatch can be added."),
+    _guard("on_stall", "text", "What to do when steps stop coming.", "notify", _RESPONSES),
+    _guard("on_failure", "text", "What to do when the job dies.", "notify", _RESPONSES),
+    _guard("on_nan", "text", "What to do when the loss stays NaN.", "notify", _RESPONSES),
+    _guard("stall_s", "any", "Seconds without a step that are a stall; if unset, it is learned."),
+    _guard("max_restarts", "integer", "Restarts in a row with no newer checkpoint.", "3"),
+    _guard("notify", "words", "Command that gets each event as JSON on standard input."),
+    _guard(
+        "save_before_limit", "any", "Save this long before the time limit, as in 10m, and go on."
+    ),
+    _guard("probe", "switch", "Look inside the ranks, to name the one that hangs."),
 )
 # Of every kind whose jobs are sweeps. `moetui resume` sets it to always.
 RESUME = Field(

@@ -1,10 +1,14 @@
 """What every kind of profile has, as pydantic models. `keys.py` has each key's help."""
 
+import re
+import shlex
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 
 from engines.jobs.words import Expand, Options, Word, is_variable_name
+
+_SPAN = r"(\d{1,9}(?:\.\d+)?)(hours?|h|minutes?|min|m|seconds?|sec|s)"
 
 
 def _text(value: object) -> str:
@@ -93,9 +97,51 @@ class Launch(Table):
     srun: OptionTable = {}
 
 
+def _seconds(value: object) -> object:
+    """A number of seconds, or such as 10m and 1h30m."""
+    if value is False:
+        return None
+    text = str(value).lower().replace(" ", "")
+    if re.fullmatch(r"\d+(?:\.\d*)?", text):
+        return text
+    if not re.fullmatch(f"(?:{_SPAN})+", text):
+        raise ValueError('must be a number of seconds, or a time such as "10m" or "1h30m"')
+    return sum(
+        float(n) * {"h": 3600, "m": 60, "s": 1}[unit[0]] for n, unit in re.findall(_SPAN, text)
+    )
+
+
+def _command(value: object) -> object:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+Seconds = Annotated[Annotated[float, Field(gt=0, le=1e8)] | None, BeforeValidator(_seconds)]
+Response = Annotated[Literal["notify", "stop", "restart"], AnyCase]
+
+
+class Guard(Table):
+    stall_s: Seconds = None
+    on_stall: Response = "notify"
+    on_failure: Response = "notify"
+    on_nan: Response = "notify"
+    max_restarts: Count = Field(default=3, ge=0, le=1000)
+    notify: Annotated[list[Text], BeforeValidator(_command)] = []
+    save_before_limit: Seconds = None
+    probe: bool | None = None
+
+    @property
+    def acts(self) -> bool:
+        """Whether it has more to do than to take notes at its own pace."""
+        responses = {self.on_stall, self.on_failure, self.on_nan}
+        return bool(
+            self.notify or self.save_before_limit or self.stall_s or responses != {"notify"}
+        )
+
+
 class Spec(Table):
     format: int = 1
     kind: Text = "train"
     extends: Text | None = None
     launch: Launch = Field(default_factory=Launch)
     env: dict[VariableName, OneWord] = {}
+    guard: Guard = Field(default_factory=Guard)

@@ -14,6 +14,10 @@ _SETUP = re.compile(
 )
 _FALLBACK = re.compile(rf"(?<= \|\| exit\n){re.escape(script.FALLBACK_PATH)}.*")
 _FOR_SIGNALS = re.compile(rf"(?: &\n|^).*{script.FOR_SIGNALS}$", re.MULTILINE)
+_FOR_A_REQUEUE = re.compile(
+    rf"^if \(\(\$\{{SLURM_RESTART_COUNT:-0}}\)\) && grep .*?^fi{script.FOR_A_REQUEUE}$",
+    re.MULTILINE | re.DOTALL,
+)
 _LOG_NOTE = re.compile(rf"^{re.escape(script.LOG_NOTE)}(.*)", re.MULTILINE)
 _RANKS_NOTE = re.compile(rf"\n# {re.escape(script.OWN_RANKS_NOTE)}(\d{{1,6}}) x (\d{{1,6}})\n")
 
@@ -34,6 +38,7 @@ def recognise(text: str) -> Exported | None:
         text = text[: block.start()] + "\n" * block[0].count("\n") + text[block.end() :]
     for line in (*batch_script.MEETING_POINT.values(), *batch_script.FOR_SRUN):
         text = text.replace(f"\n{line}\n", "\n\n", 1)
+    text = _FOR_A_REQUEUE.sub(lambda block: "\n" * block[0].count("\n"), text)
     text = _FOR_SIGNALS.sub("", text)
     notes = text.partition("\ncd ")[0] + "\n"
     note, ranks = _LOG_NOTE.search(notes), _RANKS_NOTE.search(notes)

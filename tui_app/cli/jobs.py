@@ -1,11 +1,13 @@
 """`moetui jobs` and `moetui stop`."""
 
 from argparse import Namespace
+from dataclasses import asdict
 
 from engines.errors import UserError
 from engines.jobs import lookup, store
 from engines.jobs.job import Job
-from profiles.actions import stopping
+from engines.jobs.job import describe as describe
+from profiles.actions import attention, stopping
 from profiles.core import outputs
 from tui_app import wording
 from tui_app.cli import output
@@ -14,6 +16,8 @@ from tui_app.cli import output
 def list_jobs(args: Namespace) -> int:
     jobs = store.list_jobs() + (lookup.other_slurm_jobs() if args.all else [])
     jobs.sort(key=lambda job: job.record.created if job.record else 0, reverse=True)
+    if args.alerts:
+        return _list_alerts(args, jobs)
     if args.json:
         output.as_json([describe(job) for job in jobs])
     elif jobs:
@@ -21,6 +25,18 @@ def list_jobs(args: Namespace) -> int:
     else:
         output.say("No jobs yet. Try: moetui run tiny-moe")
     return output.FINE
+
+
+def _list_alerts(args: Namespace, jobs: list[Job]) -> int:
+    needy = attention.needed(jobs)
+    if args.json:
+        output.as_json([describe(job) | {"alerts": [*map(asdict, needs)]} for job, needs in needy])
+    elif not needy:
+        output.say("No job needs you.")
+    for job, needs in [] if args.json else needy:
+        output.say(f"{job.id}  {job.name}  {wording.state(job)}")
+        output.say("\n".join(f"  {need.message}" for need in needs))
+    return output.FAILED if needy else output.FINE
 
 
 def stop(args: Namespace) -> int:
@@ -41,31 +57,6 @@ def stop(args: Namespace) -> int:
     return output.FINE
 
 
-def describe(job: Job) -> dict[str, object]:
-    record = job.record
-    return {
-        "id": job.id,
-        "kind": record and record.kind,
-        "state": job.state,
-        "exit_code": job.exit_code,
-        "log": str(job.log),
-        "other_logs": [*map(str, job.other_logs)],
-        "name": record and record.name,
-        "folder": job.own_folder and str(job.own_folder.path),
-        "host": (record and record.host) or None,
-        "created": record and record.created,
-        "elapsed_s": job.elapsed_s,
-        "git_commit": record and record.git_commit,
-        "git_dirty": record and record.git_dirty,
-        "problem": job.problem,
-        "reason": job.reason,
-        "backend": record and record.backend,
-        "slurm_id": job.slurm_id,
-        "nodes": job.nodes,
-        "continues": record and record.continues,
-    }
-
-
 def _row(job: Job) -> tuple[str, ...]:
     elapsed = wording.duration(job.elapsed_s)
     return (
@@ -75,5 +66,5 @@ def _row(job: Job) -> tuple[str, ...]:
         elapsed,
         job.slurm_id or "",
         job.place,
-        job.problem or "",
+        job.problem or "unguarded" * job.is_unguarded,
     )

@@ -10,9 +10,9 @@ from engines.jobs import store
 from engines.jobs.job import Job
 from engines.logs.io.text import plain
 from engines.masking import Masker
-from profiles.actions import checks, gate, resuming
+from profiles.actions import checks, gate, restarts, resuming
 from profiles.actions.gate import LaunchRequest
-from profiles.core import exporting, monitoring, outputs, profile
+from profiles.core import monitoring, outputs, profile
 from profiles.document import sources
 from profiles.document import store as profile_store
 from profiles.kinds.train.rehearsal import Refused
@@ -69,7 +69,8 @@ def resume(args: Namespace) -> int:
         if host is None:
             raise UserError("the log blames no one host: name it with --exclude")
         hosts.append(host)
-    return _launch(args, resuming.prepare(job, hosts))
+    changes = resuming.Changes(args.set, args.unset, args.from_step)
+    return _launch(args, resuming.prepare(job, hosts, changes))
 
 
 def _launch(args: Namespace, request: LaunchRequest, preface: str = "") -> int:
@@ -165,7 +166,9 @@ def _model_list(chosen: profile.Profile) -> str:
 
 def export(args: Namespace) -> int:
     chosen = _chosen(args)
-    return _print_script(chosen, _model_list(chosen) if args.models else exporting.script(chosen))
+    if chosen.spec().guard.acts:
+        output.complain("an exported script runs without the guard")
+    return _print_script(chosen, _model_list(chosen) if args.models else restarts.exported(chosen))
 
 
 def diff(args: Namespace) -> int:

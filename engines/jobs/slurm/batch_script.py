@@ -106,3 +106,12 @@ def option(name: str, words: tuple[Word, ...]) -> Word:
         return start + ",".join(map(str, words))
     templates = (w.template if isinstance(w, Expand) else w.replace("$", "$$") for w in words)
     return Expand(start.replace("$", "$$") + ",".join(templates))
+
+
+def seconds_of(time: str) -> int | None:
+    """As Slurm writes a time: minutes, m:s, h:m:s, or days-h with optional :m and :s."""
+    if not (found := re.fullmatch(r"(?:(\d{1,9})-)?(\d{1,9}(?::\d{1,9}){0,2})", time.strip())):
+        return None
+    parts = [*map(int, found[2].split(":"))]
+    units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
+    return int(found[1] or 0) * 86400 + sum(n * unit for n, unit in zip(parts, units, strict=False))

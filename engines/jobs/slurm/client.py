@@ -86,7 +86,7 @@ def call(*command: str, cwd: str | None = None, timeout_s: float = TIMEOUT_S) ->
                 capture_output=True,
                 encoding="utf-8",
                 errors="replace",
-                env=_environment(command[0]),
+                env=environment(command[0]),
                 cwd=cwd,
                 timeout=timeout_s,
                 check=False,
@@ -127,7 +127,7 @@ def partitions(timeout_s: float = TIMEOUT_S) -> list[Partition]:
     return [*found.values()]
 
 
-def _environment(program: str) -> dict[str, str]:
+def environment(program: str) -> dict[str, str]:
     """From inside an allocation, its sizes and bindings would leak into the new job."""
     is_a_query = program != "sbatch"  # whose environment becomes the job's
     unwanted = _OUTPUT_SETTINGS * is_a_query + ("SLURM_", "SRUN_") * ("SLURM_JOB_ID" in os.environ)

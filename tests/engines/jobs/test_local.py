@@ -166,7 +166,7 @@ def test_stopping_an_ended_job_ends_its_strays_and_keeps_its_state():
 
 def test_a_recycled_pid_is_neither_believed_nor_signalled():
     job = shell("sleep 100")
-    eventually(lambda: len(processes.search(job.id)) == 3)
+    eventually(lambda: len(processes.search(job.id)) == 4)  # with the guard that waits
     for process in processes.search(job.id):  # as a restart would, the supervisor first
         process.kill()
     eventually(lambda: not processes.search(job.id))

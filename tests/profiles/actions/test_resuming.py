@@ -6,6 +6,7 @@ import pytest
 
 from engines.errors import UserError
 from engines.jobs import lookup, store
+from engines.megatron import checkpoints
 from profiles.actions import comparison, gate, resuming, stopping
 from profiles.actions.job_index import JobIndex
 from profiles.core import monitoring, profile
@@ -139,7 +140,82 @@ def test_a_checkpoint_that_is_not_whole_is_not_loaded(files, damage):
     for name, text in files.items():
         (path := Path("saved/iter_0000003", name)).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
-    assert damage in moetui("resume", job.id, status=1).stderr
+    assert damage in moetui("resume", job.id, status=2).stderr
+    whole = saved(2)
+    said = moetui("resume", job.id, "--wait").stderr
+    assert "from step 2" in said
+    assert damage in said
+    assert "iteration 3/" in store.list_jobs()[0].log.read_text()
+    assert path.exists()
+    assert whole.exists()
+
+
+def saved(step):
+    (path := Path(f"saved/iter_{step:07d}/state")).parent.mkdir(parents=True)
+    path.write_text(str(step))
+    return path
+
+
+def test_going_back_keeps_the_later_checkpoints_and_takes_new_settings():
+    job = store.wait(launch())
+    saved(1), saved(3)
+    assert "no checkpoint of step 2" in moetui("resume", job.id, "--from-step=2", status=2).stderr
+    for folder in ("from-1", "from-1-2"):
+        again = moetui_json("resume", job.id, "--from-step=1", "--set=megatron.lr=0.5", "--wait")
+        assert Path(again["log"]).read_text().startswith(" iteration 2/")
+        assert "--lr 0.5" in Path(again["folder"], "run.sh").read_text()
+        assert Path("saved", folder, "iter_0000001/state").read_text() == "1"
+        assert checkpoints.latest(Path("saved", folder)) == 4
+    assert checkpoints.latest(Path("saved")) == 3
+    assert "from step 3" in moetui("resume", job.id, "--set=megatron.save=new", "--wait").stderr
+    assert (checkpoints.latest(Path("saved")), checkpoints.latest(Path("new"))) == (3, 6)
+
+
+@pytest.mark.parametrize(("restarts", "first"), [("0", 1), ("1", 21)])
+def test_an_export_continues_when_it_is_requeued(restarts, first):
+    text = moetui("export", stand_in(), "--set", ON_SLURM, "--set=megatron.finetune=true").stdout
+    Path("saved").mkdir()
+    Path("saved/latest_checkpointed_iteration.txt").write_text("20")
+    said = subprocess.check_output(["env", f"SLURM_RESTART_COUNT={restarts}", "bash", "-c", text])
+    assert said.startswith(b" iteration %d/" % first)
+    assert said.count(b"\n") == 5
+
+
+def test_an_export_does_not_name_moetuis_own_environment(monkeypatch):
+    monkeypatch.setenv("PATH", "/usr/bin:/bin")
+    assert "PATH" not in moetui("export", "mixtral-8x7b").stdout
+
+
+def test_a_requeued_script_continues(stand_ins):
+    Path("train.sh").write_text(
+        "#!/bin/bash\n#SBATCH --nodes=1\n"
+        "srun torchrun pretrain_gpt.py --num-layers 2 --finetune --load base --save saved\n"
+    )
+    job = gate.launch(gate.prepare(profile.load("train.sh")), force=True)
+    assert "--finetune" in stand_ins.take()[-1].args
+    Path("saved").mkdir()
+    Path("saved/latest_checkpointed_iteration.txt").write_text("20")
+    env = ["env", "SLURM_RESTART_COUNT=1", f"MOETUI_JOB_FOLDER={job.folder.path}"]
+    subprocess.run([*env, "bash", job.folder.script], check=True)
+    assert stand_ins.take()[-1].args[1:] == "--num-layers 2 --load saved --save saved".split()
+
+
+@pytest.mark.parametrize(("interval", "is_late"), [(100_000, True), (20, False)])
+def test_a_first_save_after_the_time_limit_is_warned_of(slurm, interval, is_late):
+    sets = [
+        "megatron.save=saved",
+        f"megatron.save-interval={interval}",
+        "megatron.train-iters=500000",
+    ]
+    findings = gate.prepare(profile.load("mixtral-8x7b").overridden(sets, [])).findings
+    assert any(finding.rule == "late-first-save" for finding in findings) == is_late
+
+
+def test_a_bundled_profile_asks_for_as_many_gpus_as_it_has_ranks():
+    assert (
+        "--gpus-per-node=4"
+        in moetui("export", "mixtral-8x7b", "--set=launch.procs_per_node=4").stdout
+    )
 
 
 def test_a_stop_waits_for_a_checkpoint_and_names_what_is_lost():

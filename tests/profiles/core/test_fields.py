@@ -17,7 +17,7 @@ def test_the_help_agrees_with_the_model(kind):
             for table in key[:-1]:
                 model = model.model_fields[table].annotation
             info = model.model_fields[key[-1]]
-            default = str(info.default).lower() if field.entry == "switch" else info.default
+            default = str(info.default).lower() if isinstance(info.default, bool) else info.default
             is_derived = kind.name == "vllm" and field.name == "procs_per_node"
             shown = "0" if default == 0 else str(default or "")
             assert field.default == ("" if is_derived or info.is_required() else shown)

@@ -26,22 +26,54 @@ def declare(add: shared.AddCommand) -> None:
     resume.add_argument(
         "--exclude-failed", action="store_true", help="do without the host that the log blames"
     )
+    resume.add_argument(
+        "--from-step",
+        type=shared.not_negative(int),
+        metavar="N",
+        help="go back to this checkpoint, and keep the later ones",
+    )
+    shared.add_overrides(resume)
     _add_launch_options(resume)
 
     jobs = add("jobs", "jobs.list_jobs", "list jobs, newest first", json=True)
     jobs.add_argument("--all", action="store_true", help="with your other Slurm jobs")
+    jobs.add_argument(
+        "--alerts", action="store_true", help="only those that need a person, and why"
+    )
+
+    inspect = add("inspect", "guard.inspect", "name the rank that holds a job up", json=True)
+    inspect.add_argument("job", metavar="JOB", help=shared.JOB)
+
+    goodput = add("goodput", "guard.goodput", "show where a run's time went", json=True)
+    goodput.add_argument("job", metavar="JOB", help=shared.JOB)
+
+    saved = add("checkpoints", "guard.checkpoints", "list a run's checkpoints", json=True)
+    saved.add_argument("job", metavar="JOB", help=f"{shared.JOB}, or a --save folder")
+    saved.add_argument(
+        "--keep",
+        type=shared.not_negative(int),
+        metavar="N",
+        help="delete all but the newest N whole ones",
+    )
+    saved.add_argument("--yes", action="store_true", help="delete them unasked")
 
     stop = add("stop", "jobs.stop", "end a job and all its processes", json=True)
     stop.add_argument("job", metavar="JOB", help=shared.JOB)
     stop.add_argument(
-        "--grace", type=shared.not_negative(float), metavar="SECONDS", help="from SIGTERM to SIGKILL (10)"
+        "--grace",
+        type=shared.not_negative(float),
+        metavar="SECONDS",
+        help="from SIGTERM to SIGKILL (10)",
     )
 
 
 def _add_launch_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("--force", action="store_true", help="launch in spite of errors, unasked")
     command.add_argument(
-        "--chain", type=shared.not_negative(int), default=0, metavar="N", help="queue N continuations too"
+        "--chain",
+        type=shared.not_negative(int),
+        default=0,
+        metavar="N",
+        help="queue N continuations too",
     )
     command.add_argument("--wait", action="store_true", help="return only when the job has ended")
-

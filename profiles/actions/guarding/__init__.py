@@ -1,0 +1,1 @@
+"""The guard itself, which runs inside a job. `engines/guard/guard.sh` starts `main`."""
