@@ -23,7 +23,7 @@ from profiles.core import outputs
 from profiles.core.monitoring import JobSnapshot
 from tui_app.job_feed import JobFeed
 from tui_app.panes.base import Part
-from tui_app.panes.jobs import questions
+from tui_app.panes.jobs import guarding, questions
 from tui_app.panes.jobs.board import Board, Drawing
 from tui_app.panes.jobs.compare import Comparison
 from tui_app.panes.jobs.job_list import JobList
@@ -64,6 +64,16 @@ class JobView(Part):
         key("slash", "search", "find", "Find text or a regular expression in the log"),
         key("z", "zoom", "zoom", "Zoom the focused panel to the whole screen, or back"),
         key("c", "resume", "continue", "Continue from the latest checkpoint, or resume a sweep"),
+        key(
+            "I", "inspect", "inspect", "Look inside the ranks, and name the one that holds them up"
+        ),
+        key(
+            "K",
+            "checkpoints",
+            "checkpoints",
+            "List checkpoints: go back to one, or delete old ones",
+        ),
+        key("T", "timeline", "timeline", "Show where the run's time went, and what its guard did"),
         key("ampersand", "filter", "filter", "Filter the log by severity or rank"),
         key("F", "fold", "fold", "Fold the lines that many ranks print, or unfold them"),
         key("space", "mark", "mark", "Mark the job, to compare or export several"),
@@ -228,6 +238,15 @@ class JobView(Part):
     async def action_resume(self) -> None:
         failure = self.snapshot.failure if self.snapshot else None
         await carry_out(self.app, partial(questions.resume, self.chosen(), failure))
+
+    async def action_inspect(self) -> None:
+        await carry_out(self.app, partial(guarding.ranks, self.chosen()))
+
+    async def action_checkpoints(self) -> None:
+        await carry_out(self.app, partial(guarding.its_checkpoints, self.chosen()))
+
+    async def action_timeline(self) -> None:
+        await carry_out(self.app, partial(guarding.timeline, self.chosen()))
 
     async def action_export(self) -> None:
         await self.app.push_screen(questions.export(self.app, self.marked_and_chosen()))
