@@ -11,7 +11,7 @@ from engines.jobs import store as jobs
 from engines.jobs.job import Job
 from engines.jobs.plan import JobPlan
 from engines.megatron.checkpoints import Start
-from profiles.actions import first_save, guard_plan, login_node, restarts, save_conflicts
+from profiles.actions import checks, first_save, guard_plan, login_node, restarts, save_conflicts
 from profiles.core import under_slurm
 from profiles.core.profile import Profile
 from profiles.core.registry import COMMAND
@@ -58,7 +58,7 @@ def prepare(
     hooks, spec = profile.kind.hooks, adapted.spec()
     plan = login_node.without_its_gpus(restarts.with_requeue(adapted, hooks.plan(spec)), spec)
     script.render(plan)  # which refuses what sbatch could not read
-    findings = [*hooks.check(spec), *hooks.preflight(spec)]
+    findings = [*checks.with_memory(adapted, hooks.check(spec)), *hooks.preflight(spec)]
     findings += under_slurm.preflight(spec) if plan.request else []
     if plan.request and continues is None and all(f.severity != "error" for f in findings):
         findings += under_slurm.refusals(plan.request)
