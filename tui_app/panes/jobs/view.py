@@ -73,7 +73,7 @@ class JobView(Part):
             "checkpoints",
             "List checkpoints: go back to one, or delete old ones",
         ),
-        key("T", "timeline", "timeline", "Show where the run's time went, and what its guard did"),
+        key("W", "timeline", "timeline", "Show where the run's time went, and what its guard did"),
         key("ampersand", "filter", "filter", "Filter the log by severity or rank"),
         key("F", "fold", "fold", "Fold the lines that many ranks print, or unfold them"),
         key("space", "mark", "mark", "Mark the job, to compare or export several"),
