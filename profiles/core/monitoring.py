@@ -43,6 +43,8 @@ class JobSnapshot:
     nodes: list[NodeUse] = field(default_factory=list)
     alerts: list[Alert] = field(default_factory=list)
     tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # as `report` has them
+    checkpoints: list[int] = field(default_factory=list)  # steps
+    restarts: list[int] = field(default_factory=list)
 
     @property
     def is_final(self) -> bool:
@@ -93,6 +95,8 @@ class JobMonitor:
             nodes=self._node_use(job),
             alerts=scan.alerts(time.time(), is_live=source.seems_live(failure)),
             tables=scan.parser.tables(),
+            checkpoints=[n for _, s in self._segments for n in s.parser.timing.checkpoint.seen_at],
+            restarts=[n for _, each in self._segments for n in each.parser.timing.restarts],
         )
 
     def _early_failure(self, source: outputs.Output) -> Failure | None:

@@ -52,21 +52,21 @@ class Output:
         return of_job(lookup.refreshed(self.job)) if self.job else self
 
     def masker(self) -> Masker:
+        mask = Masker(os.environ.items())
         with suppress(UserError):
-            if self.job:
-                return profile_of(self.job).masker()
-        return Masker(os.environ.items())
+            mask = profile_of(self.job).masker() if self.job else mask
+        return mask.knowing(self.job.record.fingerprints) if self.job and self.job.record else mask
 
     def scan(self, *, keep_rows: bool = False) -> LogScan:
         earlier = run_files.before(self.log, self.others) if self.others else ()
-        return LogScan(self.log, self._parser(), keep_rows=keep_rows, earlier=earlier)
+        return LogScan(self.log, self.parser(), keep_rows=keep_rows, earlier=earlier)
 
     def progress(self, before: Progress | None, *, is_first_poll: bool) -> Progress | None:
         """Only the first poll goes far back, past what many failing ranks print."""
         with suppress(UserError):
-            found = latest_progress(self.log, self._parser(), 64 << 10) or before
+            found = latest_progress(self.log, self.parser(), 64 << 10) or before
             if found is None and is_first_poll:
-                return latest_progress(self.log, self._parser(), 4 << 20)
+                return latest_progress(self.log, self.parser(), 4 << 20)
             return found
         return None
 
@@ -107,7 +107,7 @@ class Output:
         is_foreign = self.job is not None and self.job.own_folder is None
         return (other,) if is_foreign and (other := other_stream(self.log)) else ()
 
-    def _parser(self) -> ParserFactory:
+    def parser(self) -> ParserFactory:
         kind = self.job.record.kind if self.job and self.job.record else ""
         return named(KINDS[kind].hooks.log_format if kind in KINDS else None)
 

@@ -20,6 +20,9 @@ _PASSING = re.compile(r"[,.;] (?i:retrying|will retry|falling back|skipping)\b")
 # Megatron appends "when instantiating ..." to whatever a layer raises.
 _BARE_ASSERTION = re.compile(r"AssertionError(?:\s*$|: +when instantiating)")
 _SHELL = re.compile(r"(?:sh|slurm_script): (?:line )?\d+: (?!.*(?:syntax error|unexpected EOF))")
+_OF_AN_ACTOR = re.compile(
+    r"\((?!APIServer|ApiServer|EngineCore|Worker[_ ]|VllmWorker)\S{1,80} pid=\d"
+)
 _LAUNCHERS = re.compile(r"/(?:torchrun|accelerate|deepspeed|ray)$|/distributed/(?:run|launch)\.py$")
 # Megatron logs what a step raised as a warning, and then its traceback as a list.
 _AS_A_LIST = re.compile(
@@ -87,6 +90,7 @@ def classify(parts: list[str], traceback: Traceback | None) -> ErrorEvent | None
                 event.text, event.drawing = drawing, number
                 event.rank = int(said[len("[rank") : said.index("]")]) if glued else None
                 is_general = event.kind in ("exception", "network", "killed", "container")
+                is_general |= "Error: Caught " in said
                 event.is_vague = is_general and bool(signatures.VAGUE.search(said))
                 if traceback and _BARE_ASSERTION.search(said):
                     event.assertion = text.plain_line(traceback.last_source).strip()
@@ -99,9 +103,12 @@ def _note_origin(event: ErrorEvent, said: str, traceback: Traceback | None) -> N
     if traceback is None:
         event.is_the_scripts = event.kind in _OF_A_SHELL and bool(_SHELL.search(said))
         event.may_be_caught = bool(raised.EXCEPTION.search(said))
-        return
-    event.frames, event.may_be_caught = traceback.places, not traceback.is_top_level
-    if not _LAUNCHERS.search(traceback.script):
+    else:
+        event.frames, event.may_be_caught = traceback.places, not traceback.is_top_level
+    # What ends a Ray actor's task is raised again in the driver, so this one was only logged.
+    if event.may_be_caught and event.is_plain_exception and _OF_AN_ACTOR.search(said):
+        event.priority, event.is_fatal = Priority.HINT, False
+    if traceback and not _LAUNCHERS.search(traceback.script):
         event.script = traceback.script
         event.is_the_scripts = bool(event.script) and event.priority == Priority.CAUSE
 

@@ -24,7 +24,9 @@ _PARTICULARS = b"0123456789abcdef "  # ranks, times and addresses, in which thei
 _LAUNCHED, _STARTED = b"Setting OMP_NUM_THREADS", b"- arguments -"
 _TRAINING, _DONE = b"[before the start of training step]", b"[after training is done]"
 _SERVER_LAUNCHED = b"vLLM API server version"
-_LAST_WORD = re.compile(r"ChildFailedError|See root cause above|Engine process failed|EngineDead")
+_LAST_WORD = re.compile(
+    r"ChildFailedError|See root cause above|Engine process failed|EngineDead|got signal: "
+)
 _SERVING = b"The server is fired up and ready"  # SGLang's
 _MILESTONE = re.compile(
     b"|".join(map(re.escape, (_LAUNCHED, _STARTED, _TRAINING, _DONE, _SERVING, _SERVER_LAUNCHED)))
@@ -37,7 +39,6 @@ _EVERYTHING = Keywords(
     *signatures.KEYWORDS, *rank_map.KEYWORDS, _LAUNCHED, _STARTED, _TRAINING, _DONE
 )
 _MORE = Keywords(*signatures.MORE_KEYWORDS, _SERVING, _SERVER_LAUNCHED)
-_LABELLED = re.compile(rb"(?m)^ {0,6}\d{1,6}: \S")
 _BARE = re.compile(r"(?:Error|Exception|Empty):?\s*$")
 _START_UP = 16 << 20  # bytes within which a program has printed its settings
 _UNTOLD = "This line only follows from the failure, and the log does not name the cause."
@@ -98,7 +99,7 @@ class FailureFinder:
     steps: int = 0
     lines: int = 0
     program: Program = field(default_factory=Program)
-    labelled_at: int = -1  # where srun last labelled a line, as far as that matters
+    signs: survival.Signs = field(default_factory=survival.Signs)
 
     def __post_init__(self) -> None:
         self.tracebacks = Tracebacks()
@@ -125,9 +126,7 @@ class FailureFinder:
                 self.recent.append(event)
         self._go_on_to(before + len(steps.good))
         self._note_broken(offset, block, steps)
-        own = [event.offset - offset for event in self.recent if event.is_the_scripts]
-        if own and (label := _LABELLED.search(block, max(0, own[-1] + 1))):
-            self.labelled_at = offset + label.start()
+        self.signs.look(offset, block, self.recent)
         self.lines += _newlines(block) if steps.line_ends is None else steps.line_ends
 
     def learn_start_up(self, block: bytes) -> None:
@@ -140,7 +139,7 @@ class FailureFinder:
     @property
     def standing(self) -> list[ErrorEvent]:
         """The errors that nothing shows the job to have got over."""
-        return survival.not_survived(self.recent, self.lines, self.labelled_at)
+        return survival.not_survived(self.recent, self.lines, self.signs)
 
     @property
     def failure(self) -> Failure | None:
@@ -221,7 +220,8 @@ class FailureFinder:
         if milestone == _DONE:
             self.earlier = None
         elif has_ended:
-            self.earlier = ended
+            was_stopped = ended and ended.kind == "killed" and ended.priority == Priority.AFTERMATH
+            self.earlier = None if was_stopped and milestone == _LAUNCHED else ended
         if milestone in (_LAUNCHED, _STARTED):  # it may be on other hosts now
             self.places, self.is_training = RankMap(), False
         self.recent, self.survived = [], None

@@ -27,7 +27,7 @@ class Part:
 def failure_of(main: Part, others: Iterable[Part], *, is_complete: bool) -> Failure | None:
     """`main` has the steps, if any file has. The others are taken one by one, in any number."""
     own = main.finder
-    whole = replace(own, labelled_at=-1, lines=0)
+    whole = replace(own, signs=survival.Signs(), lines=0)
     found = [(main.written, main, own.standing)]
     paths: list[Path] = []
     alike: Counter[tuple[str, Priority]] = Counter()

@@ -65,7 +65,8 @@ VAGUE = re.compile(
     r"unhandled (?:cuda|system) error|nccl(?:System|UnhandledCuda|Internal)Error"
     r"|invalid usage \(run with|ncclInvalidUsage|Capture cuda graph failed"
     r"|failed to import on the worker|because of the following error"
-    r"|NCCL error.{0,200}internal error|CheckpointException|Caught \w+ in (?:DataLoader|pin memory)"
+    r"|NCCL error.{0,200}internal error|CheckpointException"
+    r"|Caught \w+ in (?:DataLoader|pin memory|replica)"
     r"|(?:NPU|OPS|HCCL) function error|HCCL error|ACL stream|Inner error|acl\w{1,60} failed"
     r"|exitcode *: -|validation errors? for|(?:BLAS|DNN)_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERR)"
     r"|terminated with exception:\s*$"
@@ -167,6 +168,7 @@ STANDALONE = (
         "missing_file",
         CAUSE,
         rf"{_SHELL}\S{{0,300}}(?:python[\d.]*|torchrun|srun|vllm): {_ABSENT}",
+        r": bad interpreter: ",
         r"error: execve\(\): |error while loading shared libraries",
         r"python[\d.]{0,9}: (?:can't open file|No module named|Error while finding module)",
         r"(?:error: pyxis|FATAL): .*[Nn]o such file or directory",  # a container's image or mount

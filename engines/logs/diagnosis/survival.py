@@ -1,21 +1,48 @@
 """Sets aside the errors that a job lived through, where no step of training shows that it did."""
 
+import re
+from dataclasses import dataclass
+
 from engines.logs.diagnosis.events import UNMISTAKABLE, ErrorEvent
 from engines.logs.diagnosis.root_cause import SLURMS_VERDICTS
 from engines.logs.diagnosis.signatures import Priority
 
+_LABELLED = re.compile(rb"(?m)^ {0,6}\d{1,6}: \S")
 _LINES_TO_OUTLIVE = 100  # more than a program prints as it exits
 
 
-def not_survived(events: list[ErrorEvent], lines: int, labelled_at: int) -> list[ErrorEvent]:
-    """The log has `lines` lines, and srun last put a task's label on one at `labelled_at`."""
+@dataclass
+class Signs:
+    """Where the log showed life after an error of the batch script's own."""
+
+    labelled_at: int = -1  # srun put a task's label on a line
+    finished_at: int = -1  # a progress bar reached its end
+
+    def look(self, offset: int, block: bytes, events: list[ErrorEvent]) -> None:
+        if not (own := [event.offset for event in events if event.is_the_scripts]):
+            return
+        after = max(0, own[-1] - offset + 1)
+        if label := _LABELLED.search(block, after):
+            self.labelled_at = offset + label.start()
+        if (bar := block.rfind(b"100%|", after)) >= 0:
+            self.finished_at = offset + bar
+
+
+def not_survived(events: list[ErrorEvent], lines: int, signs: Signs) -> list[ErrorEvent]:
+    """The log has `lines` lines."""
     kept = [
         event
         for at, event in enumerate(events)
-        if not (event.is_the_scripts and _script_went_on(event, events[at + 1 :], labelled_at))
+        if not (
+            event.is_the_scripts and _script_went_on(event, events[at + 1 :], signs.labelled_at)
+        )
     ]
     if kept and all(map(_may_be_logged_only, kept)) and lines - kept[-1].line > _LINES_TO_OUTLIVE:
         return []
+    if kept and all(each.is_the_scripts or each.may_be_caught for each in kept):
+        is_far = lines - kept[-1].line > _LINES_TO_OUTLIVE
+        if is_far and signs.finished_at > kept[-1].offset:
+            return []  # another program has done its work since
     return kept
 
 

@@ -17,6 +17,11 @@ _EXCEPTION = re.compile(rb"(?:\w+\.[\w.]*\w|[A-Z][A-Z\d_]*[a-z]\w*)(?::|\r?$| ra
 _HANDLED = re.compile(
     rb"Exception ignored|--- Logging error ---|found but failed to import|waiting on exit barrier"
 )
+# What introduces one that ends only a thread, a task or a request.
+_ASIDE = re.compile(
+    rb"Exception in (?:thread|ASGI application|callback)|Task exception was never retrieved"
+    rb"|Exception on /|Error in preprocessing prompt"
+)
 _WARNING_ABOVE = re.compile(rb"\bWARNING\b[^\n]*\n\Z")
 _CLOCK = re.compile(rb"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?")
 _RANK = re.compile(rb"\[rank\d{1,9}\]:")
@@ -106,7 +111,7 @@ class Tracebacks:
             prefix = line[: line.index(_OPENING)].rpartition(b"\r")[2]
             prefix = prefix.removesuffix(b"traceback : ")  # as torchrun's summary quotes one
             prefix = _STRAY.sub(b"", prefix)
-            is_handled, is_in_thread = bool(_HANDLED.search(above)), b"Exception in thread" in above
+            is_handled, is_in_thread = bool(_HANDLED.search(above)), bool(_ASIDE.search(above))
             is_warned = bool(_WARNING_ABOVE.search(above) or _QUIET.search(prefix))
             opened = Traceback(prefix, after, after + _REACH, is_handled, is_in_thread, is_warned)
             if _follow(opened, offset, block, found):

@@ -36,6 +36,7 @@ class StepTable:
         self._order = np.argsort(starts, kind="stable")
         self.starts: Integers = starts[self._order]
         self.iterations = self.column("iteration")[0]
+        self.plotted: dict[str, tuple[Floats, Flags]] = {}  # as `column` gives them, by curve
 
     @property
     def names(self) -> list[str]:
@@ -71,6 +72,11 @@ class StepTable:
         values, _ = self.column("step_s")
         is_there = (values > 1e-9) & np.isfinite(values)
         return np.where(is_there, values, 1.0), is_there
+
+    def turns(self, before: list[int]) -> list[int]:
+        """The steps at which the run went back. `before` holds the last of the block before."""
+        steps = np.concatenate([before, self.iterations])
+        return [*map(int, steps[1:][steps[1:] < steps[:-1]])]
 
     def health(self, losses: Floats, is_there: Flags) -> Steps:
         is_finite = np.isfinite(losses)

@@ -1,7 +1,7 @@
 """A trainer's steps as curves, progress and timing. A format only turns a line into rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -11,7 +11,7 @@ from engines.logs.io.keywords import Keywords, line_at, line_end
 from engines.logs.metrics.alerts import KEPT, Losses
 from engines.logs.metrics.charts import Chart, ExpertLoad, Progress
 from engines.logs.metrics.curve import Curve
-from engines.logs.metrics.timing import RECENT, StepTiming
+from engines.logs.metrics.timing import MARKS, RECENT, StepTiming
 from engines.logs.parser import Headings, Row
 
 if TYPE_CHECKING:
@@ -66,6 +66,7 @@ class StepParser(ABC):
 
     def __post_init__(self) -> None:
         self._rows: dict[str, list[dict[str, Any]]] = {"iterations": []}
+        self.on_steps: Callable[[int, StepTable], None] | None = None  # gets each block's offset
 
     @property
     def charts(self) -> list[Chart]:
@@ -107,12 +108,15 @@ class StepParser(ABC):
         self.columns = [*dict.fromkeys(self.columns + table.names)][:_MAX_COLUMNS]
         self._take_timing(table)
         self._plot_steps(table)
+        if self.on_steps:
+            self.on_steps(offset, table)
         self._rows["iterations"] += table.rows() if self.keep_rows else []
         return self._take_losses(offset, table), table
 
     def _take_timing(self, table: "StepTable") -> None:
         timing = self.timing
         before = [timing.done] if self.steps_seen else []
+        timing.restarts = [*timing.restarts, *table.turns(before)][-MARKS:]
         *before, timing.done = *before, *map(int, table.iterations[-2:])
         if before and before[-1] < timing.done:
             timing.stride = timing.done - before[-1]
@@ -130,6 +134,7 @@ class StepParser(ABC):
     def _plot_steps(self, table: "StepTable") -> None:
         def plot(chart: str, label: str, values: "Floats", is_there: "Flags") -> None:
             if is_there.any() and (curve := self._curve(chart, label)):
+                table.plotted[self.all_charts[chart].name_of(label)] = values, is_there
                 for x, y in table.outline(values, is_there, self.steps_seen // _STRETCHES):
                     curve.add(x, y)
 

@@ -1,6 +1,7 @@
 """TensorBoard's event files as lines of JSON, one for each step."""
 
 import json
+import math
 import os
 import struct
 from collections.abc import Iterator
@@ -35,11 +36,12 @@ def files_of(path: Path) -> list[Path]:
     return sorted(found, key=lambda each: each.name.partition(_MARK)[2])
 
 
-def write_lines(events: BinaryIO, lines: BinaryIO) -> int:
-    """From where `events` stands to its last whole event. Returns where that ends."""
+def write_lines(events: BinaryIO, lines: BinaryIO, most: float = math.inf) -> int:
+    """From where `events` stands to its last whole event, or `most` bytes on. Returns where."""
     end, row = events.tell(), dict[str, float]()
     size = os.fstat(events.fileno()).st_size
-    while len(frame := events.read(_FRAME.size)) == _FRAME.size:
+    until = end + most
+    while end < until and len(frame := events.read(_FRAME.size)) == _FRAME.size:
         length = _FRAME.unpack(frame)[0]
         if (after := end + _FRAME.size + length + 4) > size:
             break

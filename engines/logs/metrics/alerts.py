@@ -15,9 +15,11 @@ _LEAST_RISE, _NOISES = 0.15, 8  # a spike exceeds both: a share of the loss, and
 
 @dataclass(frozen=True)
 class Alert:
-    kind: Literal["stall", "spike", "nan", "slowdown"]
+    kind: Literal["stall", "spike", "nan", "slowdown", "drift", "routing"]
     message: str
     offset: int | None  # of the line that it is about
+    step: int | None = None  # where the plots mark it
+    layer: int | None = None
 
 
 @dataclass
@@ -48,8 +50,9 @@ def _nan(latest: list[Step]) -> Alert | None:
         first -= 1
     iteration, _, offset = latest[first]
     if is_finite[-1]:
-        return Alert("nan", f"The loss was NaN at iteration {iteration}, and recovered", offset)
-    return Alert("nan", f"The loss is NaN since iteration {iteration}", offset)
+        said = f"The loss was NaN at iteration {iteration}, and recovered"
+        return Alert("nan", said, offset, iteration)
+    return Alert("nan", f"The loss is NaN since iteration {iteration}", offset, iteration)
 
 
 def _spike(latest: list[Step]) -> Alert | None:
@@ -68,5 +71,5 @@ def _spike(latest: list[Step]) -> Alert | None:
             iteration, peak, offset = steps[at]
             since = ", and recovered" if losses[-1] < level + margin / 2 else ""
             said = f"The loss jumped from {level:.3g} to {peak:.3g} at iteration {iteration}"
-            return Alert("spike", said + since, offset)
+            return Alert("spike", said + since, offset, iteration)
     return None

@@ -6,6 +6,7 @@ from statistics import median
 from engines.logs.metrics.alerts import Alert
 
 RECENT = 20  # logged steps that set the pace
+MARKS = 2000  # checkpoints and restarts that are kept, for the plots
 _LEAST_SLACK_S = 30
 _UNSEEN_PAUSE_S = 240  # for the first checkpoint, or an evaluation of unknown length
 _WARM_UP_S = 60  # the first evaluation starts its data loaders
@@ -19,20 +20,21 @@ class Pause:
     """Evaluation, or saving a checkpoint."""
 
     every: int | None = None  # iterations, as the arguments announce
-    seen_at: list[int] = field(default_factory=list)  # the last two iterations
+    seen_at: list[int] = field(default_factory=list)  # iterations
     longest_s: float | None = None
     is_under_way: bool = False  # it has shown since the last step
 
     def see(self, iteration: int) -> None:
-        if iteration not in self.seen_at:
-            self.seen_at = [*self.seen_at[-1:], iteration]
+        if iteration not in self.seen_at[-2:]:
+            self.seen_at.append(iteration)
+            del self.seen_at[:-MARKS]
 
     def took(self, seconds: float) -> None:
         self.longest_s = max(seconds, self.longest_s or 0)
 
     def is_due(self, done: int, stride: int) -> bool:
         """Whether one comes between the step that is done and the next that is logged."""
-        before, last = [0, 0, *self.seen_at][-2:]
+        before, last = [0, 0, *self.seen_at[-2:]][-2:]
         every = self.every or last - before
         return self.is_under_way or (every > 0 and -done % every < stride)
 
@@ -51,6 +53,7 @@ class StepTiming:
     evaluation: Pause = field(default_factory=Pause)
     checkpoint: Pause = field(default_factory=Pause)
     evaluation_steps: int | None = None
+    restarts: list[int] = field(default_factory=list)  # the first iteration after each
     timeout_s: float = 600
 
     @property

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from engines.logs.diagnosis import ending
-from tests.support import DATA, iteration_line, moetui, moetui_json
+from tests.support import DATA, finished, iteration_line, moetui, moetui_json
 
 STEPS = "".join(map(iteration_line, range(1, 5)))
 OOM = "torch.OutOfMemoryError: CUDA out of memory.\n"
@@ -140,6 +140,34 @@ def test_a_folder_of_several_runs_or_of_none_is_refused():
     for name in "ab":
         shutil.copytree(EVENTS, name)
     assert "2 runs: name one of them, such as a, b" in moetui("report", ".", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "(Worker_TP{}_EP0 pid=5) ",
+        "(Policy[rank={}] pid=5, ip=192.0.2.1) ",
+        "(Actor pid=5) [rank{}]: ",
+        "trainer-1  | [rank{}]: ",
+        "[pod/a-0/torch] {}: ",
+    ],
+)
+def test_filters_see_through_a_prefix(prefix):
+    lines = ["ready", *SET_UP.splitlines()]
+    write("x.log", "".join(f"{prefix.format(n)}{line}\n" for line in lines for n in (1, 12)))
+    shown = moetui("logs", "x.log", "--rank", "1", "--severity", "error").stdout
+    assert shown.splitlines() == [prefix.format(1) + line for line in lines[1:]]
+
+
+def test_a_secret_that_the_job_inherited_stays_hidden_from_a_later_shell(monkeypatch):
+    secret = "0123456789abcdef" * 2 + "01234567"
+    monkeypatch.setenv("WANDB_API_KEY", secret)
+    job = finished('echo "KeyError: $WANDB_API_KEY"; exit 1')
+    monkeypatch.delenv("WANDB_API_KEY")
+    for said in (moetui("logs", job.id).stdout, moetui("report", job.id, status=1).stdout):
+        assert "KeyError: " in said
+        assert secret not in said
+    assert moetui("logs", job.id, "--find", secret[:20]).stdout == ""
 
 
 def test_a_large_logs_cause_comes_before_its_figures(monkeypatch):

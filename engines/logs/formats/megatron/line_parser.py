@@ -28,6 +28,7 @@ _EXPERTS = re.compile(rf"tokens per expert at iteration (?P<number>{_COUNT}) \|"
 _LAYER = re.compile(rf" layer ({_COUNT}): \[({_COUNT}(?:, {_COUNT})*)\] \|")
 _MODEL_TFLOPS = re.compile(r"GPU utilization: (\d{1,9}\.\d{1,9})MODEL_TFLOP")  # Megatron-Bridge
 _UNBARRED = re.compile(rf"\| [\w ]{{1,80}}: {_NUMBER}\s*$")
+_LOADED = re.compile(rf"loaded checkpoint from .{{0,4096}} at iteration +({_COUNT})")
 _SEQ_LENGTH = re.compile(rf" seq_length \.+ ({_COUNT})")
 # A number may be followed by a total or a mean. A field that is no number is passed over.
 _FIELD = re.compile(
@@ -119,6 +120,11 @@ def expert_load(line: str) -> ExpertLoad | None:
 def model_tflops(line: str) -> float | None:
     match = _MODEL_TFLOPS.search(line)
     return float(match[1]) if match else None
+
+
+def loaded_step(line: str) -> int | None:
+    match = _LOADED.search(line)
+    return int(match[1]) if match else None
 
 
 def seq_length(line: str) -> int | None:

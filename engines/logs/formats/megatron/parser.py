@@ -16,7 +16,7 @@ from engines.logs.parser import Row
 class MegatronParser(StepParser):
     keywords = Keywords(*line_parser.KEYWORDS, *pauses.KEYWORDS)
     unplotted = frozenset(
-        "consumed_samples consumed_tokens skipped_samples learning_rate decoupled_learning_rate"
+        "consumed_samples consumed_tokens skipped_samples decoupled_learning_rate"
         " loss_scale num_zeros actual_seqlen samples_per_second global_step".split()
     )
 
@@ -58,6 +58,10 @@ class MegatronParser(StepParser):
             starts, iterations = table.starts.data, table.iterations.data
         for start, line in others:
             self._read_other(line)
+            if loaded := line_parser.loaded_step(line):  # a restart that went back over no step
+                restarts, stride = self.timing.restarts, self.timing.stride or 1
+                if not any(loaded < step <= loaded + stride for step in restarts[-100:]):
+                    restarts.append(loaded + 1)
             if tflops := line_parser.model_tflops(line):  # of the step on the next line
                 at, due = bisect(starts, start), self.timing.done + (self.timing.stride or 1)
                 step = iterations[at] if at < len(starts) else due
@@ -66,7 +70,7 @@ class MegatronParser(StepParser):
         return replace(steps, line_ends=line_ends), [start for start, _ in others]
 
     def _is_wanted(self, name: str) -> bool:
-        return self.keep_rows or name not in self.unplotted
+        return self.keep_rows or self.on_steps is not None or name not in self.unplotted
 
     def _read_other(self, line: str) -> None:
         for row in line_parser.validations(line):

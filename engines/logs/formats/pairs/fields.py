@@ -22,6 +22,7 @@ _PAIR = re.compile(
     r"(?![\d.]*[:-]\d)(?P<unit> ?(?:ms|s|sec|[GM]i?B)\b)?"
 )
 _FACTORS = {"ms": 1e-3, "MB": 1 / 1024, "MiB": 1 / 1024}  # to seconds and GiB
+_OF_A_PREFIX = ("pid", "ip", "rank", "info", "repeated")
 _STEP_WORDS = ("step", "iter", "iteration", "epoch")
 
 
@@ -48,7 +49,7 @@ def plain_name(label: str) -> str:
 
 
 def _note(found: Fields, name: str, match: re.Match[str], factor: float) -> None:
-    if name and name not in found:
+    if name and name not in found and name not in _OF_A_PREFIX and not name.endswith("_py"):
         found[name] = float(match["number"].replace(",", "")) * factor
         if match["total"]:
             found[f"{name}_total"] = float(match["total"].replace(",", ""))

@@ -104,13 +104,16 @@ class PairsParser(StepParser):
             validation = "loss"
         if validation:
             self._validation(self.step if step is None else step, found.pop(validation))
-        if found.get("loss") == -1:  # torchtitan's, on a pipeline stage that has none
+        if (
+            "tps" in found and found.get("loss", 0) < 0
+        ):  # torchtitan's, on a pipeline stage that has none
             del found["loss"]
         found = names.translated(found)
         is_measured = any(name in found for name in _MEASURES)
         if step is None and "loss" in found and ("{" in said and "learning_rate" in found):
             step = self.bar.step_of_next_line(self.step or 0, self.timing.stride or 1)
             total, self.counts_by_bar = self.bar.total, True
+            found |= {"step_s": self.bar.step_s} if self.bar.step_s else {}
         if step is not None and (is_measured or (step == self.step and not validation)):
             yield self._row(step, total, found, said)
 

@@ -8,15 +8,18 @@ from functools import cached_property
 from engines.errors import UserError
 from engines.patterns import Pattern
 
-# What srun's --label, mpirun's --tag-output, torchrun's --tee, torch itself and vLLM put before a
-# line, in that order. Open MPI 5 names the job with an @, and adds a space. Of torch's prefixes in
-# a row, the last is that of the rank that wrote the line.
+# What Kubernetes or Compose, srun's --label, mpirun's --tag-output, torchrun's --tee, torch itself,
+# and vLLM or Ray put before a line, in that order. Open MPI 5 names the job with an @, and adds a
+# space. Of torch's prefixes in a row, the last is that of the rank that wrote the line.
 PREFIX = re.compile(
+    rb"(?P<container>\[pod/[\w./-]{1,400}\] |[a-zA-Z][\w.-]{0,100}+(?<=\d) {1,40}\| )?"
     rb"(?: {0,6}(?P<task>\d{1,9}):(?: |$))?"
     rb"(?:\[(?:\d{1,9}|(?P<job>[\w.-]{1,100}@\d{1,9})),(?P<mpi>\d{1,9})\]"
     rb"<std(?:err|out)>:(?(job) ?))?"
     rb"(?:\[default(?P<local>\d{1,9})\]:)?"
-    rb"(?:\[rank(?P<rank>\d{1,9})\]: ?){0,64}(?P<process>\([\w:-]+ pid=\d+\) )?"
+    rb"(?:\[rank(?P<rank>\d{1,9})\]: ?){0,64}"
+    rb"(?P<process>\((?:Worker_TP(?P<worker>\d{1,9})|[\w:-]{1,100}[ \[]rank=(?P<actor>\d{1,9})\]?)?"
+    rb"[\w:-]{0,100} pid=\d+(?:, ip=[\d.]{7,15})?\) (?:\[rank(?P<inner>\d{1,9})\]: )?)?"
 )
 # Two ranks can share a line, so this is looked for anywhere in it.
 _GLOBAL_RANK = re.compile(rb"\[rank(\d{1,9})\]:(?! ?\[rank\d)")
@@ -30,7 +33,8 @@ def ranks_of(line: bytes, prefix: re.Match[bytes] | None = None) -> list[int]:
     prefix = prefix or prefix_of(line)
     if line.find(b"[rank", prefix.end()) >= 0 and (found := _GLOBAL_RANK.findall(line)):
         return [int(rank) for rank in found]
-    number = prefix["rank"] or prefix["local"] or prefix["mpi"] or prefix["task"]
+    number = prefix["rank"] or prefix["inner"] or prefix["worker"] or prefix["actor"]
+    number = number or prefix["local"] or prefix["mpi"] or prefix["task"]
     return [int(number)] if number else []
 
 
@@ -84,4 +88,6 @@ class Ranks:
         if self.with_unranked or sum(map(len, self.ranges)) > _MOST_SPELLED_OUT:
             return None
         numbers = b"0*(?:%s)" % b"|".join(b"%d" % rank for each in self.ranges for rank in each)
-        return Pattern(rb"\[(?:rank|default)%s\]:|^ *%s:|,%s\]<std" % ((numbers,) * 3))
+        return Pattern(
+            rb"(?:\[rank|\[default|_TP|rank=)%s\D|(?:^|[|\]] ) *%s:|,%s\]<std" % (3 * (numbers,))
+        )

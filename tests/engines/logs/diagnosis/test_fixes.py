@@ -30,9 +30,8 @@ def test_our_table_passes_the_checks_that_a_teams_must(monkeypatch):
 def test_megatron_has_every_flag_that_a_fix_sets():
     entries = tomllib.loads(OWN.read_text())["fix"]
     flags = {flag for fix in entries for flag in fix.get("settings", {}).get("megatron", {})}
-    listed = Path(catalogue.__file__).with_name("all-0.21.txt").read_text().splitlines()
     assert flags
-    assert flags <= {line.split()[0] for line in listed if line}
+    assert [name for name in flags if catalogue.flag(name) is None] == []
 
 
 @pytest.mark.parametrize(

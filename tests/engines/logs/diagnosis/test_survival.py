@@ -81,6 +81,34 @@ def test_a_caught_exception_that_much_output_follows_is_no_failure():
     assert failure_in(caught + "GET / 200\n" * 200 + TORCHRUN_FAILED).line == 4
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        traceback("KeyError: x", function="score", prefix="(RewardWorker pid=7) "),
+        "ERROR:    Exception in ASGI application\n" + traceback("KeyError: x", function="run"),
+        traceback("MemoryError") + "answer\n" * 200 + "100%|##| 57/57 [2:39:53<00:00]\n",
+        "api.SignalException: Process 21 got signal: 1\n" + LAUNCHED,
+    ],
+    ids=["an actor's", "a request's", "an earlier run's", "an earlier run's stop"],
+)
+def test_an_error_that_was_not_the_jobs_end(text):
+    assert failure_in(text) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("bash: /env/bin/torchrun: /env/python: bad interpreter: No such file", "missing_file"),
+        ("[INFO] [launch.py:328:sigkill_handler] Main process received SIGINT, exiting", "killed"),
+        ("torch.OutOfMemoryError: Caught OutOfMemoryError in replica 0\nMemoryError", "host_oom"),
+        ("RuntimeError: The actor failed to import on the worker.\nKeyError: x", "exception"),
+    ],
+)
+def test_the_last_line_tells(text, kind):
+    failure = failure_in(text + "\n")
+    assert (failure.kind, failure.text) == (kind, text.splitlines()[-1])
+
+
 def test_a_wrapper_that_logs_its_childs_traceback_hides_nothing():
     assert failure_in(traceback("KeyError: x", prefix="INFO child: ")).line == 4
 

@@ -49,7 +49,7 @@ TRAINERS = {
     "Hugging Face": (
         "\r {n}%|#  | {n}/100 [00:02<03:18,  2.00s/it]\r{blank}\r{{'loss': '{loss}',"
         " 'grad_norm': '0.5', 'learning_rate': '1e-05', 'epoch': '0.0{n}'}}",
-        {"learning_rate": 1e-5, "total_iterations": 100},
+        {"step_s": 2, "learning_rate": 1e-5, "total_iterations": 100},
     ),
     "Megatron-Bridge": (
         "Step Time : 2.00s GPU utilization: 456.7MODEL_TFLOP/s/GPU\n"
@@ -209,6 +209,12 @@ def test_buffered_lines_get_the_steps_at_which_the_bar_made_room():
     bar = "".join(f"\r {n}%|#| {n}/100 [00:02<03:18]\r{' ' * 40}\r" for n in (10, 20))
     said = "{'loss': 2.5, 'learning_rate': 1e-05, 'epoch': 0.1}\n"
     assert [row["iteration"] for row in rows(f"{bar}\n{said * 2}")] == [10, 20]
+
+
+def test_a_bar_that_is_seldom_drawn_loses_no_line():
+    said = "{'loss': 2.5, 'learning_rate': 1e-05, 'epoch': 0.1}\n"
+    found = rows(f" 10%|#| 10/100 [00:02<03:18]\n{said * 3}")
+    assert [row["iteration"] for row in found] == [10, 11, 12]
 
 
 def test_megatrons_own_steps_rule_out_a_guess():
