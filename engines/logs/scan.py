@@ -16,6 +16,7 @@ from engines.logs.io.file import LogFile, last_written, open_log
 from engines.logs.io.stamps import last_stamp
 from engines.logs.metrics.alerts import Alert
 from engines.logs.metrics.charts import Progress
+from engines.logs.metrics.slowdown import slowdown
 from engines.logs.metrics.timing import RECENT
 from engines.logs.parser import LogParser, ParserFactory
 
@@ -100,7 +101,8 @@ class LogScan:
         stall = timing.stall(now - self._position.step_time) if is_live else None
         if stall and (failure := self.failures.failure) and failure.kind in SLURMS_VERDICTS:
             stall = None  # it is waiting to start again
-        return [*filter(None, [stall]), *self.parser.losses.alerts()]
+        slow = slowdown(self.parser.charts, timing.offset)
+        return [*filter(None, [stall, *self.parser.losses.alerts(), slow])]
 
     def _read(self, log: LogFile, *, finished: bool, limit: int | None) -> bool:
         position, began = self._position, self.offset

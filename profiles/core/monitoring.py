@@ -93,7 +93,7 @@ class JobMonitor:
             segments=len(self._segments),
             processes=self._usage.sample() if self._usage and job.runs_here else [],
             nodes=self._node_use(job),
-            alerts=scan.alerts(time.time(), is_live=source.seems_live(failure)),
+            alerts=source.alerts(scan, failure),
             tables=scan.parser.tables(),
             checkpoints=[n for _, s in self._segments for n in s.parser.timing.checkpoint.seen_at],
             restarts=[n for _, each in self._segments for n in each.parser.timing.restarts],

@@ -10,6 +10,7 @@ from typing import Any
 from engines import home
 from engines.errors import UserError
 from engines.files import why_missing
+from engines.guard import journal
 from engines.jobs import lookup, outside
 from engines.jobs import store as jobs
 from engines.jobs.folder import JobFolder
@@ -23,6 +24,7 @@ from engines.logs.io import tensorboard
 from engines.logs.io.encoding import require_text
 from engines.logs.io.file import last_written
 from engines.logs.io.streams import other_stream
+from engines.logs.metrics.alerts import Alert
 from engines.logs.metrics.charts import Progress
 from engines.logs.parser import ParserFactory
 from engines.logs.scan import LogScan, latest_progress
@@ -72,6 +74,8 @@ class Output:
 
     def failure(self, scan: LogScan) -> Failure | None:
         """What the log says, unless the job's own status shows that it was no failure."""
+        if self.job and (ended_for := journal.verdict(self.job.own_folder)):
+            return ended_for
         found, job = scan.failures.failure, self.job
         # A file of errors shows little of what a job got over, so it counts only at the job's end.
         if not (job and job.is_live) and (others := self.others or self._its_errors()):
@@ -83,6 +87,10 @@ class Output:
         if found is None or (job.stop_requested and found.follows_a_stop):
             return None
         return None if job.state == "succeeded" and not _is_hidden(found, job, scan) else found
+
+    def alerts(self, scan: LogScan, failure: Failure | None) -> list[Alert]:
+        found = scan.alerts(time.time(), is_live=self.seems_live(failure))
+        return journal.with_stall(found, self.job)
 
     def masked(self, tables: Tables) -> Tables:
         """The cause of a failed step is a line of the log, which may hold a secret."""

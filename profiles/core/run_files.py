@@ -16,7 +16,7 @@ from engines.logs.scan import LogScan
 from profiles.core import log_sources
 
 FEW = 8  # files, which are read whole
-_REACH = 1 << 20  # bytes from the end of each, if there are more
+_REACH = 256 << 10  # bytes from the end of each, if there are more
 _SAMPLE = 256 << 10
 
 

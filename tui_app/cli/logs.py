@@ -1,5 +1,6 @@
 """`moetui logs`."""
 
+import gc
 import os
 import sys
 import time
@@ -34,6 +35,7 @@ class _Source(NamedTuple):
 
 def logs(args: Namespace) -> int:
     source = _source(args)
+    gc.set_threshold(100_000)  # folding makes objects for each line, and none of them is garbage
     shown: list[Path] = []
     while waiting := [path for path in source.paths() if path not in shown]:
         path = waiting[0]

@@ -3,7 +3,6 @@
 import json
 import math
 import sys
-import time
 from argparse import Namespace
 from itertools import chain
 from pathlib import Path
@@ -34,7 +33,7 @@ def report(args: Namespace) -> int:
     if args.csv:
         _print_csv(source, scan)
     failure = source.failure(scan)
-    alerts = scan.alerts(time.time(), is_live=source.seems_live(failure))
+    alerts = source.alerts(scan, failure)
     tables = _tables(source, scan)
     if args.json:
         _end_json(

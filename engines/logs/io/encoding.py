@@ -29,5 +29,8 @@ def require_text(path: Path) -> None:
             raise UserError(f"{path} is compressed: unpack it first, with `{command}`")
     if not start and path.suffix.lower() in (".zst", ".xz", ".bz2", ".zip"):  # as yet
         raise UserError(f"{path} is compressed: unpack it first")
+    with suppress(OSError):
+        if path.suffix.lower() == ".gz" and not path.stat().st_size:
+            raise UserError(f"{path} is empty: is it still being compressed?")
     if start.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
         raise UserError(f"{path} is UTF-16: convert it with `iconv -f utf-16 -t utf-8`")

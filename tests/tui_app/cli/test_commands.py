@@ -68,7 +68,7 @@ def test_errors_block_a_run_unless_forced():
         ("run tiny-moe -- true", "either a PROFILE"),
         ("export /", "no profile at /"),
         ("logs ../nothing", "no job or log file"),
-        ("logs . --tail 1", "not a regular file"),
+        ("logs . --tail 1", "a folder with no logs"),
         ("logs broken.toml --tail -1", "must be 0 or more"),
         ("stop broken.toml", "is a log, and not a job"),
         ("report " + "x" * 300, "no job or log file"),

@@ -8,7 +8,7 @@ from typing import Any
 from engines.logs.diagnosis.failure import Steps
 from engines.logs.formats.megatron import line_parser, pauses
 from engines.logs.formats.steps import LOSS, MEMORY, TFLOPS, StepParser
-from engines.logs.io.keywords import Keywords
+from engines.logs.io.keywords import Gaps, Keywords, line_end
 from engines.logs.parser import Row
 
 
@@ -45,7 +45,9 @@ class MegatronParser(StepParser):
         alike, gaps, line_ends = shapes.read(block, self._is_wanted)
         singles: list[tuple[int, Row]] = []
         others: list[tuple[int, str]] = []
-        for start in keywords.lines_within(block, gaps):
+        found = [*keywords.lines_within(block, gaps)]
+        ends = [line_end(block, start) + 1 for start in found]
+        for start in self.keywords.lines_within(block, Gaps(found, ends)):
             line = self._line(block, start)
             singles += [(start, row) for row in self.rows(line)]
             others.append((start, line))
@@ -67,7 +69,7 @@ class MegatronParser(StepParser):
                 step = iterations[at] if at < len(starts) else due
                 self._plot(TFLOPS, "model TFLOP/s", {"iteration": step}, tflops)
         pauses.follow(self.timing, offset, block, starts, others)
-        return replace(steps, line_ends=line_ends), [start for start, _ in others]
+        return replace(steps, line_ends=line_ends), found
 
     def _is_wanted(self, name: str) -> bool:
         return self.keep_rows or self.on_steps is not None or name not in self.unplotted

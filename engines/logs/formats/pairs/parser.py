@@ -15,11 +15,17 @@ from engines.logs.formats.steps import LOSS, StepParser
 from engines.logs.io import stamps, text
 from engines.logs.io.keywords import Keywords, line_at
 from engines.logs.parser import Row
+from engines.patterns import Pattern
 
 _LONGEST_LINE = 1 << 20  # a bar is redrawn on one line until the next step is logged
 _LONGEST_DRAWING = 32 << 10
 _MEASURES = ("loss", "reward", "step_s")
 _MAY_BE_A_STEP = re.compile(r"(?i:loss|reward)|timing_s/step|perf/|^\{\"step\"")
+# Thousands of ranks' tracebacks name a loss too, but with no number after it.
+_WORTH_READING = Pattern(
+    rb"(?i:loss|reward)[^ =:]*[ =:]+(?:[\w.]+\(|\W)*(?:\d|(?i:nan|inf))|timing_s/step|perf/|%\|"
+    rb"|(?:otal|training|optimization) steps|Training completed|Final validation|^\{\"step\""
+)
 _IS_VALIDATION = re.compile(r"(?i:\b(?:val|valid|validate|validation|eval|evaluation|test)\b)")
 _TOTAL = re.compile(r"(?:total steps|Total (?:training|optimization) steps ?[:=]) (\d[\d,]{0,14})")
 _ENDED = re.compile(r"Training completed|'train_runtime'|Final validation metrics")
@@ -49,7 +55,7 @@ class PairsParser(StepParser):
     def feed(self, offset: int, block: bytes) -> Steps:
         singles: list[tuple[int, Row]] = []
         ended_at = -1
-        for start in self.keywords.lines(block):
+        for start, _ in _WORTH_READING.lines(block):
             line = text.with_plain_spaces(text.decode(line_at(block, start, _LONGEST_LINE)))
             for row in self.rows(line):
                 if singles and singles[-1][1]["iteration"] == row["iteration"]:

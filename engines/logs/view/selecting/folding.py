@@ -36,9 +36,12 @@ class _Group:
 
 
 def fold(
-    lines: Sequence[bytes], numbers: Iterable[int], places: Mapping[int, Hashable], steps: set[int]
+    lines: Sequence[bytes],
+    prefixes: Iterable[tuple[int, re.Match[bytes]]],
+    places: Mapping[int, Hashable],
+    steps: set[int],
 ) -> dict[int, bytes | None]:
-    """Of the lines with these numbers, those that remain, each with its badge if it has copies.
+    """Of the lines with these numbers and prefixes, those that remain, each with its badge if it has copies.
 
     `places` keeps each traceback whole, and `steps` are the lines that report a training step.
     """
@@ -48,11 +51,10 @@ def fold(
     out_of_reach: dict[Hashable, int] = defaultdict(int)  # how many of the first groups are
     essence = cache(_essence)
     later_steps, last_step = sorted(steps, reverse=True), -1
-    for number in numbers:
+    for number, prefix in prefixes:
         while later_steps and later_steps[-1] < number:
             last_step = later_steps.pop()
-        line = lines[number]
-        prefix = prefix_of(line)
+        line = prefix.string
         said = line[prefix.end() :]
         if (compared := essence(said)) is None:
             groups.append(_Group(number, number, 1))

@@ -1,5 +1,6 @@
 """Applies a choice of ranks, severity and folding to one block of a log."""
 
+import re
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from itertools import accumulate
@@ -7,7 +8,7 @@ from itertools import accumulate
 from engines.logs.io import text
 from engines.logs.io.file import Line, LogFile
 from engines.logs.view.selecting import folding, stacks
-from engines.logs.view.selecting.ranks import Ranks
+from engines.logs.view.selecting.ranks import Ranks, prefix_of
 from engines.logs.view.selecting.severity import HINTS, Severity, severity_of
 
 CONTEXT = 64 << 10  # bytes read on each side of a block, for the tracebacks that cross its edges
@@ -37,7 +38,8 @@ class Selection:
         hint = self.ranks.hint if self.ranks else None
         if not block or (hint and not hint.occurs_in(bare)):
             return []
-        places = _places(log, start, block, bare) if self.severity or self.fold else {}
+        is_traced = self.severity or self.fold
+        places, prefixes = _places(log, start, block, bare) if is_traced else ({}, [])
         if self.severity:
             marked = set(HINTS[self.severity].line_numbers(bare))
             if not marked and not places:
@@ -54,20 +56,25 @@ class Selection:
             numbers = [n for n in numbers if self.ranks.printed(lines[n])]
         shown: dict[int, bytes | None] = dict.fromkeys(numbers)
         if self.fold:
-            shown = folding.fold(lines, shown, places, folding.steps_in(bare))
+            numbered = ((n, prefixes[n] if prefixes else prefix_of(lines[n])) for n in shown)
+            shown = folding.fold(lines, numbered, places, folding.steps_in(bare))
         lengths_before = [0, *accumulate(map(len, raw))]
         end = start + len(block)
         starts = [min(start + length + n, end) for n, length in enumerate(lengths_before)]
         return [Line(starts[n], starts[n + 1], folded or raw[n]) for n, folded in shown.items()]
 
 
-def _places(log: LogFile, start: int, block: bytes, bare: bytes) -> dict[int, Hashable]:
-    """Of the block's lines that are part of a traceback."""
+def _places(
+    log: LogFile, start: int, block: bytes, bare: bytes
+) -> tuple[dict[int, Hashable], list[re.Match[bytes]]]:
+    """Of the block's lines that are part of a traceback. If any are, also each line's prefix."""
     before = text.without_escapes(log.read(max(0, start - CONTEXT), min(start, CONTEXT)))
     if not (stacks.HINT.occurs_in(before) or stacks.HINT.occurs_in(bare)):
-        return {}
+        return {}, []
     after = text.without_escapes(log.read(start + len(block), CONTEXT))
     first = before.count(b"\n")
     count = block.count(b"\n", 0, -1) + 1
-    places = stacks.places_in_stacks((before + bare + after).split(b"\n"))
-    return {n - first: place for n, place in places.items() if first <= n < first + count}
+    prefixes = [*map(prefix_of, (before + bare + after).split(b"\n"))]
+    places = stacks.places_in_stacks(prefixes).items()
+    inside = {n - first: place for n, place in places if first <= n < first + count}
+    return inside, prefixes[first:]

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 
-from engines.logs.view.selecting.ranks import prefix_of
 from engines.patterns import Pattern
 
 HINT = Pattern(rb'File "')
@@ -21,16 +21,15 @@ class _Stack:
     strays: int = 0
 
 
-def places_in_stacks(lines: Sequence[bytes]) -> dict[int, Hashable]:
+def places_in_stacks(prefixes: Sequence[re.Match[bytes]]) -> dict[int, Hashable]:
     """By line number, a value that is equal for the same line of tracebacks with the same frames.
 
     A frame starts a traceback too, since the opening may be out of sight.
     """
     stacks: list[_Stack] = []
     unended: dict[Hashable, _Stack] = {}
-    for number, line in enumerate(lines):
-        match = prefix_of(line)
-        prefix, said = match.groups(), line[match.end() :]
+    for number, match in enumerate(prefixes):
+        prefix, said = match.groups(), match.string[match.end() :]
         stack = unended.get(prefix)
         if said.startswith(_OPENING) or (stack is None and said.startswith(_FRAME)):
             stacks.append(stack := _Stack())
@@ -51,5 +50,6 @@ def places_in_stacks(lines: Sequence[bytes]) -> dict[int, Hashable]:
     places: dict[int, Hashable] = {}
     for stack in stacks:
         kind = kinds.setdefault(tuple(stack.frames), len(kinds))
-        places.update((number, (kind, place)) for place, number in enumerate(stack.numbers))
+        first = kind * len(prefixes)
+        places.update(zip(stack.numbers, count(first), strict=False))
     return places
