@@ -41,7 +41,7 @@ def fold(
     places: Mapping[int, Hashable],
     steps: set[int],
 ) -> dict[int, bytes | None]:
-    """Of the lines with these numbers and prefixes, those that remain, each with its badge if it has copies.
+    """Of the lines that have `prefixes`, those that remain, each with a badge if it has copies.
 
     `places` keeps each traceback whole, and `steps` are the lines that report a training step.
     """
