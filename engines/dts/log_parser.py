@@ -6,6 +6,7 @@ from typing import Any
 
 from engines.dts import scaling, summary
 from engines.dts.log_runs import Launch, Summary
+from engines.dts.quantizing import report
 from engines.dts.verdict import Bounds
 from engines.logs.diagnosis.failure import Steps
 from engines.logs.formats import sweep_marks
@@ -33,8 +34,17 @@ _POLICIES = {queue: policy for policy, queue in summary.QUEUES.items()}
 
 @dataclass(kw_only=True)
 class DtsParser(sweep_marks.Stepwise):
-    keywords = Keywords(*OWN_LINES, *sweep_marks.KEYWORDS)
+    keywords = Keywords(*OWN_LINES, *report.KEYWORDS, *sweep_marks.KEYWORDS)
     headings = {
+        "quantize": {
+            "bits": "Bits",
+            "experts": "Experts",
+            "error_percent": "Error %",
+            "source_gib": "From GiB",
+            "size_gib": "To GiB",
+            "path": "Path",
+        },
+        "quantize_layers": {"layer": "Layer", "error_percent": "Error %"},
         "scaling": {
             "ranks": "Ranks",
             "policy": "Policy",
@@ -58,6 +68,8 @@ class DtsParser(sweep_marks.Stepwise):
     launches: list[Launch] = field(default_factory=list)
     executors: list[int] = field(default_factory=list)  # these two are for the next summary
     bounds: Bounds | None = None
+    quantized: dict[str, Any] = field(default_factory=dict)  # the latest result
+    layer_errors: dict[int, float] = field(default_factory=dict)
 
     @property
     def charts(self) -> list[Chart]:
@@ -66,9 +78,13 @@ class DtsParser(sweep_marks.Stepwise):
         return [Chart("Speedup", "Speedup", {f"{self.launches[-1].world_size} ranks": curve})]
 
     def tables(self) -> dict[str, list[dict[str, Any]]]:
-        rows = [run.row for launch in self.launches for run in launch.runs]
+        rows = [row for launch in self.launches for row in launch.rows]
         points = [point.row for point in scaling.measured(self.launches, self.sweep)]
-        return {"iterations": [], "dts": rows} | ({"scaling": points} if points else {})
+        layers = [{"layer": n, "error_percent": e} for n, e in sorted(self.layer_errors.items())]
+        tables = {"iterations": [], "dts": rows} | ({"scaling": points} if points else {})
+        if self.quantized:
+            tables |= {"quantize": [self.quantized], "quantize_layers": layers}
+        return tables
 
     def feed(self, offset: int, block: bytes) -> Steps:
         """A summary counts as a step: the program got over the errors before it."""
@@ -82,6 +98,9 @@ class DtsParser(sweep_marks.Stepwise):
     def _read(self, offset: int, line: str) -> bool:
         if self.sweep.read(offset, line):
             return False
+        if said := report.read(line):
+            self._note(*said)
+            return said[0] == "result"
         if events := _EVENTS.search(line):
             self.launches.append(Launch(self._step, events=events[1]))
         if bounds := _BOUNDS.search(line):
@@ -92,6 +111,15 @@ class DtsParser(sweep_marks.Stepwise):
         for match in found:
             self._add(match)
         return bool(found)
+
+    def _note(self, what: str, row: dict[str, Any]) -> None:
+        if what == "result":
+            self.quantized = row
+        elif what == "layer":
+            self.layer_errors[int(row["layer"])] = row["error_percent"]
+        elif self.launches:
+            self.launches[-1].task_s += row["seconds"]
+            self.launches[-1].cpu_s += row["cpu_s"]
 
     @property
     def _step(self) -> int | None:

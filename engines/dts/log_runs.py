@@ -5,6 +5,8 @@ from typing import Any
 
 from engines.dts.verdict import Bounds, Figures, judge
 
+_MEASURABLE_S = 2
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -22,7 +24,7 @@ class Summary:
     @property
     def figures(self) -> Figures:
         times, is_shared = (self.exec_s, self.sync_s, self.wall_s), self.speedup is not None
-        return Figures(self.world_size, self.tasks, *times, is_shared, self.bounds)
+        return Figures(self.world_size, self.tasks, *times, is_shared, self.bounds, self.mode)
 
     @property
     def row(self) -> dict[str, Any]:
@@ -39,10 +41,22 @@ class Launch:
     step: int | None  # where in the log its step of a scaling run starts
     events: str | None = None  # the folder
     runs: list[Summary] = field(default_factory=list)
+    task_s: float = 0  # these two only of tasks that tell, as those that quantise do
+    cpu_s: float = 0
 
     @property
     def world_size(self) -> int | None:
         return self.runs[0].world_size if self.runs else None
+
+    @property
+    def cpu_share(self) -> float | None:
+        return self.cpu_s / self.task_s if self.task_s > _MEASURABLE_S else None
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        return [
+            run.row | {"limit": judge([run.figures], self.cpu_share).limit} for run in self.runs
+        ]
 
     @property
     def own_runs(self) -> list[Summary]:

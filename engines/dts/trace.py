@@ -149,7 +149,7 @@ class Trace:
                 (exec_s, run.sync_s, max(0, until - run.entered)),
                 run.mode != "no-parallel",
             )
-            found.append(Figures(run.world_size, run.done, *times, is_shared, bounds))
+            found.append(Figures(run.world_size, run.done, *times, is_shared, bounds, run.mode))
         return found
 
     @property

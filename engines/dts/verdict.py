@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-Limit = Literal["none", "sync", "straggler", "dependencies", "overhead"]
+Limit = Literal["none", "sync", "straggler", "dependencies", "overhead", "waiting"]
 _NEAR_THE_IDEAL = 0.9
+_BUSY = 0.7  # of a task's time, spent computing
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Figures:
     wall_s: float
     is_shared: bool = True
     bounds: Bounds | None = None
+    mode: str = ""
 
     @property
     def losses(self) -> dict[Limit, float]:
@@ -61,8 +63,8 @@ class Verdict:
     advice: str = ""
 
 
-def judge(runs: Iterable[Figures]) -> Verdict:
-    """The runs have one world size."""
+def judge(runs: Iterable[Figures], cpu_share: float | None = None) -> Verdict:
+    """The runs have one world size. `cpu_share` is of the tasks' time, where they tell it."""
     runs = list(runs)
     exec_s, wall_s = sum(run.exec_s for run in runs), sum(run.wall_s for run in runs)
     if not runs or not exec_s or not wall_s:
@@ -70,6 +72,11 @@ def judge(runs: Iterable[Figures]) -> Verdict:
     world_size = runs[0].world_size
     if world_size == 1:
         return Verdict("none", "One rank: nothing is shared or synced, so there is no speedup.")
+    if cpu_share is not None and cpu_share < _BUSY:
+        finding = f"Limited by the disk or the cores: tasks computed {cpu_share:.0%} of their time."
+        return Verdict(
+            "waiting", finding, "The speedup counts their waiting as work, and flatters."
+        )
     if exec_s / wall_s >= _NEAR_THE_IDEAL * world_size:
         return Verdict("none", "Close to the ideal: nothing limits it much.")
     lost: Counter[Limit] = Counter()
@@ -95,4 +102,6 @@ def _for_stragglers(runs: list[Figures]) -> str:
     worst = max(runs, key=lambda run: run.losses.get("straggler", 0))
     if worst.bounds and worst.bounds.longest_s > _NEAR_THE_IDEAL * worst.bounds.busiest_s:
         return f"One task alone takes {worst.bounds.longest_s:.3g} s: split it, or use fewer ranks."
+    if worst.mode == "queue":
+        return "One rank had more than its share. Smaller tasks, or truer cost hints, help."
     return "One rank had more than its share. The queue policy and cost hints help."

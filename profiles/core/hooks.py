@@ -39,5 +39,7 @@ class KindHooks:
     training: Callable[[Any], "TrainSpec | None"] = lambda _: None  # its launch of Megatron
     shown: Callable[["Profile"], "Profile"] = lambda profile: profile
     export: Callable[[Any], str] | None = None  # if not the plan's script, which then is not quick
+    # For a kind that carries on by itself: the profile that continues the job with this folder.
+    continued: Callable[["Profile", Path], "Profile"] | None = None
     # Gives None for a file that is not its own. Without one, an export carries the profile.
     importer: Callable[[Path, Mapping[str, str]], "Import | None"] | None = None

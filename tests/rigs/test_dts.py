@@ -75,4 +75,4 @@ def test_a_scaling_run_quantises_on_two_nodes():
     assert first == second
     trace = Trace(max(log.with_name("dts").iterdir()))
     trace.advance()
-    assert [figures.tasks for figures in trace.figures()] == [32]
+    assert [figures.tasks for figures in trace.figures()] == [report["dts"][1]["tasks"]]

@@ -8,9 +8,9 @@ from argparse import ArgumentParser, Namespace
 from datetime import timedelta
 from pathlib import Path
 
+from engines import weights
+from engines.dts.quantizing import output, plan, source
 from engines.errors import UserError
-
-_GENERATED = ("layers", "experts", "hidden", "ffn", "seed")
 
 
 def main(argv: list[str]) -> None:
@@ -24,11 +24,11 @@ def main(argv: list[str]) -> None:
 def _parse(argv: list[str]) -> Namespace:
     parser = ArgumentParser()
     parser.add_argument("--task", type=json.loads, action="append")
-    for name in ("policy", "device"):
+    for name in ("policy", "device", "checkpoint", "output"):
         parser.add_argument(f"--{name}")
-    for name in ("checkpoint", "output"):
-        parser.add_argument(f"--{name}", type=Path)
-    for name in ("threads", "clip-candidates", *_GENERATED):
+    parser.add_argument("--bits", type=int, default=8)
+    parser.add_argument("--afresh", action="store_true")
+    for name in ("threads", "group-size", "clip-candidates", *source.GENERATED):
         parser.add_argument(f"--{name}", type=int)
     return parser.parse_args(argv)
 
@@ -44,25 +44,24 @@ def _work(args: Namespace) -> None:
         if (rank := int(os.environ["LOCAL_RANK"])) >= (count := torch.cuda.device_count()):
             raise UserError(f"device is cuda, but local rank {rank} finds only {count} GPUs")
         torch.cuda.set_device(rank)
+    planned = None if args.task else _plan(args)  # first, as a download may outlast any timeout
     join_ranks("nccl" if on_gpu else "gloo", timedelta(minutes=30))
-    if args.task:
+    if planned:
+        from engines.dts.workloads import quantize
+
+        folder = args.output or Path(os.environ.get("MOETUI_JOB_FOLDER", ""), output.IN_THE_JOB)
+        options = {"policy": args.policy, "device": args.device, "afresh": args.afresh}
+        quantize.run(planned, Path(folder).absolute(), **options)
+    else:
         scheduler = stand_ins.scheduled(args.task, args.policy)
         torch.distributed.barrier()  # so that a rank's slow start is not counted
         scheduler.run()
-    else:
-        _quantize(args)
     torch.distributed.destroy_process_group()
 
 
-def _quantize(args: Namespace) -> None:
-    from engines.dts import checkpoints
-    from engines.dts.workloads import quantize, sources
-
-    paths = checkpoints.shards(args.checkpoint) if args.checkpoint else []
-    shards: list[sources.Shard] = [*map(sources.StoredShard, paths)]
-    shards = shards or [sources.GeneratedShard(**{name: vars(args)[name] for name in _GENERATED})]
-    output = (args.output or Path(os.environ.get("MOETUI_JOB_FOLDER", ""), "quantized")).absolute()
-    if os.environ["RANK"] == "0":
-        checkpoints.check_output(output, paths)
-    options = {"policy": args.policy, "candidates": args.clip_candidates, "device": args.device}
-    quantize.run(shards, output, **options)
+def _plan(args: Namespace) -> plan.Plan:
+    if args.checkpoint:
+        model = source.checkpoint(weights.obtain(args.checkpoint))
+    else:
+        model = source.generated(**{name: vars(args)[name] for name in source.GENERATED})
+    return plan.of(model, args.bits, args.group_size, args.clip_candidates)

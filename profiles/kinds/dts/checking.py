@@ -1,8 +1,10 @@
 """What is wrong with a DTS profile, and what it needs of this machine."""
 
 import os
+from pathlib import Path
 
-from engines.dts import checkpoints
+from engines import weights
+from engines.dts.quantizing import output, plan, source
 from engines.errors import UserError
 from engines.files import why_missing
 from engines.findings import Finding
@@ -13,7 +15,6 @@ from profiles.kinds.dts import planning
 from profiles.kinds.dts.spec import DtsSpec
 
 INSTALL_HINT = 'in moetui\'s folder, run pip install ".[dts]"'
-_GENERATED = {"layers", "experts", "hidden", "ffn", "seed"}
 
 
 def check(spec: DtsSpec) -> list[Finding]:
@@ -36,7 +37,9 @@ def _without_effect(spec: DtsSpec) -> dict[str, str]:
     unused = {"extra_args": "script is not set"} if spec.extra_args else {}
     if spec.dts.task:
         return unused | dict.fromkeys(sorted(given), "dts.task runs instead")
-    generated = given & {f"quantize.{name}" for name in _GENERATED if spec.quantize.checkpoint}
+    generated = given & {
+        f"quantize.{name}" for name in source.GENERATED if spec.quantize.checkpoint
+    }
     return unused | dict.fromkeys(sorted(generated), "the model comes from quantize.checkpoint")
 
 
@@ -57,7 +60,7 @@ def summary(spec: DtsSpec) -> str:
         count, total_s = sum(t.repeat for t in tasks), sum(t.repeat * t.exec_s for t in tasks)
         work = f"{count:,} stand-in task{'s' * (count > 1)}, {total_s:.4g} s in all"
     elif settings.checkpoint:
-        work = "quantises a checkpoint"
+        work = f"quantises a checkpoint to int{settings.bits}"
     else:
         work = f"quantises {settings.layers * settings.experts:,} generated experts"
     counts = ", ".join(map(str, spec.rank_counts))
@@ -65,24 +68,47 @@ def summary(spec: DtsSpec) -> str:
 
 
 def _files(spec: DtsSpec) -> list[Finding]:
-    cwd, settings = launching.working_folder(spec), spec.quantize
+    cwd = launching.working_folder(spec)
     if isinstance(spec.script, str) and spec.script:
         cause = why_missing(path := typed_path(spec.script, cwd))
         return [launching.missing(spec, f"the script {path} {cause}", "script")] if cause else []
-    key, shards = "quantize.checkpoint", []
+    return [*_model(spec, cwd), *_output(spec, cwd)] if spec.quantizes else []
+
+
+def _model(spec: DtsSpec, cwd: Path) -> list[Finding]:
+    """A model that has yet to be downloaded is judged by the job."""
+    settings, key = spec.quantize, "quantize.checkpoint"
+    word = launching.with_home(settings.checkpoint)
+    if not (isinstance(word, str) and word and (path := weights.at_hand(word, cwd, os.environ))):
+        return []
     try:
-        if spec.quantizes and isinstance(settings.checkpoint, str) and settings.checkpoint:
-            shards = checkpoints.shards(typed_path(settings.checkpoint, cwd))
-        key = "quantize.output"
-        if spec.quantizes and isinstance(settings.output, str) and settings.output:
-            checkpoints.check_output(typed_path(settings.output, cwd), shards)
+        model = source.checkpoint(path)
     except UserError as error:
         return [launching.missing(spec, str(error), key)]
+    try:
+        plan.of(model, settings.bits, settings.group_size)
+    except UserError as error:
+        return [Finding("error", "model", str(error), (key,))]
+    return []
+
+
+def _output(spec: DtsSpec, cwd: Path) -> list[Finding]:
+    if not (isinstance(word := spec.quantize.output, str) and word):
+        return []
+    folder = typed_path(word, cwd)
+    try:
+        if not (spec.is_scaling and output.manifest(folder)):  # which leaves it as it is
+            output.check(folder)
+    except UserError as error:
+        return [launching.missing(spec, str(error), "quantize.output")]
     return []
 
 
 def _interpreter(spec: DtsSpec) -> list[Finding]:
-    python, needed = launching.python_of(spec), ["torch", *["safetensors"] * spec.quantizes]
+    python, needed = (
+        launching.python_of(spec),
+        ["torch", *["safetensors", "numpy"] * spec.quantizes],
+    )
     return launching.unfit_python(spec, python, needed, INSTALL_HINT, runs_our_code=not spec.script)
 
 

@@ -1,7 +1,7 @@
 """What the front ends call for this kind."""
 
 from profiles.core.hooks import KindHooks
-from profiles.kinds.dts import checking, planning
+from profiles.kinds.dts import checking, planning, results
 from profiles.kinds.dts.spec import DtsSpec
 
 HOOKS = KindHooks(
@@ -12,4 +12,5 @@ HOOKS = KindHooks(
     "dts",
     checking.describe,
     checking.summary,
+    continued=results.continued,
 )

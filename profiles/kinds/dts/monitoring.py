@@ -41,6 +41,7 @@ class Shown:
     boundaries: list[float] = field(default_factory=list)
     end: float = 0
     problem: str | None = None
+    cpu_share: float | None = None
 
     @property
     def done(self) -> int:
@@ -48,7 +49,12 @@ class Shown:
 
     @property
     def verdict(self) -> Verdict:
-        return judge(self.runs)
+        return judge(self.runs, self.cpu_share)
+
+    @property
+    def progress(self) -> Progress | None:
+        each_s = sum(run.wall_s for run in self.runs) / self.done if self.done else None
+        return Progress(self.done, self.tasks, each_s) if self.tasks else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +86,7 @@ class DtsMonitor(JobMonitor):
         if self._trace and not (is_behind or snapshot.job.is_live or snapshot.job.is_only_a_log):
             self._trace.break_off()
         shown = self._shown(launches, number) if launches else None
-        tasks_done = Progress(shown.done, shown.tasks, None) if shown and shown.tasks else None
+        tasks_done = shown.progress if shown else None
         measured = scaling.measured(launches, parser.sweep)
         are_measured = any(point.speedup for point in measured)
         return DtsSnapshot(
@@ -128,6 +134,7 @@ class DtsMonitor(JobMonitor):
                 boundaries=trace.boundaries,
                 end=trace.end,
                 problem=trace.problem,
+                cpu_share=launch.cpu_share,
             )
         if not summaries:
             return None
@@ -141,6 +148,7 @@ class DtsMonitor(JobMonitor):
             summaries,
             tasks=sum(each.tasks for each in summaries),
             problem=(trace.problem or f"{trace.folder} has no events") if trace else None,
+            cpu_share=launch.cpu_share,
         )
 
 

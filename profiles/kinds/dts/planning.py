@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from engines.dts.log_parser import REPEATED
+from engines.dts.quantizing.source import GENERATED
 from engines.errors import UserError
 from engines.jobs import sweep, torchrun
 from engines.jobs.plan import JobPlan
@@ -13,7 +14,6 @@ from profiles.core.schema import chosen
 from profiles.kinds.dts.spec import MOST_TASKS, DtsSpec
 
 _MODULE = "engines.dts.workloads.main"
-_GENERATED = ("layers", "experts", "hidden", "ffn", "seed")
 
 
 def plan(spec: DtsSpec) -> JobPlan:
@@ -45,9 +45,11 @@ def program(spec: DtsSpec, policy: str) -> list[Word]:
         words += ["--task", task.model_dump_json(exclude_defaults=True)]
     if spec.quantizes:
         settings = spec.quantize
-        numbers = ["clip_candidates", "device", "threads", *_GENERATED * (not settings.checkpoint)]
-        for name in numbers:
-            words.append(f"--{name.replace('_', '-')}={getattr(settings, name)}")
+        names = ["bits", "group_size", "clip_candidates", "device", "threads"]
+        for name in [*names, *GENERATED * (not settings.checkpoint)]:
+            if (value := getattr(settings, name)) is not None:
+                words.append(f"--{name.replace('_', '-')}={value}")
+        words += ["--afresh"] * spec.is_scaling
         for name, path in (("checkpoint", settings.checkpoint), ("output", settings.output)):
             is_like_a_flag = isinstance(path, str) and path.startswith("-")
             words += [

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, ValidationError
 
+from engines.dts.quantizing.plan import GROUP_SIZES
 from engines.jobs.sweep import Resume
 from engines.validation import first_fault
 from profiles.core.keys import COMMON, RANKS, RESUME, launch
@@ -22,6 +23,15 @@ def _path(typed: str) -> str:
     if not all(parts) or len(parts) > _MOST_PARTS:
         raise ValueError(f"must be paths of up to {_MOST_PARTS} parts, such as layers.0.mlp")
     return ".".join(parts)
+
+
+def _one_of(*allowed: int) -> AfterValidator:
+    def checked(number: int) -> int:
+        if number not in allowed:
+            raise ValueError(f"must be {', '.join(map(str, allowed[:-1]))} or {allowed[-1]}")
+        return number
+
+    return AfterValidator(checked)
 
 
 class StandIn(Table):
@@ -67,12 +77,16 @@ class Scheduling(Table):
 
 
 class Quantizing(Table):
-    checkpoint: OneWord = setting("Safetensors file or folder; if unset, one is generated.", "")
-    output: OneWord = setting("Folder for the result; if unset, in the job's folder.", "")
-    clip_candidates: Count = setting("Clipping points tried for each row.", 80, ge=1, le=10_000)
-    device: Annotated[Literal["cpu", "cuda"], AnyCase] = setting(
-        "Where to compute; cuda syncs over NCCL.", "cpu"
+    checkpoint: OneWord = setting("Model folder or Hugging Face name; if unset, generated.", "")
+    output: OneWord = setting("New folder for the result; if unset, in the job's folder.", "")
+    bits: Annotated[Count, _one_of(8, 4)] = setting("Bits of each expert weight: 8 or 4.", 8)
+    group_size: Annotated[Count, _one_of(*GROUP_SIZES)] | None = setting(
+        "Inputs that share a scale: 128, 64 or 32; if unset, the largest that fits.", None
     )
+    clip_candidates: Annotated[Count, Field(ge=1, le=10_000)] | None = setting(
+        "Clipping points tried for each group; if unset, 1 at 8 bits and 4 at 4.", None
+    )
+    device: Annotated[Literal["cpu", "cuda"], AnyCase] = setting("Where to compute.", "cpu")
     threads: Count = setting("CPU threads of each rank.", 1, ge=1, le=1024)
     layers: Size = setting("Layers of the generated model.", 4)
     experts: Size = setting("Experts in each layer of the generated model.", 8)

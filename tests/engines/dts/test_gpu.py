@@ -73,4 +73,4 @@ def test_a_flat_buffer_goes_through_nccl():
 def test_quantising_on_the_gpu():
     sets = ["--set=quantize.device=cuda", "--set=launch.procs_per_node=1"]
     log = Path(moetui_json("run", "dts-quantize", *sets, "--wait")["log"]).read_text()
-    assert "Quantised 32 experts to int8, losing 1.3" in log
+    assert "32 experts in int8, with an error of 0.9" in log

@@ -1,154 +1,238 @@
-"""The quantising workload, on real ranks."""
+"""Quantising, on real ranks. Transformers saves the models, and judges the results."""
 
 import json
 import os
-from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
-from engines.dts import checkpoints
+from engines import weights
+from engines.dts.quantizing import output, plan, report, source
 from engines.errors import UserError
+from tests import published
 from tests.engines.dts.ranks import on_ranks, outcomes, torch
 
 safetensors = pytest.importorskip("safetensors.torch")
 
-from engines.dts.workloads import int8, quantize, sources  # noqa: E402
+from engines.dts.workloads import quantize, rounding  # noqa: E402
 
 
-def weights(*shape, dtype=torch.bfloat16):
-    return (torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))) ** 3).to(dtype)
+def quantized(_, folder="out", checkpoint=None, policy="queue", afresh=False, bits=8):
+    if checkpoint:
+        model = source.checkpoint(Path(checkpoint))
+    else:
+        model = source.generated(layers=2, experts=4, hidden=128, ffn=512, seed=1)
+    quantize.run(plan.of(model, bits), Path(folder), policy=policy, device="cpu", afresh=afresh)
 
 
-def checkpoint():
-    """Named as Mixtral, Qwen, Llama 4 and Switch name them, in two files and once more in one."""
-    files = {
-        "a.safetensors": {
-            **{
-                f"l.0.block_sparse_moe.experts.{n}.w1.weight": weights(70 + n, 600)
-                for n in range(5)
-            },
-            "l.0.block_sparse_moe.experts.0.w1.bias": weights(70),
-            "l.0.block_sparse_moe.gate.weight": weights(5, 600),
-            "l.0.mlp.shared_experts.up_proj.weight": weights(4, 4),
-        },
-        "b.safetensors": {
-            "l.0.block_sparse_moe.experts.4.w2.weight": torch.zeros(3, 4),
-            "l.1.feed_forward.experts.gate_up_proj": weights(3, 8, 16, dtype=torch.float16),
-            "l.2.mlp.experts.expert_0.wi.weight": weights(4, 9),
-            "l.2.positions": torch.arange(4),
-        },
-    }
-    Path("model").mkdir()
-    for name, tensors in {**files, "consolidated.safetensors": files["a.safetensors"]}.items():
-        safetensors.save_file(tensors, f"model/{name}")
-    index = {"weight_map": {key: name for name, tensors in files.items() for key in tensors}}
-    Path("model", checkpoints.INDEX).write_text(json.dumps(index))
-    return files["a.safetensors"] | files["b.safetensors"]
+def rows(outcome, what):
+    found = filter(None, map(report.read, outcome.printed.splitlines()))
+    return [row for kind, row in found if kind == what]
 
 
-def quantized(_, output, policy):
-    shards = [*map(sources.StoredShard, checkpoints.shards(Path("model")))]
-    shards.append(sources.GeneratedShard(layers=2, experts=3, hidden=32, ffn=48, seed=1))
-    quantize.run(shards, Path(output), policy=policy, candidates=12, device="cpu")
+def content(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
-def test_the_result_is_right_and_the_same_on_any_number_of_ranks():
-    original, results = checkpoint(), []
-    for world_size, policy in [(1, "queue"), (2, "queue"), (4, "queue"), (2, "static")]:
-        first, *_ = outcomes(world_size, quantized, "out", policy)
-        assert "Quantised 16 experts" in first.printed
-        results.append({path.name: path.read_bytes() for path in Path("out").iterdir()})
-    assert all(result == results[0] for result in results)
-
-    stored = {}
-    for shard in checkpoints.shards(Path("out")):
-        stored |= safetensors.load_file(shard)
-    for name, weight in original.items():
-        if ".experts." not in name or name.endswith("bias"):
-            assert torch.equal(stored[name], weight)
-            continue
-        assert stored[name].dtype == torch.int8
-        error = stored[name] * stored[f"{name}_scale"] - weight.float()
-        assert error.norm() <= 0.03 * weight.float().norm()
+def handmade(tensors, **config):
+    Path("model").mkdir(exist_ok=True)
+    Path("model/config.json").write_text(json.dumps({"model_type": "qwen3_moe", **config}))
+    safetensors.save_file(tensors, "model/model.safetensors")
+    return source.checkpoint(Path("model"))
 
 
-def generated(_, umask=0o022, is_broken=False):
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("family", "bits", "options"),
+    [
+        ("granitemoe", 8, {}),
+        ("llama4_text", 8, {}),  # stacks with a row for each input, one of them square
+        ("qwen3_moe", 4, {"shard": "40KB"}),
+        slow("granitemoe", 8, {"tie_word_embeddings": False, "stacked": True}),
+        slow("mixtral", 8, {"stacked": True, "shard": "70KB"}),
+        slow("mixtral", 8, {"intermediate_size": 40, "dtype": "float16"}),
+        slow("qwen2_moe", 8, {"dtype": "bfloat16"}),
+        slow("olmoe", 4, {"stacked": True}),
+        slow("deepseek_v3", 8, {}),
+    ],
+)
+def test_transformers_loads_the_result_and_it_computes_the_same(family, bits, options):
+    transformers = pytest.importorskip("transformers")
+    original = published.tiny(family, "model", **options).float()
+    (outcome,) = outcomes(1, quantized, "out", "model", "queue", False, bits)
+    loaded, faults = transformers.AutoModelForCausalLM.from_pretrained(
+        "out", dtype=torch.float32, output_loading_info=True
+    )
+    assert not any(faults.values())
+    tokens = transformers.AutoTokenizer.from_pretrained("out")(published.PROSE[:40]).input_ids
+    with torch.no_grad():
+        wanted, found = (model(torch.tensor([tokens])).logits[0] for model in (original, loaded))
+    # The median, as a token whose experts were nearly tied may go to others.
+    error = ((found - wanted).norm(dim=1) / wanted.norm(dim=1)).median()
+    assert 0 < error < {8: 0.01, 4: 0.12}[bits]
+    (result,) = rows(outcome, "result")
+    layers = [row["layer"] for row in rows(outcome, "layer")]
+    assert layers == [1, 2, 3][family == "deepseek_v3" :]
+    assert (result["experts"], result["path"]) == (8 * len(layers), "out")
+    assert result["error_percent"] < {8: 0.7, 4: 10}[bits]
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_a_scale_never_spans_outputs_however_a_stack_is_turned(is_transposed):
+    loudness = torch.logspace(-3, 0, 64)[:, None]
+    both, down = torch.randn(2, 64, 64) * loudness, torch.randn(2, 64, 32) * loudness
+    stacks = {"m.mlp.experts.gate_up_proj": both, "m.mlp.experts.down_proj": down}
+    handmade({k: v.mT.contiguous() if is_transposed else v for k, v in stacks.items()})
+    on_ranks(1, quantized, "out", "model")
+    stored = safetensors.load_file(*weights.shards(Path("out")))
+    for name, wanted in {"gate": both[1, :32], "up": both[1, 32:], "down": down[1]}.items():
+        at = f"m.mlp.experts.1.{name}_proj.weight"
+        values = stored[f"{at}_packed"].view(torch.uint8).float() - 128
+        found = values * stored[f"{at}_scale"].repeat_interleave(32, dim=1)
+        assert ((found - wanted).norm(dim=1) / wanted.norm(dim=1)).max() < 0.01
+
+
+def test_the_result_is_the_same_on_any_number_of_ranks():
+    for world_size, policy in [(1, "queue"), (3, "queue"), (2, "static")]:
+        on_ranks(world_size, quantized, str(world_size), None, policy)
+    assert len(weights.shards(Path("1"))) > 2
+    assert content("1") == content("2") == content("3")
+
+
+def stopped(_, method, calls):
+    """As by a kill, in that call of a method of Path."""
+    original, seen = getattr(Path, method), []
+
+    def failing(*args):
+        seen.append(args)
+        if len(seen) > calls:
+            raise KeyboardInterrupt
+        return original(*args)
+
+    setattr(Path, method, failing)
+    with pytest.raises(KeyboardInterrupt):
+        quantized(0)
+
+
+@pytest.mark.parametrize(("method", "kept"), [("replace", 1), ("rename", 3)])
+def test_a_stopped_run_continues_and_redoes_only_what_is_missing_or_damaged(method, kept):
+    on_ranks(1, quantized, "whole")
+    on_ranks(1, stopped, method, 2)
+    assert not Path("out/config.json").exists()
+    output.check(Path("out"))
+    damaged = min(Path("out").rglob("*.safetensors"))
+    damaged.write_bytes(bytes(damaged.stat().st_size))
+    (outcome,) = outcomes(1, quantized)
+    assert sum(row["kept"] for row in rows(outcome, "file")) == kept
+    assert content("out") == content("whole")
+
+
+def refused(_, message, *args):
+    with pytest.raises(UserError, match=message):
+        quantized(0, *args)
+
+
+def test_an_earlier_result_is_never_touched():
+    def stamps():
+        return {path: path.stat().st_mtime_ns for path in Path("out").iterdir()}
+
+    on_ranks(1, quantized)
+    before = stamps()
+    on_ranks(1, refused, "holds an earlier result", "out", None, "queue", False, 4)
+    (again,), (measured,) = (outcomes(1, quantized, "out", None, "queue", x) for x in (False, True))
+    assert (len(rows(again, "file")), len(rows(measured, "file"))) == (0, 4)
+    assert rows(again, "result") == rows(measured, "result")
+    assert stamps() == before
+
+
+def test_work_for_other_settings_is_not_continued():
+    on_ranks(1, stopped, "replace", 2)
+    (outcome,) = outcomes(1, quantized, "out", None, "queue", False, 4)
+    assert not any(row["kept"] for row in rows(outcome, "file"))
+    assert not [*Path("out").glob(".*")]
+
+
+def under_umask(_, umask):
     os.umask(umask)
-    shards = [sources.GeneratedShard(layers=1, experts=2, hidden=4, ffn=4, seed=is_broken)]
-    if is_broken:
-        safetensors.save_file({"experts.0.w.weight": torch.full((2, 2), torch.nan)}, "nan")
-        shards.append(sources.StoredShard(Path("nan")))
-    with pytest.raises(RuntimeError, match="not finite") if is_broken else nullcontext():
-        quantize.run(shards, Path("out"), policy="queue", candidates=2, device="cpu")
-    return {
-        path.name: (path.stat().st_mode & 0o777, path.read_bytes())
-        for path in Path("out").iterdir()
-    }
+    quantized(0)
 
 
-def test_a_run_that_fails_leaves_the_earlier_result():
-    assert on_ranks(1, generated) == on_ranks(1, generated, 0o022, True)
+def test_the_files_follow_the_umask():
+    on_ranks(1, under_umask, 0o002)
+    assert {path.stat().st_mode & 0o777 for path in Path("out").iterdir()} == {0o664}
 
 
-@pytest.mark.parametrize(("umask", "mode"), [(0o002, 0o664), (0o077, 0o600)])
-def test_the_files_follow_the_umask(umask, mode):
-    (found,) = on_ranks(1, generated, umask)
-    assert [each for each, _ in found.values()] == [mode] * 3
-
-
-def test_a_result_replaces_all_of_the_earlier_one_and_what_a_kill_left():
-    checkpoint()
-    on_ranks(1, quantized, "out", "queue")
-    Path("out/config.json").touch()
-    Path("out", f"{checkpoints.STAGING}0").mkdir()
-    checkpoints.check_output(Path("out"), checkpoints.shards(Path("model")))
-    (found,) = on_ranks(1, generated)
-    assert {*found} == {"config.json", "model.safetensors", checkpoints.INDEX, checkpoints.MANIFEST}
-
-
-def test_another_tools_manifest_makes_no_folder_a_result():
-    Path(checkpoints.MANIFEST).write_text('{"bits": 4}')
+def test_a_folder_with_other_files_or_a_result_of_format_1_is_refused():
+    Path(output.MANIFEST).write_text('{"bits": 4}')
     with pytest.raises(UserError, match="holds other files"):
-        checkpoints.check_output(Path(), [])
+        output.check(Path())
+    Path(output.MANIFEST).write_text('{"format": 1, "files": []}')
+    with pytest.raises(UserError, match="holds an earlier result"):
+        output.check(Path())
 
 
-def test_the_search_beats_plain_rounding_and_is_worse_on_no_row():
-    rows = weights(40, 4096, dtype=torch.float32)
-    plain = rows.abs().amax(1, keepdim=True) / 127
-    values, scales = int8.quantize(rows, 400)
-    searched = (values * scales - rows).square().sum(1)
-    rounded = ((rows / plain).round() * plain - rows).square().sum(1)
-    assert (searched <= rounded).all()
-    assert searched.sum() < rounded.sum()
-    assert (values.abs().amax(1) == 127).all()
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_the_error_is_as_reported_and_the_search_lowers_it(bits, dtype):
+    helpers = pytest.importorskip("compressed_tensors.compressors.pack_quantized.helpers")
+    weight = torch.randn(300, 512, generator=torch.Generator().manual_seed(0)).to(dtype)
+    weight[0], weight[1] = 0, weight[1].abs()
+    errors = []
+    for candidates in (1, 40):
+        rounded = rounding.quantize(weight, plan.Scheme(bits, 128, candidates))
+        values = helpers.unpack_from_int32(rounded.packed, bits, weight.shape)
+        error = values * rounded.scales.float().repeat_interleave(128, dim=1) - weight.float()
+        assert rounded.noise == pytest.approx(error.square().sum().item(), rel=1e-3)
+        errors.append(error.square().sum(1))
+    assert (errors[1] <= errors[0] * 1.0001).all()
+    assert errors[1].sum() < errors[0].sum()
 
 
-def test_files_that_cannot_be_quantised():
-    Path("cut.safetensors").write_bytes(b"version https://git-lfs.github.com/spec/v1\n")
-    with pytest.raises(UserError, match=r"cut\.safetensors is not a whole safetensors file"):
-        sources.StoredShard(Path("cut.safetensors"))
-    safetensors.save_file({"experts.0.w.weight": torch.ones(2, 2, dtype=torch.int8)}, "done")
-    with pytest.raises(UserError, match="quantised already"):
-        sources.StoredShard(Path("done"))
-    safetensors.save_file({"mlp.weight": torch.ones(2, 2)}, "dense")
-    with pytest.raises(UserError, match="has no experts"):
-        quantize.run(
-            [sources.StoredShard(Path("dense"))], Path("out"), policy="", candidates=1, device=""
-        )
-    assert not Path("out").exists()
+EXPERT, ONES = "m.mlp.experts.0.up_proj.weight", torch.ones(2, 32)
 
 
-def test_only_an_earlier_result_is_replaced():
-    checkpoint()
-    shards = checkpoints.shards(Path("model"))
-    with pytest.raises(UserError, match="holds the checkpoint"):
-        checkpoints.check_output(Path("model"), shards)
-    with pytest.raises(UserError, match="holds other files"):
-        checkpoints.check_output(Path(), shards)
-    Path("model", checkpoints.MANIFEST).write_text('{"files": ["a.safetensors", "../outside"]}')
-    Path("outside").touch()
-    assert checkpoints.files_of_result(Path("model")) == [Path("model/a.safetensors")]
-    Path("model/b.safetensors").unlink()
+@pytest.mark.parametrize(
+    ("tensors", "config", "message"),
+    [
+        ({EXPERT: ONES}, {"quantization_config": {"quant_method": "fp8"}}, "quantised already"),
+        ({EXPERT: ONES.to(torch.float8_e4m3fn)}, {}, "quantised already.*F8_E4M3"),
+        ({EXPERT: ONES, "m.mlp.experts.1.w.weight_packed": ONES.int()}, {}, "already.*_packed"),
+        ({"m.mlp.up_proj.weight": ONES}, {}, "has no experts"),
+        ({EXPERT: torch.ones(2, 40)}, {}, "40 inputs, which make no whole groups of 32"),
+        ({"m.mlp.experts.gate_up_proj": ONES[None]}, {}, "no down_proj"),
+        ({"m.mlp.experts.gate_up_proj": ONES[None]}, {"model_type": "gpt_oss"}, "type gpt_oss"),
+        ({EXPERT: ONES}, {"model_type": "granitemoe", "attention_bias": True}, "attention_bias"),
+    ],
+)
+def test_what_cannot_be_done_right_is_refused_by_name(tensors, config, message):
+    with pytest.raises(UserError, match=message):
+        plan.of(handmade(tensors, **config), 4)
+
+
+def test_a_weight_that_is_not_finite_is_named():
+    handmade({EXPERT: ONES * torch.nan})
+    on_ranks(1, refused, f"{EXPERT} holds a value that is not finite", "out", "model")
+
+
+def test_a_broken_checkpoint_is_named():
+    handmade({EXPERT: ONES})
+    file = Path("model/model.safetensors")
+    for held, message in [(file.read_bytes()[:-1], "is cut short"), (b"version h", "downloaded")]:
+        file.write_bytes(held)
+        with pytest.raises(UserError, match=message):
+            source.checkpoint(Path("model"))
+    Path("model/config.json").unlink()
+    with pytest.raises(UserError, match=r"config\.json does not exist"):
+        source.checkpoint(Path("model"))
+    Path("model", weights.INDEX).write_text('{"weight_map": {"a": "b.safetensors"}}')
     with pytest.raises(UserError, match=r"names b\.safetensors, which does not exist"):
-        checkpoints.shards(Path("model"))
+        source.checkpoint(Path("model"))
+
+
+def test_a_mistyped_path_is_not_taken_for_a_name():
+    Path("models").mkdir()
+    words = ["org/model", "models/typo", "model", "./org/model", "/org/model"]
+    assert [weights.is_a_name(word, Path()) for word in words] == [True, False, False, False, False]

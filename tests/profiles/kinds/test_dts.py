@@ -93,13 +93,24 @@ def test_a_scaling_run_takes_only_the_nodes_that_a_step_needs():
 @pytest.mark.slow
 def test_the_bundled_example_quantises():
     job = moetui_json("run", "dts-quantize", "--set=quantize.clip_candidates=2", "--wait")
-    (run,) = moetui_json("report", job["id"])["dts"]
-    assert (run["rank"], run["tasks"], run["world_size"], len(run["executors"])) == (0, 32, 2, 32)
-    assert run["speedup"] == pytest.approx(run["exec_s"] / run["wall_s"], rel=0.01)
-    manifest = json.loads(
-        Path(job["log"]).with_name("quantized").joinpath("quantization.json").read_text()
+    report = moetui_json("report", job["id"])
+    (run,), (result,) = report["dts"], report["quantize"]
+    folder = Path(job["log"]).with_name("quantized")
+    files = len([*folder.glob("*.safetensors")])
+    assert (run["rank"], run["tasks"], run["world_size"], len(run["executors"])) == (
+        0,
+        files,
+        2,
+        files,
     )
-    assert f"sha256 {manifest['sha256']}" in moetui("logs", job["id"]).stdout
+    assert run["speedup"] == pytest.approx(run["exec_s"] / run["wall_s"], rel=0.01)
+    assert json.loads((folder / "quantization.json").read_text())["result"].items() < result.items()
+    assert (result["path"], result["experts"]) == (str(folder), 32)
+    assert 0.5 < result["size_gib"] / result["source_gib"] < 0.6
+    assert [row["layer"] for row in report["quantize_layers"]] == [1, 2, 3, 4]
+    assert str(folder) in moetui("report", job["id"]).stdout
+    again = moetui("run", "dts-quantize", f"--set=quantize.output={folder}", status=1)
+    assert "holds an earlier result" in again.stdout + again.stderr
 
 
 @needs_torch

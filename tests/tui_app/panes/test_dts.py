@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from profiles.core import outputs
+from profiles.core import outputs, profile
 from tests.support import DATA, finished, save_profile, start
 from tests.tui_app.driving import dashboard
 from tui_app.widgets.plot import Plot
@@ -134,3 +134,26 @@ async def test_a_profile_becomes_a_scaling_run():
         await user.press("backspace")
         await user.enter("3")
         await user.sees("step '3 ranks, static'")
+
+
+async def test_a_quantised_model_shows_its_error_and_becomes_a_vllm_profile():
+    (model := Path("it's [b]int8").absolute()).mkdir()
+    (model / "config.json").write_text("{}")
+    result = {"bits": 8, "experts": 768, "error_percent": 0.688, "path": str(model)}
+    rows = [("file", {"seconds": 10, "cpu_s": 2.1})]
+    rows += [("layer", {"layer": n, "error_percent": n / 2}) for n in (1, 2)]
+    rows += [("result", result | {"source_gib": 2.5, "size_gib": 1.4})]
+    lines = [
+        "【DTS】 Summary: tasks=2 world_size=2 rank=0 my_tasks=1 exec_s=10 my_exec_s=5 sync_s=0"
+        " my_sync_s=0 t_run_wall_s=5 speedup=2 queue=shared",
+        *(f"quantize {what}: {json.dumps(row)}" for what, row in rows),
+    ]
+    Path("q.log").write_text("\n".join([*lines, ""]))
+    async with dashboard() as user:
+        await user.press("4", "t", "o")
+        await user.enter("q.log")
+        await user.sees("768 experts in int8, error 0.688%")
+        await user.sees("tasks computed 21% of their time")
+        await user.press("V")
+        await user.sees("serve-it-s-b-int8")
+    assert profile.load("serve-it-s-b-int8").values["model", "1", "path"] == str(model)

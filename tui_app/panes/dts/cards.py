@@ -1,6 +1,7 @@
 """What the DTS pane shows of a job, beside its timeline."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from rich.table import Table
 from rich.text import Text
@@ -8,7 +9,9 @@ from rich.text import Text
 from engines.dts.scaling import Point
 from engines.logs.metrics.charts import Chart
 from engines.logs.metrics.curve import Curve
+from profiles.core.monitoring import JobSnapshot
 from profiles.kinds.dts.monitoring import DtsSnapshot, Shown
+from tui_app import wording
 from tui_app.panes.jobs.board import Drawing
 from tui_app.widgets.charts import SweepChart
 from tui_app.widgets.text import one_line
@@ -17,6 +20,11 @@ from tui_app.widgets.timeline_rows import seconds
 
 def of(snapshot: DtsSnapshot) -> dict[str, Chart | Drawing]:
     contents: dict[str, Chart | Drawing] = {}
+    if result := quantized(snapshot):
+        contents["Result"] = lambda _: _result(result)
+        if len(layers := snapshot.tables.get("quantize_layers", ())) > 1:
+            curve = Curve([(row["layer"], row["error_percent"]) for row in layers])
+            contents["Error"] = Chart("Error", "Error by layer, %", {"experts": curve})
     if (shown := snapshot.shown) and shown.speedup.points and shown.world_size > 1:
         contents["Speedup"] = over_time(shown)
     if any(point.speedup and point.ranks > 1 for point in snapshot.points):
@@ -26,6 +34,19 @@ def of(snapshot: DtsSnapshot) -> dict[str, Chart | Drawing]:
     elif shown and shown.summaries:
         contents["Runs"] = lambda size: _runs(shown, size.height)
     return contents
+
+
+def quantized(snapshot: JobSnapshot) -> Mapping[str, Any] | None:
+    return next(iter(snapshot.tables.get("quantize", ())), None)
+
+
+def _result(row: Mapping[str, Any]) -> Text:
+    before, after = (wording.size(row[key] * 2**30) for key in ("source_gib", "size_gib"))
+    facts = f"{row['experts']:,} experts in int{row['bits']}, error {row['error_percent']:.3g}%"
+    lines = [Text(facts, "bold"), Text(f"{before} → {after}"), one_line(str(row.get("path")))]
+    text = Text("\n").join([*lines, Text("V makes a vLLM profile of it", "dim")])
+    text.overflow = "fold"
+    return text
 
 
 def over_time(shown: Shown) -> Chart:

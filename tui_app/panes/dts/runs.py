@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from io import StringIO
+from pathlib import Path
 
 from rich.text import Text
 from textual.widget import Widget
@@ -16,8 +17,10 @@ from engines.logs.metrics.charts import Chart
 from profiles.core.kind import Kind
 from profiles.core.monitoring import JobSnapshot
 from profiles.core.profile import profile_of
+from profiles.kinds.dts import results
 from profiles.kinds.dts.monitoring import DtsMonitor, DtsSnapshot, LogSearch, uses_the_scheduler
 from tui_app.job_feed import JobFeed
+from tui_app.panes.base import ProfileWanted
 from tui_app.panes.dts import cards, scaling_dialog
 from tui_app.panes.jobs.board import Board, Drawing
 from tui_app.panes.kind_runs import KindRuns
@@ -55,6 +58,7 @@ class DtsRuns(KindRuns):
     """
     BINDINGS = [
         key("S", "scale", "scaling run", "Run it on several rank counts", first=True),
+        key("V", "serve", "vLLM profile", "Make a vLLM profile of the quantised model"),
         key("right_curly_bracket", "launch(1)", "step", "Next step of a scaling run"),
         key(
             "left_curly_bracket", "launch(-1)", "step", "Previous step of a scaling run", hint=False
@@ -174,6 +178,17 @@ class DtsRuns(KindRuns):
     async def action_scale(self) -> None:
         read = partial(profile_of, self.view.chosen())
         await carry_out(self.app, lambda: Waiting("Reading its profile", read, scaling_dialog.ask))
+
+    async def action_serve(self) -> None:
+        job = self.view.chosen()
+        if not (result := self._seen and cards.quantized(self._seen)):
+            raise UserError(f"{job.name} has written no quantised model")
+        save = partial(results.save_serving_profile, Path(str(result.get("path"))))
+
+        def show(path: Path) -> None:
+            self.post_message(ProfileWanted(path, "vllm"))
+
+        await carry_out(self.app, lambda: Waiting("Saving a vLLM profile", save, show))
 
     async def action_export(self) -> None:
         job, tables = self.view.chosen(), self.view.snapshot.tables if self.view.snapshot else {}

@@ -1,0 +1,1 @@
+"""What quantising a model reads and writes. Nothing here needs torch."""
