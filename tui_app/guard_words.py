@@ -59,7 +59,10 @@ def checkpoint(each: Checkpoint, saved: Saved) -> tuple[str, ...]:
 
 def deletion(going: Sequence[Checkpoint]) -> str:
     freed = size(sum(each.size_bytes for each in going))
-    return "\n".join([f"This deletes for good, to free {freed}:", *(f"  {e.path}" for e in going)])
+    names = "".join(f"\n  {each.path.name}  {size(each.size_bytes)}" for each in going)
+    return (
+        f"This deletes {len(going)} for good, and frees {freed} in {going[0].path.parent}:{names}"
+    )
 
 
 def headline(spans: Sequence[Span]) -> str:

@@ -17,7 +17,7 @@ _KILL_WAIT_S, _POLL_S = 30, 0.05
 
 def end(folder: JobFolder, supervisor: int, slurm_id: str | None, grace_s: float) -> bool:
     """Everything but the supervisor and its helpers. False if some process outlasts SIGKILL."""
-    found = _processes(folder, supervisor, is_in_slurm=bool(slurm_id))
+    found = _processes(folder, supervisor, slurm_id)
     for number, patience_s in ((signal.SIGTERM, grace_s), (signal.SIGKILL, _KILL_WAIT_S)):
         if not patience_s:
             continue
@@ -35,6 +35,11 @@ def end(folder: JobFolder, supervisor: int, slurm_id: str | None, grace_s: float
             return False
         time.sleep(1)
     return not found
+
+
+def terminate(folder: JobFolder, supervisor: int, slurm_id: str) -> None:
+    """Asks its processes on this node to end, and does not wait."""
+    _send(signal.SIGTERM, _processes(folder, supervisor, slurm_id))
 
 
 def allocation(slurm_id: str) -> tuple[bool, int | None]:
@@ -62,12 +67,14 @@ def _steps(slurm_id: str) -> list[str]:
     return []
 
 
-def _processes(folder: JobFolder, supervisor: int, *, is_in_slurm: bool) -> list[psutil.Process]:
+def _processes(folder: JobFolder, supervisor: int, slurm_id: str | None) -> list[psutil.Process]:
     """A local job's supervisor adopts its orphans. Slurm's does not."""
     roots = psutil.Process(supervisor).children()
-    for process in psutil.process_iter() if is_in_slurm else ():
+    # A job that this one has submitted inherits the first.
+    marks = {"MOETUI_JOB_FOLDER": str(folder.path), "SLURM_JOB_ID": slurm_id}
+    for process in psutil.process_iter() if slurm_id else ():
         with suppress(psutil.Error):
-            if process.environ().get("MOETUI_JOB_FOLDER") == str(folder.path):
+            if marks.items() <= process.environ().items():
                 roots.append(process)
     return [
         process

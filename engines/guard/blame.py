@@ -22,6 +22,7 @@ _FOR_THE_DEVICE = re.compile(r"\.(?:item|cpu|tolist|numpy|nonzero|synchronize)\(
 _PAUSES = re.compile(
     r"/torch/_(?:inductor|dynamo)/(?!eval_frame|output_code|runtime|utils)|/triton/compiler/"
     r"|cpp_extension|/dist_checkpointing/|/distributed/checkpoint/|/torch/serialization"
+    r"|/datasets/\w+\.py:(?:_build_\w*ind|compile_helpers)"
 )
 
 
@@ -54,7 +55,7 @@ def blame(
         return Blame("unknown", [], silent) if len(silent) == len(answers) else Blame("none")
     found = _Waits(answers).blame()
     stacks = (each.stack for each in answers if each.rank in found[1] or not found[1])
-    if any(_PAUSES.search(frame[0]) for stack in stacks for frame in stack[:6]):
+    if any(_PAUSES.search(f"{frame[0]}:{frame[2]}") for stack in stacks for frame in stack[:6]):
         return Blame("pause", [], found[1], waits)
     return Blame(*found, waits)
 

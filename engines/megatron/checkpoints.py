@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice, product
@@ -57,6 +57,8 @@ class Start:
                 place.symlink_to(os.path.relpath(target, self.folder.resolve()))
             if latest(self.folder) != self.step:
                 mark_latest(self.folder, self.step)
+                with suppress(OSError):  # a team may share the run
+                    shutil.copymode(self.source / TRACKER, self.folder / TRACKER)
 
 
 def latest(folder: Path) -> int | None:
@@ -92,9 +94,10 @@ def to_continue_from(folder: Path, before: int | None = None) -> int | None:
     tracked, steps = latest(folder), steps_in(folder)
     if tracked is not None and not steps:
         return tracked  # a trainer that keeps its state in some other way
-    with suppress(OSError):
-        if tracked is None and (folder / TRACKER).stat().st_size:
-            return None  # `release`. An empty one was cut short while it was rewritten.
+    if tracked is None and not _is_empty(
+        folder / TRACKER
+    ):  # as a kill during its rewrite leaves it
+        return None
     wanted = (s for s in reversed(steps) if s <= (tracked or s) and (before is None or s < before))
     return next((step for step in wanted if _fault(folder, step, steps) is None), None)
 
@@ -108,11 +111,17 @@ def listed(folder: Path) -> list[Checkpoint]:
     return found
 
 
-def expendable(folder: Path, keep: int, needed: Collection[int] = ()) -> list[Checkpoint]:
-    """All that are older than the newest `keep` whole ones, unless a run would load them."""
+def expendable(
+    folder: Path, keep: int, needed: Collection[int], others: Iterable[Path]
+) -> list[Checkpoint]:
+    """All that are older than the newest `keep` whole ones, unless a run would load them.
+
+    `others` are folders that may link to one.
+    """
     every = listed(folder)
     kept = [each.step for each in every if each.is_whole][-max(1, keep) :]
-    linked = {link.resolve() for link in folder.glob("*/iter_*") if link.is_symlink()}
+    links = chain(folder.glob("*/iter_*"), *(other.glob("iter_*") for other in others))
+    linked = {link.resolve() for link in links if link.is_symlink()}
     spared = {*needed, latest(folder), to_continue_from(folder)}
     return [
         each
@@ -168,6 +177,12 @@ def damage(folder: Path, step: int) -> str | None:
             if any(map(_is_cut_short, files)):
                 return f"{place.name}/{name} is cut short"
     return None
+
+
+def _is_empty(path: Path) -> bool:
+    with suppress(OSError):
+        return path.stat().st_size == 0
+    return False
 
 
 def _fault(folder: Path, step: int, steps: list[int]) -> str | None:

@@ -27,8 +27,8 @@ def adapted(profile: Profile) -> Profile:
         return profile
     if (training := checks.training_of(profile)) is None:
         return profile
-    is_megatron = {"save", "num-layers"} <= MegatronArgs(training.words).given.keys()
-    if spec.guard.save_before_limit and is_megatron and training.launch.backend == "slurm":
+    saves = "save" in MegatronArgs(training.words).given
+    if spec.guard.save_before_limit and saves and training.launch.backend == "slurm":
         profile = profile.with_value(("megatron", "exit-signal-handler"), True)
     own = training.env.get("PYTHONPATH") if profile.is_a_scripts and is_probed(spec) else None
     if own is not None and "PYTHONPATH" not in variables_in(own):

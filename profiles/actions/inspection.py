@@ -80,8 +80,13 @@ def of(job: Job) -> Inspection:
     while True:  # ranks that stand still may have stopped only just now
         found = look(job, is_stalled=is_stalled, step_s=step_s)
         is_still = not found.blame.is_moving and any(r["state"] == "waiting" for r in found.ranks)
-        if found.blame.fault != "none" or not is_still or time.monotonic() > deadline:
+        if found.blame.fault != "none" or not is_still:
             return found
+        if time.monotonic() > deadline:
+            free = [row["rank"] for row in found.ranks if row["state"] != "waiting"]
+            said = "Cannot tell yet: ranks wait" + f" for {ranges(free)}" * bool(free)
+            said += ", but not for longer than this job's start or its pace may explain."
+            return Inspection(found.ranks, Blame("unknown", [], free), said)
 
 
 def look(job: Job, *, is_stalled: bool, step_s: float | None = None) -> Inspection:
@@ -174,7 +179,7 @@ def _message(verdict: Blame, rows: dict[int, dict[str, Any]], found: Sequence[An
             else "Its one rank waits for no other."
         )
     if verdict.fault == "pause":
-        return "The ranks wait for a checkpoint or a compilation, which is no fault."
+        return "The ranks wait for a checkpoint, a compilation or a data index: that is no fault."
     if verdict.fault == "mismatch":
         return f"Cannot tell which is wrong: {among} have called different collectives."
     if problem := next((each.problem for each in found if each.problem), None):

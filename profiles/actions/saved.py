@@ -72,13 +72,10 @@ def _near(points: Sequence[Point], step: int) -> float | None:
 
 def expendable(folder: Path, keep: int) -> list[Checkpoint]:
     """Not one that a live job is told to load."""
-    needed = set()
-    for job in (job for job in store.list_jobs() if job.may_be_live):
+    live, needed = [job for job in store.list_jobs() if job.may_be_live], set()
+    for job in live:
         with suppress(UserError, ValueError):
             spec = checks.training_of(profile_of(job))
-            needed |= (
-                {int(str(w)) for w in MegatronArgs(spec.words).given.get("ckpt-step", ())}
-                if spec
-                else set()
-            )
-    return checkpoints.expendable(folder, keep, needed)
+            words = MegatronArgs(spec.words).given.get("ckpt-step", ()) if spec else ()
+            needed |= {int(str(word)) for word in words}
+    return checkpoints.expendable(folder, keep, needed, filter(None, map(save_folder_of, live)))

@@ -76,7 +76,9 @@ def end(run: Guarded, code: int) -> int:
     if journal.last(events, "limit") and not verdict:
         return 0  # it was asked to leave, and its continuation is queued
     if job.state == "succeeded" and failure is None:
-        run.note(run.event("succeeded", "it has succeeded", step=step), job)
+        total = parser.timing.total
+        where = f", at step {step} of {total}" if step is not None and total else ""
+        run.note(run.event("succeeded", f"it has succeeded{where}", step=step), job)
         return 0
     if not goes_on and not (failure and failure.kind in SLURMS_VERDICTS):
         return 0  # it was cancelled

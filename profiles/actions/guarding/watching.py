@@ -28,7 +28,7 @@ from profiles.core import outputs
 _QUICKEST_POLL_S, _SLOWEST_POLL_S = 0.5, 3.0
 _LONGEST_TICK_S = 15  # of a longer one, the job was suspended or the file server away
 _TAIL = 256 << 10
-_GRACE_S = 2
+_GRACE_S, _ASK_SLURM_S = 2, 120
 _NAN_STEPS, _NAN_S = 3, 5
 _SLOW_EVERY_S = 1800
 _LONGEST_PAUSE_S = 4 * stalls.OUTSIDE_TRAINING_S  # in which the ranks can be seen to work
@@ -38,10 +38,15 @@ _ADVICE = "`moetui resume` continues from the last checkpoint."
 def watch(run: Guarded) -> None:
     """Until standard input ends, as it does with the attempt."""
     watcher = _Watcher(run)
-    watcher.beat()
-    while not select.select([sys.stdin], [], [], watcher.poll_s)[0] and not watcher.has_ended_it:
+    if not _is_over():  # or the next attempt may have a watcher already
+        watcher.beat()
+    while not (watcher.has_ended_it or _is_over(watcher.poll_s)):
         with suppress(UserError):  # as when a script has yet to open its log
             watcher.poll()
+
+
+def _is_over(within_s: float = 0) -> bool:
+    return bool(select.select([sys.stdin], [], [], within_s)[0])
 
 
 class _Watcher:
@@ -149,7 +154,7 @@ class _Watcher:
         found = self._look(is_stalled=True)
         self._tick()
         self._read()
-        if self.silent_s <= limit_s or select.select([sys.stdin], [], [], 0)[0]:
+        if self.silent_s <= limit_s or _is_over():
             return
         is_at_work = found is not None and (found.blame.is_moving or found.blame.fault == "pause")
         if is_at_work and self.silent_s < limit_s + _LONGEST_PAUSE_S:
@@ -227,13 +232,14 @@ class _Watcher:
             self.run.note(self.run.event("slow", f"{alert.message}.{why}", **self._facts()))
 
     def _mind_the_limit(self) -> None:
-        """Slurm is asked again when it seems due, since a limit can be raised."""
+        """Slurm is asked again and again, since a limit can be changed."""
         margin_s, slurm_id = self.settings.save_before_limit, self.run.slurm_id
         if not (margin_s and slurm_id) or time.monotonic() < self._next_limit:
             return
         _, left_s = attempt.allocation(slurm_id)
         if left_s is None or left_s > margin_s:
-            self._next_limit = time.monotonic() + (min(left_s - margin_s, 600) if left_s else 60)
+            again_s = min(max(margin_s / 10, _SLOWEST_POLL_S), _ASK_SLURM_S)
+            self._next_limit = time.monotonic() + min((left_s or math.inf) - margin_s, again_s)
             return
         self._next_limit = math.inf
         progress = self.scan.parser.progress if self.timing else None
@@ -244,7 +250,8 @@ class _Watcher:
         with suppress(OSError):
             self.run.note(self.run.event("limit", said, **self._facts()))
         try:
-            answers.terminate_ranks(self.job)
+            if not answers.terminate_ranks(self.job):  # it is no Python
+                attempt.terminate(self.run.folder, self.run.supervisor, slurm_id)
         finally:
             with suppress(OSError):
                 restarting.past_the_limit(self.run)

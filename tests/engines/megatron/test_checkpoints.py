@@ -70,6 +70,12 @@ def test_what_the_tracker_leads_to(tracker, step):
     assert checkpoints.to_continue_from(SAVED) == step
 
 
+def test_without_a_tracker_the_user_has_started_afresh():
+    save(10)
+    (SAVED / checkpoints.TRACKER).unlink()
+    assert checkpoints.to_continue_from(SAVED) is None
+
+
 def test_the_train_state_goes_back_with_the_tracker():
     save(10, 20)
     (SAVED / "iter_0000010/train_state.pt").write_text("ten")
