@@ -16,13 +16,14 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from engines.errors import UserError, explained
 from engines.files import create_file, make_private_folder, replace_file
 from engines.jobs import git, redirected, script
-from engines.jobs.plan import JobPlan, Outputs
+from engines.jobs.plan import JobPlan, Membership, Outputs
 from engines.masking import Masker
 from engines.validation import first_fault
 
 FORMAT = 1
 _OURS = re.compile(
     r"job\.json|profile\.toml|(?:run|restart|batch|sample)\.sh|(?:output|kept)\.log|files|nodes|guard"
+    r"|label\.json|changes\.diff|turn\.sh|waiting"
     r"|pid|stop|slurm_id|cluster|(?:exit|started|outcome)\.\d+|\.(?:exit|id|started|moetui-.*)"
 )
 _GUARD_SILENT_S = 300  # beyond what NFS hides, and what clocks differ by
@@ -46,6 +47,7 @@ class Record(BaseModel):
     git_dirty: bool = False
     continues: str | None = None  # the id of the job whose checkpoint this one starts from
     outputs: Outputs = Outputs()
+    membership: Membership | None = None
     fingerprints: tuple[str, ...] = ()  # of the secrets that the job inherited
 
 
@@ -172,18 +174,25 @@ def create(
         git_commit=commit,
         git_dirty=dirty,
         continues=plan.continues,
+        membership=plan.membership,
         outputs=redirected.with_taken(plan.outputs),
         fingerprints=Masker(os.environ.items()).fingerprints(),
     )
     created = JobFolder(root / job_id)
     staged = created.hidden
-    fields = dict(record) | {"outputs": asdict(record.outputs)}
     try:
         with explained(f"create a job in {root}"):
             make_private_folder(root)
             make_private_folder(staged.path)
-            create_file(staged.path / "job.json", json.dumps(fields, indent=2).encode())
+            create_file(
+                staged.path / "job.json",
+                json.dumps(dict(record), indent=2, default=asdict).encode(),
+            )
             create_file(staged.snapshot, snapshot.encode())
+            if dirty:
+                mask = Masker([*os.environ.items(), *((n, str(w)) for n, w in plan.env.items())])
+                changes = git.changes(plan.code or plan.cwd, mask)
+                create_file(staged.path / git.CHANGES, os.fsencode(changes))
             create_file(staged.script, os.fsencode(script.render(plan)))
             if plan.restart:
                 create_file(staged.path / "restart.sh", os.fsencode(script.render(plan.restart)))

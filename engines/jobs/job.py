@@ -1,13 +1,14 @@
 """A job as it stands: one of ours, another of the user's Slurm jobs, or just a log."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from engines.errors import UserError
-from engines.jobs import redirected
+from engines.jobs import labels, redirected
 from engines.jobs.backend import Backend, JobStatus
 from engines.jobs.folder import JobFolder, Record
+from engines.jobs.labels import Label
 from engines.jobs.local import LocalBackend, is_here
 from engines.jobs.plan import Outputs
 from engines.jobs.slurm.backend import SlurmBackend
@@ -22,6 +23,7 @@ class Job(JobStatus):
     record: Record | None  # None if it cannot be read
     own_folder: JobFolder | None = None  # None unless moetui started it
     other_logs: tuple[Path, ...] = ()  # such as its errors, if they go to a file of their own
+    label: Label = field(default_factory=Label)
     is_unguarded: bool = False  # it runs, and its guard does not
 
     @property
@@ -32,7 +34,11 @@ class Job(JobStatus):
 
     @property
     def name(self) -> str:
-        return self.record.name if self.record else "(damaged)"
+        return self.label.name or (self.record.name if self.record else "(damaged)")
+
+    @property
+    def group(self) -> str | None:
+        return self.record.membership.group if self.record and self.record.membership else None
 
     @property
     def is_only_a_log(self) -> bool:
@@ -88,6 +94,7 @@ def with_status(folder: JobFolder, record: Record | None, status: JobStatus) -> 
         record=record,
         own_folder=folder,
         other_logs=tuple(others),
+        label=labels.read(folder.path),
         is_unguarded=status.state == "running"
         and not status.stop_requested
         and folder.has_lost_its_guard(status.started or time.time()),
@@ -110,7 +117,9 @@ def describe(job: Job) -> dict[str, object]:
         "exit_code": job.exit_code,
         "log": str(job.log),
         "other_logs": [*map(str, job.other_logs)],
-        "name": record and record.name,
+        "name": record and job.name,
+        "note": job.label.note,
+        "group": job.group,
         "folder": job.own_folder and str(job.own_folder.path),
         "host": (record and record.host) or None,
         "created": record and record.created,

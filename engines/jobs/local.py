@@ -14,6 +14,7 @@ from typing import Literal
 import psutil
 
 from engines.errors import UserError, explained
+from engines.files import create_file
 from engines.jobs import ending, processes
 from engines.jobs.backend import JobStatus, State
 from engines.jobs.folder import JobFolder, Record
@@ -26,6 +27,7 @@ trap : HUP INT TERM
 cd "$1" || exit
 mask=$(umask); umask 077
 echo $$ > pid
+[[ ! -e waiting ]] || . ./turn.sh
 attempt() { (umask "$mask"; exec "$BASH" "$1"); }
 guarded() { attempt "$1"; }
 [[ ! -r guard/guard.sh ]] || . guard/guard.sh
@@ -41,6 +43,11 @@ class LocalBackend:
         bash = shutil.which("bash")
         if bash is None:
             raise UserError("cannot start the job: bash is not on PATH")
+        if plan.after:
+            with explained(f"prepare job {folder.id}"):
+                turn = Path(__file__).with_name("turn.sh").read_bytes()
+                create_file(folder.hidden.path / "turn.sh", turn)
+                create_file(folder.hidden.path / "waiting", "\n".join([*plan.after, ""]).encode())
         detach = [sys.executable, "-I", "-S", str(Path(__file__).with_name("detach.py"))]
         # It reveals the folder, so that a job is there just if it starts, whenever we are killed.
         detach += [str(folder.hidden.path), str(folder.path)]
@@ -72,6 +79,18 @@ class LocalBackend:
             time.sleep(0.005)
 
     def status(self, folder: JobFolder, record: Record) -> JobStatus:
+        status = self._status(folder, record)
+        if record.membership is None:
+            return status
+        if (folder.path / "waiting").exists():
+            state: State = "queued" if status.state == "running" else status.state
+            reason = "its turn" if state == "queued" else None
+            return replace(status, state=state, started=None, reason=reason)
+        with suppress(OSError):
+            return replace(status, started=(folder.path / "started.0").stat().st_mtime)
+        return status
+
+    def _status(self, folder: JobFolder, record: Record) -> JobStatus:
         exit_, stopped = folder.read_exit(), folder.stop_request.exists()
         # A stopped job is over only when its whole tree is, which may be after it has a status.
         if exit_ is None or stopped:

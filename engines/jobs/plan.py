@@ -31,6 +31,16 @@ class Outputs:
 
 
 @dataclass(frozen=True)
+class Membership:
+    """Of a point in a grid."""
+
+    group: str
+    number: int  # a point that is run again keeps it
+    lane: int  # the jobs of one lane take turns
+    at_once: int  # lanes
+
+
+@dataclass(frozen=True)
 class JobPlan:
     steps: tuple[Step, ...]
     cwd: Path
@@ -45,7 +55,8 @@ class JobPlan:
     traps: tuple[str, ...] = ()  # with these the steps run in the background, so that traps can
     functions: tuple[str, ...] = ()  # shell functions that the steps may call
     continues: str | None = None  # the job whose checkpoint this one starts from
-    after: tuple[str, ...] = ()  # the Slurm jobs that must end first
+    after: tuple[str, ...] = ()  # the jobs that must end first; under Slurm, by Slurm's ids
+    membership: Membership | None = None
     log_dir: Path | None = None
     code: Path | None = None  # the file or folder whose git commit the job records
     notes: tuple[str, ...] = ()  # what the script needs in order to run elsewhere

@@ -8,7 +8,8 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
 def _start_ours() -> None:
-    for name in ("moetui_rank", "moetui_loopback"):  # a job has only those that it asked for
+    # A job has only those that it asked for.
+    for name in ("moetui_rank", "moetui_loopback", "moetui_experts"):
         try:
             __import__(name).start()
         except Exception:

@@ -67,6 +67,8 @@ def prepare(
     findings += guard_plan.findings(spec, plan)
     findings += first_save.findings(adapted, plan.sbatch_option("time"))
     findings += save_conflicts.findings(profile, continues, in_place=in_place)
+    if continues and continues.record:  # it is still that point of its grid
+        plan = replace(plan, membership=continues.record.membership)
     return LaunchRequest(profile, plan, errors_first(findings))
 
 

@@ -53,8 +53,13 @@ def guarded(plan: JobPlan, spec: Spec, forced: Collection[str]) -> JobPlan:
     if plan.sbatch_option("array") is not None:  # its tasks share the job's folder
         return plan
     in_ranks = ["rank"] * is_probed(spec) + ["loopback"] * _is_alone(spec)
+    is_builtin = isinstance(spec, TrainSpec) and spec.is_builtin  # which counts for itself
+    in_ranks += ["experts"] * (is_probed(spec) and not is_builtin)
     files = installing.files(
-        acts=spec.guard.acts, has_waited=bool(plan.after), forced=forced, in_ranks=in_ranks
+        acts=spec.guard.acts,
+        has_waited=bool(plan.after and plan.continues),
+        forced=forced,
+        in_ranks=in_ranks,
     )
     plan = replace(plan, guard=files)
     if in_ranks and (plan.setup or "PYTHONPATH" in plan.env):  # either may replace the path

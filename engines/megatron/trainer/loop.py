@@ -92,12 +92,12 @@ class _Training:
 
     def _log(self, number: int, losses: list[float], busy_s: float, norm: float | None) -> None:
         steps = len(losses)
-        auxiliary = self.routing.take_losses(steps * self.sizes.microbatches)
+        auxiliary, by_layer = self.routing.take_losses(steps * self.sizes.microbatches)
         tokens = self.routing.take_tokens()
         if self.prints:
             lr = self.schedule.get_lr({})
             means = {"lm loss": sum(losses) / steps, **auxiliary}
-            output.expert_load(number, tokens)
+            output.expert_load(number, tokens, by_layer)
             output.iteration(number, self.sizes, busy_s / steps, lr, means, norm)
 
     def _log_memory(self, number: int) -> None:

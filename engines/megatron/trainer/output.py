@@ -66,10 +66,11 @@ def iteration(
     say(" | ".join(fields) + " |")
 
 
-def expert_load(number: int, tokens: dict[int, list[int]]) -> None:
+def expert_load(number: int, tokens: dict[int, list[int]], losses: dict[int, float]) -> None:
     if tokens:
         layers = " | ".join(f"layer {layer}: {counts}" for layer, counts in tokens.items())
-        say(f" tokens per expert at iteration {number} | {layers} |")
+        auxiliary = "".join(f" aux {layer}: {loss:.4f} |" for layer, loss in losses.items())
+        say(f" tokens per expert at iteration {number} | {layers} |{auxiliary}")
 
 
 def validation(number: int, loss: float) -> None:

@@ -73,7 +73,7 @@ def plan(spec: ScriptSpec) -> JobPlan:
         backend="slurm" if is_batch else "local",
         batch=_batch(spec, script, folder) if is_batch else None,
         log_dir=home.typed_path(spec.launch.log_dir) if spec.launch.log_dir else None,
-        code=script.path.absolute(),
+        code=_code(script, is_followed),
         job_id=job_id,
         files=files,
         ending=(_previous_folder(), *lines),
@@ -113,6 +113,16 @@ def _with_all_edits(spec: ScriptSpec) -> Script:
     if spec.opened.problem:
         return script
     return with_answers(script.with_every_file() if edits.is_batch(spec) else script)
+
+
+def _code(script: Script, is_followed: bool) -> Path:
+    """The training program, if it is in a checkout: the job keeps the script itself anyway."""
+    for launch in trainings(script.read()) if is_followed else ():
+        path = Path(launch.cwd, launch.command.script)
+        with suppress(OSError, ValueError):
+            if path.is_file() and any((each / ".git").exists() for each in path.parents):
+                return path
+    return script.path.absolute()
 
 
 def _is_on_disk(path: str, text: str) -> bool:
