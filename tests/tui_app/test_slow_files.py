@@ -125,7 +125,8 @@ async def test_edits_go_on_while_the_home_is_stalled(home):
     "keys",
     [
         "r", "R", "y", "s", "W", "A enter enter", "d enter", "m x enter", "D y", "3", "4", "5",
-        "6 p p p", "2 x", "2 D y", "2 c", "2 r", "2 y", "2 E enter",
+        "6 p p p", "2 x", "2 D y", "2 c", "2 r", "2 y", "2 E enter", "2 I", "2 K",
+        "2 W", "2 f",
     ],
 )  # fmt: skip
 async def test_no_key_looks_at_a_file_itself(home, keys):
