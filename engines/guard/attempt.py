@@ -10,7 +10,7 @@ import psutil
 from engines.errors import UserError
 from engines.jobs import processes
 from engines.jobs.folder import JobFolder
-from engines.jobs.slurm import batch_script, client
+from engines.jobs.slurm import client
 
 _KILL_WAIT_S, _POLL_S = 30, 0.05
 
@@ -46,10 +46,11 @@ def allocation(slurm_id: str) -> tuple[bool, int | None]:
     """Whether it goes on, and its seconds left. If Slurm does not answer, it is taken to."""
     with suppress(UserError, ValueError):
         said = client.call(
-            "squeue", "--noheader", "--states=all", f"--jobs={slurm_id}", "--format=%T %L"
+            "squeue", "--noheader", "--states=all", f"--jobs={slurm_id}", "--format=%T %e"
         )
-        state, left = said.split()
-        return state in ("RUNNING", "CONFIGURING"), batch_script.seconds_of(left)
+        state, end = said.split()
+        left_s = max(0, int(int(end) - time.time())) if end.isdecimal() else None
+        return state in ("RUNNING", "CONFIGURING"), left_s
     return True, None
 
 

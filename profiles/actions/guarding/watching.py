@@ -252,9 +252,10 @@ class _Watcher:
         try:
             if not answers.terminate_ranks(self.job):  # it is no Python
                 attempt.terminate(self.run.folder, self.run.supervisor, slurm_id)
-        finally:
-            with suppress(OSError):
-                restarting.past_the_limit(self.run)
+        except UserError as error:
+            print(error, file=sys.stderr)
+        with suppress(OSError):
+            restarting.past_the_limit(self.run)
 
     def _end(self, failure: Failure, grace_s: float) -> None:
         self.run.note(self.run.event("ending", failure.text, failure, **self._facts()))
