@@ -96,21 +96,21 @@ class StepTable:
         rows += [row for _, row in self._singles]
         return [rows[at] for at in self._order.tolist()]
 
-    def outline(self, values: Floats, is_there: Flags, width: int) -> Iterator[Point]:
-        """Both ends, and of every `width` points the lowest, highest and first non-finite."""
+    def outline(self, values: Floats, is_there: Flags, width: int) -> Iterator[list[Point]]:
+        """Both ends, and of every `width` points the lowest, highest and first non-finite.
+
+        They come as runs of rising steps.
+        """
         xs, ys = self.iterations[is_there], values[is_there]
         # A restart repeats steps, and a curve has to see each turn to drop what it replaces.
         turns = [0, *(np.flatnonzero(xs[1:] <= xs[:-1]) + 1).tolist(), len(xs)]
-        kept: list[int] = []
         for start, stop in pairwise(turns):
-            if width < 4 or stop - start < 8:
-                kept += range(start, stop)
-            else:
-                kept += [start + at for at in _extremes(ys[start:stop], width)]
-        return zip(xs[kept].tolist(), ys[kept].tolist(), strict=True)
+            is_short = width < 4 or stop - start < 8
+            kept = slice(start, stop) if is_short else start + _extremes(ys[start:stop], width)
+            yield [*zip(xs[kept].tolist(), ys[kept].tolist(), strict=True)]
 
 
-def _extremes(values: Floats, width: int) -> list[int]:
+def _extremes(values: Floats, width: int) -> Integers:
     count, width = len(values), min(width, len(values))
     grid = np.concatenate([values, np.full(-count % width, values[-1])]).reshape(-1, width)
     is_finite = np.isfinite(grid)
@@ -121,4 +121,4 @@ def _extremes(values: Floats, width: int) -> list[int]:
         highest = np.where(is_finite, grid, -np.inf).argmax(axis=1)
         picks = [lowest, highest, is_finite.argmin(axis=1)]
     places = np.array(picks) + np.arange(0, count, width)
-    return sorted({0, count - 1, *places.ravel().tolist()})
+    return np.array(sorted({0, count - 1, *places.ravel().tolist()}))

@@ -135,8 +135,8 @@ class StepParser(ABC):
         def plot(chart: str, label: str, values: "Floats", is_there: "Flags") -> None:
             if is_there.any() and (curve := self._curve(chart, label)):
                 table.plotted[self.all_charts[chart].name_of(label)] = values, is_there
-                for x, y in table.outline(values, is_there, self.steps_seen // _STRETCHES):
-                    curve.add(x, y)
+                for run in table.outline(values, is_there, self.steps_seen // _STRETCHES):
+                    curve.extend(run)
 
         plot(LOSS, "train", *table.losses())
         plot(GRADIENT, "norm", *table.column("grad_norm"))
