@@ -23,7 +23,7 @@ from engines.logs.parser import LogParser, ParserFactory
 _WORTH_SAVING = 4 << 20  # bytes read since the last save
 _SAVE_EVERY_S = 10
 _SAMPLE = 2 << 10
-_BLOCK = 4 << 20  # takes some 10 ms; each block has a fixed cost too
+_BLOCK = 8 << 20  # takes some 10 ms; each block has a fixed cost too
 
 
 @dataclass
