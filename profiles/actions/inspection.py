@@ -65,10 +65,10 @@ class Inspection:
 def of(job: Job) -> Inspection:
     """Takes some seconds. Raises UserError."""
     if job.is_only_a_log or job.state != "running":
-        what = "only a log" if job.is_only_a_log else job.state
+        what = "is only a log" if job.is_only_a_log else "is queued" if job.is_live else "has ended"
         saved = sorted(job.own_folder.guard.glob("stall-*.json")) if job.own_folder else []
         evidence = f"; what its ranks were doing at its stall is in {saved[-1]}" if saved else ""
-        raise UserError(f"{job.name} is {what}, and only a running job can be inspected{evidence}")
+        raise UserError(f"{job.name} {what}, and only a running job can be inspected{evidence}")
     monitor = monitoring.JobMonitor(job)
     while (snapshot := monitor.poll()).is_behind:
         pass

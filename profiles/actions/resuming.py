@@ -55,14 +55,19 @@ def prepare(
     in_place: bool = False,
 ) -> LaunchRequest:
     """`in_place` is for the job's own guard, when the job's script has ended but the job not."""
-    if not is_a_sweep(profile := profile_of(job)):
+    if not keeps_its_work(profile := profile_of(job)):
         return _from_checkpoint(job, without_hosts, changes, in_place)
     if without_hosts:
-        raise UserError("a sweep leaves out hosts by launch.slurm.exclude in its profile")
+        raise UserError("such a job leaves out hosts by launch.slurm.exclude in its profile")
     if changes.from_step is not None:
-        raise UserError("a sweep has no checkpoints to go back to")
+        raise UserError("such a job has no checkpoints to go back to")
     if not in_place and (job := lookup.refreshed(job)).is_live:  # the list may be a second behind
         raise UserError(f"{job.name} is still {job.state}")
+    if (continued := profile.kind.hooks.continued) and not is_a_sweep(profile):
+        profile = continued(profile, job.folder.path).overridden(
+            changes.assignments, changes.removals
+        )
+        return replace(gate.prepare(profile), changes=[f"keeps what {job.id} finished"])
     profile = profile.overridden(changes.assignments, changes.removals)
     request = gate.prepare(profile.with_value(RESUME.key, "always"))
     return replace(request, changes=[f"runs the steps that {job.id} failed or did not reach"])
@@ -73,7 +78,7 @@ def again(
 ) -> LaunchRequest:
     """For a job's guard: from its checkpoint if it has one, and otherwise as it was launched."""
     profile = profile_to_continue(job)
-    if is_a_sweep(profile):
+    if keeps_its_work(profile):
         return _behind(job, prepare(job, without_hosts, in_place=True))
     folder, spec = save_folder(profile), checks.training_of(profile)
     step = checkpoints.to_continue_from(folder, before_step) if folder else None
@@ -102,6 +107,11 @@ def again(
 def _behind(job: Job, request: LaunchRequest) -> LaunchRequest:
     after = (job.slurm_id,) if job.slurm_id else ()
     return replace(request, plan=replace(request.plan, continues=job.id, after=after))
+
+
+def keeps_its_work(profile: Profile) -> bool:
+    """Whether it goes on from what it has finished, rather than from a checkpoint."""
+    return profile.kind.hooks.continued is not None or is_a_sweep(profile)
 
 
 def is_a_sweep(profile: Profile) -> bool:

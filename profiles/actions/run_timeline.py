@@ -38,7 +38,10 @@ def of(job: Job) -> list[Span]:
 def events(spans: list[Span]) -> list[Event]:
     """What the guards of those segments noted."""
     segments = filter(None, map(store.find, dict.fromkeys(span.job for span in spans)))
-    return [e for each in segments for e in journal.read(each.folder) if e.event != "ending"]
+    every = [event for each in segments for event in journal.read(each.folder)]
+    # An ending, and the failure that it causes, only repeat the stall or NaN before them.
+    pairs = zip(every, [None, *every], strict=False)
+    return [e for e, before in pairs if "ending" not in (e.event, before and before.event)]
 
 
 def _attempts(job: Job, free_since: float) -> list[Attempt]:

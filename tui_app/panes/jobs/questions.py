@@ -99,7 +99,7 @@ def resume(job: Job, failure: Failure | None) -> Dialog:
         return Review(f"Continue {job.name}", partial(resuming.prepare, job, without))
 
     def look() -> tuple[bool, str | None]:
-        if resuming.is_a_sweep(profile_of(job)):
+        if resuming.keeps_its_work(profile_of(job)):
             return True, None
         resuming.require_continuable(resuming.profile_to_continue(job))
         return False, resuming.failed_host(job, failure)
