@@ -1,9 +1,34 @@
-"""Charts other than a value over time. `plot.py` draws them, and is slow to import."""
+"""What a plot can be given beyond a plain chart. `plot.py` draws them, and is slow to import."""
 
 from dataclasses import dataclass, field
+from string import ascii_letters
+from typing import TYPE_CHECKING, NamedTuple
 
 from engines.logs.metrics.charts import Chart
 from engines.logs.metrics.curve import Point
+
+if TYPE_CHECKING:
+    from engines.logs.metrics.history import Series
+
+_COLOURS = (
+    *("cyan", "yellow", "magenta", "green", "dodger_blue1", "red1"),
+    *("dark_orange", "medium_purple1", "spring_green1", "pink1", "tan", "grey62"),
+)
+
+
+class Look(NamedTuple):
+    """Each curve has a marker of its own, so that colour is not the only signal."""
+
+    colour: str
+    marker: str
+
+
+LOOKS = [*map(Look, _COLOURS, "─●◆▲■○◇△□▼◀▶")]
+
+
+def look_of_run(number: int) -> Look:
+    """A letter, which is easier to find in a table than a shape is."""
+    return Look(_COLOURS[number % len(_COLOURS)], ascii_letters.swapcase()[number % 52])
 
 
 @dataclass
@@ -13,3 +38,36 @@ class SweepChart(Chart):
     settings: list[str] = field(default_factory=list)
     best: Point | None = None
     note: str = ""  # says what the best point is
+
+
+@dataclass(frozen=True)
+class View:
+    """How all the plots of a board look at a run. Places are in the units of `axis`."""
+
+    axis: str = "step"
+    window: tuple[float, float] | None = None  # None is the whole run, as it grows
+    cursor: float | None = None
+    smoothing: int = 1  # logged steps in a mean
+    is_log: bool = False
+    fits_all: bool = False  # the scale takes in the outliers too
+
+
+class Mark(NamedTuple):
+    x: float
+    look: Look
+    meaning: str
+
+
+@dataclass
+class RunChart(Chart):
+    view: View = field(default_factory=View)
+    extent: tuple[float, float] = (0, 1)  # of the window, or of all the board's charts
+    series: dict[str, "Series"] = field(default_factory=dict)  # as exact as they are known
+    marks: list[Mark] = field(default_factory=list)
+    looks: dict[str, Look] = field(default_factory=dict)  # where a table beside it is the legend
+
+
+def tokens(count: float) -> str:
+    units = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"))
+    size, unit = next((each for each in units if count >= each[0]), (1, ""))
+    return f"{count / size:.5g}{unit}"

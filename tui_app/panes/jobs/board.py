@@ -12,12 +12,14 @@ from textual.widget import Widget
 
 from engines.logs.metrics.charts import Chart
 from tui_app.widgets.keys import key
+from tui_app.widgets.text import one_line
 
 if TYPE_CHECKING:
     from tui_app.widgets.plot import Plot
 
 Drawing = Callable[[Size], RenderableType]
 _SMALLEST_CARD = Size(50, 8)
+_CORNERS = 8  # columns of the frame that a title cannot use
 
 
 class _Card(Widget):
@@ -87,13 +89,28 @@ class Board(Grid, can_focus=True):
                 self._widgets = {name: _widget_for(contents[name]) for name in page}
                 await self.mount_all(self._widgets.values())
             for name, widget in self._widgets.items():
-                widget.show(contents[name])  # type: ignore[arg-type]  # made for this content
-            self.border_title = Text(" ").join(
-                Text(name, "reverse" if name in page and len(pages) > 1 else "not bold")
-                for name in contents
+                widget.show(self._as_shown(contents[name]))  # type: ignore[arg-type]  # made for it
+            names = [*contents]
+            while names[0] != page[0] and _width(names, page[-1]) > self.size.width - _CORNERS:
+                del names[0]
+            self.border_title = Text("… " * (len(names) < len(contents))) + Text(" ").join(
+                one_line(name, "reverse" if name in page and len(pages) > 1 else "not bold")
+                for name in names
             )
             number = self._page_number(pages) + 1
-            self.border_subtitle = Text(f"{number} of {len(pages)} · [ ] turn" * (len(pages) > 1))
+            turning = f"{number} of {len(pages)} · [ ] turn" * (len(pages) > 1)
+            self.border_subtitle = Text(" · ").join(filter(None, [*self._notes(), Text(turning)]))
+
+    def _as_shown(self, content: Chart | Drawing) -> Chart | Drawing:
+        return content
+
+    def _notes(self) -> list[Text]:
+        """For the frame's lower edge."""
+        return []
+
+
+def _width(names: list[str], last: str) -> int:
+    return len(" ".join(names[: names.index(last) + 1]))
 
 
 def _widget_for(content: Chart | Drawing) -> "Plot | _Card":
