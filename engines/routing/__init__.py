@@ -1,0 +1,1 @@
+"""Where a mixture of experts sends its tokens, from whatever records that."""
