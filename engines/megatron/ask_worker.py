@@ -16,7 +16,7 @@ import runpy
 import sys
 import traceback
 from pathlib import Path
-from types import SimpleNamespace
+from types import FrameType, SimpleNamespace
 from typing import Any, NoReturn
 
 _CONFIG = "core_transformer_config_from_args"
@@ -82,12 +82,14 @@ class Asker:
                 names["validate_args"] = self._asking(names["validate_args"])
         if utils := sys.modules.get("megatron.core.utils"):
             _pretend_transformer_engine(utils)
+        sys.setprofile(_divert)
 
     def _asking(self, validate: Any) -> Any:
         def asking(args: Any, *more: Any, **kwargs: Any) -> Any:
             if getattr(args, "_is_asked", False):  # a fork's validator calls Megatron's
                 return validate(args, *more, **kwargs)
             args._is_asked = True
+            sys.setprofile(None)
             try:
                 _build_config(validate(args, *more, **kwargs) or args)
             except BaseException as error:
@@ -105,6 +107,16 @@ class Asker:
             torch.cuda.get_device_properties = lambda *_, **__: SimpleNamespace(major=9, minor=0)
             cause = "the script starts its ranks before Megatron has checked its flags"
             torch.distributed.init_process_group = lambda *_, **__: self.answer(None, cause)
+
+
+def _divert(frame: FrameType, event: str, _: object) -> None:
+    """In `validate_args(parse_args())` the validator was looked up before it was replaced."""
+    code = frame.f_code
+    if event == "call" and code.co_name == "validate_args":
+        args = [frame.f_locals[name] for name in code.co_varnames[: code.co_argcount]]
+        asking: Any = frame.f_globals.get("validate_args")
+        if args and hasattr(asking, "asks") and not hasattr(args[0], "_is_asked"):
+            asking(*args)
 
 
 def _pretend_transformer_engine(utils: Any) -> None:

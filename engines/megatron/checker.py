@@ -60,7 +60,7 @@ def check(run: MegatronConfig, *, fixes: bool = True) -> Verdict:
         if name in _LACKS and not is_whole:
             continue
         fix = _best_fix(run, name, problem, found) if fixes and number < _FINDINGS_MENDED else {}
-        doubt = doubts.of(run, ERRORS[name], problem) if name in ERRORS else None
+        doubt = doubts.of(run, name, problem) if name in ERRORS else None
         severity: Severity = "error" if name in ERRORS and is_whole and not doubt else "warning"
         message = f"{problem.message} (but {doubt})" if doubt else problem.message
         keys = dict.fromkeys([*as_fix(dict.fromkeys(problem.flags)), *fix])

@@ -22,6 +22,7 @@ _SHAPE = "num-layers hidden-size num-attention-heads seq-length max-position-emb
 _UNMODELLED = {
     **dict.fromkeys(["hybrid-layer-pattern", "hybrid-override-pattern"], ""),
     **dict.fromkeys(["use-checkpoint-args", "heterogeneous-layers-config-path"], _SHAPE),
+    "retro-project-dir": f"{_SHAPE} global-batch-size",
     "yaml-cfg": f"{_SHAPE} micro-batch-size",
     "encoder-num-layers": "num-layers",
     "encoder-seq-length": "seq-length",

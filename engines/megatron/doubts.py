@@ -8,46 +8,73 @@ from engines.megatron.config import MegatronConfig
 from engines.megatron.flags.spec import Undecided
 from engines.megatron.judge import stock
 from engines.megatron.releases import Release
-from engines.megatron.rules.rule import PP, Problem, Rule
+from engines.megatron.rules.rule import ERRORS, PP, Problem, Rule
 
-_SPLITS_LAYERS = re.compile(r"pipeline|stage|layer-list|layers-per|noop-layers|\bv?pp\b")
+_SPLITS_LAYERS = re.compile(r"pipeline|stage|layer-list|layers-per|(?:noop|pad).*layers|\bv?pp\b")
+# Sums that must come out, and contradictions. The other rules are about what a release can do.
+_OF_RANKS = ("ranks-by-layout", "batch-by-dp", "in-range", "rank-count")
+_FIRM = {
+    *(
+        name
+        for name, rule in ERRORS.items()
+        if rule.__module__.endswith(("sizes", "parallel", "pipeline", "layout_string", "batch"))
+    ),
+    *"""
+    hidden-by-heads heads-by-tp heads-by-query-groups query-groups-and-tp projection-by-tp mlp-by-tp
+    experts-by-ep expert-width-by-etp shared-expert-width moe-layer-pattern moe-with-tp-needs-sp
+    topk-within-experts router-groups one-format learning-rate-floor one-unit-of-progress
+    one-data-source full-recompute parameter-gather-overlap learned-positions attention-variables
+    quantized-widths quantized-tokens save-needs-an-interval
+    """.split(),
+}
 
 
-def of(run: MegatronConfig, rule: Rule, problem: Problem) -> str | None:
-    megatron, about = run.megatron, {*problem.flags}
-    for lost in megatron.lost_checks:
+def of(run: MegatronConfig, name: str, problem: Problem) -> str | None:
+    megatron, about, rule = run.megatron, {*problem.flags}, ERRORS[name]
+    has_own_flags = _has_own_flags(run)
+    for lost in megatron.lost_checks if has_own_flags or name not in _OF_RANKS else []:
         if len(lost & about) >= min(2, max(len(lost), 1), max(len(about), 1)):
             return "this checkout has changed that check"
     if PP in about and (own := next(_own_pipeline_flags(run), None)):
         return f"--{own} may split the layers in another way"
-    for release in _possible_releases(run):
+    is_unseen = megatron.is_open and has_own_flags
+    if (is_unseen and name not in _FIRM) or (megatron.is_fork and name == "local-layers"):
+        return "a fork may have changed that"
+    for release in _possible_releases(run, has_own_flags):
         if _accepts(run.judged_by(stock(release)), rule):
             return f"{release.name} accepts it, and this Megatron may too"
     return None
 
 
 def _own_pipeline_flags(run: MegatronConfig) -> Iterator[str]:
-    """Of a Megatron whose checks may be other than those that were seen."""
+    """A fork may act on these before the check, which then still reads the same."""
     megatron = run.megatron
-    for name in filter(_SPLITS_LAYERS.search, run.given if megatron.is_open else []):
+    for name in filter(
+        _SPLITS_LAYERS.search, run.given if megatron.is_open or megatron.is_fork else []
+    ):
         is_a_slip = name not in megatron.names and megatron.likely_meant(name)
         if name not in megatron.release.lines and not (releases.having(name) or is_a_slip):
             yield name
 
 
-def _possible_releases(run: MegatronConfig) -> Iterator[Release]:
+def _has_own_flags(run: MegatronConfig) -> bool:
+    """Those of a fork, or of a framework around Megatron."""
+    megatron = run.megatron
+    added = [name for name in run.given if name not in megatron.release.lines]
+    return any(name in megatron.names for name in added) or unknown_flags.shows_a_fork(
+        megatron, added
+    )
+
+
+def _possible_releases(run: MegatronConfig, has_own_flags: bool) -> Iterator[Release]:
     """Beside the one that judges: those whose rules this Megatron may have instead."""
     megatron = run.megatron
     yield from megatron.neighbours
-    if not megatron.is_open:
-        return
-    strange = [name for name in run.given if name not in megatron.release.lines]
     if megatron.is_assumed:
-        if any(map(releases.having, strange)) or unknown_flags.shows_a_fork(megatron, strange):
+        others = (name for name in run.given if name not in megatron.names)
+        if has_own_flags or any(map(releases.having, others)):
             yield from _fitting(run)
-    elif any(name in megatron.names for name in strange) or unknown_flags.shows_a_fork(
-        megatron, strange
-    ):
+    elif megatron.is_open and has_own_flags:
         yield releases.NEWEST
 
 

@@ -1,8 +1,8 @@
 """The Megatron that judges a launch: a release, or a checkout of it, and how much is known."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,6 @@ class Megatron:
     lost_checks: tuple[frozenset[str], ...] = ()  # the flags of each check that it has changed
     neighbours: tuple[Release, ...] = ()  # a commit between releases has rules of either
     replaces: Release | None = None  # the checkout's, where the profile sets another
-    _read: dict[str, Flag[Any] | None] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def name(self) -> str:
@@ -45,15 +44,13 @@ class Megatron:
     def flag(self, name: str) -> Flag[Any] | None:
         if self.source_flags is not None:
             return self.source_flags.get(name)
-        if name not in self._read:
-            self._read[name] = self.release.flag(name)
-        return self._read[name]
+        return self.release.flag(name)
 
     def likely_meant(self, name: str) -> str | None:
         return _likely_meant(self, name)
 
 
-@cache
+@lru_cache(maxsize=1024)
 def _likely_meant(megatron: Megatron, name: str) -> str | None:
     return catalogue.likely_meant(name, megatron.names)
 

@@ -5,7 +5,7 @@ sets if that has another name. A line that starts with `!` is a check: see `sour
 """
 
 import re
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from engines.megatron.flags.spec import Flag, declared
 
 Version = tuple[int, int]
 FOLDER = Path(__file__).with_name("versions")
+OF_EXTRAS = ("export-", "modelopt-", "kitchen-")  # flags that come with an optional library
 _NUMBER = re.compile(r"(?:core_)?[vr]?(\d{1,3})\.(\d{1,3})(?:\.\w+)*", re.IGNORECASE)
 
 
@@ -21,6 +22,7 @@ class Release:
         major, minor = name.split(".")
         self.name, self.version = name, (int(major), int(minor))
         self.path = FOLDER / f"{name}.tsv"
+        self._flags: dict[str, Flag[Any]] = {}
 
     @cached_property
     def lines(self) -> dict[str, str]:
@@ -29,10 +31,11 @@ class Release:
         return dict(line.split("\t", 1) for line in flags.splitlines())
 
     def flag(self, name: str) -> Flag[Any] | None:
-        if (line := self.lines.get(name)) is None:
-            return None
-        count, kind, default, choices, setting, *_ = *line.split("\t"), "", "", "", ""
-        return declared(name, count, kind, default.split(), choices.split(), setting)
+        if name not in self._flags and (line := self.lines.get(name)):
+            count, kind, default, choices, setting, *_ = *line.split("\t"), "", "", "", ""
+            flag = declared(name, count, kind, default.split(), choices.split(), setting)
+            self._flags[name] = flag
+        return self._flags.get(name)
 
     @cached_property
     def checks(self) -> dict[str, set[str]]:
@@ -57,5 +60,6 @@ def nearest(version: Version) -> Release:
     return next((release for release in RELEASES if release.version >= version), NEWEST)
 
 
+@lru_cache(maxsize=1024)
 def having(flag: str) -> list[Release]:
     return [release for release in RELEASES if flag in release.lines]

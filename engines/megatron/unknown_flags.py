@@ -1,6 +1,7 @@
 """What to say of a flag or a choice that the judging Megatron lacks."""
 
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from engines.findings import Severity
@@ -30,7 +31,6 @@ _COUNTERPARTS = [
     no-weight-decay-cond-type apply-wd-to-qk-layernorm
     """.strip().splitlines()
 ]
-_OF_MODELOPT = ("export-", "modelopt-")  # Megatron's scripts add these where it is installed
 
 
 class Remark(NamedTuple):
@@ -50,7 +50,7 @@ def of_flag(
 ) -> Remark:
     """`names` are all the flags of the launch."""
     having = releases.having(name)
-    is_certain = not (megatron.is_open or name.startswith(_OF_MODELOPT)) or bool(
+    is_certain = not (megatron.is_open or name.startswith(releases.OF_EXTRAS)) or bool(
         having
         and megatron.source_flags is None
         and not (megatron.is_assumed or shows_a_fork(megatron, names))
@@ -74,6 +74,7 @@ def of_flag(
     return Remark("error" if is_certain else "warning", text, changes)
 
 
+@lru_cache(maxsize=256)
 def _counterpart(megatron: Megatron, name: str, of: releases.Release) -> str | None:
     listed = (other for pair in _COUNTERPARTS if name in pair for other in pair)
     if other := next((other for other in listed if other in megatron.names), None):

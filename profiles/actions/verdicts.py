@@ -36,6 +36,10 @@ class Report:
     summary: str = ""
     judged_by: Megatron | None = None
 
+    @property
+    def outcome(self) -> str:
+        return {True: "accepted", False: "refused", None: "no verdict"}[self.ok]
+
 
 def of_file(
     reference: str,

@@ -18,7 +18,6 @@ from tui_app.cli import output
 from tui_app.cli.importing import variables_of
 
 _MOST_PIPED = 16 << 20
-_HEADLINES = {True: "accepted", False: "refused", None: "no verdict"}
 
 
 def check(args: Namespace) -> int:
@@ -97,7 +96,7 @@ def _as_json(report: Report) -> dict[str, object]:
 
 
 def _as_text(report: Report) -> str:
-    lines = [f"{report.where}: {_HEADLINES[report.ok]}"]
+    lines = [f"{report.where}: {report.outcome}"]
     if report.judged_by and report.ok is not None:
         lines[0] += f" by {report.judged_by.description}"
     lines += [f"  {report.summary}"] * bool(report.summary)

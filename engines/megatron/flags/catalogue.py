@@ -3,14 +3,12 @@
 import difflib
 import re
 from collections.abc import Collection, Iterable
-from functools import lru_cache
 from typing import Any
 
 from engines.megatron import releases
 from engines.megatron.flags.spec import Flag
 
 
-@lru_cache(maxsize=2048)
 def flag(name: str) -> Flag[Any] | None:
     return releases.NEWEST.flag(name)
 

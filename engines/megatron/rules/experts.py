@@ -36,6 +36,9 @@ def experts_by_ep(run: MegatronConfig) -> Problems:
 def needs_experts(run: MegatronConfig) -> Problems:
     if run.experts:
         return
+    if run.num_experts == 0 and (0, 10) <= run.version < (0, 14):
+        message = f"{run.megatron.name} refuses --num-experts 0; a dense model leaves it out"
+        yield Problem(["num-experts"], message, without("num-experts"))
     if run.moe_latent_size is not None:
         yield Problem(
             ["moe-latent-size", "num-experts"],

@@ -140,7 +140,7 @@ def quantile_balancing(run: MegatronConfig) -> Problems:
         )
     if len(kinds) > 1:
         yield Problem([BALANCING], f"{name} cannot be combined with another kind")
-    elif not 0 < run.moe_router_topk < run.experts:
+    elif (run.experts or run.version >= (0, 21)) and not 0 < run.moe_router_topk < run.experts:
         yield Problem(
             [BALANCING, TOPK, "num-experts"],
             f"{name} needs --{TOPK} {run.moe_router_topk} below --num-experts {run.experts}",

@@ -1,6 +1,7 @@
 """Where the release matters: on an upgrade, and where it had to be assumed."""
 
 from contextlib import suppress
+from functools import lru_cache
 
 from engines.megatron import judge, releases
 from engines.megatron.args import FLAGS, defaults_of
@@ -45,13 +46,15 @@ def needs_recent_megatron(run: MegatronConfig) -> Problems:
             yield Problem(problem.flags, message)
 
 
+@lru_cache(maxsize=1)  # for the two rules
 def _refused_earlier(run: MegatronConfig) -> list[Problem]:
     found: list[Problem] = []
     if run.megatron.is_assumed and not _CUES.isdisjoint(run.given):
         earlier = run.judged_by(_EARLIER)
         for rule in _OF_EXPERTS:
             with suppress(Undecided):
-                found += [] if next(rule(run), None) else rule(earlier)
+                problems = [*rule(earlier)]
+                found += problems if problems and not next(rule(run), None) else []
     return found
 
 

@@ -11,16 +11,17 @@ from engines.megatron.source import files
 _IMPORT = re.compile(
     r"^[ \t]*(?:from +([\w.]+) +import +(\([^)]*\)|.*)|import +(\w[\w., ]*))", re.MULTILINE
 )
+_ARGUMENTS = re.compile(r"(?<!get_)arg(?:s|ument)|parser")
 _LETS_UNKNOWN_THROUGH = re.compile(r"ignore_unknown_args *= *True|parse_known_args\(|sys\.argv *=")
 # Libraries that add no flags. Any other that cannot be found may patch Megatron, as MindSpeed does.
 _LIBRARIES = frozenset(
     """
-    PIL apex datasets einops flash_attn mamba_ssm megatron modelopt numpy nvidia_resiliency_ext
+    PIL apex datasets einops flash_attn mamba_ssm modelopt numpy nvidia_resiliency_ext
     omegaconf packaging pandas psutil regex safetensors sentencepiece tiktoken tokenizers torch
     torchvision tqdm transformer_engine transformers triton typing_extensions wandb yaml
     """.split()
 )
-_MOST_FILES = 60  # each is several trips to the file server
+_MOST_FILES = 100  # each is several trips to the file server
 
 
 class Reached(NamedTuple):
@@ -28,28 +29,36 @@ class Reached(NamedTuple):
     is_whole: bool
 
 
-def of_script(script: Path, roots: Sequence[Path]) -> Reached:
-    """The script and what it imports. Inside Megatron only modules of arguments are followed."""
-    sources = {script: files.text(script)}
-    is_whole = bool(sources[script]) and not _LETS_UNKNOWN_THROUGH.search(sources[script])
-    waiting = [script]
+def of_launch(script: Path | None, parsers: Sequence[Path], roots: Sequence[Path]) -> Reached:
+    """The script, Megatron's parser and what they import.
+
+    Inside Megatron only what is named for arguments is followed, as `add_own_args` is.
+    """
+    sources = {path: files.text(path) for path in [*filter(None, [script]), *parsers]}
+    own = sources[script] if script else ""
+    is_whole = bool(own) and not _LETS_UNKNOWN_THROUGH.search(own)
+    waiting = [*sources]
     for path in waiting:
         for module, names in _imports(sources[path]):
             top, dots = module.partition(".")[0], len(module) - len(module.lstrip("."))
-            if top in sys.stdlib_module_names or top in _LIBRARIES - {"megatron"}:
+            is_inside = top == "megatron" or (dots and "megatron" in path.parts[-4:-1])
+            is_named = _ARGUMENTS.search(" ".join([module.rpartition(".")[2], *names]))
+            if top in sys.stdlib_module_names or top in _LIBRARIES or (is_inside and not is_named):
                 continue
             places = path.parents[dots - 1 : dots] if dots else roots
-            modules = [module, *(f"{module}.{name}" for name in names if name.islower())]
-            if top == "megatron":
-                modules = [name for name in modules if "arg" in name.rpartition(".")[2]]
+            inner = [name for name in names if _ARGUMENTS.search(name) or not is_inside]
+            modules = [module, *(f"{module}.{name}" for name in inner if name.islower())]
             found = [file for name in modules if (file := _file(name, places))]
-            is_whole &= bool(found or dots or top == "megatron")
+            is_whole &= bool(
+                found or dots or is_inside or ("megatron" in path.parts[-4:-1] and not is_named)
+            )
             for file in found:
                 if len(sources) >= _MOST_FILES:
                     return Reached(sources, False)
                 if file not in sources:
                     sources[file] = files.text(file)
-                    waiting += [file] * (top != "megatron")
+                    is_whole &= bool(is_inside) or not _LETS_UNKNOWN_THROUGH.search(sources[file])
+                    waiting += [file] * (not is_inside or "add_argument(" in sources[file])
     return Reached(sources, is_whole)
 
 

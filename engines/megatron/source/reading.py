@@ -30,7 +30,9 @@ def with_source(
 ) -> tuple[Megatron, list[Path]]:
     """With the files that were read. It is unchanged if the checkout's parser cannot be read."""
     own = {path: files.text(path) for pattern in _PARSERS for path in root.glob(pattern)}
-    reached = imports.of_script(script, roots) if script else imports.Reached({}, False)
+    reached = imports.of_launch(
+        script, [path for path in own if path.name == "arguments.py"], [*roots, root]
+    )
     sources = own | reached.sources
     found = Declarations(cache(lambda name: _class_named(name, sources, root)))
     for source in own.values():
@@ -44,7 +46,7 @@ def with_source(
     release = megatron.release
     stock = {name: flag for name in release.lines if (flag := release.flag(name))}
     differs = _differs(found.flags, stock)
-    added = found.flags.keys() - stock.keys()
+    added = found.flags.keys() - stock.keys() if differs else set()
     for path in sorted(sources.keys() - own.keys()):
         _read(found, sources[path])
     for name in found.unseen_defaults & stock.keys():
@@ -52,11 +54,21 @@ def with_source(
     kept = checks.of_checkout(root)
     lost = [names for digest, names in release.checks.items() if digest not in kept]
     is_fork = differs or bool(lost)
-    later = releases.nearest((release.version[0], release.version[1] + 1))
+    major, minor = release.version
+    earlier, later = (releases.nearest((major, minor + step)) for step in (-1, 1))
+    # A commit between two releases has some checks as the other words them.
+    reworded = [
+        names
+        for other in (earlier, later)
+        if lost
+        for digest, names in other.checks.items()
+        if digest in kept and digest not in release.checks
+    ]
+    lost = [names for names in lost if not any(names <= other for other in reworded)]
     is_patched = any(
         re.search(r"validate_args *=|[\"'.]validate_args[\"']", source)
         for path, source in reached.sources.items()
-        if path not in own
+        if not path.is_relative_to(root / "megatron")
     )
     return replace(
         megatron,
@@ -69,15 +81,18 @@ def with_source(
 
 
 def _read(found: Declarations, source: str) -> None:
-    if "add_argument(" in source or "ArgumentGroupFactory(" in source:
+    is_the_factory = "class ArgumentGroupFactory" in source
+    if ("add_argument(" in source or "ArgumentGroupFactory(" in source) and not is_the_factory:
         tree = files.tree(source)
         found.is_whole &= tree is not None
         found.read(tree or ast.Module([], []))
 
 
 def _differs(own: Mapping[str, Flag[Any]], stock: Mapping[str, Flag[Any]]) -> bool:
-    return own.keys() != stock.keys() or any(
-        flag.choices and {*flag.choices} != {*stock[name].choices} for name, flag in own.items()
+    apart = [name for name in own.keys() ^ stock.keys() if not name.startswith(releases.OF_EXTRAS)]
+    return bool(apart) or any(
+        flag.choices and {*flag.choices} != {*stock.get(name, flag).choices}
+        for name, flag in own.items()
     )
 
 
@@ -88,7 +103,7 @@ def _class_named(name: str, sources: Mapping[Path, str], root: Path) -> ast.Clas
     for text in sources.values() if not texts else []:
         if name in text and (module := imported.search(text)):
             path = root / module[1].replace(".", "/")
-            texts += map(files.text, [path.with_suffix(".py"), path / "__init__.py"])
+            texts += map(files.text, [path.with_suffix(".py"), *path.glob("*.py")])
     for text in texts:
         tree = files.tree(text) if f"class {name}" in text else None
         for node in tree.body if tree else []:

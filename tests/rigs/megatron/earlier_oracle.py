@@ -14,7 +14,6 @@ import os
 import sys
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
-from types import SimpleNamespace
 from typing import Any
 from unittest.mock import MagicMock, patch
 
@@ -93,18 +92,6 @@ def pretend_cluster() -> None:
         arguments.add_megatron_arguments = lambda _: parser
 
 
-def fused_adam() -> Any:
-    """Megatron looks at the signature of Transformer Engine's."""
-
-    def adam(
-        master_weights, master_weight_dtype, exp_avg_dtype, exp_avg_sq_dtype, use_decoupled_grad
-    ): ...
-
-    return patch.dict(
-        sys.modules, {"transformer_engine.pytorch.optimizers": SimpleNamespace(FusedAdam=adam)}
-    )
-
-
 @contextlib.contextmanager
 def start(world_size: int, argv: list[str]) -> Iterator[Any]:
     os.environ["WORLD_SIZE"] = str(world_size)
@@ -114,7 +101,7 @@ def start(world_size: int, argv: list[str]) -> Iterator[Any]:
         with patch.object(sys, "argv", ["pretrain_gpt.py", *argv]):
             args = copy.deepcopy(arguments.parse_args())
         arguments.validate_args(args)
-        with fused_adam():
+        with pretend.fused_adam():
             holders = (
                 [argument_utils().pretrain_cfg_container_from_args(args)] if MINOR > 19 else []
             )
@@ -122,7 +109,7 @@ def start(world_size: int, argv: list[str]) -> Iterator[Any]:
         nothing = ["get_embedding_ranks", "get_position_embedding_ranks", "store"]
         call(initialize._initialize_distributed, **dict.fromkeys(nothing))
         fields = (field.name for field in dataclasses.fields(OptimizerConfig))
-        with fused_adam():
+        with pretend.fused_adam():
             OptimizerConfig(**{name: getattr(args, name) for name in fields if hasattr(args, name)})
         yield (
             args,
@@ -177,13 +164,13 @@ def build(args: Any, config: Any, experts: int | None) -> Any:
             width = getattr(config, "moe_ffn_hidden_size", None) if experts and MINOR < 12 else None
             plain = {"moe_grouped_gemm": False, "ffn_hidden_size": width or config.ffn_hidden_size}
             stack.enter_context(patch.dict(vars(config), plain))
-        if MINOR == 9:  # whose dispatcher reads a tensor as it is built
+        if MINOR in (9, 10):  # whose dispatcher reads a tensor as it is built
             stack.enter_context(
                 patch.object(torch, "arange", functools.partial(torch.arange, device="cpu"))
             )
         if args.transformer_impl == "transformer_engine":
             attention.core_attention = torch.nn.Identity
-            if MINOR > 19:
+            if MINOR > 18:
                 stack.enter_context(patch.object(config, "transformer_impl", "local"))
         # Before 0.12 the local layers take every norm from Apex.
         if args.transformer_impl == "transformer_engine" or MINOR < 12:

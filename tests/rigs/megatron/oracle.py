@@ -104,7 +104,8 @@ def start(world_size: int, argv: list[str]) -> Iterator[Any]:
         with patch.object(sys, "argv", ["pretrain_gpt.py", *argv]):
             args = arguments.validate_args(copy.deepcopy(arguments.parse_args()))
         data = argument_utils.gpt_data_config_from_args(args)
-        run = argument_utils.pretrain_cfg_container_from_args(args, data_cfg=data)
+        with pretend.fused_adam():
+            run = argument_utils.pretrain_cfg_container_from_args(args, data_cfg=data)
         # Tokenizer files are never opened: --vocab-size stands in for them.
         run.tokenizer.tokenizer_type = "NullTokenizer"
         run.tokenizer.vocab_size = args.vocab_size or 32000

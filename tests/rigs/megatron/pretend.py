@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import MagicMock
+from unittest.mock import MagicMock, patch
 
 os.environ.update(TORCHDYNAMO_DISABLE="1", CUDA_DEVICE_MAX_CONNECTIONS="1", RANK="0")
 typing.override = getattr(typing, "override", lambda method: method)  # Python 3.11
@@ -69,6 +69,18 @@ def hopper_gpus() -> None:
     # Every process group uses torch's fake backend, which talks to nobody.
     new_group = torch.distributed.new_group
     torch.distributed.new_group = lambda ranks=None, **_: new_group(ranks)
+
+
+def fused_adam() -> Any:
+    """Megatron looks at the signature of Transformer Engine's."""
+
+    def adam(
+        master_weights, master_weight_dtype, exp_avg_dtype, exp_avg_sq_dtype, use_decoupled_grad
+    ): ...
+
+    return patch.dict(
+        sys.modules, {"transformer_engine.pytorch.optimizers": SimpleNamespace(FusedAdam=adam)}
+    )
 
 
 def reject_command_line(message: str) -> None:

@@ -6,12 +6,12 @@ from pathlib import Path
 from textual.widgets import Static
 
 from profiles.core.profile import Profile
-from tui_app.panes.configure import summary
+from tui_app.panes.configure import reading, summary
 from tui_app.panes.configure.editor import ProfileEditor, ProfilePage
 from tui_app.panes.configure.preview import Preview
 from tui_app.panes.configure.profile_list import ProfileList, title_of
 from tui_app.panes.configure.view import Presented
-from tui_app.widgets.dialogs import Choice, Choose, Dialog, Waiting
+from tui_app.widgets.dialogs import Choice, Choose, Dialog, Page, Waiting
 from tui_app.widgets.keys import key
 
 
@@ -31,6 +31,7 @@ class ConfigurePane(ProfilePage):
             "Rehearse: train a shrunken copy briefly",
             first=True,
         ),
+        key("V", "ask", "ask", "Ask your own Megatron for its verdict; this runs its code"),
         key("b", "recolour", "groups", "Mark the ranks by the next kind of group", hint=False),
     ]
 
@@ -38,15 +39,18 @@ class ConfigurePane(ProfilePage):
         super().__init__()
         self._preview = Preview()
         self._headline, self._fit = Static(classes="line"), Static(classes="line")
-        self._fit.display = False
-        self.editor = ProfileEditor(ProfileList(first), self._preview, (self._headline, self._fit))
+        self._judge = Static(classes="line")
+        self._fit.display = self._judge.display = False
+        lines = (self._headline, self._fit, self._judge)
+        self.editor = ProfileEditor(ProfileList(first), self._preview, lines)
         self._has_asked = False
 
     def on_presented(self, message: Presented) -> None:
         checked = message.checked
         self._headline.update(summary.headline(checked), layout=False)
-        self._fit.display = bool(checked and checked.run)
+        self._fit.display = self._judge.display = bool(checked and checked.run)
         self._fit.update(summary.fit(checked), layout=False)
+        self._judge.update(summary.judge(checked), layout=False)
         self._preview.present(checked)
         if checked and not self._has_asked:
             self._has_asked = True
@@ -61,6 +65,16 @@ class ConfigurePane(ProfilePage):
     def action_recolour(self) -> None:
         self._preview.recolour(is_on_screen=self._preview.display)
         self._preview.open_in(self.editor)
+
+    async def action_ask(self) -> None:
+        def ask(profile: Profile) -> Dialog:
+            return Waiting(
+                "Asking your own Megatron, which first imports torch",
+                partial(reading.asked, profile),
+                lambda reports: Page("Your own Megatron", summary.answers(reports)),
+            )
+
+        await self.editor.with_profile(ask)
 
     async def action_rehearse(self) -> None:
         from engines.jobs.slurm import client

@@ -14,6 +14,7 @@ from profiles.document import store
 
 if TYPE_CHECKING:
     from engines.megatron.config import MegatronConfig
+    from profiles.actions.verdicts import Report
     from profiles.estimating.cases import Case, Forecast
     from profiles.importing.found import Unresolved
 
@@ -73,3 +74,12 @@ def with_diff(checked: Checked) -> Checked:
     except UserError:
         return checked  # the findings say why there are none
     return replace(checked, script=diff or "None: the script runs as it is.")
+
+
+def asked(profile: Profile) -> list["Report"]:
+    """Raises UserError."""
+    from profiles.actions import checks, verdicts
+
+    if checks.training_of(profile) is None:
+        raise UserError("only a Megatron launch can be put to Megatron")
+    return verdicts.of_profile(profile, profile.name, ask=True)

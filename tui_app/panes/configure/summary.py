@@ -13,6 +13,7 @@ from tui_app.widgets.text import findings_text, literal, one_line
 
 if TYPE_CHECKING:
     from engines.megatron.config import MegatronConfig
+    from profiles.actions.verdicts import Report
     from tui_app.panes.configure.reading import Checked
 
 
@@ -39,6 +40,23 @@ def _layout(run: "MegatronConfig", findings: list[Finding]) -> Text:
     errors = sum(finding.severity == "error" for finding in findings)
     lead = (f"{errors} error{'s' * (errors > 1)}", "bold red") if errors else ("no errors", "green")
     return Text.assemble(lead, *(f" · {part}" for part in parts))
+
+
+def judge(checked: "Checked | None") -> Text:
+    if not (checked and checked.run):
+        return Text()
+    return one_line(checked.profile.masker()(f"judged by {checked.run.megatron.description}"))
+
+
+def answers(reports: list["Report"]) -> Text:
+    """What came of asking the user's own Megatron."""
+    parts = []
+    for report in reports:
+        mask, by = report.profile.masker(), report.judged_by
+        parts.append(literal(mask(f"{report.outcome}: {by.description if by else ''}")))
+        parts[-1].stylize("bold")
+        parts += [findings_text(report.findings, mask)] * bool(report.findings)
+    return Text("\n\n").join(parts)
 
 
 def fit(checked: "Checked | None") -> Text:
