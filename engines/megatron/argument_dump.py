@@ -33,6 +33,11 @@ def starts_with_one(path: Path) -> bool:
     return bool(opening and _entries(rest[: 64 << 10]))
 
 
+def first_in(head: bytes) -> dict[str, str]:
+    """The values of the dump in the start of a log, if it has one."""
+    return _entries(head.partition(_OPENING)[2].partition(_ENDING)[0][:_LONGEST])
+
+
 def find(path: Path) -> list[Dump]:
     """The last two at most, of which only the last may be cut short. A requeue prints another."""
     dumps: list[Dump] = []

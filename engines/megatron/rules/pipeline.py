@@ -228,9 +228,15 @@ def deferred_embedding_gradient(run: MegatronConfig) -> Problems:
 
 
 @error
-def counted_ends_and_balancing(run: MegatronConfig) -> Problems:
+def counted_ends_in_their_first_release(run: MegatronConfig) -> Problems:
     if run.version != (0, 11) or not (counted := _given(run, EMBEDDING, LOSS)):
         return
+    middle = run.pp - len(counted)
+    if not run.is_interleaved and (not middle or run.layers % middle):
+        message = (
+            f"with {_listed(counted)}, Megatron 0.11 divides the layers by PP less {len(counted)}"
+        )
+        yield Problem([*counted, PP], message, without(*counted))
     has_losses = run.moe_router_load_balancing_type != ("none",) or run.moe_z_loss_coeff is not None
     if run.experts and has_losses:
         message = f"Megatron 0.11 cannot combine the router's losses with {_listed(counted)}"

@@ -11,6 +11,7 @@ FIELDS = [
     SOURCE,
     VERSION,
     top("extra_args", "words", "More words for the training script, after all of its own."),
+    top("log_suffix", "text", "Goes into the names of its log files, as for each point of a grid."),
     *RANKS[:2],
     *(field for field in COMMON if field.name != "kind"),
     *map(of_flag, FLAGS.values()),

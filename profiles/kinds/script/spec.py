@@ -22,6 +22,7 @@ class ScriptSpec(Spec):
     source: Text
     megatron_version: ReleaseName | None = None
     copies: Text | None = None
+    log_suffix: Annotated[str, Field(pattern=r"^[\w.+-]{0,200}$")] = ""
     vars: dict[Annotated[str, AfterValidator(_input)], Text] = {}
     extra_args: list[OneWord] = []
     megatron: OptionTable = {}

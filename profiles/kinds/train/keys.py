@@ -1,17 +1,12 @@
 """The help for the keys of a training profile."""
 
 from engines.megatron.args import FLAGS
-from engines.megatron.releases import RELEASES
 from profiles.core.keys import COMMON, RANKS, top
 from profiles.core.simulator_keys import SETTINGS
-from profiles.document.fields import Field, of_flag
+from profiles.document.fields import of_flag
 
-VERSION = Field(
-    ("megatron_version",),
-    "Profile",
-    "text",
-    "Judge as this release would; if unset, as the checkout beside the script.",
-    choices=tuple(release.name for release in reversed(RELEASES)),
+VERSION = top(
+    "megatron_version", "text", "Release to judge by, as in 0.14; if unset, your checkout."
 )
 FIELDS = [
     top("script", "word", "Training script, or builtin for moetui's own trainer."),

@@ -178,7 +178,8 @@ _TABLE = """
     ep-overlap-full-recompute: 0.20 OVERLAP FULL 1
     fp8-in-early-releases: 0.9 --fp8-format e4m3 --moe-grouped-gemm
     fused-loss: 0.18 --cross-entropy-loss-fusion --cross-entropy-fusion-impl te
-    counted-ends-and-balancing: 0.11 PP 2 --num-layers 15 --account-for-loss-in-pipeline-split
+    counted-ends-in-their-first-release: 0.11 PP 2 --num-layers 15 \
+        --account-for-loss-in-pipeline-split
     ranks-by-expert-layout: 0.9 CP 2 EP 8
     recomputed-modules: 0.14 SELECTIVE moe_act
 

@@ -17,5 +17,5 @@ async def test_the_judge_is_shown_asked_and_changed():
         await user.press("V")
         await user.sees("no luck")
         await user.press("escape")
-        await user.edit("megatron_version", "")
-        await user.sees("judged by Megatron 0.")
+        await user.edit("megatron_version", "0.10")
+        await user.sees("judged by Megatron 0.10 (set by megatron_version")
