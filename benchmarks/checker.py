@@ -62,7 +62,7 @@ def check_from_cold() -> Iterator[Result]:
     name = "qwen3-235b-a22b"
     (launch,) = json.loads(subprocess.check_output([MOETUI, "check", name, "--json"]))
     case = json.dumps({"id": name, "world_size": launch["world_size"], "args": launch["args"]})
-    reading = [sys.executable, "-c", _READING, _ROOT / ".rigs/megatron/site"]
+    reading = [sys.executable, "-c", _READING, str(_ROOT / ".rigs/megatron/site")]
     with tempfile.NamedTemporaryFile(suffix=".sh") as script:
         subprocess.run([MOETUI, "export", name], stdout=script, check=True)
         rounds = [
