@@ -80,7 +80,8 @@ def _judged(spec: T, verdict_of: Callable[[T], Verdict], ask: bool) -> tuple[Ver
         from profiles.actions import asking
 
         answer, spec = asking.ask(spec, verdict.unresolved)
-        verdict = with_answer(verdict_of(spec), answer, checking.config_of(spec))
+        if not (answer.ok and spec.judge.replaces):  # what it takes says nothing of an upgrade
+            verdict = with_answer(verdict_of(spec), answer, checking.config_of(spec))
     if verdict.ok:
         verdict = replace(verdict, findings=[*verdict.findings, *memory.findings(spec)])
     return verdict, spec

@@ -7,7 +7,7 @@ from typing import Any
 
 from engines.files import why_missing
 from engines.findings import Finding, Severity
-from engines.megatron import checker, checkpoints
+from engines.megatron import checker, checkpoints, unknown_flags
 from engines.megatron.args import FLAGS, as_fix
 from engines.megatron.config import MegatronConfig
 from engines.megatron.flags.spec import Undecided
@@ -33,13 +33,17 @@ def check(run: MegatronConfig, cwd: Path) -> list[Finding]:
         "checkpoint-schedule": _schedule,
     }
     findings = []
+    is_forked = run.megatron.is_fork or unknown_flags.shows_a_fork(run.megatron, run.given)
     for name, rule in rules.items():
         with suppress(Undecided):
             for severity, problem in rule(run, saved, is_resumed):
                 fix = checker.accepted_fix(run, problem.changes)
                 keys = tuple({**as_fix(dict.fromkeys(["load", *problem.flags])), **fix})
                 message = f"--load: the checkpoint {place} {problem.message}"
-                findings.append(Finding(severity, name, message, keys, fix))
+                is_doubted = is_forked and rule in (_optimizer, _schedule)
+                findings.append(
+                    Finding("warning" if is_doubted else severity, name, message, keys, fix)
+                )
     return findings
 
 
@@ -95,7 +99,7 @@ def _layout(run: MegatronConfig, saved: Saved, _: bool) -> Found:
     counts = [len({*column}) for column in zip(*numbers, strict=False)]
     # A name has no number for PP 1, and none for EP 1.
     wanted = [run.tp, *[run.pp] * (run.pp > 1), *[run.ep] * (run.ep > 1)]
-    if counts == wanted or run.etp != run.tp:
+    if counts == wanted or run.etp != run.tp or run.moe_use_upcycling:
         return
     tp, *others = counts
     is_of_experts = (

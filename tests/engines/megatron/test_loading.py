@@ -62,6 +62,7 @@ def findings(run):
         ("--num-layers 8", ["error checkpoint-model"]),
         ("--num-experts 16", ["warning checkpoint-model"]),
         ("--train-iters 200", ["error checkpoint-schedule"]),
+        ("--train-iters 200 --kestrel-schedule", ["warning checkpoint-schedule"]),
         ("--global-batch-size 128", ["error checkpoint-schedule"]),
         ("--global-batch-size 128 --train-iters 50", []),
         ("--lr 2e-4 --finetune", []),
