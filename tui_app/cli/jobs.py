@@ -4,7 +4,7 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from engines.errors import UserError
-from engines.jobs import lookup, store
+from engines.jobs import groups, lookup, store
 from engines.jobs.job import Job
 from engines.jobs.job import describe as describe
 from profiles.actions import attention, stopping
@@ -16,12 +16,15 @@ from tui_app.cli import output
 def list_jobs(args: Namespace) -> int:
     jobs = store.list_jobs() + (lookup.other_slurm_jobs() if args.all else [])
     jobs.sort(key=lambda job: job.record.created if job.record else 0, reverse=True)
+    jobs = [job for job in jobs if groups.matches(job, args.find)]
     if args.alerts:
         return _list_alerts(args, jobs)
     if args.json:
         output.as_json([describe(job) for job in jobs])
     elif jobs:
         output.table([("ID", "NAME", "STATE", "ELAPSED", "SLURM", "HOST", ""), *map(_row, jobs)])
+    elif args.find:
+        output.say("No job has these words.")
     else:
         output.say("No jobs yet. Try: moetui run tiny-moe")
     return output.FINE
@@ -40,6 +43,10 @@ def _list_alerts(args: Namespace, jobs: list[Job]) -> int:
 
 
 def stop(args: Namespace) -> int:
+    if group := groups.find(args.job):
+        from tui_app.cli import grid
+
+        return grid.stop(args, group)
     before = outputs.find(args.job).job
     if before is None:
         raise UserError(f"{args.job} is a log, and not a job that can be stopped")
@@ -58,6 +65,7 @@ def stop(args: Namespace) -> int:
 
 
 def _row(job: Job) -> tuple[str, ...]:
+    remarks = job.group and f"group {job.group}", job.label.note
     elapsed = wording.duration(job.elapsed_s)
     return (
         job.id,
@@ -66,5 +74,5 @@ def _row(job: Job) -> tuple[str, ...]:
         elapsed,
         job.slurm_id or "",
         job.place,
-        job.problem or "unguarded" * job.is_unguarded,
+        "; ".join(filter(None, [job.problem or "unguarded" * job.is_unguarded, *remarks])),
     )

@@ -2,11 +2,12 @@
 
 import sys
 from argparse import Namespace
+from dataclasses import replace
 from functools import partial
 
 from engines.errors import UserError
 from engines.findings import Finding
-from engines.jobs import store
+from engines.jobs import labels, store
 from engines.jobs.job import Job
 from engines.logs.io.text import plain
 from engines.masking import Masker
@@ -17,7 +18,7 @@ from profiles.document import sources
 from profiles.document import store as profile_store
 from profiles.kinds.train.rehearsal import Refused
 from tui_app import wording
-from tui_app.cli import check, jobs, output, report
+from tui_app.cli import check, grid, jobs, output, report
 from tui_app.cli.importing import ask, variables_of
 
 
@@ -30,6 +31,12 @@ def run(args: Namespace) -> int:
     may_ask = sys.stdin.isatty() and sys.stderr.isatty() and not (args.json or args.force)
     while may_ask and (wanted := checks.lacking_arguments(chosen)):
         chosen = chosen.with_variables({wanted[0].name: ask(wanted[0], chosen.masker())})
+    if args.name is not None:
+        chosen = replace(chosen, name=labels.as_name(args.name))
+    if args.grid:
+        return grid.run(args, chosen)
+    if args.at_once is not None or args.skip_invalid:
+        args.usage_error("--at-once and --skip-invalid are for --grid")
     mask = chosen.masker()
     try:
         rehearse = partial(gate.prepare_rehearsal, on_slurm=args.on_slurm)

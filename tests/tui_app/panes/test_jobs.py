@@ -4,10 +4,8 @@ from pathlib import Path
 import pytest
 
 from engines.jobs import store
-from engines.logs.metrics.charts import ExpertLoad
 from tests.support import DATA, finished, iteration_line, shell
 from tests.tui_app.driving import dashboard
-from tui_app.panes.jobs import cards
 
 
 def replay(name, status=0):
@@ -96,16 +94,3 @@ async def test_a_corrupt_job_is_explained_and_its_log_still_shown():
         await user.press("2")
         await user.sees("job.json is damaged")
         await user.sees("still-here")
-
-
-def test_expert_load_shows_starved_experts_at_any_size():
-    few = cards.experts(ExpertLoad(3, {1: [0, 10, 30, 40]}), 60, 8).plain
-    assert few.splitlines() == [
-        "Tokens per expert  iteration 3  · 1 got none",
-        "L1  ·0  ▃10 ▇30 █40  max/mean 2.0",
-    ]
-    tokens = {layer: [5] * 256 for layer in range(1, 59)} | {40: [0] + [5] * 255}
-    many = cards.experts(ExpertLoad(3, tokens), 60, 8).plain.splitlines()
-    assert len(many) == 8
-    assert max(map(len, many)) <= 60
-    assert any(line.startswith("L40 ·█") for line in many)

@@ -14,7 +14,30 @@ def declare(add: shared.AddCommand) -> None:
         "--rehearse", action="store_true", help="train a shrunken copy for a few steps, here"
     )
     run.add_argument("--on-slurm", action="store_true", help="rehearse on a node's CPUs instead")
+    run.add_argument("--name", help="what to call the job, or a grid's group")
+    run.add_argument(
+        "--grid",
+        action="append",
+        default=[],
+        metavar="KEY=A,B",
+        help="launch a run for each value; with several, for each combination",
+    )
+    _add_grid_options(run)
     _add_launch_options(run)
+
+    rerun = add("rerun", "grid.rerun", "launch a group's failed points again", json=True)
+    rerun.add_argument("group", metavar="GROUP", help="its id, or its last six characters")
+    rerun.add_argument("--force", action="store_true", help="launch in spite of errors, unasked")
+    rerun.add_argument("--wait", action="store_true", help="return only when they have ended")
+    _add_grid_options(rerun)
+
+    label = add("label", "grid.label", "rename a job, or write a note on it", json=True)
+    label.add_argument("job", metavar="JOB", help=shared.JOB)
+    label.add_argument("--name", help="its new name")
+    label.add_argument("--note", help="an empty one removes the note")
+
+    code = add("code", "grid.code", "print the commit and uncommitted changes that a job ran")
+    code.add_argument("job", metavar="JOB", help=shared.JOB)
 
     resume = add(
         "resume", "launch.resume", "continue training from its checkpoint, or a sweep", json=True
@@ -36,6 +59,7 @@ def declare(add: shared.AddCommand) -> None:
     _add_launch_options(resume)
 
     jobs = add("jobs", "jobs.list_jobs", "list jobs, newest first", json=True)
+    jobs.add_argument("--find", default="", metavar="WORDS", help="in a name, note, group or id")
     jobs.add_argument("--all", action="store_true", help="with your other Slurm jobs")
     jobs.add_argument(
         "--alerts", action="store_true", help="only those that need a person, and why"
@@ -58,13 +82,23 @@ def declare(add: shared.AddCommand) -> None:
     saved.add_argument("--yes", action="store_true", help="delete them unasked")
 
     stop = add("stop", "jobs.stop", "end a job and all its processes", json=True)
-    stop.add_argument("job", metavar="JOB", help=shared.JOB)
+    stop.add_argument("job", metavar="JOB", help=f"a group, or {shared.JOB}")
     stop.add_argument(
         "--grace",
         type=shared.not_negative(float),
         metavar="SECONDS",
         help="from SIGTERM to SIGKILL (10)",
     )
+
+
+def _add_grid_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--at-once",
+        type=shared.not_negative(int),
+        metavar="N",
+        help="how many points may run together (1 here, 4 on Slurm)",
+    )
+    command.add_argument("--skip-invalid", action="store_true", help="launch the valid points")
 
 
 def _add_launch_options(command: argparse.ArgumentParser) -> None:

@@ -8,63 +8,24 @@ from rich.text import Text
 from engines.jobs.job import Job
 from engines.jobs.slurm.node_use import NodeUse
 from engines.jobs.usage import ProcessUse
-from engines.logs.metrics.charts import Chart, ExpertLoad
+from engines.logs.metrics.charts import Chart
 from profiles.core.monitoring import JobSnapshot
 from tui_app import wording
 from tui_app.panes.jobs.board import Drawing
 from tui_app.widgets.text import one_line
 
 _LEVELS = "▁▂▃▄▅▆▇█"
-_STARVED = "·"
 _STALE_S = 120  # NFS may be a minute behind
 
 
 def of(snapshot: JobSnapshot) -> dict[str, Chart | Drawing]:
     contents: dict[str, Chart | Drawing] = {chart.name: chart for chart in snapshot.charts}
-    if load := snapshot.expert_load:
-        contents["Experts"] = lambda size: experts(load, *size)
     if snapshot.processes:
         contents["Processes"] = lambda size: processes(snapshot.processes, size.height)
     if snapshot.nodes:
         contents["Nodes"] = lambda size: nodes(snapshot.nodes, snapshot.job, size.height)
     contents["Details"] = lambda _: details(snapshot.job, snapshot.segments)
     return contents
-
-
-def experts(load: ExpertLoad, width: int, height: int) -> Text:
-    """A row for each layer and a bar for each expert. With too many, the most uneven layers."""
-    starved = sum(counts.count(0) for counts in load.tokens.values())
-    lines = [Text.assemble(("Tokens per expert", "bold"), f"  iteration {load.iteration}")]
-    if starved:
-        lines[0].append(f"  {_STARVED} {starved} got none", "red")
-    room = max(1, height - 1)
-    layers = sorted(load.tokens, key=lambda layer: -_imbalance(load.tokens[layer]))
-    shown = sorted(layers if len(layers) <= room else layers[: max(1, room - 1)])
-    for layer in shown:
-        counts = load.tokens[layer]
-        ratio = (f" max/mean {_imbalance(counts):.1f}", "dim")
-        lines.append(Text.assemble((f"L{layer:<3}", "dim"), _bars(counts, width - 18), ratio))
-    if len(shown) < len(layers):
-        lines.append(Text(f"and {len(layers) - len(shown)} more even layers; z zooms", "dim"))
-    return Text("\n").join(lines)
-
-
-def _imbalance(counts: list[int]) -> float:
-    return max(counts) * len(counts) / max(1, sum(counts))
-
-
-def _bars(counts: list[int], width: int) -> Text:
-    most = max(1, *counts)
-    digits = len(str(most))
-    together = -(-len(counts) // max(1, width))  # experts that share a column
-    with_numbers = len(counts) * (digits + 2) <= width
-    bars = Text()
-    for start in range(0, len(counts), together):
-        group = counts[start : start + together]
-        level = _LEVELS[min(len(_LEVELS) - 1, max(group) * len(_LEVELS) // most)]
-        bars.append(*((_STARVED, "bold red") if 0 in group else (level, "cyan")))
-        bars.append(f"{group[0]:<{digits + 1}}" if with_numbers else "")
-    return bars
 
 
 def processes(uses: list[ProcessUse], height: int) -> Table:
@@ -140,6 +101,10 @@ def details(job: Job, segments: int) -> Table:
         rows["In"] = record.cwd
         if record.git_commit:
             rows["Commit"] = record.git_commit[:12] + (", with changes" if record.git_dirty else "")
+        if job.group:
+            rows["Group"] = job.group
+        if job.label.note:
+            rows["Note"] = job.label.note
     rows["Log"] = str(job.log)
     table = Table.grid(padding=(0, 1))
     table.add_column(style="dim", no_wrap=True)

@@ -144,10 +144,7 @@ class JobView(Part):
     def _follow_cursor(self) -> None:
         job, watched = self.jobs.job, self.job
         every = enumerate(self.feed.index.jobs)
-        self.feed.focus = next((at for at, each in every if each.id == self.jobs.current), None)
-        self.jobs.border_subtitle = (
-            f"{self.jobs.cursor + 1} of {len(self.jobs.jobs)}" if job else ""
-        )
+        self.feed.focus = next((at for at, each in every if job and each.id == job.id), None)
         if job is None:
             self.workers.cancel_group(self, "watch")
         elif watched is None or watched.id != job.id:
@@ -173,7 +170,7 @@ class JobView(Part):
                 self.snapshot = snapshot
                 if snapshot.job.log != job.log:  # its script has opened a log of its own
                     job = snapshot.job
-                    self._show_log(job.log)
+                    self.show_log(job.log)
                 self.say(page.present(snapshot))
                 self.log_view.poll()
                 is_flooded = snapshot.is_behind or (
@@ -191,7 +188,7 @@ class JobView(Part):
                     await asyncio.sleep(_POLL_S)
             await asyncio.sleep(_POLL_S)
 
-    def _show_log(self, path: Path) -> None:
+    def show_log(self, path: Path) -> None:
         if path != self._log:
             self._log = path
             if self._has_mask:
@@ -202,7 +199,7 @@ class JobView(Part):
         if not job.other_logs:
             raise UserError("this job has one log")
         logs = [job.log, *job.other_logs]
-        self._show_log(logs[(logs.index(self._log) + 1) % len(logs) if self._log in logs else 0])
+        self.show_log(logs[(logs.index(self._log) + 1) % len(logs) if self._log in logs else 0])
         self.tell(str(self._log))
 
     async def _show_board(self, contents: Mapping[str, Chart | Drawing]) -> None:
@@ -263,7 +260,7 @@ class JobView(Part):
         self.chosen()
         snapshot = self.snapshot
         if snapshot and snapshot.failure:
-            self._show_log(snapshot.failure.file or snapshot.job.log)
+            self.show_log(snapshot.failure.file or snapshot.job.log)
             self.jump_to(snapshot.failure.offset)
         elif snapshot and (places := [a.offset for a in snapshot.alerts if a.offset]):
             self.jump_to(places[0])
