@@ -105,8 +105,15 @@ class Asker:
 
             torch.cuda.get_device_capability = lambda *_, **__: (9, 0)
             torch.cuda.get_device_properties = lambda *_, **__: SimpleNamespace(major=9, minor=0)
+            # Up to 0.17 this one function insists on a GPU before it parses. Others would use it.
+            torch.cuda.is_available = lambda: _caller() == "initialize_megatron"
             cause = "the script starts its ranks before Megatron has checked its flags"
             torch.distributed.init_process_group = lambda *_, **__: self.answer(None, cause)
+
+
+def _caller() -> str:
+    """Of the function that calls this."""
+    return sys._getframe(2).f_code.co_name
 
 
 def _divert(frame: FrameType, event: str, _: object) -> None:

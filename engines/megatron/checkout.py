@@ -13,6 +13,7 @@ from engines.megatron.releases import Release
 from engines.megatron.source import files
 
 _INFO = "megatron/core/package_info.py"
+_EARLY_PARSER = "megatron/arguments.py"  # up to 0.5
 _MEGATRONS_SCRIPTS = re.compile(r"pretrain_(?:gpt|mamba|hybrid|bert|t5)\.py")
 _FOLDERS_UP = 4  # as from examples/NAME/pretrain.py, in a checkout that pip has linked
 _FRESH_S = 2.0
@@ -72,7 +73,7 @@ def _look(place: Place) -> tuple[Megatron, list[Path]]:
 
 
 def _is_a_checkout(root: Path) -> bool:
-    return any(files.exists(root / name) for name in (_INFO, "megatron/arguments.py"))
+    return any(files.exists(root / name) for name in (_INFO, _EARLY_PARSER))
 
 
 def _by_its_number(root: Path) -> Megatron:
@@ -82,9 +83,10 @@ def _by_its_number(root: Path) -> Megatron:
     )
     numbers = [parts.get(name, "") for name in ("MAJOR", "MINOR")]
     if not all(map(str.isdecimal, numbers)):
-        release = releases.NEWEST if info else releases.OLDEST  # the first had no such file
+        is_early = files.exists(root / _EARLY_PARSER)
+        release = releases.OLDEST if is_early else releases.NEWEST
         origin = f"the checkout {root} states no version"
-        return Megatron(release, origin, is_assumed=bool(info), is_open=True, root=root)
+        return Megatron(release, origin, is_assumed=not is_early, is_open=True, root=root)
     major, minor = map(int, numbers)
     release, early = releases.nearest((major, minor)), parts.get("PRE_RELEASE", "")
     origin = f"the checkout {root} is {major}.{minor}.{parts.get('PATCH') or 0}{early}"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from engines.files import why_missing
 from engines.findings import Finding, Fix, Severity
-from engines.megatron import checkpoints, space
+from engines.megatron import checkpoints
 from engines.megatron.args import MegatronArgs, key_of
 from engines.megatron.checkpoints import TRACKER
 from engines.megatron.config import MegatronConfig
@@ -32,7 +32,11 @@ def of_launch(run: MegatronConfig, cwd: Path) -> list[Finding]:
         from engines.megatron.loading import fit  # which a first start does without
 
         findings += fit.check(run, cwd)
-    return findings + space.check(run, cwd)
+    if "save" in run.given:
+        from engines.megatron import space
+
+        findings += space.check(run, cwd)
+    return findings
 
 
 def check(args: MegatronArgs, cwd: Path) -> list[Finding]:

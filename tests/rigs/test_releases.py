@@ -81,13 +81,13 @@ def test_fresh_launches(name):
 
 
 ENTRY = """
-from megatron.training import arguments
+from megatron.training.initialize import initialize_megatron
 
 def own(parser):
     parser.add_argument("--kestrel-factor", type=int)
     return parser
 
-arguments.validate_args(arguments.parse_args(own))
+initialize_megatron(extra_args_provider=own)
 raise SystemExit("it went on to train")
 """
 
@@ -96,14 +96,14 @@ raise SystemExit("it went on to train")
     ("extra", "ok"),
     [
         ("--kestrel-factor 2", True),
-        ("--start-weight-decay 1 --num-dataset-builder-threads 0", False),
+        ("--num-dataset-builder-threads 0", False),
     ],
 )
 def test_asking_the_real_validator(tmp_path, extra, ok):
     (tmp_path / "pretrain_gpt.py").write_text(ENTRY)
     script = tmp_path / "train.sh"
     script.write_text(
-        f"export PYTHONPATH={python_path(min(ROOTS))}\n"
+        f"export PYTHONPATH={python_path('0.17')}\n"
         f"{sys.executable} -m torch.distributed.run --nproc-per-node 8 {tmp_path}/pretrain_gpt.py"
         f" {' '.join(launches.COMMON.split())} {launches.MODELS[0]} {extra}\n"
     )
@@ -111,5 +111,5 @@ def test_asking_the_real_validator(tmp_path, extra, ok):
     assert [
         f["rule"] for f in launch["findings"] if f["rule"] in ("own-megatron", "no-answer")
     ] == ["own-megatron"] * (not ok)
-    assert f"Megatron {min(ROOTS)} " in launch["judged_by"]
+    assert "Megatron 0.17 " in launch["judged_by"]
     assert "asked in" in launch["judged_by"]
