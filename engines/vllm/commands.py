@@ -16,17 +16,25 @@ from engines.vllm.models import FLAG_OF, Model
 CHANGE_LENGTHS = frozenset(
     "dataset dataset-path n prefix-len random-prefix-len random-range-ratio".split()
 )
-_SHORT_FLAGS = {
-    "-tp": "--tensor-parallel-size",
-    "-pp": "--pipeline-parallel-size",
-    "-dp": "--data-parallel-size",
-    "-q": "--quantization",
+_LONG_NAMES = {
+    "tp": "tensor-parallel-size",
+    "pp": "pipeline-parallel-size",
+    "dp": "data-parallel-size",
+    "dpl": "data-parallel-size-local",
+    "dcp": "decode-context-parallel-size",
+    "ep": "enable-expert-parallel",
+    "q": "quantization",
+    "tensor-parallel": "tensor-parallel-size",  # vLLM takes the start of a name
+    "pipeline-parallel": "pipeline-parallel-size",
 }
+_SHORT_FLAGS = {f"-{short}": f"--{name}" for short, name in _LONG_NAMES.items()}
 _PLAIN = (
     "probe_vllm() { :; }; probe_script() { :; }; note_models() { :; }; "
     'sweep() { to=$1; steps; }; step() { shift 2; "$@"; }; '
     'lists() { "$1" "${@:4}" --output-json "$to/$2/$2_tp$3.txt"; }; '
-    'point() { lists "${@:1:3}" --num-prompts "$4" --input-len "$5" --output-len "$6"; }'
+    'point() { lists "${@:1:3}" --num-prompts "$4" --input-len "$5" --output-len "$6"; }; '
+    'with_server() { shift 3; server; "$@"; }; load_point() { "$1" --max-concurrency "$2" '
+    '--num-prompts "$3" --random-input-len "$4" --random-output-len "$5"; }'
 )
 _FLAG = re.compile(r"--([A-Za-z][\w-]*)(?:=(.*))?", re.DOTALL)
 _LOOKS_LIKE_A_FLAG = re.compile(r"--?[A-Za-z]")
@@ -49,7 +57,7 @@ def library() -> str:
 
 def as_plain_calls(script: str) -> str:
     """An exported sweep as a script that only makes its calls, on the same lines."""
-    for find in (_find_library, find_runner):
+    for find in (_find_library, _find_load_library, find_runner):
         if ours := find(script):
             plain = _PLAIN + "\n" * script[ours].count("\n")
             script = script[: ours.start] + plain + script[ours.stop :]
@@ -58,6 +66,16 @@ def as_plain_calls(script: str) -> str:
 
 def _find_library(script: str) -> slice | None:
     return find_marked(script, "vLLM", "# probe_vllm COMMAND...", "step_ended")
+
+
+def _find_load_library(script: str) -> slice | None:
+    return find_marked(script, "load", "# with_server HOST", "load_point")
+
+
+def long_name(spelling: str) -> str:
+    """Of a flag or a profile's key, without its first dashes."""
+    name = spelling.lstrip("-").replace("_", "-")
+    return _LONG_NAMES.get(name, name)
 
 
 def split_flags(words: Sequence[Word]) -> tuple[dict[str, tuple[Word, ...]], list[Word]]:
@@ -69,7 +87,7 @@ def split_flags(words: Sequence[Word]) -> tuple[dict[str, tuple[Word, ...]], lis
         text = word if isinstance(word, str) else word.template
         short, equals, value = text.partition("=")
         if match := _FLAG.fullmatch(_SHORT_FLAGS.get(short, short) + equals + value):
-            name = match[1].replace("_", "-")
+            name = long_name(match[1]) if "-" in match[1].replace("_", "-") else match[1]
             options[name] = (type(word)(value),) if equals else ()
             name = None if equals else name
         elif name and not _LOOKS_LIKE_A_FLAG.match(text):
@@ -87,6 +105,8 @@ def model_words(model: Model, flags: Options, extra: Step) -> list[Word]:
         for field in ("tp", "dtype", "max_model_len", "gpu_memory_utilization")
         if (value := getattr(model, field)) is not None
     }
+    if model.tp == 1 and ("config" in flags or "--config" in (*extra, *model.flags)):
+        del own[FLAG_OF["tp"]]  # or it would overrule that file
     shared = {name: words for name, words in flags.items() if name not in own}
     return [*option_words(own | shared), *extra, *model.flags]
 

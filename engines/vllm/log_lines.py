@@ -37,7 +37,8 @@ _LOAD = re.compile(
 _STAMP = re.compile(r"INFO (\d\d-\d\d \d\d:\d\d:\d\d)")
 _COUNTS = r"(\d{1,9}(?:, ?\d{1,9}){0,99})"
 _LABEL = re.compile(
-    rf"(.*) tp=(\d{{1,9}}) batch={_COUNTS} prompt={_COUNTS} completion={_COUNTS}(?: (\w+))?"
+    rf"(.*) tp=(\d{{1,9}}) (?:batch|users)={_COUNTS} prompt={_COUNTS} completion={_COUNTS}"
+    r"(?: (\w+))?"
 )
 _ROUNDING = 0.005  # of a printed rate
 _SLACK = 0.02  # a tokenizer may add or merge tokens
@@ -54,6 +55,7 @@ class Asked:
     completions: tuple[int, ...] = ()
     paired: bool = False
     as_lists: bool = False
+    is_load: bool = False  # its batches are users, each with one request at a time
 
     @property
     def points(self) -> list[Point]:
@@ -115,8 +117,9 @@ def of_label(label: str) -> Asked | None:
     if not (match := _LABEL.fullmatch(label)):
         return None
     batches, prompts, completions = map(_counts, match.group(3, 4, 5))
-    way = match[6]
-    return Asked(match[1], int(match[2]), batches, prompts, completions, way == "paired", bool(way))
+    way, is_load = match[6], label[: match.start(3)].endswith("users=")
+    sizes = int(match[2]), batches, prompts, completions
+    return Asked(match[1], *sizes, way == "paired", bool(way), is_load)
 
 
 def of_arguments(line: str) -> Asked | None:

@@ -7,10 +7,11 @@ from engines.logs.diagnosis.failure import Steps
 from engines.logs.formats import sweep_marks
 from engines.logs.io.keywords import Keywords
 from engines.logs.metrics.charts import Chart
-from engines.vllm import log_lines, results
-from engines.vllm.load import LoadCharts
+from engines.vllm import log_lines, results, serve_results
+from engines.vllm.load_charts import LoadCharts
 from engines.vllm.log_lines import Asked, Load, Rates
 from engines.vllm.results import Measurement, Result
+from engines.vllm.serve_results import ServeFigures
 
 _MOST_KEPT = 20_000  # measurements, unless all rows are wanted
 _MOST_ENGINES = 1024
@@ -21,7 +22,7 @@ _POINT |= {"completion": "Completion"}
 
 @dataclass(kw_only=True)
 class VllmParser(sweep_marks.Stepwise):
-    keywords = Keywords(*log_lines.KEYWORDS, *sweep_marks.KEYWORDS)
+    keywords = Keywords(*log_lines.KEYWORDS, *serve_results.KEYWORDS, *sweep_marks.KEYWORDS)
     headings = {
         "throughput": {
             **_POINT,
@@ -29,8 +30,38 @@ class VllmParser(sweep_marks.Stepwise):
             "total_tokens_per_s": "Total tokens/s",
             "output_tokens_per_s": "Output tokens/s",
         },
+        "load": {
+            "model": "Model",
+            "concurrency": "Users",
+            "requests": "Requests",
+            "prompt": "In",
+            "completion": "Out",
+            "requests_per_s": "Requests/s",
+            "output_tokens_per_s": "Output tokens/s",
+            "p50_ttft_ms": "TTFT p50 ms",
+            "p99_ttft_ms": "p99",
+            "p50_tpot_ms": "TPOT p50 ms",
+            "p99_tpot_ms": "p99",
+        },
+        "load_summary": {
+            "prompt": "In",
+            "completion": "Out",
+            "limits": "Limits",
+            "concurrency": "Most users within them",
+            "output_tokens_per_s": "Output tokens/s",
+        },
+        "load_estimate": {
+            "concurrency": "Users",
+            "gpu": "Estimated for",
+            "output_tokens_per_s": "Output tokens/s",
+            "ttft_ms": "Mean TTFT ms",
+            "measured_ttft_ms": "measured",
+            "tpot_ms": "Mean TPOT ms",
+            "measured_tpot_ms": "measured",
+        },
         "failed_points": {**_POINT, "model": "Failed", "cause": "Cause"},
-        "server": {"address": "Server", "ready": "Ready", "since": "Since"},
+        "server": {"address": "Server", "ready": "Ready", "since": "Since"}
+        | {"kv_tokens": "KV cache tokens", "max_concurrency": "Longest requests at once"},
     }
 
     measurements: list[Measurement] = field(default_factory=list)
@@ -39,6 +70,8 @@ class VllmParser(sweep_marks.Stepwise):
     address: str | None = None  # of a server
     is_ready: bool = False
     since: str | None = None  # when it began to listen, by the log's clock
+    capacity: dict[str, Any] = field(default_factory=dict)  # as it said at start-up
+    served: ServeFigures = field(default_factory=ServeFigures)  # of the result being printed
     load: LoadCharts = field(default_factory=LoadCharts)
     engines: dict[int, Load] = field(default_factory=dict)
     stamp: float | None = None  # on the latest line about load
@@ -54,6 +87,7 @@ class VllmParser(sweep_marks.Stepwise):
 
     def tables(self) -> dict[str, list[dict[str, Any]]]:
         server = [{"address": self.address, "ready": self.is_ready, "since": self.since}]
+        server[0] |= dict.fromkeys(["kv_tokens", "max_concurrency"]) | self.capacity
         tables = {"iterations": [], **results.tables(self.results)}
         return tables | ({"server": server} if self.address else {})
 
@@ -70,6 +104,11 @@ class VllmParser(sweep_marks.Stepwise):
             return False
         if requests := log_lines.REQUESTS.search(line):
             self.requests = int(requests[1])
+        if "Successful requests:" in line:
+            self.served = ServeFigures()
+        self.served.read_count(line)
+        self.served.read_latency(line)
+        self.capacity |= serve_results.of_a_server(line)
         if asked := log_lines.of_arguments(line):
             is_repeat = asked.model == self.asked.model and not asked.batches and self.asked.batches
             self.asked = self.asked if is_repeat else asked
@@ -84,6 +123,7 @@ class VllmParser(sweep_marks.Stepwise):
         if rate := log_lines.SERVED_RATE.search(line):
             if rate[1] == "Request":
                 self._measured(offset, Rates(float(rate[2])))
+                self.measurements[-1].served = self.served
                 return True
             if last:
                 setattr(last.rates, rate[1].split()[0].lower(), float(rate[2]))

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from engines.errors import UserError
-from engines.vllm.load import LoadCharts
+from engines.vllm.load_charts import LoadCharts
 
 _WANTED = {
     "vllm:num_requests_running": "running",

@@ -10,6 +10,7 @@ from engines.logs.formats.sweep_marks import LoggedStep, StepState
 from engines.vllm import log_lines
 from engines.vllm.log_lines import Asked, Rates
 from engines.vllm.models import Point
+from engines.vllm.serve_results import ServeFigures
 
 RATES = ("requests_per_s", "total_tokens_per_s", "output_tokens_per_s")
 PLACE = ("model", "tp", "batch", "prompt", "completion")
@@ -26,6 +27,7 @@ class Measurement:
     asked: Asked = field(default_factory=Asked)
     requests: int | None = None
     tokens: dict[str, int] = field(default_factory=dict)  # of all prompts, and all output
+    served: ServeFigures | None = None  # if `vllm bench serve` printed it
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,15 @@ class Result:
     cause: str = ""
     log: str = ""  # only in a folder, which has several
     offset: int | None = None  # of the line to show for it
+    served: ServeFigures | None = None  # of a load test, whose `batch` is its concurrency
 
     @property
     def place(self) -> tuple[Any, ...]:
         return tuple(getattr(self, name) for name in PLACE)
+
+    def latency(self, statistic: str, name: str) -> float | None:
+        """In milliseconds, as for p99 and ttft."""
+        return self.served.latencies.get(f"{statistic}_{name}_ms") if self.served else None
 
     def rate(self, name: str) -> float | None:
         rate: float | None = getattr(self, name)
@@ -56,15 +63,25 @@ def tables(results: Sequence[Result]) -> dict[str, list[dict[str, Any]]]:
     """For `moetui report`."""
 
     def rows(names: Sequence[str], *states: str) -> list[dict[str, Any]]:
-        return [{n: getattr(r, n) for n in names} for r in results if r.state in states]
+        chosen = (
+            r for r in results if r.state in states and not (r.served and "cause" not in names)
+        )
+        return [{name: getattr(result, name) for name in names} for result in chosen]
 
     found = {
         "throughput": rows((*PLACE, *RATES), "succeeded"),
+        "load": [_load_row(r, r.served) for r in results if r.served and r.state == "succeeded"],
         "failed_points": rows((*PLACE, "cause"), "failed", "missing"),
     }
-    return {
-        name: table for name, table in found.items() if table or (results and name == "throughput")
-    }
+    is_a_sweep = any(not result.served for result in results)
+    return {n: table for n, table in found.items() if table or (is_a_sweep and n == "throughput")}
+
+
+def _load_row(result: Result, served: ServeFigures) -> dict[str, Any]:
+    row = {"concurrency" if name == "batch" else name: getattr(result, name) for name in PLACE}
+    row |= {name: served.count(name) for name in ("requests", "failed_requests")}
+    row |= {"request_rate": served.counts.get("request_rate")}
+    return row | {name: result.rate(name) for name in RATES} | served.latencies
 
 
 def main_rate(results: Iterable[Result]) -> str:
@@ -100,6 +117,7 @@ def _of_step(step: LoggedStep, asked: Asked, measurements: list[Measurement]) ->
     offset = step.start if step.end is None else step.end
     for point in left:
         result = Result(asked.model, asked.tp, *point, offset=offset)
+        result = replace(result, served=ServeFigures()) if asked.is_load else result
         if step.state == "succeeded":
             cause = _NOT_REPORTED if asked.as_lists else "it printed no Throughput line"
             yield replace(result, state="missing", cause=cause)
@@ -126,13 +144,17 @@ def _matched(asked: Asked, measurements: list[Measurement], left: list[Point]) -
 
 
 def _result(asked: Asked, measurement: Measurement, point: Point | None) -> Result:
-    rates, requests = measurement.rates, measurement.requests
+    rates, requests, served = measurement.rates, measurement.requests, measurement.served
+    tokens = measurement.tokens
+    if served:
+        counts = {"prompt": served.count("input_tokens"), "output": served.count("output_tokens")}
+        tokens = {part: count for part, count in counts.items() if count}
     prompt, completion = (
-        round(measurement.tokens[part] / requests)
-        if requests and part in measurement.tokens
-        else None
+        round(tokens[part] / requests) if requests and part in tokens else None
         for part in ("prompt", "output")
     )
-    sizes = point or (requests, prompt, completion)
+    sizes: tuple[int | None, int | None, int | None] = point or (requests, prompt, completion)
+    if served and not asked.is_load:  # a log's --num-prompts is no concurrency
+        sizes = served.count("concurrency"), prompt, completion
     speeds = rates.requests, rates.total, rates.output
-    return Result(asked.model, asked.tp, *sizes, *speeds, offset=measurement.offset)
+    return Result(asked.model, asked.tp, *sizes, *speeds, offset=measurement.offset, served=served)

@@ -84,6 +84,26 @@ def test_a_server_answers_is_measured_and_leaves_no_worker(profile):
     assert moetui_json("report", job.id)["failure"] is None
 
 
+def test_a_load_test_measures_a_server_and_stops_it(profile):
+    sets = ["mode=load", "model.1.batches=1,4", "load.rounds=2", "load.tpot_ms=600000"]
+    job = support.launch(profile, *sets, f"serve.port={support.free_port()}")
+    assert store.wait(job).state == "succeeded", job.log.read_text()
+    assert processes.search(job.id) == []
+
+    report = moetui_json("report", job.id)
+    assert report["failure"] is None
+    sizes = [[row[n] for n in ("concurrency", "requests", "completion")] for row in report["load"]]
+    assert sizes == [[1, 2, 8], [4, 8, 8]]
+    assert all(0 < row["p50_tpot_ms"] <= row["p99_tpot_ms"] for row in report["load"])
+    assert report["load_summary"][0]["concurrency"] == 4
+    # The rig's cache has 1 GiB, and its model is kept in 32 bits only if that is asked for.
+    cache = f"vllm.kv_cache_memory_bytes={2**30}"
+    (estimate,) = moetui_json("estimate", profile, "--set", "mode=serve", "--set", cache)
+    assert estimate["kv_tokens"] == pytest.approx(report["server"][0]["kv_tokens"], rel=0.01)
+    fitted = moetui_json("calibrate", job.id, "--name", "rig")
+    assert fitted["error_after"] < fitted["error_before"]
+
+
 @pytest.mark.usefixtures("cluster")
 def test_a_sweep_on_slurm_gets_its_gpus_and_resumes_after_a_cancel():
     path = support.write_profile("slow")

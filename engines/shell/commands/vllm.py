@@ -27,13 +27,15 @@ def recognise(argv: Sequence[str]) -> Command | None:
     return command if command and mode_of(command) else None
 
 
-def mode_of(command: Command) -> Literal["sweep", "serve"] | None:
+def mode_of(command: Command) -> Literal["sweep", "serve", "load"] | None:
     if command.torchrun is not None:
         return None
     if command.script != _OWN:
         return "sweep" if _BENCHMARK.fullmatch(program_name(command.script)) else None
     if command.args[:2] == ("bench", "throughput"):
         return "sweep"
+    if command.args[:2] == ("bench", "serve"):
+        return "load"
     return "serve" if command.args[:1] == ("serve",) else None
 
 
@@ -51,7 +53,7 @@ def script_of(command: Command) -> str | None:
 
 def arguments_of(command: Command) -> list[str]:
     """With the model behind `--model`, where `vllm serve` takes it bare."""
-    if command.script != _OWN or mode_of(command) == "sweep":
+    if command.script != _OWN or mode_of(command) != "serve":
         return [*command.args[2 * (command.script == _OWN) :]]
     args = command.args[1:]
     return ["--model", *args] if args and not args[0].startswith("-") else [*args]

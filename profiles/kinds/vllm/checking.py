@@ -1,23 +1,23 @@
 """What can be said of a vLLM profile at every edit."""
 
-import os
+import math
 from collections.abc import Iterator
 
 from engines.findings import Finding, Fix, Severity
-from engines.models import checkpoints
 from engines.models.checkpoints import Checkpoint
-from engines.shell.slurm import gpus_per_node
+from engines.serving import verdict
+from engines.serving.rules import Launch
+from engines.serving.subject import CHANGE_THE_CONFIG
+from engines.vllm import arguments
 from engines.vllm.model_list import COLUMNS
 from engines.vllm.models import Model
+from engines.vllm.release import Release
 from profiles.core import launching
-from profiles.core.schema import chosen
-from profiles.core.under_slurm import DEVICE_LISTS
-from profiles.document.values import as_text
-from profiles.kinds.vllm import settings
+from profiles.kinds.vllm import judging, placing, settings
 from profiles.kinds.vllm.spec import VllmSpec
 
 _LISTS = ("batches", "prompts", "completions")
-_CHANGE_THE_CONFIG = {"hf-overrides", "hf-config-path", "rope-scaling"}
+_ON_RAY = ("distributed-executor-backend", "data-parallel-backend")
 
 
 def check(spec: VllmSpec) -> list[Finding]:
@@ -25,14 +25,15 @@ def check(spec: VllmSpec) -> list[Finding]:
     if not spec.models:
         message = f"there is no model: import a list, or add a line as {COLUMNS}"
         findings.append(Finding("error", "no-models", message))
+    release, gpu = judging.release_of(spec), judging.known_gpu(spec)
     for key, model in spec.active.items():
-        about = About(key, model)
-        findings += _devices(spec, about)
-        if checkpoint := checkpoint_of(spec, model):
-            findings += _shape(spec, about, checkpoint)
-        if spec.mode == "sweep":
+        about, checkpoint = About(key, model), judging.checkpoint_of(spec, model)
+        launch = judging.launch_of(spec, model, checkpoint, release, gpu)
+        findings += [*_devices(spec, about, launch), *of_launch(spec, about, launch)]
+        if spec.mode != "serve":
             findings += _points(spec, about, checkpoint)
-    return findings
+    findings += _client(spec, release) if spec.mode == "load" else ()
+    return [*dict.fromkeys(findings)]
 
 
 class About:
@@ -49,11 +50,33 @@ class About:
         return Finding(severity, rule, f"{self.model.name}: {message}", keys, changes)
 
 
-def checkpoint_of(spec: VllmSpec, model: Model) -> Checkpoint | None:
-    if not isinstance(model.path, str):
-        return None
-    env = {**os.environ, **{name: v for name, v in spec.env.items() if isinstance(v, str)}}
-    return checkpoints.find(model.path, launching.working_folder(spec), env)
+def of_launch(spec: VllmSpec, about: About, launch: Launch) -> Iterator[Finding]:
+    """What would end vLLM at start-up."""
+    given = launch.arguments
+    limit = min((count for _, count in placing.requested(spec) if count), default=math.inf)
+    lengths = about.model.lengths(paired=spec.is_paired) if spec.mode != "serve" else []
+    for fault in verdict.judge(launch, limit, max(map(sum, lengths), default=0)):
+        keys = tuple({placing.key_of(spec, about.key, given, flag): 0 for flag in fault.flags})
+        fix: Fix = {}
+        for change in fault.fixes:
+            after = Launch(given.changed(change), None, launch.gpu)
+            grows = after.local_gpus > launch.local_gpus
+            more = placing.room_for(spec, after.local_gpus, after.deployment.dp) if grows else {}
+            if more is not None and (own := placing.fix_of(spec, about.key, given, change)):
+                fix = {**own, **more}
+        is_of_all = keys and not any(key.startswith("model.") for key in keys)
+        is_of_all = is_of_all and any(f[:4] == fault[:4] for f in given.faults)
+        message = fault.message if is_of_all else f"{about.model.name}: {fault.message}"
+        yield Finding(fault.severity, fault.rule, message, keys, fix)
+
+
+def _client(spec: VllmSpec, release: Release) -> Iterator[Finding]:
+    for fault in arguments.parse(tuple(spec.load.flags), release, "load").faults:
+        yield Finding(fault.severity, fault.rule, f"bench serve: {fault.message}", ("load.flags",))
+    for model in spec.active.values():
+        if "ssl-certfile" in spec.options_of(model) or "uds" in spec.options_of(model):
+            message = "a load test speaks plain HTTP to a port: leave out --ssl-* and --uds"
+            yield Finding("error", "load-address", message, ("mode",))
 
 
 def _repeats(spec: VllmSpec) -> Iterator[Finding]:
@@ -84,7 +107,7 @@ def _points(spec: VllmSpec, about: About, checkpoint: Checkpoint | None) -> Iter
     if "max-model-len" in (options := spec.options_of(model)):
         limit = spec.count_of(model, "max-model-len")
         limit = limit if limit > 1 else None
-    elif checkpoint and _CHANGE_THE_CONFIG.isdisjoint(options):
+    elif checkpoint and CHANGE_THE_CONFIG.isdisjoint(options):
         limit, what = checkpoint.max_length, "the model's longest"
     if limit and needed > limit:
         message = f"prompt {prompt} + completion {completion} is above {what} {limit}"
@@ -93,52 +116,16 @@ def _points(spec: VllmSpec, about: About, checkpoint: Checkpoint | None) -> Iter
         yield about("error", "too-long", message, "max_model_len", *_LISTS[1:], **fix)
 
 
-def _shape(spec: VllmSpec, about: About, checkpoint: Checkpoint) -> Iterator[Finding]:
-    model, heads, kv_heads = about.model, checkpoint.heads, checkpoint.kv_heads
-    is_changed = not _CHANGE_THE_CONFIG.isdisjoint(spec.options_of(model))
-    severity: Severity = "warning" if is_changed else "error"
-
-    def splits_kv(tp: int) -> bool:
-        return not kv_heads or kv_heads % tp == 0 or tp % kv_heads == 0
-
-    if heads and (heads % model.tp or not splits_kv(model.tp)):
-        sizes = range(1, min(model.tp, heads, 4096) + 1)
-        fitting = max(tp for tp in sizes if heads % tp == 0 and splits_kv(tp))
-        message = f"its {heads} attention heads are not divisible by tp {model.tp}"
-        if heads % model.tp == 0:
-            message = f"neither of its {kv_heads} KV heads and tp {model.tp} divides the other"
-        yield about(severity, "heads", message, "tp", tp=fitting)
-    longest, asked = checkpoint.max_length, model.max_model_len
-    is_allowed = {**os.environ, **spec.env}.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN") in ("1", "true")
-    if longest and asked and asked > longest and not is_allowed:
-        message = f"max_model_len {asked} is above the {longest} that its config.json allows"
-        yield about(severity, "max-model-len", message, "max_model_len", max_model_len=longest)
-
-
-def _devices(spec: VllmSpec, about: About) -> Iterator[Finding]:
-    model, needed = about.model, spec.devices_of(about.model)
-    if spec.options_of(model).get("distributed-executor-backend") == ("ray",):
+def _devices(spec: VllmSpec, about: About, launch: Launch) -> Iterator[Finding]:
+    model, needed = about.model, launch.local_gpus
+    if "ray" in map(launch.arguments.get, _ON_RAY):
         return  # its workers may be on other machines
     wants = f"tp {model.tp} needs" if needed == model.tp else "tp x PP x DP needs"
-    for key, count in _requested(spec):
+    for key, count in placing.requested(spec):
         if count < needed:
-            message = f"{wants} {needed} devices, and {key} gives {count}"
+            message = f"{model.name}: {wants} {needed} devices, and {key} gives {count}"
             # An empty list hides the GPUs from a build for CPUs.
-            yield about("error" if count else "warning", "too-few-gpus", message, "tp", key)
+            severity: Severity = "error" if count else "warning"
+            fix = placing.room_for(spec, needed, launch.deployment.dp) or {}
+            yield Finding(severity, "too-few-gpus", message, (f"{about.key}.tp", key), fix)
             return
-
-
-def _requested(spec: VllmSpec) -> Iterator[tuple[str, int]]:
-    launch = spec.launch
-    for name in DEVICE_LISTS:
-        if isinstance(devices := spec.env.get(name), str):
-            yield f"env.{name}", len(devices.replace(",", " ").split())
-    options = {name: as_text([*words]) for name, words in chosen(launch.slurm).items()}
-    if launch.backend == "slurm":
-        for name in ("gres", "gpus-per-node", "gpus", "gpus-per-task"):
-            written = {name.replace("task", "node"): options.get(name)}
-            if count := gpus_per_node(written):
-                yield f"launch.slurm.{name}", count
-                return
-    if "procs_per_node" in launch.model_fields_set:
-        yield "launch.procs_per_node", launch.procs_per_node

@@ -25,7 +25,7 @@ from profiles.importing.flags import typed
 from profiles.importing.found import Imported
 from profiles.importing.sizes import Ranks
 from profiles.importing.writing import names_for
-from profiles.kinds.vllm import import_list, listing
+from profiles.kinds.vllm import import_list, import_load, listing
 
 _LISTS = ("batches", "prompts", "completions")
 _NEWER_NAMES = {"random-input-len": "input-len", "random-output-len": "output-len"}
@@ -46,15 +46,29 @@ class _Call(NamedTuple):
 
 def imported(path: Path, text: str, shell: Shell, exported: Exported | None) -> list[Imported]:
     groups: dict[object, list[_Call]] = {}
+    clients: dict[object, list[Launch]] = {}  # by the server that they follow
+    server = None
     for number, launch in enumerate(shell.report.launches):
         command = launch.command
+        if vllm.mode_of(command) == "load":
+            if server is None:
+                groups[server := number] = [_served_for(launch)]
+            clients.setdefault(server, []).append(launch)
+            continue
+        server = number if vllm.mode_of(command) == "serve" else server
         alike = (command.python, command.script, launch.env, launch.cwd, launch.placement)
         key = repr(alike) if vllm.mode_of(command) == "sweep" else number
         groups.setdefault(key, []).append(_call(launch))
     return [
-        _Importer(path, text, shell, calls, exported).profile(name)
-        for name, calls in zip(names_for(path, len(groups)), groups.values(), strict=True)
+        _Importer(path, text, shell, calls, exported).profile(name, clients.get(key, []))
+        for name, (key, calls) in zip(names_for(path, len(groups)), groups.items(), strict=True)
     ]
+
+
+def _served_for(client: Launch) -> _Call:
+    """Where the script measures a server that it does not start."""
+    path = _call(client).fields.get("path")
+    return _Call(client, {"path": path} if path else {}, {}, [], "")
 
 
 def _call(launch: Launch) -> _Call:
@@ -92,7 +106,7 @@ class _Importer:
             if all(call.flags.get(name) == words for call in self._calls)
         }
 
-    def profile(self, name: str) -> Imported:
+    def profile(self, name: str, clients: list[Launch]) -> Imported:
         launch, filler = self._first.launch, self._filler
         is_sweep = vllm.mode_of(launch.command) == "sweep"
         listed, lacks = self._list() if is_sweep else (None, "")
@@ -101,6 +115,9 @@ class _Importer:
         values = import_list.HEAD | (
             self._sweep(bool(listed or lacks)) if is_sweep else self._server()
         )
+        if clients:
+            called[0], load = import_load.of(called[0], clients, filler)
+            values |= load
         values |= listing.values_of([*found.values(), *called])
         values |= listing.flag_values(self._filled(self._shared))
         if others := self._first.others:
@@ -197,7 +214,9 @@ class _Importer:
 
     def _server(self) -> Values:
         values: Values = {("mode",): "serve"}
-        if "host" not in self._shared:
+        if vllm.mode_of(self._first.launch.command) == "load":
+            self._filler.note("the server that it measures: this profile starts one of its own")
+        elif "host" not in self._shared:
             self._filler.note("listening on every address: serve.host = 0.0.0.0 does that")
         for name in ("host", "port"):
             if len(words := self._shared.get(name, ())) == 1 and is_known(*words):

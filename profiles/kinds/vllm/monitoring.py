@@ -18,6 +18,7 @@ from engines.masking import Masker
 from engines.vllm import folders, metrics
 from engines.vllm.log_parser import VllmParser
 from engines.vllm.results import Result
+from engines.vllm.serve_results import ServeFigures
 from profiles.core import outputs
 from profiles.core.monitoring import JobMonitor, JobSnapshot
 from profiles.core.profile import profile_of
@@ -90,7 +91,8 @@ class VllmMonitor(JobMonitor):
         snapshot, parser = super().poll(), part_of(self.parser, VllmParser)
         if parser is None:
             return VllmSnapshot(**vars(snapshot))
-        if parser.address or (self._spec and self._spec.mode == "serve"):
+        mode = self._spec.mode if self._spec else None
+        if mode == "serve" or (parser.address and mode != "load" and not parser.results):
             return self._poll_server(snapshot, parser)
         results = self._with_the_rest(self._masked(parser.results), snapshot.job)
         progress = _in_points(parser.progress, results) if parser.progress or self._spec else None
@@ -106,11 +108,13 @@ class VllmMonitor(JobMonitor):
         if not job.is_live:
             results = [replace(r, state="stopped") if r.state == "running" else r for r in results]
         spec, left = self._spec, Counter(result.place for result in results)
-        for model in spec.models.values() if spec else ():
+        for model in spec.active.values() if spec else ():
             for point in model.points(paired=bool(spec and spec.is_paired)):
                 left[model.name, model.tp, *point] -= 1
                 if left[model.name, model.tp, *point] < 0:
-                    results.append(Result(model.name, model.tp, *point, state="waiting"))
+                    waiting = Result(model.name, model.tp, *point, state="waiting")
+                    is_load = spec and spec.mode == "load"
+                    results.append(replace(waiting, served=ServeFigures() if is_load else None))
         return results
 
     def _poll_files(self) -> VllmSnapshot:

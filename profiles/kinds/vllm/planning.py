@@ -11,8 +11,9 @@ from engines.jobs.plan import JobPlan, Step
 from engines.jobs.slurm import batch_script
 from engines.jobs.words import Word
 from engines.shell.commands.vllm import MODULE
-from engines.vllm import commands
+from engines.vllm import commands, load_test
 from engines.vllm.commands import Benchmark
+from engines.vllm.load_test import LoadTest
 from profiles.core import launching
 from profiles.core.schema import chosen
 from profiles.kinds.vllm.spec import VllmSpec
@@ -28,9 +29,18 @@ def plan(spec: VllmSpec) -> JobPlan:
     if spec.mode == "serve" and spec.active:
         return replace(base, steps=(server(spec, command),))
     folder = launching.with_home(spec.sweep.results or "results")
+    if spec.mode == "load" and spec.active:
+        return _load(spec, base, folder)
     models = [*spec.active.values()]
     made = commands.sweep(benchmark(spec, command), models, folder, spec.sweep.resume)
     return sweep.planned(base, made)
+
+
+def _load(spec: VllmSpec, base: JobPlan, folder: Word) -> JobPlan:
+    (command,), (model,) = base.steps, spec.active.values()
+    serving, table = server(spec, command), spec.load
+    test = LoadTest(command, serving, table.rounds, table.startup_s, tuple(table.flags))
+    return load_test.planned(base, test, model, spec.is_paired, folder, spec.sweep.resume)
 
 
 def program(spec: VllmSpec) -> list[Word]:

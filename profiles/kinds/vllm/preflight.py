@@ -7,47 +7,45 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from engines.files import why_missing
-from engines.findings import Finding, Severity
+from engines.findings import Finding
 from engines.home import typed_path
 from engines.jobs import gpus
 from engines.models import checkpoints
-from engines.models.checkpoints import Checkpoint
 from engines.vllm import commands
 from profiles.core import launching
 from profiles.core.hooks import LaunchSummary
 from profiles.document.values import as_text
 from profiles.kinds.vllm import planning, settings
-from profiles.kinds.vllm.checking import About, checkpoint_of
+from profiles.kinds.vllm.checking import About
+from profiles.kinds.vllm.judging import checkpoint_of, release_of
 from profiles.kinds.vllm.spec import VllmSpec
 
+_SOURCES = {"stated": "as vllm_version says", "installed": "which is installed"}
+_SOURCES["assumed"] = "the newest"
 INSTALL_HINT = 'set launch.python to an environment that has it, or run pip install ".[vllm]"'
-_USUAL_GIB = 80
-_DEFAULT_SHARE = 0.9
-_SHRINK_THE_WEIGHTS = {"quantization", "cpu-offload-gb", "hf-overrides"}
 
 
 def preflight(spec: VllmSpec) -> list[Finding]:
     return launching.preflight(spec) or [
         *_program(spec),
         *_files(spec),
-        *_weights(spec),
         *(_this_machine(spec) if spec.launch.backend == "local" else ()),
     ]
 
 
 def describe(spec: VllmSpec) -> LaunchSummary:
     """A file that is missing here may be there where the job is launched."""
-    findings = [*_weights(spec), *(replace(f, severity="warning") for f in _files(spec))]
+    findings = [replace(finding, severity="warning") for finding in _files(spec)]
     models, devices_needed = [*spec.active.values()], planning.devices_needed(spec)
     if not models:
         return LaunchSummary(findings=findings)
-    if spec.mode == "serve":
+    if spec.mode != "sweep":
         args = planning.server(spec, ())
     else:
         args = commands.benchmark_of(planning.benchmark(spec, ()), models[0])
-    return LaunchSummary(
-        devices_needed, planning.script_of(spec) or "vllm", args, summary(spec), findings
-    )
+    release = release_of(spec)
+    line = f"{summary(spec)}; judged as {release}, {_SOURCES[release.source]}"
+    return LaunchSummary(devices_needed, planning.script_of(spec) or "vllm", args, line, findings)
 
 
 def summary(spec: VllmSpec) -> str:
@@ -55,6 +53,9 @@ def summary(spec: VllmSpec) -> str:
     if spec.mode == "serve" and models:
         host, port = map(as_text, settings.address(spec))
         return f"serves {models[0].name} on {host}:{port}"
+    if spec.mode == "load" and models:
+        users = ", ".join(map(str, models[0].batches))
+        return f"serves {models[0].name}, and measures it with {users} users"
     counts = {
         "model": len(models),
         "point": sum(len(model.points(paired=spec.is_paired)) for model in models),
@@ -99,48 +100,12 @@ def _files(spec: VllmSpec) -> Iterator[Finding]:
     if isinstance(topology, str) and (cause := why_missing(cwd / topology)):
         message = f"NCCL_TOPO_FILE {topology} {cause} here"
         yield Finding("warning", "missing-file", message, ("env.NCCL_TOPO_FILE",))
-    if spec.mode == "sweep" and isinstance(spec.sweep.results, str):
+    if spec.mode != "serve" and isinstance(spec.sweep.results, str):
         folder = typed_path(spec.sweep.results, cwd)
         nearest = next(each for each in (folder, *folder.parents) if not why_missing(each))
         if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
             message = f"results cannot go to {folder}: {nearest} is no folder that you can write"
             yield _missing(spec, message, "sweep.results")
-
-
-def _weights(spec: VllmSpec) -> Iterator[Finding]:
-    here = gpus.memories_gib() if spec.launch.backend == "local" else []
-    known_gib = spec.gpu_gib or max(here, default=None)
-    for key, model in spec.active.items():
-        checkpoint, options = checkpoint_of(spec, model), spec.options_of(model)
-        if not (checkpoint and (size := _weight_bytes(checkpoint, model.dtype))):
-            continue
-        shards = model.tp * spec.count_of(model, "pipeline-parallel-size")
-        if "enable-expert-parallel" in options:
-            shards = spec.devices_of(model)
-        each_gib, share = (
-            size / shards / 2**30,
-            float(model.gpu_memory_utilization or _DEFAULT_SHARE),
-        )
-        if each_gib < (known_gib or _USUAL_GIB) * share:
-            continue
-        message = (
-            f"its weights need {each_gib:.1f} GiB on each of {shards} GPUs, and cannot fit in "
-        )
-        message += f"{share:.0%} of {known_gib or _USUAL_GIB:.0f} GiB"
-        message += "" if known_gib else "; set gpu_gib if yours have more"
-        is_sure = known_gib and _SHRINK_THE_WEIGHTS.isdisjoint(options)
-        severity: Severity = "error" if is_sure else "warning"
-        yield About(key, model)(severity, "weights", message, "tp", "gpu_memory_utilization")
-
-
-def _weight_bytes(checkpoint: Checkpoint, dtype: str | None) -> float | None:
-    """At the least. Unless told otherwise, vLLM loads 32-bit weights as 16."""
-    stored, width = checkpoint.stored_bytes(), 4 if dtype in ("float32", "float") else 2
-    if checkpoint.is_quantized:
-        return stored
-    if stored:
-        return stored * width / checkpoint.stored_width
-    return (checkpoint.rough_parameters() or 0) * width
 
 
 def _this_machine(spec: VllmSpec) -> Iterator[Finding]:

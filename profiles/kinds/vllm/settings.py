@@ -26,7 +26,7 @@ _SET_FOR_EACH_POINT = set(
 def check(spec: VllmSpec) -> list[Finding]:
     findings = [*_flags(spec), *_unused(spec), *_numa(spec)]
     findings += () if _is_a_vendors(spec) else _variables(spec)
-    return [*findings, *(_exposure(spec) if spec.mode == "serve" and spec.active else ())]
+    return [*findings, *(_exposure(spec) if spec.mode != "sweep" and spec.active else ())]
 
 
 @cache

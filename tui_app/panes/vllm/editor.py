@@ -30,6 +30,9 @@ class VllmProfiles(KindProfiles):
         key("i", "import", "import", "Import a model list, or a script that runs vLLM", first=True),
         key("a", "add", "add", "Add models, flags or environment variables"),
         key("V", "serve", "serve", "Serve the model under the cursor"),
+        key(
+            "T", "load_test", "load", "Serve the model under the cursor, and measure it under load"
+        ),
         key("X", "remove_model", "remove", "Remove the model under the cursor", hint=False),
         key("E", "export_list", "list", "Export the models as a list", hint=False),
     ]
@@ -49,11 +52,17 @@ class VllmProfiles(KindProfiles):
         await self.app.push_screen(TextPrompt("Add", listing.HOW_TO_ADD, accept))
 
     async def action_serve(self) -> None:
+        await self._start("serve", "Serve")
+
+    async def action_load_test(self) -> None:
+        await self._start("load", "Load test")
+
+    async def _start(self, mode: str, verb: str) -> None:
         model = self._model_here()
-        sets = ["mode=serve", *([f"serve.model={model[1]}"] if model else [])]
+        sets = [f"mode={mode}", *([f"serve.model={model[1]}"] if model else [])]
 
         def review(profile: Profile) -> Dialog:
-            title = f"Serve from {profile.name}"
+            title = f"{verb} from {profile.name}"
             return Review(title, lambda: gate.prepare(profile.overridden(sets, [])))
 
         await self.editor.with_profile(review)

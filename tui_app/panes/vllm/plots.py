@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from engines.logs.metrics.charts import Chart
 from engines.logs.metrics.curve import Curve
 from engines.vllm.results import Result
+from profiles.estimating.serving.load_tests import LoadSummary
 from tui_app.panes.jobs.board import Board
 from tui_app.panes.vllm.points import RATE_NAMES, lengths, rate_text
 from tui_app.widgets.charts import SweepChart
@@ -36,6 +38,36 @@ def by_model(results: Sequence[Result], rate: str) -> dict[str, SweepChart]:
         name = (result.model or "Results") + f" TP{result.tp}" * (names[result.model] > 1)
         groups.setdefault(name, []).append((lengths(result), result))
     return against_batch(groups, rate)
+
+
+def of_load(load: LoadSummary) -> dict[str, Chart]:
+    """For each pair of lengths, the two latencies against output tokens a second."""
+    groups: dict[str, list[Result]] = {}
+    for result in load.measured:
+        groups.setdefault(lengths(result), []).append(result)
+    charts = []
+    for label, group in groups.items():
+        for name in ("tpot", "ttft"):
+            title = f"{name.upper()} {label}" if len(groups) > 1 else name.upper()
+            curves = _latency_curves(load, group, name)
+            charts.append(Chart(title, f"{title} ms by tok/s", curves))
+    return {chart.name: chart for chart in charts if chart.curves}
+
+
+def _latency_curves(load: LoadSummary, group: list[Result], name: str) -> dict[str, Curve]:
+    def measured(results: list[Result], statistic: str) -> list[tuple[float, float]]:
+        pairs = ((each.output_tokens_per_s, each.latency(statistic, name)) for each in results)
+        return [(x, y) for x, y in pairs if x is not None and y is not None]
+
+    points = {statistic: measured(group, statistic) for statistic in ("p50", "p90", "p99")}
+    estimates = filter(None, (load.estimates.get(result.place) for result in group))
+    points["estimate"] = [
+        (each.output_tokens_per_s, 1000 * (each.ttft_s if name == "ttft" else each.tpot_s))
+        for each in estimates
+    ]
+    if load.has_limits and (best := load.best.get(group[0].place[3:])):
+        points[f"★ {best.batch} users"] = measured([best], load.statistic)
+    return {label: Curve(each) for label, each in points.items() if each}
 
 
 def against_batch(groups: dict[str, list[tuple[str, Result]]], rate: str) -> dict[str, SweepChart]:

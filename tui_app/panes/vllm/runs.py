@@ -14,6 +14,7 @@ from engines.vllm.metrics import History
 from profiles.actions import comparison
 from profiles.core.kind import Kind
 from profiles.core.monitoring import JobSnapshot
+from profiles.estimating.serving.load_tests import LoadMonitor, LoadSnapshot, LoadSummary
 from profiles.kinds.vllm import monitoring
 from profiles.kinds.vllm.monitoring import VllmMonitor, VllmSnapshot
 from tui_app.job_feed import JobFeed
@@ -26,6 +27,10 @@ from tui_app.widgets.keys import key
 from tui_app.widgets.text import one_line
 
 _WIDE = 130  # columns from which the plots are beside the table
+
+
+def _load_of(snapshot: VllmSnapshot) -> LoadSummary | None:
+    return snapshot.load if isinstance(snapshot, LoadSnapshot) else None
 
 
 class VllmRuns(KindRuns):
@@ -80,12 +85,12 @@ class VllmRuns(KindRuns):
     def monitor(self, job: Job) -> VllmMonitor:
         self._stored_log = ""
         self.points.present([])
-        return VllmMonitor(job, self._histories.setdefault(job.id, History()))
+        return LoadMonitor(job, self._histories.setdefault(job.id, History()))
 
     def present(self, snapshot: JobSnapshot) -> Text | None:
         assert isinstance(snapshot, VllmSnapshot)
         self.view.show_progress(snapshot.job, snapshot.progress)
-        self.points.present(snapshot.results)
+        self.points.present(snapshot.results, _load_of(snapshot))
         self._arrange()
         point = self.points.result
         if (
@@ -94,7 +99,7 @@ class VllmRuns(KindRuns):
         ):
             self._stored_log = log
             self.view.log_view.open(Path(log) if log else None, self.view.mask)
-        lines = status.of(snapshot)
+        lines = status.of(snapshot) + status.of_load(_load_of(snapshot))
         if point and point.cause:
             lines.append(one_line(f"✗ {point.cause}", "red"))
         elif more := super().present(snapshot):
@@ -108,6 +113,8 @@ class VllmRuns(KindRuns):
             return usual
         self.board.rate = self.points.rate
         cards = {name: card for name, card in usual.items() if not isinstance(card, Chart)}
+        if load := _load_of(snapshot):
+            return {**plots.of_load(load), **usual}
         charts = plots.by_model(snapshot.results, self.points.rate)
         return charts if charts and snapshot.job.is_only_a_log else {**charts, **cards}
 

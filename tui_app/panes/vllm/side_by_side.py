@@ -5,7 +5,12 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
 from textual.app import App, ComposeResult
+from textual.screen import ModalScreen
+from textual.widgets import Static
 
 from engines import spreadsheet
 from engines.jobs.job import Job
@@ -14,12 +19,11 @@ from engines.vllm.results import RATES, Result
 from engines.vllm.side_by_side import Sweeps
 from profiles.actions import comparison
 from profiles.kinds.vllm import monitoring
-from tui_app.panes.jobs.compare import Comparison
 from tui_app.panes.vllm import plots, points
 from tui_app.widgets.background import in_background
 from tui_app.widgets.dialogs import Dialog
 from tui_app.widgets.figures import STATES, Figures
-from tui_app.widgets.keys import key
+from tui_app.widgets.keys import Hints, Scroller, key
 from tui_app.widgets.saving import save_dialog
 from tui_app.widgets.text import one_line
 
@@ -27,25 +31,57 @@ _POLL_S = 2
 _LONGEST_LABEL = 14
 
 
-class SideBySide(Comparison):
-    board: plots.Plots
-
+class SideBySide(ModalScreen[None]):
     DEFAULT_CSS = """
-    SideBySide Table { height: 1fr; border: round $foreground 30%; }
-    SideBySide Table:focus { border: heavy $primary; }
-    SideBySide Scroller { max-height: 25%; }
+    SideBySide { background: $background; }
+    SideBySide Table, SideBySide Board, SideBySide Scroller { border: round $foreground 30%; }
+    SideBySide > *:focus { border: heavy $primary; }
+    SideBySide Table, SideBySide Board { height: 1fr; }
+    SideBySide Scroller { height: auto; max-height: 25%; padding: 0 1; }
     """
-    BINDINGS = [key("greater_than_sign,less_than_sign", "next_rate", "next rate")]
+    BINDINGS = [
+        key("right_square_bracket", "turn(1)", "plots"),
+        key("left_square_bracket", "turn(-1)", "plots", hint=False),
+        key("E", "export", "export CSV"),
+        key("escape,q", "dismiss", "back"),
+        key("greater_than_sign,less_than_sign", "next_rate", "next rate"),
+    ]
 
     def __init__(self, jobs: Sequence[Job], rate: str) -> None:
-        super().__init__(jobs)
-        self.table, self.board = Figures(), plots.Plots()
+        super().__init__()
+        self._jobs = dict(zip(comparison.labels(jobs), jobs, strict=True))
+        self.table, self.board, self._differences = Figures(), plots.Plots(), Static()
         self._rate = rate
         self._sweeps: Sweeps = {}
 
     def compose(self) -> ComposeResult:
-        yield self.table
-        yield from super().compose()
+        yield from (self.table, self.board)
+        with Scroller() as scroller:
+            scroller.border_title = "What differs"
+            yield self._differences
+        yield Hints()
+
+    def on_mount(self) -> None:
+        self.run_worker(self._follow())
+
+    async def action_turn(self, direction: int) -> None:
+        await self.board.action_turn(direction)
+
+    def _table(self, differences: list[comparison.Difference]) -> RenderableType:
+        if not differences:
+            known = sum(job.own_folder is not None for job in self._jobs.values())
+            return (
+                "Their profiles are the same."
+                if known > 1
+                else "Only moetui's own jobs have a profile."
+            )
+        table = Table(box=None, pad_edge=False)
+        for heading in ("", *self._jobs):
+            table.add_column(one_line(heading), overflow="fold")
+        for difference in differences:
+            cells = [Text("-", "dim") if v is None else one_line(v) for v in difference.values]
+            table.add_row(one_line(difference.key, "bold"), *cells)
+        return table
 
     async def action_next_rate(self) -> None:
         self._rate = RATES[RATES.index(self._rate) - 1]

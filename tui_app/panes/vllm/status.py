@@ -3,8 +3,10 @@
 from rich.text import Text
 
 from engines.jobs.job import Job
+from profiles.estimating.serving.load_tests import LoadSummary
 from profiles.kinds.vllm.monitoring import Server, VllmSnapshot
 from tui_app import wording
+from tui_app.panes.vllm.points import rate_text
 from tui_app.widgets.text import one_line
 
 _BAR = 12
@@ -14,6 +16,15 @@ def of(snapshot: VllmSnapshot) -> list[Text]:
     if snapshot.server:
         return _server(snapshot.server, snapshot.job)
     return [_sweep(snapshot)] if snapshot.results or snapshot.progress else []
+
+
+def of_load(load: LoadSummary | None) -> list[Text]:
+    if not (load and load.has_limits and load.measured):
+        return []
+    if not (best := next(iter(load.best.values()), None)):
+        return [one_line(f"✗ No load so far is within {load.limits_text}", "yellow")]
+    rate = f"{rate_text(best.output_tokens_per_s)} output tokens/s"
+    return [one_line(f"★ {best.batch} users, {rate}, within {load.limits_text}", "green")]
 
 
 def _sweep(snapshot: VllmSnapshot) -> Text:

@@ -8,6 +8,7 @@ import argparse
 import itertools
 import json
 import os
+import socket
 import sys
 import time
 from pathlib import Path
@@ -65,6 +66,39 @@ def measure(batch, prompt, completion, result_file):
     Path(result_file).write_text(json.dumps(fields, indent=4))
 
 
+def last(flag, words):
+    return words[len(words) - words[::-1].index(flag)]
+
+
+def load(words):
+    """A result as the real client prints it. A token takes 5 ms, and 1 more for each user."""
+    users, requests, prompt, completion = (
+        int(last(f"--{name}", words))
+        for name in ("max-concurrency", "num-prompts", "random-input-len", "random-output-len")
+    )
+    socket.create_connection(("127.0.0.1", int(last("--port", words)))).close()
+    name = Path(last("--model", words)).name
+    misbehave(name, users)
+    done = requests - (name == "dropping" and users > 1)
+    tpot_ms, ttft_ms = 5 + users, 40 + 10 * users
+    rate = users * 1000 / (ttft_ms + completion * tpot_ms)
+    figures = {
+        "Successful requests": done,
+        "Failed requests": requests - done,
+        "Maximum request concurrency": users,
+        "Total input tokens": done * prompt,
+        "Total generated tokens": done * completion,
+        "Request throughput (req/s)": f"{rate:.2f}",
+        "Output token throughput (tok/s)": f"{rate * completion:.2f}",
+        "Total token throughput (tok/s)": f"{rate * (prompt + completion):.2f}",
+    }
+    for metric, ms in {"TTFT": ttft_ms, "TPOT": tpot_ms}.items():
+        factors = {"Mean": 1, "Median": 1, "P50": 1, "P90": 1.5, "P99": 2}
+        figures |= {f"{label} {metric} (ms)": f"{ms * f:.2f}" for label, f in factors.items()}
+    print(*(f"{label + ':':<40} {value:<10}" for label, value in figures.items()), sep="\n")
+    Path(last("--result-filename", words)).write_text(json.dumps({"completed": done}))
+
+
 def serve(words):
     """Replays a real server's lines about its load, and its metrics."""
     from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -75,7 +109,10 @@ def serve(words):
             self.end_headers()
             self.wfile.write((CAPTURES / "metrics.txt").read_bytes())
 
-    host, port = (words[words.index(name) + 1] for name in ("--host", "--port"))
+    host, port = (last(name, words) for name in ("--host", "--port"))
+    Path("server.pid").write_text(str(os.getpid()))
+    if Path(words[1]).name == "broken":
+        sys.exit("ValueError: No available memory for the cache blocks.")
     while Path("loading").exists():
         time.sleep(0.05)
     server = HTTPServer(("127.0.0.1", int(port)), Metrics)
@@ -93,5 +130,7 @@ if __name__ == "__main__":
         print(f"INFO 01-01 10:00:00 [__init__.py:244] Automatically detected platform.\n{VERSION}")
     elif words[0] == "serve":
         serve(words)
+    elif words[:2] == ["bench", "serve"]:
+        load(words)
     else:
         benchmark(words, is_script=words[0] != "bench")

@@ -34,6 +34,22 @@ def model_folder(name, **config):
     return folder
 
 
+def published(name):
+    """A folder with only the config of a real model."""
+    (config,) = (DATA / "serving/configs").glob(f"*--{name}.json")
+    folder = Path("models", name)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_bytes(config.read_bytes())
+    return folder
+
+
+def write_server(model, *words, more="gpu_gib = 80"):
+    lines = ["format = 1", 'kind = "vllm"', 'mode = "serve"', f"extra_args = {json.dumps(words)}"]
+    path = Path("server.toml").absolute()
+    path.write_text("\n".join([*lines, more, "[model.1]", f'path = "{published(model)}"', ""]))
+    return path
+
+
 def write_profile(*models, batches=(1, 8), more="", name="sweep"):
     """A model is the name of a fault of the stand-in, or any other name for none."""
     lines = ["format = 1", 'kind = "vllm"', more, "[launch]", f'python = "{install_stand_in()}"']

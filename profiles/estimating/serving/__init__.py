@@ -1,0 +1,1 @@
+"""A vLLM profile as the serving estimate takes it, and what its load tests have measured."""

@@ -1,0 +1,66 @@
+#!/usr/bin/env python3
+"""Put launches to the real vLLM, in one process: a JSON list of words on each line of the input.
+
+A launch goes through the parser, the server's own checks and the engine's configuration. Then its
+model is built without weights, as the first rank would. The file that is named gets a line for
+each: why that failed, or null.
+"""
+
+import contextlib
+import io
+import json
+import os
+import sys
+from pathlib import Path
+from unittest.mock import MagicMock
+
+import torch
+from vllm.config import set_current_vllm_config
+from vllm.distributed import parallel_state
+from vllm.engine.arg_utils import AsyncEngineArgs
+from vllm.entrypoints.cli.serve import ServeSubcommand
+from vllm.model_executor.model_loader.utils import initialize_model
+from vllm.model_executor.models import registry
+from vllm.usage.usage_lib import UsageContext
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+registry._run_in_subprocess = lambda function: function()
+command, parser = ServeSubcommand(), FlexibleArgumentParser()
+command.subparser_init(parser.add_subparsers(dest="subparser"))
+
+
+def build(config):
+    layout = config.parallel_config
+    tp, dp = layout.tensor_parallel_size, layout.data_parallel_size
+    sizes = {"TP": tp, "PP": layout.pipeline_parallel_size, "DP": dp, "EP": tp * dp, "PCP": 1}
+    for name, size in (sizes | {"DCP": layout.decode_context_parallel_size, "WORLD": 1}).items():
+        group = MagicMock(world_size=size, rank=0, rank_in_group=0)
+        group.is_first_rank, group.is_last_rank = True, size == 1
+        group.device_group.size.return_value, group.device_group.rank.return_value = size, 0
+        setattr(parallel_state, f"_{name}", group)
+    with set_current_vllm_config(config), torch.device("meta"):
+        initialize_model(config)
+
+
+def refusal(words):
+    complaint, environment = io.StringIO(), dict(os.environ)
+    try:
+        with contextlib.redirect_stderr(complaint):
+            args = parser.parse_args(["serve", *words])
+        args.model = args.model_tag
+        command.validate(args)
+        engine = AsyncEngineArgs.from_cli_args(args)
+        build(engine.create_engine_config(UsageContext.OPENAI_API_SERVER))
+    except SystemExit:
+        return complaint.getvalue().strip().splitlines()[-1]
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    finally:
+        os.environ.clear()
+        os.environ.update(environment)
+    return None
+
+
+with Path(sys.argv[1]).open("w") as results:
+    for line in sys.stdin:
+        print(json.dumps(refusal(json.loads(line))), file=results, flush=True)
