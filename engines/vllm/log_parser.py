@@ -60,8 +60,14 @@ class VllmParser(sweep_marks.Stepwise):
             "measured_tpot_ms": "measured",
         },
         "failed_points": {**_POINT, "model": "Failed", "cause": "Cause"},
-        "server": {"address": "Server", "ready": "Ready", "since": "Since"}
-        | {"kv_tokens": "KV cache tokens", "max_concurrency": "Longest requests at once"},
+        "server": {"address": "Server", "ready": "Ready", "since": "Since"},
+        "kv_cache": {
+            "kv_tokens": "KV cache tokens",
+            "max_concurrency": "Requests at once",
+            "max_model_len": "Of length",
+            "kv_gib": "Cache GiB",
+            "weights_gib": "Weights GiB",
+        },
     }
 
     measurements: list[Measurement] = field(default_factory=list)
@@ -87,8 +93,9 @@ class VllmParser(sweep_marks.Stepwise):
 
     def tables(self) -> dict[str, list[dict[str, Any]]]:
         server = [{"address": self.address, "ready": self.is_ready, "since": self.since}]
-        server[0] |= dict.fromkeys(["kv_tokens", "max_concurrency"]) | self.capacity
         tables = {"iterations": [], **results.tables(self.results)}
+        if self.address and "kv_tokens" in self.capacity:
+            tables["kv_cache"] = [dict.fromkeys(self.headings["kv_cache"]) | self.capacity]
         return tables | ({"server": server} if self.address else {})
 
     def feed(self, offset: int, block: bytes) -> Steps:

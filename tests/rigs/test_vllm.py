@@ -96,10 +96,10 @@ def test_a_load_test_measures_a_server_and_stops_it(profile):
     assert sizes == [[1, 2, 8], [4, 8, 8]]
     assert all(0 < row["p50_tpot_ms"] <= row["p99_tpot_ms"] for row in report["load"])
     assert report["load_summary"][0]["concurrency"] == 4
-    # The rig's cache has 1 GiB, and its model is kept in 32 bits only if that is asked for.
+    # The rig's cache has 1 GiB.
     cache = f"vllm.kv_cache_memory_bytes={2**30}"
     (estimate,) = moetui_json("estimate", profile, "--set", "mode=serve", "--set", cache)
-    assert estimate["kv_tokens"] == pytest.approx(report["server"][0]["kv_tokens"], rel=0.01)
+    assert estimate["kv_tokens"] == pytest.approx(report["kv_cache"][0]["kv_tokens"], rel=0.01)
     fitted = moetui_json("calibrate", job.id, "--name", "rig")
     assert fitted["error_after"] < fitted["error_before"]
 

@@ -188,3 +188,8 @@ def test_a_jobs_folder_is_not_taken_for_empty_results():
     Path("job/job.json").write_text("{}")
     with pytest.raises(UserError, match="is a job's folder: name the job, as job"):
         folders.read(Path("job"))
+
+
+def test_a_servers_log_gives_its_cache():
+    (cache,) = moetui_json("report", CAPTURES / "serve.log")["kv_cache"]
+    assert (cache["kv_tokens"], cache["max_concurrency"]) == (2_097_152, 512)
