@@ -12,7 +12,7 @@ from engines.logs.diagnosis.failure import FailureFinder, Steps, outlives
 from engines.logs.diagnosis.root_cause import SLURMS_VERDICTS
 from engines.logs.formats import registry
 from engines.logs.io import cache
-from engines.logs.io.file import LogFile, last_written, open_log
+from engines.logs.io.file import LogFile, is_events, last_written, open_log
 from engines.logs.io.stamps import last_stamp
 from engines.logs.metrics.alerts import Alert
 from engines.logs.metrics.charts import Progress
@@ -22,6 +22,7 @@ from engines.logs.parser import LogParser, ParserFactory
 
 _WORTH_SAVING = 4 << 20  # bytes read since the last save
 _SAVE_EVERY_S = 10
+_EVENTS_FLUSH_S = 120  # how long torch's SummaryWriter keeps steps to itself
 _SAMPLE = 2 << 10
 _BLOCK = 8 << 20  # takes some 10 ms; each block has a fixed cost too
 
@@ -56,6 +57,7 @@ class LogScan:
         The `earlier` logs have ended, and give only the steps before this one's.
         """
         self._earlier = earlier
+        self._held_back_s = _EVENTS_FLUSH_S if is_events(path) else 0
         self.path = path
         self._make_parser, self._keep_rows = make_parser, keep_rows
         self._remembers = remember and not keep_rows and not earlier
@@ -98,7 +100,8 @@ class LogScan:
         timing = self.parser.timing
         if not timing.step_times:  # its lines tell no times
             timing = replace(timing, step_times=self._position.paces)
-        stall = timing.stall(now - self._position.step_time) if is_live else None
+        silent_s = now - self._position.step_time - self._held_back_s
+        stall = timing.stall(silent_s) if is_live else None
         if stall and (failure := self.failures.failure) and failure.kind in SLURMS_VERDICTS:
             stall = None  # it is waiting to start again
         slow = slowdown(self.parser.charts, timing.offset)

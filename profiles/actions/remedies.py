@@ -28,7 +28,10 @@ def draft_for(job: Job, failure: Failure) -> Draft:
     if not failure.settings:
         raise UserError("no setting is known to mend this failure")
     launched = profile_of(job)
-    text = document.read(job.folder.snapshot).without(COPIES.key).text  # the script as it is now
+    snapshot = document.read(job.folder.snapshot)
+    if launched.is_a_scripts:  # as the script is now, and not as the job's copy of it
+        snapshot = snapshot.without(COPIES.key).without(("kind",))
+    text = snapshot.text
     name = f"{job.name.removesuffix('-fixed')}-fixed"
     path = store.path_for(name)
     draft = Draft(path, Edits(str(path), text, text, None, is_for_a_script=False))

@@ -15,6 +15,7 @@ from engines.errors import UserError, explained
 from engines.logs.formats import registry
 from engines.logs.io.file import open_log
 from engines.logs.io.streams import other_stream
+from engines.logs.io.unpacking import GZIP
 
 STANDARD_INPUT = "-"
 _COPYS_FOLDER, _COPY = "moetui-input-", "stdin"
@@ -70,7 +71,8 @@ def standard_input(*, in_background: bool = False) -> tuple[Path, threading.Thre
         folder = tempfile.mkdtemp(prefix=_COPYS_FOLDER)
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
         copy, source = Path(folder, _COPY), os.dup(sys.stdin.fileno())
-        copy.touch()
+        copy.write_bytes(first := os.read(source, 1 << 20))
+        in_background &= not first.startswith(GZIP)  # which can be read only whole
         copier = threading.Thread(target=_copy, args=(source, copy), daemon=True)
         copier.start() if in_background else copier.run()
     return copy, copier

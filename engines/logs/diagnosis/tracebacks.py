@@ -12,7 +12,7 @@ _OPENINGS = Keywords(_OPENING)
 _REACH = 64 << 10  # bytes from its opening within which a traceback must end
 _MAX_OPEN = 256  # in one block; when more ranks fail at once, they say the same
 _INTRODUCTION = 512  # bytes above an opening, as other ranks' lines may come between
-_EXCEPTION = re.compile(rb"(?:\w+\.[\w.]*\w|[A-Z][A-Z\d_]*[a-z]\w*)(?::|\r?$| ranks:)")
+_EXCEPTION = re.compile(rb"(?:\w+\.[\w.]*\w|[A-Z][A-Z\d_]*[a-z]\w*)(?::|\s*$| ranks:)")
 # What introduces a traceback that the program goes on after.
 _HANDLED = re.compile(
     rb"Exception ignored|--- Logging error ---|found but failed to import|waiting on exit barrier"

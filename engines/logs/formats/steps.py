@@ -1,5 +1,6 @@
 """A trainer's steps as curves, progress and timing. A format only turns a line into rows."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -32,6 +33,10 @@ _TITLES = {
 }
 LOSS, STEP, THROUGHPUT, TFLOPS, GRADIENT, MEMORY, AUXILIARY = _TITLES
 _MOST_CHARTS = len(_TITLES) + 12  # any further field is only in the rows
+# verl prints some 70 fields, so these get their charts first.
+_TELLING = re.compile(
+    r"^(?:learning_rate|reward|mfu|response_length_mean)$|_loss$|_(?:kl|mfu|entropy)$|vio|expert"
+)
 _ON_THOSE = {
     "iteration",
     "total_iterations",
@@ -144,7 +149,7 @@ class StepParser(ABC):
         plot(TFLOPS, "TFLOP/s", tflops, tflops != 0)
         memory, is_measured = table.column("memory_gib")
         plot(MEMORY, "used", memory * 1024, is_measured)
-        for name in table.names:
+        for name in sorted(table.names, key=lambda name: not _TELLING.search(name)):
             if name.endswith("_loss"):
                 plot(AUXILIARY, name.removesuffix("_loss").replace("_", " "), *table.column(name))
             elif name not in _ON_THOSE and name not in self.unplotted and self._has_chart(name):

@@ -154,6 +154,11 @@ def open_log(path: Path) -> Iterator[LogFile]:
         os.close(descriptor)
 
 
+def is_events(path: Path) -> bool:
+    """TensorBoard's. No other folder is a log."""
+    return ".tfevents." in path.name or os.path.isdir(path)  # noqa: PTH112
+
+
 def last_written(path: Path) -> float:
     """Of a folder, when any event file in it was. Raises OSError."""
     files = path.rglob("*.tfevents.*") if path.is_dir() else ()

@@ -29,6 +29,7 @@ def test_a_script_that_ran_out_of_memory_runs_with_the_fix():
     assert remedies.is_offered(job, failure)
     draft = remedies.draft_for(job, failure)
     assert remedies.draft_for(job, failure).path == draft.path
+    assert not draft.owns(("kind",))
     assert run(draft.resolved())[0].state == "succeeded"
     assert Path("train.sh").read_text() == SCRIPT
     draft.apply({"megatron.num-layers": "4"})

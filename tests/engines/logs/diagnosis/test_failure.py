@@ -114,7 +114,7 @@ def test_of_chained_exceptions_the_telling_one_counts(errors):
     assert failure_in(between.join(TRACEBACK + error for error in errors)).kind == "host_oom"
 
 
-@pytest.mark.parametrize("rest", ["", ":  when instantiating MoELayer"])
+@pytest.mark.parametrize("rest", ["", "  ", ":  when instantiating MoELayer"])
 def test_a_bare_assertion_is_explained_by_its_source(rest):
     failure = failure_in(
         f"{TRACEBACK}    assert experts % ep == 0\n    ^^^^\nAssertionError{rest}\n"
