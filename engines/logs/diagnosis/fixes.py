@@ -65,7 +65,7 @@ def known(symptom: Symptom) -> Remedy | None:
     for entry in _entries():
         if (groups := _match(entry, symptom)) is not None:
             with suppress(_Unfit):
-                return _filled(entry, {**symptom.values, **groups})
+                return _filled(entry, {"uid": str(os.getuid()), **symptom.values, **groups})
     return None
 
 

@@ -10,6 +10,7 @@ from engines.logs.diagnosis.signatures import TASK_FAILURE, Priority
 SLURMS_VERDICTS = ("time_limit", "preempted", "node_failure")
 NEARBY = 16 << 10  # bytes: about what a buffer holds back
 _QUOTE = 1 << 10  # bytes
+_TRAPPED = re.compile(r"unspecified launch failure|an illegal (?:memory access|instruction)")
 _WAITED = re.compile(r"Watchdog (?:caught|timeout)|RPC call to|RayChannelTimeout")
 _SAID_TWICE = ("gpu_fault", "gpu_oom", "network", "killed")  # by a library, and then by torch
 
@@ -79,7 +80,7 @@ def _follows(event: ErrorEvent, earlier: list[ErrorEvent]) -> bool:
         return any(TASK_FAILURE in other.text for other in earlier)
     if event.priority != Priority.CAUSE:
         return False
-    if "unspecified launch failure" in event.text:  # DeepEP's kernels trap when a wait times out
+    if _TRAPPED.search(event.text):  # as DeepEP's kernels do when a wait times out
         return any("DeepEP" in other.text for other in earlier)
     if event.kind not in ("exception", "network"):
         return False

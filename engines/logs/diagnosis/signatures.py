@@ -50,7 +50,7 @@ MORE_KEYWORDS = (
     *(b"Watchdog timeout", b"Received sigquit", b"Got fatal signal", b"died unexpectedly"),
     *(b"any NET plugin", b"ibv_reg_mr", b"any transports", b"devx_uar", b"NVLink SHARP"),
     *(b"memory pressure", b"A worker died", b"direct cause of", b"Illegal instruction"),
-    b"Main process received SIG",
+    *(b"Main process received SIG", b"failed for transport", b"nv_peer_mem"),
 )
 
 # Logged by programs that then carry on.
@@ -135,13 +135,14 @@ STANDALONE = (
         r"non-zero status: \d+ (?:ibv_\w+|.*(?:transport|connect)).* failed",  # NVSHMEM
         r"Unable to initialize any transports|cannot allocate mlx5dv_devx_uar",
         r"Failed to initialize any NET plugin|Call to ibv_reg_mr\w{0,9} failed",
-        r"Failed to bind NVLink SHARP",
+        r"Failed to bind NVLink SHARP|nvls\.cc:\d+ NCCL WARN Cuda failure (?!.*out of memory)",
         r"reason=\[?(?:(?:device network )?link error|hccl op retry failed)",
         r"\bEI00(?:09|13|18)\b|error cqe",
     ),
     sign(
         "network",
         HINT,
+        r"init failed for transport: |neither nv_peer_mem",
         r"NET/IB : .*async event ?: (?:port error|.*(?:catastrophic|fatal))",
         r"NCCL WARN .*[Cc]onnect(?: to \S+ failed :| returned) (?!Connection refused)",
     ),
@@ -151,7 +152,7 @@ STANDALONE = (
         TIMEOUT,
         r"Watchdog caught collective operation time|watchdog got stuck for",
         r"\b(?:EI0002|EE1002)\b|timed out in blocking wait|Watchdog timeout \(self\.",
-        r"DeepEP .*timeout(?: check failed|, [a-z -]{1,20}:| for)",
+        r"DeepEP .*timeout(?: check failed|, [a-z -]{1,20}:| for| \()",
     ),
     sign("rendezvous", TIMEOUT, r"\bEI00(?:06|15)\b"),
     sign("rendezvous", CAUSE, r"\b(?:EJ000[13]|EI0019|EI0020)\b"),
@@ -168,7 +169,8 @@ STANDALONE = (
         "missing_file",
         CAUSE,
         rf"{_SHELL}\S{{0,300}}(?:python[\d.]*|torchrun|srun|vllm): {_ABSENT}",
-        r": bad interpreter: ",
+        r": bad interpreter: |fatal error: pybind11/\S{1,40} No such file",
+        r"Failed to compile the C\+\+ dataset helper",
         r"error: execve\(\): |error while loading shared libraries",
         r"python[\d.]{0,9}: (?:can't open file|No module named|Error while finding module)",
         r"(?:error: pyxis|FATAL): .*[Nn]o such file or directory",  # a container's image or mount

@@ -55,6 +55,37 @@ def test_advice_fits_the_program_and_its_values(start, advice, settings):
     assert failure.settings == settings
 
 
+TIMED_OUT = "[rank1]: torch.distributed.DistStoreError: wait timeout after 600000ms"
+ILLEGAL = "[rank1]: RuntimeError: CUDA error: an illegal memory access was encountered"
+
+
+@pytest.mark.parametrize(
+    ("line", "after", "advice"),
+    [
+        ("helpers.cpp:9:10: fatal error: pybind11/pybind11.h: No such file", TIMED_OUT, "pybind11"),
+        ("DeepEP dispatch forwarder timeout (RDMA meta), channel: 0", ILLEGAL, "NVSHMEM"),
+        ("transport.cpp:275: init failed for transport: IBGDA", TIMED_OUT, "nvidia_peermem"),
+        ("ibgda.cpp:1: cannot allocate mlx5dv_devx_uar", "", "RDMA rights"),
+        ("n:1:2 [0] transport/nvls.cc:244 NCCL WARN Cuda failure 1 'bad'", "", "NCCL_NVLS_ENABLE"),
+        ("AssertionError: NVTE_FUSED_ATTN set to 0, but expected 1", "", "Unset NVTE_FLASH_ATTN"),
+        ("_pickle.UnpicklingError: Weights only load failed.", "", "Allow the class"),
+        ("ValueError: ShardedTensor.flattened_range is not supported.", "", "dp_reshardable"),
+        ("AssertionError: FP8 execution requires the height to be divisible by 8", "", "padding"),
+        ("RuntimeError: 'x.size(0) <= num_max_dispatch_tokens_per_rank'", "", "SGLANG_DEEPEP"),
+        ("FileNotFoundError: No such file: '/home/a/.triton/cache/b'", "", "TRITON_CACHE_DIR"),
+        ("ValueError: Free memory on device (1/80 GiB) on startup is less than desired", "", "End"),
+        ("ray.exceptions.RayChannelTimeoutError: Timed out", "", "RAY_CGRAPH_get_timeout"),
+        ("AssertionError: Expandable segments are not compatible with memory", "", "ALLOC_CONF"),
+        ("RuntimeError: Cannot re-initialize CUDA in forked subprocess.", "", "spawn"),
+        ("(raylet) 2 Workers (tasks / actors) killed due to memory pressure", "", "host memory"),
+    ],
+)
+def test_a_known_message_is_the_cause_and_gets_its_remedy(line, after, advice):
+    failure = failure_in(f"{line}\n{after}\nsrun: error: n1: task 0: Exited with exit code 1\n")
+    assert failure.text == line
+    assert advice in failure.advice
+
+
 def test_a_line_that_only_follows_from_the_failure_says_so():
     failure = failure_in("srun: error: n1: task 0: Exited with exit code 3\n")
     assert not failure.is_certain
