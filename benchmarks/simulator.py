@@ -9,8 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
-from statistics import median
+from statistics import mean, median
 
 from benchmarks import simulator_fit
 from benchmarks.dashboard import MOETUI
@@ -20,7 +19,6 @@ from engines.megatron.config import MegatronConfig
 from engines.simulator import calibration
 from engines.simulator.estimate import estimate
 from engines.simulator.scenario import Scenario
-from engines.simulator.tuning import Tuning
 
 _REPEATS = 41
 _FASTER = 100
@@ -51,54 +49,39 @@ print(statistics.median(times))
 """
 
 
-@cache
-def _fitted_without(family: str) -> dict[str, Tuning]:
-    return simulator_fit.fit([row for row in simulator_fit.published() if row.family != family])
-
-
 def _percent(ratio: float) -> float:
     return 100 * abs(ratio - 1)
 
 
-def _nine_in_ten(errors: list[float]) -> float:
-    return sorted(errors)[math.ceil(0.9 * len(errors)) - 1]
-
-
 def simulator_accuracy() -> Iterator[Result]:
-    """Every row is predicted with constants that were fitted without its model family."""
+    """Of the runs that were set aside, to which neither formulas nor constants were fitted."""
     rows = simulator_fit.published()
-    unseen = {row.name: row.scenario(_fitted_without(row.family)) for row in rows}
-    memory = {r.name: _percent(r.memory_ratio(unseen[r.name])) for r in rows if r.peak_gib}
-    times = {r.name: _percent(r.time_ratio(unseen[r.name])) for r in rows if r.step_s}
-    calibrated: dict[str, list[float]] = {}
-    by_model: dict[bool, list[float]] = {True: [], False: []}
-    for row, other in itertools.permutations([row for row in rows if row.step_s], 2):
-        if (row.source, row.gpu) == (other.source, other.gpu):
-            known = calibration.Measurement(other.run, unseen[row.name], other.step_s or 0)
-            fitted = calibration.fit([known])
-            scenario = replace(unseen[row.name], scales=fitted.for_run(row.run))
-            calibrated.setdefault(row.name, []).append(_percent(row.time_ratio(scenario)))
-            by_model[fitted.knows(row.run)].append(calibrated[row.name][-1])
+    aside = [row for row in rows if row.is_held_out]
+    peaks = [_percent(row.memory_ratio(row.scenario(None))) for row in aside if row.peak_gib]
+    steps = [_percent(row.time_ratio(row.scenario(None))) for row in aside if row.step_s]
+    outside = [not row.is_within_range for row in aside if row.step_s]
+    yield Result(f"peak memory, median of {len(peaks)} set aside", median(peaks), "%", limit=5)
+    yield Result("peak memory, worst", max(peaks), "%", limit=20)
+    yield Result(f"step time, median of {len(steps)} set aside", median(steps), "%", limit=10)
+    yield Result("step time, outside its range", 100 * mean(outside), "%", limit=10)
 
-    def summary(errors: list[float]) -> str:
-        return f"{median(errors):5.1f}% of {len(errors):<3}" if errors else " " * 13
+    # The published clusters are all well tuned. A slow one is made of them, by scaling their times.
+    for name, slowdown, limit in (("as published", 1, math.inf), ("all 1.3x slower", 1.3, 0.5)):
+        pairs = [*_calibrated(rows, slowdown)]
+        before, after = map(median, zip(*pairs, strict=True))
+        yield Result(f"calibrated, {name}", after, "%", limit, before)
 
-    print(f"{'Median error, family left out':<46}{'memory':<14}{'time':<14}calibrated (pairs)")
-    for family in dict.fromkeys(row.family for row in rows):
-        names = [row.name for row in rows if row.family == family]
-        cells = ([errors[n] for n in names if n in errors] for errors in (memory, times))
-        pairs = [error for name in names for error in calibrated.get(name, [])]
-        print(f"  {family:<42}", *map(summary, (*cells, pairs)))
-    peaks, steps = [*memory.values()], [*times.values()]
-    pairs = [*itertools.chain(*calibrated.values())]
-    yield Result(f"peak memory, median of {len(peaks)}", median(peaks), "%", limit=4)
-    yield Result("peak memory, nine in ten", _nine_in_ten(peaks), "%", limit=12)
-    yield Result(f"step time, median of {len(steps)}", median(steps), "%", limit=15)
-    yield Result("step time, nine in ten", _nine_in_ten(steps), "%", limit=25)  # the stated range
-    yield Result(f"calibrated, median of {len(pairs)} pairs", median(pairs), "%", limit=8)
-    for is_same, errors in by_model.items():
-        which = "the same model" if is_same else "another model"
-        print(f"  on {which}: {summary(errors)} nine in ten within {_nine_in_ten(errors):.0f}%")
+
+def _calibrated(rows: list[simulator_fit.Row], slowdown: float) -> Iterator[tuple[float, float]]:
+    """A run's error before and after a calibration on another layout of its model and cluster."""
+    timed = [replace(row, step_s=row.step_s * slowdown) for row in rows if row.step_s]
+    for known, row in itertools.permutations(timed, 2):
+        is_alike = (row.source, row.gpu, row.family) == (known.source, known.gpu, known.family)
+        if is_alike and calibration.sizes(row.run) != calibration.sizes(known.run):
+            plain = row.scenario(None)
+            fitted = calibration.fit([calibration.Measurement(known.run, plain, known.step_s or 0)])
+            after = row.time_ratio(replace(plain, scales=fitted.for_run(row.run)))
+            yield _percent(row.time_ratio(plain)), _percent(after)
 
 
 def _seconds(work: Callable[[], object], repeats: int) -> float:
@@ -134,6 +117,6 @@ def simulator_speed() -> Iterator[Result]:
     else:
         print("an estimate beside SimuMax        not measured: SIMUMAX is not set")
 
-    command = [str(MOETUI), "search", "deepseek-v3", "--gpu", "H100-SXM", "--gpus", "2048"]
+    command = [str(MOETUI), "plan", "deepseek-v3", "--gpus", "2048", "--tokens", "14.8T"]
     search_s = _seconds(lambda: subprocess.run(command, capture_output=True, check=True), 3)
-    yield Result("DeepSeek-V3 search, from cold", search_s, "s", limit=3)
+    yield Result("DeepSeek-V3 plan, from cold", search_s, "s", limit=3)

@@ -14,27 +14,38 @@ from engines.simulator.hardware import GPUS
 from engines.simulator.scenario import Scenario
 from engines.simulator.tuning import Tuning
 
-_MEASURED = Path(__file__).parents[1] / "tests/data/megatron/measured.jsonl"
+_DATA = Path(__file__).parents[1] / "tests/data"
+_MEASURED = (_DATA / "megatron/measured.jsonl", _DATA / "simulator/measured.jsonl")
 # Where the fit starts, and what it falls back on without rows: common figures for such kernels.
 _COMMON = Tuning(
     products=0,
     attention=0,
     fp8=0.8,
+    mxfp8=0.9,
+    fp4=0.7,
     memory=0.75,
     scale_up=0.65,
     nic=0.8,
     overlap=0.7,
     ep_overlap=0.65,
+    scan=0.5,
     call_s=400e-6,
+    rack_power=1.1,
     skew=0.1,
 )
 _PRIORS = {
     "ampere": replace(_COMMON, products=0.85, attention=0.65),
     "hopper": replace(_COMMON, products=0.72, attention=0.6),
     "blackwell": replace(_COMMON, products=0.62, attention=0.55),
+    "blackwell-ultra": replace(_COMMON, products=0.62, attention=0.65),
 }
 _BY_GENERATION = ("products", "attention")
-_SPREADS = {"call_s": 0.3, "skew": 0.4, "scale_up": 0.25}  # of a log; 0.15 for the rest
+_SPREADS = {
+    "call_s": 0.3,
+    "skew": 0.4,
+    "scan": 0.4,
+    "scale_up": 0.25,
+}  # of a log; 0.15 for the rest
 _NOISE = 0.06  # beyond this a residual counts for less: some runs are far from any model
 _TIER_WEIGHTS = {"A": 1.0, "B": 1.0, "C": 0.6}
 
@@ -50,6 +61,7 @@ class Row:
     step_s: float | None
     peak_gib: float | None
     peak_rank: str
+    is_held_out: bool  # set aside before any was compared with the model, and never fitted to
 
     def scenario(self, tunings: dict[str, Tuning] | None) -> Scenario:
         gpu = GPUS[self.gpu]
@@ -57,6 +69,11 @@ class Row:
 
     def time_ratio(self, scenario: Scenario) -> float:
         return estimate(self.run, scenario).step_s / (self.step_s or math.nan)
+
+    @property
+    def is_within_range(self) -> bool:
+        low, high = estimate(self.run, self.scenario(None)).step_range_s
+        return low <= (self.step_s or math.nan) <= high
 
     def memory_ratio(self, scenario: Scenario) -> float:
         found = estimate(self.run, scenario)
@@ -76,14 +93,16 @@ def published() -> list[Row]:
             row["step_s"],
             row["peak_mem_gib"],
             row["mem_rank"],
+            row.get("held_out", False),
         )
-        for row in map(json.loads, _MEASURED.read_text("utf-8").splitlines())
+        for path in _MEASURED
+        for row in map(json.loads, path.read_text("utf-8").splitlines())
     ]
 
 
 def fit(rows: Sequence[Row]) -> dict[str, Tuning]:
     """To their step times alone. Rows of one source, model and GPU share their weight."""
-    timed = [row for row in rows if row.step_s]
+    timed = [row for row in rows if row.step_s and not row.is_held_out]
     alike = Counter((row.source, row.family, row.gpu) for row in timed)
     unknowns = [
         (field.name, generation)

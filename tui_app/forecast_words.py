@@ -6,7 +6,8 @@ from engines.simulator.estimate import GIB, Estimate
 from engines.simulator.search import Outcome
 from tui_app import wording
 
-LAYOUT_HEADINGS = ("TP", "CP", "PP", "VPP", "EP", "ETP", "Micro", "Step", "MFU", "GiB", "Recompute")
+_SIZES = ("TP", "CP", "PP", "VPP", "EP", "ETP", "DP", "Micro")
+LAYOUT_HEADINGS = (*_SIZES, "Step", "Tok/s", "MFU", "Days", "GiB", "With", "Recompute")
 
 
 def seconds(value: float) -> str:
@@ -43,8 +44,23 @@ def budget(estimate: Estimate) -> str:
     return f"{count} tokens in {time}, {wording.number(hours)} GPU-hours"
 
 
-def model(run: MegatronConfig) -> str:
-    total, active = parameters.total(run), parameters.active(run)
+def pauses(estimate: Estimate) -> str:
+    """The shares of the days that are not training, as an addition to a line."""
+    if not (whole := estimate.duration):
+        return ""
+    parts = {
+        "validation": whole.evaluation_s,
+        "saving": whole.saving_s,
+        "restarts": whole.starting_s,
+    }
+    shares = [
+        f"{name} {s / whole.total_s:.1%}" for name, s in parts.items() if s > whole.total_s / 2000
+    ]
+    return f"; of the time, {', '.join(shares)}" * bool(shares)
+
+
+def model(run: MegatronConfig, counts: tuple[int, int] | None = None) -> str:
+    total, active = counts or (parameters.total(run), parameters.active(run))
     used = f", {wording.parameters(active).removesuffix(' params')} active" * (active < total)
     return wording.parameters(total) + used
 
@@ -56,15 +72,48 @@ def layout(run: MegatronConfig) -> str:
     return f"{run.ranks} GPUs = {product}{experts}" if product else "1 GPU"
 
 
+def recompute(run: MegatronConfig) -> str:
+    return "full" if run.recompute == "full" else " ".join(run.recomputed) or "none"
+
+
+def features(run: MegatronConfig) -> str:
+    """Those that set one layout apart from another."""
+    kind = run.moe_token_dispatcher_type
+    names = [run.moe_flex_dispatcher_backend if kind == "flex" else kind] * run.has_moe_layers
+    names += ["overlap"] * run.overlap_moe_expert_parallel_comm
+    narrow = "fp4" if run.fp4_format else "fp8" if run.fp8_format else ""
+    return " ".join([*names, *[narrow] * bool(narrow)]) or (
+        "fp16" if run.fp16 else "bf16" if run.bf16 else "fp32"
+    )
+
+
 def layout_cells(estimate: Estimate) -> list[str]:
-    run = estimate.run
-    sizes = (run.tp, run.cp, run.pp, run.vpp, run.ep, run.etp, run.micro_batch)
-    recompute = "full" if run.recompute == "full" else " ".join(run.recomputed) or "none"
-    figures = (f"{seconds(estimate.step_s)} s", f"{estimate.mfu:.0%}", gib(estimate.peak))
-    return [*map(str, sizes), *figures, recompute]
+    run, days = estimate.run, estimate.days
+    sizes = (run.tp, run.cp, run.pp, run.vpp, run.ep, run.etp, run.dp, run.micro_batch)
+    pace = (
+        f"{seconds(estimate.step_s)} s",
+        wording.number(estimate.tokens_per_s),
+        f"{estimate.mfu:.0%}",
+    )
+    figures = (
+        *pace,
+        "-" if days is None else seconds(days) if days >= 0.1 else f"{days:.2f}",
+        gib(estimate.peak),
+    )
+    return [*map(str, sizes), *figures, features(run), recompute(run)]
+
+
+def layout_table(outcome: Outcome) -> list[list[str]]:
+    """With its headings, and the numbers of GPUs if they are not all those asked for."""
+    rows = [[*LAYOUT_HEADINGS], *(layout_cells(each.estimate) for each in outcome.best)]
+    counts = [each.estimate.run.ranks for each in outcome.best]
+    if {*counts} == {outcome.gpus}:
+        return rows
+    return [[str(count), *row] for count, row in zip(["GPUs", *counts], rows, strict=True)]
 
 
 def no_fit(outcome: Outcome) -> str:
+    pins = ", with what is pinned" * outcome.is_pinned
     if outcome.closest and outcome.shortfall:
         found = outcome.closest.estimate
         sizes = layout(found.run).rpartition("= ")[2]
@@ -75,7 +124,9 @@ def no_fit(outcome: Outcome) -> str:
         if not (found.run.use_distributed_optimizer or found.run.uses_fsdp):
             cause += " --use-distributed-optimizer would help."
     else:
-        cause = f"No layout divides this model and its global batch among {outcome.gpus} GPUs."
+        cause = (
+            f"No layout divides this model and its global batch among {outcome.gpus} GPUs{pins}."
+        )
     if outcome.enough_gpus:
         return f"{cause} {outcome.enough_gpus} GPUs would do."
-    return f"{cause} More GPUs would not do, with this global batch."
+    return f"{cause} More GPUs would not do, with this global batch{pins}."

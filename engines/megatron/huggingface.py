@@ -12,7 +12,6 @@ from engines.models.model import Experts, Layer, Mlp, Model
 
 T = TypeVar("T")
 Flags = dict[str, str | int | float | bool]
-_HYBRID_SPEC = "megatron.core.models.hybrid.hybrid_layer_specs hybrid_stack_spec"
 _MOST_RUNS = 8  # beyond these, a plain list is easier to read
 _LETTERS = {"mamba": "M", "mamba-1": "M", "convolution": "M", "kimi delta": "K"}
 _STAND_INS = {
@@ -280,7 +279,6 @@ def _recurrence(result: Translation, layers: list[Layer]) -> Flags:
     result.lacks("the layers that predict further tokens", result.model.mtp_layers)
     return flags | {
         "hybrid-layer-pattern": pattern,
-        "spec": _HYBRID_SPEC,
         "num-layers": len(pattern),
         "mtp-num-layers": False,
     }

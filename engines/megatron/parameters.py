@@ -3,17 +3,107 @@
 A function that takes `tp` counts what one of that many tensor-parallel ranks holds.
 """
 
-from engines.megatron.config import MegatronConfig, known
+from collections import Counter
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from engines.megatron import patterns
+from engines.megatron.config import MegatronConfig, exactly, known
+from engines.megatron.flags.spec import Undecided
+from engines.models import mixers
+from engines.models.mixers import CompressedAttention, Recurrence
+
+_COUNTED = {
+    *"hybrid-layer-pattern hybrid-override-pattern experimental-attention-variant".split(),
+    *"enable-mhc-connections moe-num-hash-layers".split(),
+}
+_STOCK_SPECS = (["hybrid_stack_spec"], ["mamba_stack_spec"])
+RECURRENT = ("mamba", "gated delta", "kimi delta")
+COMPRESSED = {"window": 0, "near": 4, "far": 128}  # DeepSeek-V4's, by tokens to a key
+
+
+class Kind(NamedTuple):
+    """Of a layer. In a hybrid model, each has only one of the two."""
+
+    mixer: str = "attention"  # or sparse, one of RECURRENT or of COMPRESSED, or none
+    block: str = "dense"  # or moe, or none
+
+
+_LETTERS = {
+    **{letter: Kind(mixer, "") for letter, mixer in zip("MGK", RECURRENT, strict=True)},
+    **{letter: Kind(mixer, "") for letter, mixer in zip("WCH", COMPRESSED, strict=True)},
+    **dict.fromkeys("*+", Kind("attention", "")),
+    "D": Kind("sparse", ""),
+    "-": Kind("", "dense"),
+    "E": Kind("", "moe"),
+}
+
+
+def left_out(run: MegatronConfig) -> list[str]:
+    """The flags that may change the model in ways that are not counted."""
+    counted = _COUNTED | ({"spec"} if run.given.get("spec", [])[1:] in _STOCK_SPECS else set())
+    pattern = run.given.get("hybrid-layer-pattern") or run.given.get("hybrid-override-pattern")
+    if "/" in str(pattern) or run.given.get("experimental-attention-variant") == ["gdn2"]:
+        counted = set()
+    return [flag for flag in run.unmodelled if flag not in counted]
+
+
+def covers(run: MegatronConfig) -> bool:
+    return not left_out(run)
+
+
+def kinds(run: MegatronConfig) -> tuple[Kind, ...]:
+    """Of each layer. Raises Undecided for a pattern that does not fit."""
+    variant = run.experimental_attention_variant
+    try:
+        if run.hybrid_stages:
+            return tuple(_LETTERS[letter] for stage in run.hybrid_stages for letter in stage)
+        pattern = run.csa_compress_ratios if variant == "dsv4_hybrid" else run.linear_attention_freq
+        return _kinds(tuple(run.moe_layers), variant, pattern)
+    except (KeyError, ValueError):
+        raise Undecided from None
+
+
+@lru_cache(maxsize=64)
+def _kinds(moe: tuple[bool, ...], variant: str | None, pattern: str | None) -> tuple[Kind, ...]:
+    found = ["sparse" if variant == "dsa" else "attention"] * len(moe)
+    if variant not in (None, "dsa"):
+        numbers = patterns.per_layer(pattern or "")
+        if isinstance(numbers, int):
+            numbers = [(layer + 1) % known(numbers) for layer in range(len(moe))]
+        found = ["gated delta" if number else "attention" for number in numbers]
+        if variant == "dsv4_hybrid":
+            names = {tokens: name for name, tokens in COMPRESSED.items()}
+            found = [names[number] for number in numbers[: len(moe)]]
+    return tuple(
+        Kind(*each) for each in zip(found, (("dense", "moe")[m] for m in moe), strict=True)
+    )
+
+
+def mtp_kind(run: MegatronConfig) -> Kind:
+    last = kinds(run)[-1]
+    return last._replace(mixer="window") if last.mixer in COMPRESSED else last
+
+
+def census(run: MegatronConfig) -> Counter[Kind]:
+    """How many layers there are of each kind, without MTP's."""
+    return _census(kinds(run))
+
+
+_census = lru_cache(maxsize=64)(Counter[Kind])
+
+
+def in_use(run: MegatronConfig) -> set[Kind]:
+    return {*census(run), *([mtp_kind(run)] if run.mtp_num_layers else [])}
 
 
 def total(run: MegatronConfig) -> int:
     """Raises Undecided if a size is not known, such as that of the vocabulary."""
-    moe_layers = sum(run.moe_layers)
     count = embeddings(run) + norm(run, run.hidden)
-    count += moe_layers * layer(run, moe=True) if moe_layers else 0
-    count += (run.layers - moe_layers) * layer(run, moe=False)
+    count += sum(times * of_kind(run, kind) for kind, times in census(run).items())
     if copies := mtp_copies(run):
-        count += copies * (layer(run, moe=run.moe_layers[-1]) + mtp_join(run))
+        count += copies * (of_kind(run, mtp_kind(run)) + mtp_join(run))
     return count
 
 
@@ -39,13 +129,85 @@ def positions(run: MegatronConfig) -> int:
 
 
 def layer(run: MegatronConfig, *, moe: bool) -> int:
-    return apart_from_experts(run, moe=moe) + (run.experts * routed_expert(run) if moe else 0)
+    """One with full attention."""
+    return of_kind(run, Kind(block="moe" if moe else "dense"))
 
 
-def apart_from_experts(run: MegatronConfig, *, moe: bool, tp: int = 1) -> int:
+def apart_from_experts(run: MegatronConfig, *, moe: bool) -> int:
+    return without_experts(run, Kind(block="moe" if moe else "dense"))
+
+
+def of_kind(run: MegatronConfig, kind: Kind) -> int:
+    routed = run.experts * routed_expert(run) if kind.block == "moe" else 0
+    return without_experts(run, kind) + routed
+
+
+def without_experts(run: MegatronConfig, kind: Kind, tp: int = 1) -> int:
     """A layer without its routed experts."""
-    feed_forward = _around_experts(run, tp) if moe else mlp(run, run.hidden, run.ffn, tp)
-    return 2 * norm(run, run.hidden) + attention(run, tp) + feed_forward
+    around = norm(run, run.hidden)
+    if streams(run) > 1:
+        around += mixers.hyper_connection(run.hidden, streams(run))
+    count = around + mixer(run, kind.mixer, tp) if kind.mixer else 0
+    if kind.block == "moe":
+        return count + around + _around_experts(run, tp)
+    return count + around + mlp(run, run.hidden, run.ffn, tp) if kind.block else count
+
+
+def streams(run: MegatronConfig) -> int:
+    """Of the residual."""
+    if "enable-mhc-connections" not in run.given:
+        return 1
+    count = str(next(iter(run.given.get("mhc-num-residual-streams", [])), 4))
+    return known(int(count) if count.isdecimal() and len(count) < 4 else None)
+
+
+def mixer(run: MegatronConfig, name: str, tp: int = 1) -> int:
+    if name in RECURRENT:
+        return recurrence(run, name, tp).count
+    if name in COMPRESSED:
+        return compressed(run, name).parameters(run.hidden)
+    return attention(run, tp) + (indexer(run).parameters if name == "sparse" else 0)
+
+
+def recurrence(run: MegatronConfig, name: str, tp: int = 1) -> Recurrence:
+    if name == "mamba":
+        width, state = known(run.mamba_head_dim), known(run.mamba_state_dim)
+        heads = known(run.mamba_num_heads or exactly(2 * run.hidden, width))
+        groups = max(known(run.mamba_num_groups) // tp, 1)
+        return mixers.mamba(run.hidden, max(heads // tp, 1), groups, state, width, 4)
+    found = mixers.gated_delta(
+        run.hidden,
+        max(known(run.linear_num_value_heads) // tp, 1),
+        max(known(run.linear_num_key_heads) // tp, 1),
+        known(run.linear_key_head_dim),
+        known(run.linear_value_head_dim),
+        known(run.linear_conv_kernel_dim),
+    )
+    # Kimi's forgets channel by channel, and not head by head.
+    more = (found.key_heads * found.key_width - found.heads) * (run.hidden + 1)
+    return replace(found, count=found.count + more) if name == "kimi delta" else found
+
+
+def indexer(run: MegatronConfig, tokens_per_key: int = 1) -> mixers.Indexer:
+    heads, width = known(run.dsa_indexer_n_heads), known(run.dsa_indexer_head_dim)
+    sizes = run.hidden, run.q_lora_rank or run.hidden, heads, width, known(run.dsa_indexer_topk)
+    if tokens_per_key > 1:
+        return mixers.pooling_indexer(*sizes, tokens_per_key)
+    return mixers.latent_indexer(*sizes)
+
+
+def compressed(run: MegatronConfig, name: str) -> CompressedAttention:
+    return CompressedAttention(
+        run.heads,
+        known(run.v_head_dim),
+        run.qk_pos_emb_head_dim,
+        known(run.q_lora_rank),
+        known(run.output_projection_groups),
+        known(run.output_projection_lora_rank),
+        known(run.csa_window_size),
+        COMPRESSED[name],
+        indexer(run, COMPRESSED[name]) if name == "near" else None,
+    )
 
 
 def mtp_copies(run: MegatronConfig) -> int:

@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from engines.simulator.share import Share
+from engines.megatron import parameters
+from engines.simulator.share import CHUNK, Share, number
 from engines.simulator.state import Chunk
 
 _ROUTER_BYTES = 14  # for each token and expert: scores, probabilities and two masks
@@ -15,13 +16,14 @@ class Saved(NamedTuple):
     whole: float  # without recompute
     kept: float  # with the selective recompute and offloading that are asked for
     working: float  # more that is alive at the height of its backward pass
+    moved: float = 0  # to the CPU and back
 
 
 NOTHING = Saved(0, 0, 0)
 
 
 class Activations:
-    def __init__(self, share: Share, pp: int) -> None:
+    def __init__(self, share: Share, pp: int, *, mixers_only: bool = False) -> None:
         self._share, run = share, share.run
         # Another rank is the busiest in each layer, so over a rank's layers the excess evens out.
         layers = max(sum(run.moe_layers) / pp, 1) if share.scenario.imbalance is None else 1
@@ -29,26 +31,31 @@ class Activations:
         self._dropped = {*share.recomputed}
         offloaded = run.offload_modules if run.fine_grained_activation_offloading else ()
         self._offloaded = {*offloaded}
+        self._offloaded_share = min(max(number(run, "activation-offload-fraction", 1), 0), 1)
         self.stream = share.own_tokens * share.hidden * share.element  # between two layers
         self._operand = share.own_tokens * share.hidden * share.operand
         self._mask = share.own_tokens * share.hidden if run.hidden_dropout else 0
-        attention = self._attention()
-        self.dense = _joined(attention, self._dense_mlp()) if share.has_dense_layers else NOTHING
-        self.moe = _joined(attention, self._experts()) if share.has_moe_layers else NOTHING
+        mixers = {name: self._mixer(name) for name in share.mixers}
+        blocks = {"": NOTHING, "dense": self._dense_mlp() if share.has_dense_layers else NOTHING}
+        blocks["moe"] = self._experts() if share.has_moe_layers else NOTHING
+        self.layers = {k: _joined(mixers[k.mixer], blocks[k.block]) for k in share.kinds}
         self.logits, self.logits_working = self._loss()
+        if mixers_only:
+            self.layers = {kind: mixers[kind.mixer] for kind in share.kinds}
+            self.logits = self.logits_working = 0
         is_full = run.recompute == "full"
         self._recomputed_layers = max(run.recompute_num_layers or 1, 1) if is_full else 0
         self._is_uniform = run.recompute_method != "block"
 
     def of(self, chunk: Chunk) -> tuple[float, float]:
         """What a virtual stage keeps of a microbatch, and the most that its backward pass adds."""
-        run, layers = self._share.run, chunk.dense + chunk.moe
-        kept = chunk.dense * self.dense.kept + chunk.moe * self.moe.kept
-        working = max(self.dense.working * bool(chunk.dense), self.moe.working * bool(chunk.moe))
+        run, layers = self._share.run, chunk.depth
+        kept = sum(count * self.layers[kind].kept for kind, count in chunk.layers)
+        working = max((self.layers[kind].working for kind, _ in chunk.layers), default=0)
         if self._recomputed_layers and layers:
             count, each = min(self._recomputed_layers, layers), kept / layers
             checkpoint = self.stream / (run.tp if run.distribute_saved_activations else 1)
-            largest = max(self.dense.whole * bool(chunk.dense), self.moe.whole * bool(chunk.moe))
+            largest = max(self.layers[kind].whole for kind, _ in chunk.layers)
             if self._is_uniform:
                 kept = -(-layers // count) * checkpoint
                 working += largest + (count - 1) * each
@@ -59,6 +66,28 @@ class Activations:
             kept *= max(1 - run.cpu_offloading_num_layers / layers, 1 / layers)
         ends = 2 * chunk.loss + 5 * chunk.mtp  # the inputs of their norms and projections
         return kept + ends * self.stream + chunk.embedding * self._mask, working
+
+    def _mixer(self, name: str) -> Saved:
+        share = self._share
+        if not name:
+            return NOTHING
+        found = self._recurrence(name) if name in parameters.RECURRENT else self._attention()
+        # Under hyper-connections, both parts of the layer keep every stream.
+        more = 2 * share.streams * self.stream * (share.streams > 1)
+        return found._replace(whole=found.whole + more, kept=found.kept + more)
+
+    def _recurrence(self, name: str) -> Saved:
+        """The kernels work a chunk of tokens at a time, and make the chunks' states again."""
+        share = self._share
+        found = parameters.recurrence(share.run, name, share.run.tp)
+        values = found.heads * found.value_width
+        elements = found.channels + 2 * values  # the projection, and the scan's output
+        if name != "mamba":  # the convolution's output, and the normalised queries and keys
+            elements += found.channels + found.heads * (2 * found.key_width + CHUNK[name]) + values
+        whole = self.stream + self._operand + self._mask
+        whole += share.tokens * (elements * share.element + values * share.operand)
+        states = share.tokens / CHUNK[name] * values * found.key_width
+        return Saved(whole, whole, 8 * states + 2 * share.tokens * elements * share.element)
 
     def _attention(self) -> Saved:
         share, run = self._share, self._share.run
@@ -88,9 +117,11 @@ class Activations:
         redone += inputs * ("mla_up_proj" in self._dropped)
         redone += scores * ("core_attn" in self._dropped)
         away = {"attn_norm": norm_input, "qkv_linear": norm_output, "attn_proj": output}
-        away["core_attn"] = 0 if "mla_up_proj" in self._dropped else inputs
-        kept = max(whole - redone - self._moved(away), 0)
-        return Saved(whole, kept, redone + max(inputs + output, scores_working))
+        away["core_attn"] = inputs * ("mla_up_proj" not in self._dropped)
+        away["core_attn"] += scores * ("core_attn" not in self._dropped)
+        moved = min(self._moved(away), whole - redone)
+        working = redone + max(inputs + output, scores_working)
+        return Saved(whole, whole - redone - moved, working, moved)
 
     def _scores(self) -> tuple[float, float]:
         """Fused attention keeps one number for each row of scores; the rest keep them all."""
@@ -98,8 +129,8 @@ class Activations:
         if not share.keeps_scores:
             return 4 * share.tokens * share.heads, 0
         count = share.tokens * share.heads * run.sequence
-        # Megatron's own softmax works in FP32, and keeps that too.
-        softmax = 4 if share.is_local else share.element
+        # Without its fused kernel, Megatron's own softmax works in FP32, and keeps that too.
+        softmax = 4 if share.is_local and run.no_masked_softmax_fusion else share.element
         copy = share.element if run.attention_dropout or softmax != share.element else 0
         kept = softmax + copy + bool(run.attention_dropout)
         return count * kept, count * (2 * softmax - copy)
@@ -108,7 +139,7 @@ class Activations:
         """The activation function's input and its output."""
         share, run = self._share, self._share.run
         inputs = share.gates
-        if share.gates == 2 and (share.is_local or run.no_bias_swiglu_fusion):
+        if share.gates == 2 and (share.is_local or run.no_bias_swiglu_fusion or share.is_clamped):
             inputs = 4  # unfused, both factors of the product are kept as well
         return rows * width * inputs * share.element, rows * width * share.operand
 
@@ -140,30 +171,35 @@ class Activations:
         if "moe" in self._dropped:
             redone = inside
         else:
-            redone = after * ("moe_act" in self._dropped)
+            copies = before / 2 * share.is_clamped
+            redone = (after + copies) * ("moe_act" in self._dropped)
             redone += shared * ("shared_experts" in self._dropped)
             away |= {"expert_fc1": routed, "moe_act": before}
             away["fused_group_mlp"] = routed + before + after
         redone += self.stream * ("layernorm" in self._dropped)
         travelling = 2 * rows * share.expert_input * share.element
         working = redone + max(travelling, self._gradients(before))
-        return Saved(whole, max(whole - redone - self._moved(away), 0), working)
+        moved = min(self._moved(away), max(whole - redone, 0))
+        return Saved(whole, max(whole - redone - moved, 0), working, moved)
 
     def _gradients(self, activation_input: float) -> float:
         return activation_input / 2 if self._share.is_local else activation_input
 
     def _moved(self, by_module: dict[str, float]) -> float:
-        return sum(by_module.get(module, 0) for module in self._offloaded)
+        return self._offloaded_share * sum(by_module.get(name, 0) for name in self._offloaded)
 
     def _loss(self) -> tuple[float, float]:
         share, run = self._share, self._share.run
         count = share.tokens * share.vocabulary
         if run.cross_entropy_loss_fusion and run.cross_entropy_fusion_impl != "native":
             return count * share.element, 0  # the gradient overwrites the logits
-        return count * 4, count * share.element * (share.element < 4)
+        # Compiled, the native loss no longer takes its exponentials in place.
+        copies = share.element * (share.element < 4) + 4 * run.cross_entropy_loss_fusion
+        return count * 4, count * copies
 
 
 def _joined(attention: Saved, mlp: Saved) -> Saved:
     """By the time that attention's gradients are worked out, the MLP has let go of its part."""
     working = max(mlp.working, attention.working - mlp.kept)
-    return Saved(attention.whole + mlp.whole, attention.kept + mlp.kept, working)
+    moved = attention.moved + mlp.moved
+    return Saved(attention.whole + mlp.whole, attention.kept + mlp.kept, working, moved)

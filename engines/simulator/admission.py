@@ -101,8 +101,8 @@ def _out_of_range(run: MegatronConfig) -> list[Finding]:
 
 
 def _why_unknown(run: MegatronConfig, flag: str) -> str:
-    if run.unmodelled:
-        return f"the simulator does not model --{run.unmodelled[0]}"
+    if left_out := parameters.left_out(run):
+        return f"the simulator does not model --{left_out[0]}"
     if run.world_size is None:
         return "the number of GPUs is not known: set launch.nodes and launch.procs_per_node"
     if flag:

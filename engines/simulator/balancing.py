@@ -3,11 +3,15 @@
 import itertools
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
+from engines.megatron import parameters
 from engines.megatron.config import MegatronConfig
-from engines.megatron.rules.pipeline import LAYOUT, PER_RANK
-from engines.megatron.rules.rule import Change
+from engines.megatron.flags.spec import Undecided
+from engines.megatron.rules.pipeline import FIRST, LAST, LAYOUT, PER_RANK
+from engines.megatron.rules.rule import Change, without
+from engines.megatron.stages import layer_counts
 from engines.simulator.layer_time import LayerTimes
 
 _SLACK = 1e-9  # against rounding
@@ -21,6 +25,7 @@ class Work(NamedTuple):
     embedding: float
     mtp: float
     loss: float
+    each: tuple[float, ...] = ()  # of the layers of a hybrid model, which differ widely
 
     @property
     def total(self) -> float:
@@ -53,22 +58,50 @@ class Work(NamedTuple):
 
 
 def work_of(run: MegatronConfig, times: LayerTimes) -> Work:
-    is_full = run.recompute == "full"
-    dense, moe = (times.dense_again, times.moe_again) if is_full else (times.dense, times.moe)
-    share, depths = sum(run.moe_layers) / run.layers, run.mtp_num_layers or 0
-    last = moe if run.moe_layers[-1] else dense
+    each = sum(count * sum(times.again[kind]) for kind, count in parameters.census(run).items())
+    depths = run.mtp_num_layers or 0
+    last = sum(times.again[parameters.mtp_kind(run)]) if depths else 0
     return Work(
         run.layers,
-        share * sum(moe) + (1 - share) * sum(dense),
+        each / run.layers,
         sum(times.embedding),
-        depths * (sum(last) + sum(times.join) + sum(times.embedding)),
+        depths * (last + sum(times.join) + sum(times.embedding)),
         (1 + depths) * sum(times.head),
+        tuple(sum(times.again[kind]) for kind in parameters.kinds(run) if run.hybrid_stages),
     )
+
+
+def anew(run: MegatronConfig) -> Change:
+    """For an uneven split that no longer goes with the layers or PP. Weights stand in for work."""
+    stages = run.layout_stages
+    with suppress(Undecided):
+        if stages:
+            whole = "".join(stages)
+            counts = whole.count("t"), whole.count("m"), len(stages) % run.pp
+            if counts == (run.layers, run.mtp_num_layers or 0, 0):
+                return {}
+        elif not run.is_uneven or (run.pp > 1 and min(layer_counts(run)) > 0):
+            return {}
+    try:
+        layer = max(parameters.active(run) - parameters.embeddings(run), 1) / run.layers
+        loss = parameters.vocabulary(run) * run.hidden / layer
+    except Undecided:
+        loss = 1
+    depths = max(run.mtp_num_layers or 0, 0)
+    work = Work(run.layers, 1, 0.1, depths, loss * (1 + depths))
+    vpp = len(stages) // run.pp if stages else run.num_virtual_stages_per_pipeline_rank or 1
+    vpp = max(min(vpp if run.pp > 1 else 1, (run.layers + 2) // run.pp), 1)
+    found = [*splits(run, work, run.pp, vpp)]
+    return {**without(LAYOUT, PER_RANK, FIRST, LAST), **found[-1]} if found else {}
 
 
 def splits(run: MegatronConfig, work: Work, pp: int, vpp: int) -> Iterator[Change]:
     """The even split, if there is one, and the balanced one if that is another."""
     count, depths = pp * vpp, run.mtp_num_layers or 0
+    if run.hybrid_stages:
+        if count <= work.layers:
+            yield {pattern_flag(run): _piped("".join(run.hybrid_stages), work, count)}
+        return
     each, rest = divmod(work.layers, count)
     if not rest:
         yield {PER_RANK: vpp if vpp > 1 else None}
@@ -82,6 +115,21 @@ def splits(run: MegatronConfig, work: Work, pp: int, vpp: int) -> Iterator[Chang
     layers = _filled(work, fixed, pp, count - is_apart)
     if layers and (rest or is_apart or layers != [each] * count):
         yield {LAYOUT: spelled(layers, depths, is_apart)}
+
+
+def pattern_flag(run: MegatronConfig) -> str:
+    return "hybrid-layer-pattern" if run.hybrid_layer_pattern else "hybrid-override-pattern"
+
+
+def _piped(pattern: str, work: Work, count: int) -> str:
+    """Each cut is where the work before it comes nearest to its share."""
+    done = [*itertools.accumulate(work.each, initial=work.embedding)]
+    cuts = [0]
+    for stage in range(1, count):
+        places = range(cuts[-1] + 1, len(pattern) - (count - stage) + 1)
+        goal = done[cuts[-1]] + (work.total - done[cuts[-1]]) / (count - stage + 1)
+        cuts.append(min(places, key=lambda place: abs(done[place] - goal)))
+    return "|".join(pattern[start:end] for start, end in itertools.pairwise([*cuts, len(pattern)]))
 
 
 def _filled(work: Work, fixed: list[float], pp: int, usable: int) -> list[int] | None:

@@ -1,5 +1,6 @@
 """What holds a step back, in words."""
 
+from engines.megatron.config import MegatronConfig
 from engines.simulator.estimate import Estimate
 
 LABELS = {
@@ -10,6 +11,7 @@ LABELS = {
     "tp": "TP traffic",
     "cp": "CP traffic",
     "ep": "EP traffic",
+    "offload": "offloading",
     "host": "kernel launches",
     "pp": "PP traffic",
     "bubble": "bubble",
@@ -38,6 +40,13 @@ def describe(estimate: Estimate) -> str:
     return f"{cause} {share:.0%} of the step. {remedy}"
 
 
+def _fusions(run: MegatronConfig) -> str:
+    wanted = ["moe-permute-fusion", "moe-router-fusion"] * run.has_moe_layers
+    steps = [f"add --{f}" for f in (*wanted, "cross-entropy-loss-fusion") if f not in run.given]
+    steps += [f"drop --{f}" for f in ("no-rope-fusion", "no-bias-swiglu-fusion") if f in run.given]
+    return f"Fuse kernels: {', '.join(steps)}." if steps else ""
+
+
 def _explained(name: str, estimate: Estimate) -> tuple[str, str]:
     run, domain = estimate.run, estimate.scenario.gpu.scale_up_domain
     if name == "ep" and run.ep * run.etp > domain:
@@ -47,7 +56,10 @@ def _explained(name: str, estimate: Estimate) -> tuple[str, str]:
         return "ZeRO's traffic for each microbatch takes", "Raise the micro-batch, or use ZeRO-1."
     overlaps, less_tp = run.overlap_grad_reduce, ", or lower TP" * (run.tp > 1)
     return {
-        "memory_bound": ("Memory-bound work takes", f"Use fused kernels{less_tp}."),
+        "memory_bound": (
+            "Memory-bound work takes",
+            _fusions(run) or f"Raise the micro-batch{less_tp}.",
+        ),
         "recompute": ("Recompute takes", "More GPUs or more PP may make room to do without it."),
         "tp": (
             "TP traffic takes",
@@ -55,6 +67,7 @@ def _explained(name: str, estimate: Estimate) -> tuple[str, str]:
         ),
         "cp": ("CP traffic takes", "Lower CP, or keep TP x CP within a node."),
         "ep": ("EP traffic takes", "Lower EP, or overlap it."),
+        "offload": ("Offloading takes", "Offload fewer modules, or recompute them."),
         "host": ("Waiting for kernel launches takes", f"Raise the micro-batch{less_tp}."),
         "pp": ("Transfers between stages take", "Use fewer virtual stages."),
         "bubble": ("The pipeline bubble takes", "Use more microbatches or virtual stages."),

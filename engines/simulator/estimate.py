@@ -1,20 +1,20 @@
 """Memory and time together, and what follows from them."""
 
+import math
 from dataclasses import dataclass
 
 from engines.megatron import parameters
 from engines.megatron.config import MegatronConfig
-from engines.simulator import memory, state, step_time
+from engines.simulator import duration, memory, state, step_time, uncertainty
+from engines.simulator.duration import Duration
 from engines.simulator.layer_time import LayerTimes
 from engines.simulator.memory import Memory
 from engines.simulator.pipeline import Costs
 from engines.simulator.scenario import Scenario
-from engines.simulator.share import Share, keys_seen
+from engines.simulator.share import Share, attended
 from engines.simulator.step_time import Times
 
 GIB = 2**30
-# About nine in ten published runs lie within these factors of their estimate.
-_SPREAD, _CALIBRATED_SPREAD = 1.25, 1.2
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Estimate:
     stage_s: Costs
     slowest: int  # the pipeline rank that sets the pace
     imbalance: float  # the tokens of the busiest EP rank over the mean
+    needed: float  # bytes on the fullest rank: the peak, and what torch leaves out of that
 
     @property
     def step_s(self) -> float:
@@ -37,9 +38,13 @@ class Estimate:
         return sum(self.stage_s[self.slowest]) * self.run.pp / sum(map(sum, self.stage_s))
 
     @property
+    def doubts(self) -> list[uncertainty.Doubt]:
+        return uncertainty.doubts(self.run, self.scenario, self.times)
+
+    @property
     def step_range_s(self) -> tuple[float, float]:
-        spread = _CALIBRATED_SPREAD if self.scenario.is_calibrated else _SPREAD
-        return self.step_s / spread, self.step_s * spread
+        faster, slower = uncertainty.factors(self.doubts)
+        return self.step_s * faster, self.step_s * slower
 
     @property
     def tokens_per_step(self) -> int:
@@ -69,7 +74,7 @@ class Estimate:
     @property
     def headroom(self) -> float:
         """Bytes, and negative by as much as it does not fit."""
-        return self.scenario.usable_bytes - self.peak
+        return self.scenario.usable_bytes - self.needed
 
     @property
     def fits(self) -> bool:
@@ -87,9 +92,14 @@ class Estimate:
         return tokens if 0 < tokens < 1e30 else None
 
     @property
+    def duration(self) -> Duration | None:
+        if (budget := self.token_budget) is None:
+            return None
+        return duration.of(self.run, self.scenario, self.times, budget / self.tokens_per_step)
+
+    @property
     def days(self) -> float | None:
-        budget = self.token_budget
-        return None if budget is None else budget / self.tokens_per_s / 86400
+        return self.duration.total_s / 86400 if self.duration else None
 
     @property
     def gpu_hours(self) -> float | None:
@@ -102,8 +112,11 @@ def estimate(run: MegatronConfig, scenario: Scenario) -> Estimate:
     share, held_state, ranks = Share(run, scenario), state.State(run, scenario), state.ranks_of(run)
     held = {rank: held_state.held(rank) for rank in dict.fromkeys(ranks)}  # most ranks are alike
     stages = memory.of_ranks(share, held_state, ranks, held)
+    needed = max(map(sum, stages))
+    if memory.is_partly_unreported(run):
+        stages = memory.of_ranks(share, held_state, ranks, held, at_capture=True)
     paced = step_time.of_step(share, LayerTimes(share), held_state, ranks, held)
-    return Estimate(run, scenario, stages, *paced, share.imbalance)
+    return Estimate(run, scenario, stages, *paced, share.imbalance, needed)
 
 
 def flops_per_token(run: MegatronConfig) -> float:
@@ -111,8 +124,13 @@ def flops_per_token(run: MegatronConfig) -> float:
     depths = max(run.mtp_num_layers or 0, 0)
     table = parameters.vocabulary(run) * run.hidden
     weights = parameters.active(run) - parameters.embeddings(run) + (1 + depths) * table
-    if run.multi_latent_attention:
-        widths = run.qk_head_dim + run.qk_pos_emb_head_dim + run.v_head_dim
-    else:
-        widths = 2 * run.head_width
-    return 6 * (weights + (run.layers + depths) * run.heads * widths * keys_seen(run))
+    counts = [*parameters.census(run).items(), *[(parameters.mtp_kind(run), depths)] * bool(depths)]
+    return 6 * (weights + sum(count * _mixing(run, kind.mixer) for kind, count in counts))
+
+
+def _mixing(run: MegatronConfig, mixer: str) -> float:
+    """Multiply-adds for a token that involve no weight."""
+    if mixer in parameters.RECURRENT:
+        found = parameters.recurrence(run, mixer)
+        return 2 * found.heads * found.key_width * found.value_width
+    return math.prod(attended(run, mixer)) * run.heads if mixer else 0

@@ -1,10 +1,12 @@
 """The layouts that a search may try, each as changes to a launch's flags."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from engines.findings import Fix
+from engines.megatron import parameters
 from engines.megatron.args import key_of
 from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.dispatch import DISPATCHER
@@ -19,6 +21,8 @@ from engines.megatron.rules.pipeline import (
     PER_STAGE,
 )
 from engines.megatron.rules.rule import CP, EP, ETP, PP, TP, Change, divisors, without
+from engines.simulator import balancing
+from engines.simulator.features import is_as
 
 MAX_PP, MAX_CP, MAX_TP, MAX_ETP = 128, 64, 16, 8
 _MICRO_BATCHES = (1, 2, 3, 4, 8, 16, 32)
@@ -32,7 +36,7 @@ NO_RECOMPUTE = without(
     recompute-activations moe-layer-recompute distribute-saved-activations
     """.split()
 )
-_NO_EP_OVERLAP = without(OVERLAP, "delay-wgrad-compute", "ep-overlap-early-attn-memory-release")
+NO_EP_OVERLAP = without(OVERLAP, "delay-wgrad-compute", "ep-overlap-early-attn-memory-release")
 _NO_GRAPHS = without("cuda-graph-impl", "cuda-graph-modules")
 
 
@@ -44,6 +48,7 @@ class Grid(NamedTuple):
     ep: int = 1
     etp: int = 1
     micro_batch: int = 1
+    overlaps: bool = False  # EP traffic with another microbatch
 
 
 def as_fix(run: MegatronConfig, *changes: Change) -> Fix:
@@ -52,7 +57,7 @@ def as_fix(run: MegatronConfig, *changes: Change) -> Fix:
     return {
         key_of(flag): True if value is True else None if value is None else str(value)
         for flag, value in merged.items()
-        if run.given.get(flag) != (None if value is None else [] if value is True else [str(value)])
+        if not is_as(run, flag, value)
     }
 
 
@@ -60,9 +65,14 @@ def grids(run: MegatronConfig, domain: int) -> Iterator[Grid]:
     gpus, is_local = run.ranks, run.transformer_impl == "local"
     sizes = sorted({*divisors(gpus)})
     doublings = [size for size in sizes if size.bit_count() == 1]
-    widths = [run.heads, *[run.ffn] * (not all(run.moe_layers))]
+    widths = [run.heads, *[run.ffn] * any(kind.block == "dense" for kind in parameters.census(run))]
     if run.has_shared_experts:
         widths.append(run.moe_shared_expert_intermediate_size or 0)
+    mixers = {kind.mixer for kind in parameters.census(run)}
+    recurrences = [parameters.recurrence(run, name) for name in mixers & {*parameters.RECURRENT}]
+    split_heads = math.gcd(*(math.gcd(each.heads, each.key_heads) for each in recurrences))
+    if mixers & {*parameters.COMPRESSED}:
+        split_heads = 1
     widest = min(max(domain, 8), MAX_TP, run.query_groups if is_local else MAX_TP)
     tps = [n for n in sizes if n <= widest and not any(width % n for width in widths)]
     tps = [n for n in tps if run.query_groups % n == 0 or n % run.query_groups == 0]
@@ -74,6 +84,8 @@ def grids(run: MegatronConfig, domain: int) -> Iterator[Grid]:
         etps = [n for n in doublings if n <= most and run.expert_ffn % n == 0]
     for tp, cp in itertools.product(tps, [n for n in doublings if n <= longest]):
         if gpus % (tp * cp) or run.sequence % (tp * cp) or (cp > 1 and run.sequence % (2 * cp)):
+            continue
+        if split_heads % (tp * cp) or (cp > 1 and "sparse" in mixers):
             continue
         if cp > 1 and run.cp_comm_type[0] == "a2a" and run.query_groups % (tp * cp):
             continue
@@ -122,10 +134,12 @@ def of_grid(run: MegatronConfig, grid: Grid) -> Change:
     }
     if "hierarchical-context-parallel-sizes" in run.given:
         change |= without("hierarchical-context-parallel-sizes", "cp-comm-type")
+    if run.hybrid_stages:
+        change[balancing.pattern_flag(run)] = "".join(run.hybrid_stages)
     if grid.tp == 1:
         change["tp-comm-overlap"] = None
     if grid.ep == 1:
-        change |= _NO_EP_OVERLAP
+        change |= NO_EP_OVERLAP
     if grid.ep * grid.etp == 1 and run.given.get(DISPATCHER) == ["flex"]:
         change[DISPATCHER] = "alltoall"
         change |= without("moe-enable-deepep", "moe-flex-dispatcher-backend")
@@ -138,7 +152,7 @@ def of_pipeline(pp: int, vpp: int, microbatches: int) -> Change:
         change |= without(
             "overlap-p2p-communication-warmup-flush", "overlap-param-gather-with-optimizer-step"
         )
-        change |= _NO_EP_OVERLAP if pp > 1 else without("defer-embedding-wgrad-compute")
+        change |= NO_EP_OVERLAP if pp > 1 else without("defer-embedding-wgrad-compute")
     elif microbatches % pp:
         change[_GROUP] = _group(pp, microbatches)
     return change
@@ -148,7 +162,8 @@ def recomputes(run: MegatronConfig) -> list[Change]:
     """From none to all, each saving more memory and taking more time than the one before."""
     is_local = run.transformer_impl == "local"
     is_light = not (is_local or (run.fp8_format and run.fp8_recipe == "delayed"))
-    has_moe, has_dense = run.has_moe_layers, not all(run.moe_layers)
+    has_moe = run.has_moe_layers
+    has_dense = any(kind.block == "dense" for kind in parameters.census(run))
     steps = [
         ["core_attn"] * (is_local or run.attention_backend in ("unfused", "local")),
         ["layernorm", *["moe_act"] * run.grouped_gemm] * (is_light and has_moe),
@@ -162,7 +177,7 @@ def recomputes(run: MegatronConfig) -> list[Change]:
         rung = {**none, "recompute-granularity": "selective"}
         if "moe" in modules:
             modules = [module for module in modules if module != "moe_act"]
-            rung |= {**_NO_EP_OVERLAP, **_NO_GRAPHS}
+            rung |= {**NO_EP_OVERLAP, **_NO_GRAPHS}
         rungs.append({**rung, "recompute-modules": " ".join(modules)})
     full = {"recompute-granularity": "full", "recompute-method": "uniform"}
-    return [*rungs, {**none, **_NO_EP_OVERLAP, **_NO_GRAPHS, **full, "recompute-num-layers": 1}]
+    return [*rungs, {**none, **NO_EP_OVERLAP, **_NO_GRAPHS, **full, "recompute-num-layers": 1}]

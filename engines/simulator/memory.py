@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
-from engines.megatron import parameters, schedule
+from engines.megatron import schedule
+from engines.megatron.config import MegatronConfig
+from engines.megatron.parameters import Kind
 from engines.simulator.activations import Activations
-from engines.simulator.share import Share
+from engines.simulator.share import Share, number
 from engines.simulator.state import Held, Rank, State
 
 _WORKSPACE = 32 << 20  # cuBLAS has one for each thread and stream
@@ -37,9 +39,22 @@ class _Demands(NamedTuple):
     update: float
 
 
-def of_ranks(share: Share, state: State, ranks: list[Rank], held: dict[Rank, Held]) -> list[Memory]:
+def is_partly_unreported(run: MegatronConfig) -> bool:
+    """torch counts a graph's pool only while it is captured, and no step ran whole before that."""
+    is_attention = run.cuda_graph_impl == "transformer_engine" and "attn" in run.cuda_graph_modules
+    return is_attention and number(run, "cuda-graph-warmup-steps", 3) == 0
+
+
+def of_ranks(
+    share: Share,
+    state: State,
+    ranks: list[Rank],
+    held: dict[Rank, Held],
+    *,
+    at_capture: bool = False,
+) -> list[Memory]:
     run = state.run
-    activations = Activations(share, run.pp)
+    activations = Activations(share, run.pp, mixers_only=at_capture)
     demands = {rank: _demands(share, state, activations, rank, held[rank]) for rank in held}
     plan = schedule.Plan.of(run)
     return [_peak(demands[rank], plan, number) for number, rank in enumerate(ranks)]
@@ -66,15 +81,17 @@ def _demands(
     last = rank[-1]
     heads = 1 + max(share.run.mtp_num_layers or 0, 0) if last.loss else 0
     table = state.table * state.weight
+    layers = activations.layers.values()
     passing = max(working)
+    if share.run.overlap_moe_expert_parallel_comm:  # another microbatch's forward pass runs beside
+        passing += max(saved.kept for saved in layers)
     if last.loss:
         # The logits are gone by the time that the layers' backward passes start.
         at_loss = activations.logits_working
         if share.is_local:  # the output layer's gradient is a tensor of its own for a moment
             at_loss = max(at_loss, table - activations.logits_working)
         passing = max(at_loss, passing - activations.logits)
-    if share.run.overlap_moe_expert_parallel_comm:  # another microbatch's forward pass runs beside
-        passing += activations.moe.kept
+    passing += 2 * max(saved.moved for saved in layers)  # the layer in use is back, and the next
     is_tied = last.loss and not share.run.untie_embeddings_and_output_weights
     embeds = rank[0].embedding or last.mtp > 0
     return _Demands(
@@ -98,21 +115,24 @@ def _update(share: Share, state: State, held: Held) -> float:
 def _buffers(share: Share, state: State, activations: Activations, rank: Rank, held: Held) -> float:
     """What is allocated once and then stays."""
     run = state.run
-    has_dense, has_moe = any(c.dense for c in rank), any(c.moe for c in rank)
+    kinds = {kind for chunk in rank for kind, _ in chunk.layers}
+    has_moe = any(kind.block == "moe" for kind in kinds)
     gathered = share.tokens * share.hidden * share.element
     total = activations.stream * 2 * (run.pp > 1) + gathered * run.uses_sequence_parallel
+    if run.defer_embedding_wgrad_compute and rank[-1].loss:  # the product's two inputs wait
+        waiting = min(max(run.wgrad_deferral_limit, 0) or run.microbatches, run.microbatches)
+        total += waiting * (share.tokens * share.vocabulary * share.element + activations.stream)
     if share.is_local:
         scores = share.tokens * share.heads * run.sequence * share.element
         return total + scores + 2 * _WORKSPACE
     total += (3 + 4 * has_moe) * _WORKSPACE + 8 * gathered * run.tp_comm_overlap
     # Gradients are summed in place, yet autograd wants a stand-in for each shape of weight.
-    shapes = state.dense_layer * has_dense + state.table * rank[-1].loss
-    if has_moe:
-        shapes += state.moe_layer + state.experts // share.local_experts
-        shapes -= parameters.attention(run, run.tp) * has_dense
+    parts = {Kind(kind.mixer, "") for kind in kinds} | {Kind("", kind.block) for kind in kinds}
+    shapes = sum(map(state.of_part, parts)) + state.table * rank[-1].loss
+    shapes += has_moe and state.experts // share.local_experts
     total += shapes * state.weight
     if state.zero_stage >= 2:  # the layer in use is whole, and so is the next
-        layer = max(state.dense_layer * has_dense, (state.moe_layer + state.experts) * has_moe)
+        layer = max((state.layer[k] + state.experts * (k.block == "moe") for k in kinds), default=0)
         whole = min(2 * layer, held.total - held.updated)
         total += whole * (state.gradient + state.weight * (state.zero_stage == 3))
     if share.is_quantized and state.zero_stage < 3:
@@ -124,7 +144,7 @@ def _quantized_copies(share: Share, state: State) -> float:
     """Bytes for each weight, beyond the weight itself. The backward pass reads a transpose."""
     run = state.run
     by_tensor = run.fp8_recipe in ("delayed", "tensorwise") and not run.fp4_format
-    transpose = not (by_tensor and share.scenario.gpu.generation == "blackwell")
+    transpose = not (by_tensor and share.scenario.gpu.generation.startswith("blackwell"))
     copies = (transpose + (state.layer_weight is None)) * (0.5 if run.fp4_format else 1)
     gathers_wide = run.fp8_param_gather and run.fp8_recipe == "mxfp8"
     return copies + state.weight * (gathers_wide and not run.reuse_grad_buf_for_mxfp8_param_ag)

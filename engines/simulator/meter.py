@@ -9,6 +9,7 @@ _KERNEL_S = 4e-6  # to fill and drain the GPU
 VECTOR_SHARE = 1 / 16  # of the tensor cores' rate, for all that is not a matrix product
 _FP32_SHARE = 1 / 16  # Megatron leaves TF32 off
 _BLOCKWISE_SHARE = 0.85  # its scales are applied outside the tensor cores
+_HOST_LINK_SHARE = 0.8
 _TILE = 128
 _LAST_WAVE = 2**21  # outputs' worth of tiles that a product's last wave leaves idle
 _STREAMS = 4  # that a rank's experts run on
@@ -25,6 +26,7 @@ class Cost(NamedTuple):
     tp: float = 0.0
     cp: float = 0.0
     ep: float = 0.0
+    offload: float = 0.0
     host: float = 0.0  # the GPU waits for kernels to be launched
 
 
@@ -33,18 +35,21 @@ class Meter:
         scenario = share.scenario
         gpu, tuning, scale = scenario.gpu, scenario.tuning, scenario.scales.kernels
         self._share = share
-        self.peak = gpu.bf16_tflops * 1e12 / scale
+        self.peak = gpu.bf16_tflops * 1e12 / scale * (tuning.rack_power if gpu.is_rack else 1)
         self._plain_rate = self.peak * (tuning.products if share.element == 2 else _FP32_SHARE)
         self._rate = self._plain_rate
         if share.is_quantized and gpu.fp8_tflops:
-            self._rate *= gpu.fp8_tflops / gpu.bf16_tflops * tuning.fp8
-            if share.run.fp8_recipe == "blockwise":
-                self._rate *= _BLOCKWISE_SHARE
+            narrow = gpu.fp8_tflops * tuning.fp8
+            if share.run.fp4_format and gpu.fp4_tflops:
+                narrow = gpu.fp4_tflops * tuning.fp4
+            elif share.run.fp8_recipe in ("blockwise", "mxfp8"):
+                narrow *= tuning.mxfp8 if share.run.fp8_recipe == "mxfp8" else _BLOCKWISE_SHARE
+            self._rate *= narrow / gpu.bf16_tflops
         self._bandwidth = gpu.memory_gb_s * 1e9 * tuning.memory / scale
         self._kernel_s = _KERNEL_S * scale
         self._call_s = tuning.call_s * scenario.scales.host
         self.products = self.attention = self.memory_bound = self.recompute = 0.0
-        self.tp = self.cp = self.ep = 0.0
+        self.tp = self.cp = self.ep = self.offloading = 0.0
         self.forward = 0.0  # the part of all those that a recompute would repeat
         self.calls = 0.0  # in units of one linear layer's work on the host
         self.stalls = 0.0  # likewise: the host waits for the GPU, which then waits for the host
@@ -77,6 +82,13 @@ class Meter:
             self.stream(0, count * weight * (8 + 2 * share.element), calls=0)
         return count * through + start
 
+    def offload(self, size: float) -> None:
+        """The copies run beside the layer, the one out beside its shorter forward pass."""
+        seconds = size / (self._share.scenario.gpu.host_gb_s * 1e9 * _HOST_LINK_SHARE)
+        hidden = self._share.scenario.tuning.overlap * self.forward
+        self.offloading += max(seconds - hidden, 0) + max(seconds - 2 * hidden, 0)
+        self.stream(size, size, calls=1)
+
     def stream(
         self, forward: float, backward: float, flops: float = 0.0, calls: float = 0.3
     ) -> None:
@@ -108,8 +120,8 @@ class Meter:
     def cost(self, *, recomputed: bool = False) -> Cost:
         recompute = self.forward if recomputed else self.recompute
         parts = (self.products, self.attention, self.memory_bound, recompute)
-        device = sum(parts) + self.tp + self.cp + self.ep
+        device = sum(parts) + self.tp + self.cp + self.ep + self.offloading
         call_s = self._call_s * (1.5 if recomputed else 1)
         host, stalled = self.calls * call_s, device + self.stalls * call_s
         both = (stalled**_HOST_BLEND + host**_HOST_BLEND) ** (1 / _HOST_BLEND)
-        return Cost(*parts, self.tp, self.cp, self.ep, max(both - device, 0))
+        return Cost(*parts, self.tp, self.cp, self.ep, self.offloading, max(both - device, 0))

@@ -35,6 +35,8 @@ class Scenario:
     imbalance: float | None = None  # the busiest EP rank's tokens over the mean; None predicts it
     reserve: float = 0.08  # of memory, for the CUDA context, NCCL and the allocator's gaps
     margin: float = 0.0  # added to the step time, and to the peak when the fit is judged
+    storage_gb_s: float | None = None  # for checkpoints, all nodes together; None assumes it
+    startup_s: float = 300  # from a job's start to its first step, apart from the loading
     optimizer_states: int | None = None  # for each parameter; None takes the optimizer's own
     element_flops: ElementFlops = _USUAL_FLOPS
     scales: Scales = _UNSCALED

@@ -1,10 +1,13 @@
 """One GPU's share of one microbatch: the sizes that both the memory and the time model read."""
 
 import math
+from contextlib import suppress
 
 from engines.megatron import parameters, patterns
 from engines.megatron.config import MegatronConfig, known
 from engines.simulator.scenario import Scenario
+
+CHUNK = {"mamba": 128, "gated delta": 64, "kimi delta": 64}  # tokens that a scan takes at once
 
 
 class Share:
@@ -27,6 +30,7 @@ class Share:
             self.key_heads = max(run.query_groups / tp, 1)
             self.key_width = self.value_width = run.head_width
         self.gates = 2 if run.is_gated else 1
+        self.is_clamped = run.quick_geglu and "activation-func-clamp-value" in run.given
         self.recomputed = run.recomputed
 
         self.is_local = run.transformer_impl == "local"
@@ -34,7 +38,10 @@ class Share:
         self.keeps_scores = self.is_local or run.attention_backend in ("unfused", "local")
         self.element = 2 if run.bf16 or run.fp16 else 4  # bytes
         self.operand = 1 if self.is_quantized else self.element  # a product's input, as kept
-        self.has_dense_layers = not all(run.moe_layers)
+        self.kinds = parameters.in_use(run)
+        self.mixers = {kind.mixer for kind in self.kinds}
+        self.has_dense_layers = any(kind.block == "dense" for kind in self.kinds)
+        self.streams = parameters.streams(run)
         self.has_moe_layers = run.has_moe_layers
 
         self.local_experts = run.experts // run.ep
@@ -65,14 +72,41 @@ def _routing(share: Share) -> tuple[float, float]:
     return rows * min(capacity, 1), max(min(imbalance, capacity), 1)
 
 
+def number(run: MegatronConfig, flag: str, otherwise: float) -> float:
+    """Of a flag that only the simulator reads."""
+    with suppress(LookupError, ValueError):
+        if math.isfinite(value := float(str(run.given[flag][0]))):
+            return value
+    return otherwise
+
+
+def attended(run: MegatronConfig, mixer: str) -> tuple[float, int]:
+    """The keys that the average query sees, and the width of a key and its value together."""
+    if mixer in parameters.COMPRESSED:
+        found = parameters.compressed(run, mixer)
+        pooled = found.tokens_per_key and run.sequence / found.tokens_per_key
+        pooled = _seen_of(found.indexer.top_k, pooled) if found.indexer else pooled / 2
+        return _seen_of(found.window, run.sequence) + pooled, 2 * found.width
+    if not run.multi_latent_attention:
+        return keys_seen(run), 2 * run.head_width
+    if mixer == "sparse":  # it attends to the latent vectors themselves
+        top_k = known(run.dsa_indexer_topk)
+        return _seen_of(top_k, run.sequence), 2 * run.kv_lora_rank + run.qk_pos_emb_head_dim
+    return keys_seen(run), run.qk_head_dim + run.qk_pos_emb_head_dim + run.v_head_dim
+
+
+def _seen_of(most: float, keys: float) -> float:
+    most = min(most, keys)
+    return most - most**2 / (2 * keys)
+
+
 def keys_seen(run: MegatronConfig) -> float:
     """By the average query in the average layer, under the causal mask and any sliding window."""
     every = run.sequence / 2
     before = (run.window_size or "").strip("([ ").partition(",")[0].strip()
     if not before.isdecimal() or len(before) > 12:
         return every
-    window = min(int(before) + 1, run.sequence)
-    return every + _windowed(run) * (window - window**2 / (2 * run.sequence) - every)
+    return every + _windowed(run) * (_seen_of(int(before) + 1, run.sequence) - every)
 
 
 def _windowed(run: MegatronConfig) -> float:

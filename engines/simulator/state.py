@@ -1,11 +1,14 @@
 """Weights, gradients and optimizer state: what a rank holds from one step to the next."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from engines.megatron import parameters, stages
 from engines.megatron.config import MegatronConfig
+from engines.megatron.parameters import Kind
 from engines.simulator.scenario import Scenario
 
 _BYTES = {"fp32": 4, "fp16": 2, "bf16": 2, "fp8": 1}
@@ -17,26 +20,38 @@ _BUCKET_ALIGNMENT = 128
 class Chunk(NamedTuple):
     """What a virtual stage holds, wherever it lies in the model. Layers include MTP's."""
 
-    dense: int
-    moe: int
+    layers: tuple[tuple[Kind, int], ...]  # how many of each kind
     mtp: int
     embedding: bool
     loss: bool
+
+    @property
+    def depth(self) -> int:
+        return sum(count for _, count in self.layers)
+
+    @property
+    def moe(self) -> int:
+        return sum(count for kind, count in self.layers if kind.block == "moe")
 
 
 Rank = tuple[Chunk, ...]
 
 
 def ranks_of(run: MegatronConfig) -> list[Rank]:
-    kinds = run.moe_layers
+    kinds = parameters.kinds(run)
+    predicting = (parameters.mtp_kind(run),) if run.mtp_num_layers else ()
 
     def chunk(stage: stages.Stage) -> Chunk:
         first, layers, embedding, loss, mtp = stage
         own = kinds[first : first + layers] if layers > 0 else ()
-        moe = sum(own) + mtp * kinds[-1]
-        return Chunk(len(own) + mtp - moe, moe, mtp, embedding, loss)
+        return _chunk(own + predicting * mtp, mtp, embedding, loss)
 
     return [tuple(map(chunk, rank)) for rank in stages.split(run)]
+
+
+@lru_cache(maxsize=1024)
+def _chunk(kinds: tuple[Kind, ...], mtp: int, embedding: bool, loss: bool) -> Chunk:
+    return Chunk(tuple(sorted(Counter(kinds).items())), mtp, embedding, loss)
 
 
 class Held(NamedTuple):
@@ -75,15 +90,22 @@ class State:
             or run.fp8_recipe == "delayed"
             or run.optimizer_cpu_offload
         )
+        self.is_muon = "muon" in run.optimizer
         self.offloaded = run.optimizer_offload_fraction * run.optimizer_cpu_offload
         master = 0 if self.weight == 4 else _BYTES[run.main_params_dtype]
         self.optimizer = master + self._moments(scenario.optimizer_states)
 
-        has_moe, has_dense = run.has_moe_layers, not all(run.moe_layers)
-        self.dense_layer = has_dense and parameters.apart_from_experts(run, moe=False, tp=run.tp)
-        self.moe_layer = has_moe and parameters.apart_from_experts(run, moe=True, tp=run.tp)
+        has_moe = run.has_moe_layers
+        self.layer = {
+            kind: parameters.without_experts(run, kind, run.tp) for kind in parameters.in_use(run)
+        }
         self.experts = has_moe and run.experts // run.ep * parameters.routed_expert(run, run.etp)
         self.table = parameters.vocabulary(run) // run.tp * run.hidden
+
+    def of_part(self, kind: Kind) -> int:
+        if kind not in self.layer:
+            self.layer[kind] = parameters.without_experts(self.run, kind, self.run.tp)
+        return self.layer[kind]
 
     def _moments(self, count: int | None) -> int:
         run = self.run
@@ -106,14 +128,13 @@ class State:
         return Held(dense, expert, tables, updated)
 
     def _layers(self, chunk: Chunk) -> tuple[int, int]:
-        run, dense, moe, joins = self.run, chunk.dense, chunk.moe, 0
+        run, moe = self.run, chunk.moe
+        others = sum(count * self.layer[kind] for kind, count in chunk.layers)
         if chunk.mtp:
-            shared = chunk.mtp - parameters.mtp_copies(run)
-            dense, moe = (dense, moe - shared) if run.moe_layers[-1] else (dense - shared, moe)
-            joins = (chunk.mtp - shared) * parameters.mtp_join(run, run.tp)
-        final_norm = parameters.norm(run, run.hidden) if chunk.loss else 0
-        others = dense * self.dense_layer + moe * self.moe_layer + joins + final_norm
-        return others, moe * self.experts
+            kind, shared = parameters.mtp_kind(run), chunk.mtp - parameters.mtp_copies(run)
+            others += (chunk.mtp - shared) * parameters.mtp_join(run, run.tp)
+            others, moe = others - shared * self.layer[kind], moe - shared * (kind.block == "moe")
+        return others + chunk.loss * parameters.norm(run, run.hidden), moe * self.experts
 
     def _tables(self, chunk: Chunk) -> int:
         """MTP and a tied output layer get a copy of the embedding if it is elsewhere."""
@@ -133,7 +154,12 @@ class State:
         if self.zero_stage == 3 and held.total:
             weights *= held.updated / held.total
         gradients = (held.updated if self.zero_stage >= 2 else held.total) * self.gradient
-        return weights, gradients, held.updated * self.optimizer * (1 - self.offloaded)
+        optimizer: float = held.updated * self.optimizer
+        if self.is_muon and held.tables:
+            # Adam updates the tables, and each goes whole to one of the ranks that share the work.
+            whole = max(held.tables / self.shards, self.table)
+            optimizer += whole * (self.optimizer + 4) - held.tables / self.shards * self.optimizer
+        return weights, gradients, optimizer * (1 - self.offloaded)
 
 
 def _zero_stage(run: MegatronConfig) -> int:

@@ -25,6 +25,7 @@ class Times(NamedTuple):
     tp: float
     cp: float
     ep: float
+    offload: float
     host: float
     pp: float
     bubble: float
@@ -112,6 +113,12 @@ def _update(share: Share, state: State, rank: Rank, held: Held) -> float:
     moved += held.updated * each * (2.5 if share.is_local else 1)
     seconds = moved / (scenario.gpu.memory_gb_s * 1e9 * scenario.tuning.memory)
     seconds += held.updated * state.offloaded * (state.gradient + 4) / _HOST_LINK
-    tensors = sum(8 * (c.dense + c.moe) + 2 * c.moe * share.local_experts for c in rank)
+    if state.is_muon:  # five Newton-Schulz rounds of three products, over a matrix's shorter side
+        run = state.run
+        side = min(run.hidden, run.expert_ffn if run.has_moe_layers else run.ffn)
+        seconds += (
+            25 * side * held.updated / (scenario.gpu.bf16_tflops * 1e12 * scenario.tuning.products)
+        )
+    tensors = sum(8 * c.depth + 2 * c.moe * share.local_experts for c in rank)
     host = (_STEP_CALLS + _TENSOR_CALLS * tensors) * scenario.tuning.call_s
     return seconds * scenario.scales.kernels + host * scenario.scales.host

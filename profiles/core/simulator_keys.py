@@ -12,6 +12,8 @@ COMMON_SETTINGS = (
     CALIBRATION,
     _setting("imbalance", "real", "Tokens of the busiest EP rank over the mean; else predicted."),
     _setting("reserve", "real", "Share of memory left for NCCL and the allocator.", "0.08"),
+    _setting("storage_gb_s", "real", "For checkpoints, in all; else 1 a node, and at most 40."),
+    _setting("startup_s", "real", "From a job's start to its loading of a checkpoint.", "300"),
     _figure("memory_gib", "real", "Memory of one GPU, in place of the table's figure."),
     _figure("bf16_tflops", "real", "Dense BF16 peak, in place of the table's figure."),
     _figure("fp8_tflops", "real", "Dense FP8 peak, in place of the table's figure."),

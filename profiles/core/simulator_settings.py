@@ -26,6 +26,8 @@ class CommonSettings(Figures):
     calibration: Text | None = None
     imbalance: Annotated[Real, Field(ge=1, le=1e6)] | None = None
     reserve: Real = Field(default=0.08, ge=0, le=0.9)
+    storage_gb_s: Rate | None = None
+    startup_s: Real = Field(default=300, ge=0, le=1e6)
 
 
 class Settings(CommonSettings):

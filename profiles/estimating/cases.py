@@ -4,17 +4,22 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from engines.errors import UserError
 from engines.findings import Finding, Fix
 from engines.jobs.words import Word
-from engines.megatron import vocabulary
+from engines.megatron import huggingface, parameters, vocabulary
 from engines.megatron.config import MegatronConfig
 from engines.megatron.flags.spec import Undecided
+from engines.megatron.huggingface import Translation
 from engines.megatron.vocabulary import Vocabulary
+from engines.models import reading
+from engines.models.model import Model
 from engines.simulator import admission, search
-from engines.simulator.estimate import Estimate
+from engines.simulator.estimate import GIB, Estimate
+from engines.simulator.features import Wishes
 from engines.simulator.hardware import DEFAULT_GPU, Gpu
 from engines.simulator.scenario import ElementFlops, Scenario
 from profiles.actions import opening
@@ -33,6 +38,14 @@ if TYPE_CHECKING:
 
 KINDS = ("train", "script", "simulation")
 _LIFTED_BY_THE_TRAINER = frozenset({"local-layers", "expert-bias-fusion"})
+_NO_PARAMETERS = (
+    "moe-aux",
+    "moe-router-load",
+    "moe-router-dtype",
+    "init-",
+    "hidden-dropout",
+    "max-",
+)
 _ONE_NODE = 8  # a domain up to this size is one machine, which a job may use only in part
 
 
@@ -49,6 +62,8 @@ class Case:
     scenario: Scenario
     calibration: str | None
     notes: Sequence[str]
+    published: Model | None = None
+    is_as_published: bool = False
 
     @cached_property
     def launch(self) -> MegatronConfig:
@@ -75,10 +90,39 @@ class Case:
         """Raises admission.Rejected if the sizes do not go together, or else UserError."""
         estimate, errors = admission.admit(self.run, self.scenario)
         sized = [self.vocabulary.note] if self.vocabulary else []
+        total, trained = self.parameters(estimate.run)[0], parameters.total(estimate.run)
+        if abs(trained / total - 1) > 0.005:
+            with_mtp = ", with its MTP layers," * bool(estimate.run.mtp_num_layers)
+            sized.append(f"Megatron's model{with_mtp} has {trained / 1e9:.4g}B parameters")
         return Forecast(estimate, [*sized, *self.notes, *self._caveats(estimate, errors)])
 
-    def search(self, gpus: int, progress: search.Progress = lambda _: None) -> search.Outcome:
-        return search.search(self.run, self.scenario, gpus, progress, self._excused)
+    def search(
+        self,
+        gpus: int,
+        progress: search.Progress = lambda _: None,
+        wishes: Wishes = search.NO_WISHES,
+    ) -> search.Outcome:
+        run = self.run.changed({})
+        if gpus != run.world_size and self.spec.launch.nodes == 1:  # as the layout will be applied
+            run.ranks_per_node = min(gpus, self.scenario.gpu.per_node)
+        return search.search(run, self.scenario, gpus, progress, self._excused, wishes)
+
+    def with_published(self, published: Translation | None) -> "Case":
+        """The model that the profile was just made of. Its count stands if that is unchanged."""
+        if published is None:
+            return self
+        shape = (flag for flag in published.flags if not flag.startswith(_NO_PARAMETERS))
+        is_same = all(
+            self.launch.given.get(flag) == _words(published.flags[flag]) for flag in shape
+        )
+        notes = [*self.notes, *published.notes]
+        return replace(self, notes=notes, published=published.model, is_as_published=is_same)
+
+    def parameters(self, run: MegatronConfig) -> tuple[int, int]:
+        """In all, and for one token. A published model's are as Transformers counts them."""
+        if self.published and self.is_as_published:
+            return self.published.parameters, self.published.active_parameters
+        return parameters.total(run), parameters.active(run)
 
     def words_with(self, fix: Fix) -> list[Word]:
         given = self.launch.changed(fix).given
@@ -94,11 +138,21 @@ class Case:
             f"Megatron would refuse: {e.message}" for e in errors if e.rule not in self._excused
         ]
         notes += [f"{word.template} may hold flags, and is left out" for word in run.variable_words]
-        notes += [f"--{flag} is not modelled, and is left out" for flag in run.unmodelled]
+        notes += [f"--{flag} is not modelled, and is left out" for flag in parameters.left_out(run)]
         if (run.fp8_format or run.fp4_format) and not gpu.fp8_tflops:
             notes.append(f"{gpu.name} has no FP8 units: products run at its BF16 rate")
-        elif run.fp4_format:
-            notes.append("FP4 products are timed as FP8 ones")
+        elif run.fp4_format and not gpu.fp4_tflops:
+            notes.append(f"{gpu.name} has no FP4 units: products run at its FP8 rate")
+        notes += [
+            f"left out: {finding.message}"
+            for finding in run.findings
+            if finding.rule == "unknown-flag" and finding not in errors
+        ]
+        if estimate.needed > estimate.peak:
+            more = (estimate.needed - estimate.peak) / GIB
+            notes.append(f"CUDA graphs hold {more:.1f} GiB more than torch reports")
+        if causes := [doubt.cause for doubt in estimate.doubts]:
+            notes.append(f"the range is wide: {'; '.join(causes)}")
         return notes + [f"the figures of {gpu.name} are unverified"] * (not gpu.verified)
 
 
@@ -117,7 +171,13 @@ def of(profile: Profile, gpu: str | None = None, calibration: str | None = None)
     device = definitions.gpu(gpu or settings.gpu or (stored.gpu if stored else DEFAULT_GPU))
     device = definitions.with_figures(_as_used(device, spec), settings)
     scenario = Scenario(
-        device, settings.tokens, settings.imbalance, settings.reserve, settings.margin
+        device,
+        settings.tokens,
+        settings.imbalance,
+        settings.reserve,
+        settings.margin,
+        settings.storage_gb_s,
+        settings.startup_s,
     )
     if isinstance(given, SimulationInput):
         model, notes = given.model, translate(given).notes
@@ -154,6 +214,26 @@ def _as_used(gpu: Gpu, spec: TrainSpec) -> Gpu:
     if is_stated and launch.procs_per_node < gpu.scale_up_domain <= _ONE_NODE:
         return replace(gpu, scale_up_domain=launch.procs_per_node)
     return gpu
+
+
+def _words(value: str | float | bool) -> list[str]:
+    return [] if value is True else str(value).split()
+
+
+def located(reference: str) -> tuple[str, Translation | None]:
+    """The file that the reference stands for, and the model in it if it is a config.json."""
+    path = reading.locate(reference)
+    found = path or store.find(reference)
+    if found.suffix.lower() == ".json" and "model_type" in (entries := _entries_or_none(found)):
+        with suppress(ValueError):  # the import says why
+            return str(path or reference), huggingface.translate(reading.read(entries))
+    return str(path or reference), None
+
+
+def _entries_or_none(path: Path) -> dict[str, object]:
+    with suppress(UserError):
+        return reading.entries_of(path)
+    return {}
 
 
 def profiles_in(

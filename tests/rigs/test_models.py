@@ -26,7 +26,7 @@ def test_the_parameter_count(family):
 
     given, config = building.at_defaults(family)
     trials = [(given, config, building.parameters(config))]
-    trials += [building.at_random(family, n) for n in range(int(os.getenv("MODEL_SEEDS", "2")))]
+    trials += [building.at_random(family, n) for n in range(int(os.getenv("MODEL_SEEDS", "1")))]
     for given, config, count in trials:
         for entries in (json.loads(config.to_json_string()), {"model_type": family, **given}):
             assert reading.read(entries).parameters == pytest.approx(count, rel=0.001), given

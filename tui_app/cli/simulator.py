@@ -4,8 +4,10 @@ import math
 import shlex
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from typing import NamedTuple
 
 from engines.errors import UserError
 from engines.jobs.words import Expand
@@ -13,11 +15,12 @@ from engines.megatron import parameters
 from engines.simulator import bottleneck
 from engines.simulator.admission import Rejected
 from engines.simulator.estimate import GIB, Estimate
+from engines.simulator.features import Wishes
 from engines.simulator.memory import Memory
-from engines.simulator.search import Layout, Progress
+from engines.simulator.search import Layout, Outcome, Progress
 from profiles.core.profile import Profile
 from profiles.core.registry import SIMULATION
-from profiles.estimating import applying, cases
+from profiles.estimating import applying, cases, wishing
 from profiles.estimating.cases import Case, Forecast
 from tui_app import forecast_words as words
 from tui_app.cli import output
@@ -30,10 +33,11 @@ def estimate(args: Namespace) -> int:
     variables = variables_of(args.var)
     found: list[tuple[str, Case, Forecast | Rejected]] = []
     for file in args.files:
+        file, published = cases.located(file)
         for where, profile in cases.profiles_in(file, args.set, args.unset, variables):
-            case = cases.of(profile, args.gpu, args.calibration)
+            case = cases.of(profile, args.gpu, args.calibration).with_published(published)
             try:
-                with _placed(where, profile):
+                with placed(where, profile):
                     found.append((where, case, case.forecast()))
             except Rejected as refusal:
                 found.append((where, case, refusal))
@@ -49,8 +53,18 @@ def estimate(args: Namespace) -> int:
     return output.FAILED if any(isinstance(each, Rejected) for *_, each in found) else output.FINE
 
 
-def search(args: Namespace) -> int:
-    launches = cases.profiles_in(args.file, args.set, args.unset, variables_of(args.var))
+class Request(NamedTuple):
+    """Of a search."""
+
+    where: str
+    case: Case
+    gpus: int
+    wishes: Wishes
+
+
+def request_of(args: Namespace, also_pinned: Sequence[str] = ()) -> Request:
+    file, published = cases.located(args.file)
+    launches = cases.profiles_in(file, args.set, args.unset, variables_of(args.var))
     if not 1 <= args.launch <= len(launches):
         raise UserError(f"--launch {args.launch}: {args.file} has {len(launches)}")
     where, profile = launches[args.launch - 1]
@@ -58,23 +72,45 @@ def search(args: Namespace) -> int:
         output.complain(
             f"searching launch {args.launch} of {len(launches)}; --launch picks another"
         )
-    case = cases.of(profile, args.gpu, args.calibration)
-    gpus = case.launch.world_size if args.gpus is None else args.gpus
+    profile, pins = wishing.pinned(profile, args.pin)
+    case = cases.of(profile, args.gpu, args.calibration).with_published(published)
+    if args.tokens:
+        case = replace(case, scenario=replace(case.scenario, tokens=wishing.tokens(args.tokens)))
+    gpus = next((n for n in (args.gpus, args.max_gpus) if n is not None), case.launch.world_size)
     if gpus is None:
         raise UserError(f"{where} does not say how many GPUs it has: give --gpus")
+    is_bound = args.max_gpus is not None
+    wishes = wishing.wishes(
+        case, [*pins, *also_pinned], allows_fp8=args.fp8, is_upper_bound=is_bound
+    )
+    return Request(where, case, gpus, wishes)
+
+
+def searched(request: Request) -> Outcome | None:
+    """None, once it has said why no layout could do."""
+    where, case, gpus, wishes = request
     try:
-        with _placed(where, profile), _progress_line() as progress:
-            outcome = case.search(gpus, progress)
+        with placed(where, case.profile), _progress_line() as progress:
+            return case.search(gpus, progress, wishes)
     except Rejected as refusal:
         for finding in refusal.findings:
-            output.complain(profile.masker()(f"{where}: whatever the layout, {finding.message}"))
-        outcome = None
+            output.complain(
+                case.profile.masker()(f"{where}: whatever the layout, {finding.message}")
+            )
+        return None
+
+
+def search(args: Namespace) -> int:
+    request = request_of(args)
+    case, outcome = request.case, searched(request)
     best = outcome.best if outcome else []
+    for note in case.notes:
+        output.complain(case.profile.masker()(f"note: {note}"))
     if args.json:
-        output.as_json([_figures(case, each.estimate) | _launch(case, each) for each in best])
-    elif best:
-        output.table([words.LAYOUT_HEADINGS, *(words.layout_cells(e.estimate) for e in best)])
-        output.say(f"\nFor the first, on {gpus} x {case.scenario.gpu.name}:")
+        output.as_json([figures(case, each.estimate) | _launch(case, each) for each in best])
+    elif outcome and best:
+        output.table(words.layout_table(outcome))
+        output.say(f"\nFor the first, on {best[0].estimate.run.ranks} x {case.scenario.gpu.name}:")
         output.say(f"  {_sets(case, best[0])}")
     if outcome and not best:
         (output.complain if args.json else output.say)(words.no_fit(outcome))
@@ -119,7 +155,7 @@ def calibrate(args: Namespace) -> int:
 
 
 @contextmanager
-def _placed(where: str, profile: Profile) -> Iterator[None]:
+def placed(where: str, profile: Profile) -> Iterator[None]:
     try:
         yield
     except Rejected:
@@ -150,18 +186,20 @@ def _either(case: Case, forecast: Forecast | Rejected) -> dict[str, object]:
             **dict.fromkeys(_NO_FIGURES),
             "errors": [mask(f.message) for f in forecast.findings],
         }
-    return {**_figures(case, forecast.estimate), "notes": [*map(mask, forecast.notes)]}
+    return {**figures(case, forecast.estimate), "notes": [*map(mask, forecast.notes)]}
 
 
-def _figures(case: Case, found: Estimate) -> dict[str, object]:
+def figures(case: Case, found: Estimate) -> dict[str, object]:
     def stage(memory: Memory) -> dict[str, float]:
         parts = {f"{name}_gib": size / GIB for name, size in memory._asdict().items()}
         return {"peak_gib": memory.peak / GIB, **parts}
 
+    total, active = case.parameters(found.run)
     return {
         "gpu": found.scenario.gpu.name,
         "calibration": case.calibration,
         "world_size": found.run.ranks,
+        "dp": found.run.dp,
         "step_s": found.step_s,
         "step_range_s": [*found.step_range_s],
         "tokens_per_s": found.tokens_per_s,
@@ -172,8 +210,9 @@ def _figures(case: Case, found: Estimate) -> dict[str, object]:
         "fits": found.fits,
         "usable_gib": found.scenario.usable_bytes / GIB,
         "reserve_gib": found.scenario.gpu.memory_gib - found.scenario.usable_bytes / GIB,
-        "params_total": parameters.total(found.run),
-        "params_active": parameters.active(found.run),
+        "params_total": total,
+        "params_active": active,
+        "params_trained": parameters.total(found.run),
         "bottleneck": bottleneck.describe(found),
         "time_s": found.times._asdict(),
         "stages": [*map(stage, found.stages)],
@@ -203,10 +242,10 @@ def _print(where: str, case: Case, forecast: Forecast) -> None:
     shares = ((bottleneck.LABELS[name], seconds / found.step_s) for name, seconds in parts)
     calibrated = f", calibrated by {case.calibration}" * bool(case.calibration)
     lines = [
-        f"{where}: {words.layout(found.run)}; {words.model(found.run)}",
+        f"{where}: {words.layout(found.run)}; {words.model(found.run, case.parameters(found.run))}",
         f"{words.fit(found)}, of {found.scenario.gpu.memory_gib:g}",
         ", ".join([words.step(found), *words.timing(found)]) + calibrated,
-        words.budget(found),
+        words.budget(found) + words.pauses(found),
         ", ".join(f"{label} {share:.0%}" for label, share in shares if share >= 0.005),
         bottleneck.describe(found),
         *(f"note: {note}" for note in forecast.notes),

@@ -55,7 +55,6 @@ def _training(model: Flags) -> Flags:
     return flags | {
         "use-distributed-optimizer": True,
         "micro-batch-size": 1,
-        "global-batch-size": 64,
         "train-iters": 100,
         "lr": 1e-4,
         "bf16": True,

@@ -24,14 +24,41 @@ SELECTIVE = "--recompute-granularity selective --recompute-modules"
 FSDP = "--use-megatron-fsdp --data-parallel-sharding-strategy"
 
 
-def test_published_runs():
-    rows = simulator_fit.published()
+@pytest.mark.parametrize(("is_held_out", "counts"), [(False, (72, 102)), (True, (29, 29))])
+def test_published_runs(is_held_out, counts):
+    rows = [row for row in simulator_fit.published() if row.is_held_out == is_held_out]
     memory = [abs(row.memory_ratio(row.scenario(None)) - 1) for row in rows if row.peak_gib]
     time = [abs(row.time_ratio(row.scenario(None)) - 1) for row in rows if row.step_s]
-    assert (len(memory), len(time)) == (13, 40)
-    assert median(memory) < 0.04
-    assert max(memory) < 0.12
-    assert median(time) < 0.15
+    assert (len(memory), len(time)) == counts
+    assert median(memory) < 0.05
+    assert max(memory) < 0.2
+    assert median(time) < 0.1
+    assert sum(row.is_within_range for row in rows if row.step_s) >= 0.9 * len(time)
+
+
+def test_the_range_widens_and_says_why():
+    def width(found):
+        return found.step_range_s[1] / found.step_range_s[0]
+
+    base = f"{MOE} --micro-batch-size 4"
+    usual, learned = estimate(f"{base} --moe-router-force-load-balancing"), estimate(base)
+    assert (usual.doubts, width(usual)) == ([], pytest.approx(1.44))
+    assert width(learned) > width(usual)
+    assert "routing is learned" in learned.doubts[0].cause
+    assert estimate(base, is_calibrated=True).doubts == []
+
+
+def test_days_include_evaluation_saving_and_restarts():
+    plain = f"{DENSE} --train-iters 10000"
+    bare = estimate(plain)
+    assert bare.days == pytest.approx(10_000 * bare.step_s / 86400)
+    flags = "--eval-interval 100 --eval-iters 30 --save out --save-interval 1000"
+    whole = estimate(f"{plain} {flags}", storage_gb_s=0.5).duration
+    assert whole.evaluation_s == pytest.approx(0.085 * whole.training_s, rel=0.18)  # no DP traffic
+    assert whole.saving_s == pytest.approx(10 * (10 + 14 * parameters.total(bare.run) / 0.5e9))
+    chained = estimate(f"{plain} {flags} --exit-duration-in-mins 30").duration
+    assert 1800 * (chained.jobs - 1) < chained.total_s < 1850 * chained.jobs
+    assert chained.starting_s > 300 * chained.jobs > 300
 
 
 @pytest.mark.slow
@@ -93,7 +120,7 @@ def test_each_zero_stage_shards_one_more_thing():
         ("--overlap-grad-reduce", 0, -1),
         ("--window-size 127,0", 0, -1),
         ("--use-precision-aware-optimizer --optimizer-cpu-offload", -1, 1),
-        ("--fine-grained-activation-offloading --offload-modules moe_act", -1, 0),
+        ("--fine-grained-activation-offloading --offload-modules moe_act", -1, 1),
         ("EP 16", -1, 1),
     ],
 )

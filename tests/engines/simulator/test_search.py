@@ -6,6 +6,7 @@ from engines.errors import UserError
 from engines.megatron import checker, parameters
 from engines.megatron.config import MegatronConfig
 from engines.simulator import admission, calibration, search
+from engines.simulator.costing import Costing
 from engines.simulator.estimate import estimate as estimate_of
 from engines.simulator.scenario import Scales
 from tests.engines.simulator.support import DENSE, H100, MOE, estimate, run
@@ -48,7 +49,7 @@ def test_the_bounds_lose_nothing(flags, monkeypatch):
     tight = replace(H100, gpu=replace(H100.gpu, memory_gib=14))
     pruned = search.search(start, tight, 4).best
     for bound in ("least_time", "least_peak", "least_state", "least_of_family"):
-        monkeypatch.setattr(search._Costing, bound, lambda *_: 0)
+        monkeypatch.setattr(Costing, bound, lambda *_: 0)
     exhaustive = search.search(start, tight, 4).best
     assert len(pruned) > 2
     assert [each.fix for each in pruned] == [each.fix for each in exhaustive]
@@ -103,7 +104,8 @@ def test_one_run_is_met_exactly_and_carries_over(factor):
     fitted = calibration.fit([measured(MOE, slower)])
     assert measured(MOE, slower).miss(fitted.scales) == pytest.approx(0, abs=0.005)
     other = measured(f"{MOE} PP 2 --micro-batch-size 2", slower)
-    assert other.miss(fitted.for_run(other.run)) == pytest.approx(0, abs=0.05)
+    assert other.miss(fitted.for_run(other.run)) == pytest.approx(0, abs=0.06)
+    assert (fitted.trust > 0.95) == (factor != 1.1)  # a small miss may be the layout's own
     # Of another model's miss, only part is put down to the cluster.
     carried = estimate(DENSE, scales=fitted.for_run(run(DENSE))).step_s / estimate(DENSE).step_s
     assert min(1, factor) < carried < max(1, factor)

@@ -25,7 +25,9 @@ def test_estimate():
     assert round(found["params_active"] / 1e9, 1) == 12.9
     assert found["tokens_per_s"] == pytest.approx(256 * 4096 / found["step_s"])
     assert found["mfu"] == pytest.approx(79.7e9 * found["tokens_per_s"] / 64 / 989e12, rel=0.01)
-    assert found["gpu_hours"] == pytest.approx(64 * 1e12 / found["tokens_per_s"] / 3600)
+    evaluating = 1 + 10 / 500 / 3  # ten forward passes to every 500 steps
+    training_hours = 64 * 1e12 / found["tokens_per_s"] / 3600
+    assert found["gpu_hours"] == pytest.approx(training_hours * evaluating, rel=0.001)
     assert found["step_range_s"][0] < found["step_s"] < found["step_range_s"][1]
     assert sum(found["time_s"].values()) == pytest.approx(found["step_s"])
     assert found["fits"]

@@ -36,7 +36,7 @@ async def test_each_edit_gives_a_new_estimate():
 async def test_the_plot_follows_the_cursor():
     async with dashboard(MIXTRAL, size=(160, 48)) as user:
         await user.press("6")
-        await user.sees("Ascend-910B")
+        await user.sees("GB200")
         await user.enter("/micro-batch-size")
         await user.sees("Over micro-batch-size")
         _, memory = user.app.query(Plot)
@@ -52,7 +52,7 @@ async def test_one_key_applies_what_a_search_finds():
         await user.sees("16 GPUs would do")
         await user.press("enter")
         await user.sees("The fastest that fit")
-        best = float(re.search(r">.* ([\d.]+) s ", user.screen)[1])
+        best = float(re.search(r"([\d.]+) s a step[^\n]*\n[^\n]*Stages", user.screen)[1])
         await user.press("enter")
         await user.sees("✓ fits")
         assert step(user) == best
@@ -60,6 +60,31 @@ async def test_one_key_applies_what_a_search_finds():
         await user.sees("no errors · 16 ranks")
         await user.press("u")
         await user.sees("no errors · 64 ranks")
+
+
+async def test_a_run_is_planned_from_a_config():
+    async with dashboard(MIXTRAL) as user:
+        await user.press("6", "P")
+        await user.enter(str(DATA / "models/experts_unseen.json"))
+        await user.sees("On which GPU?")
+        await user.press("enter")
+        await user.enter("lots")
+        await user.sees("like 2T")
+        await user.press("ctrl+u")
+        await user.enter("5B")
+        await user.sees("On how many GPUs?")
+        await user.enter("2 ep=2")
+        await user.sees("The fastest that fit")
+        await user.press("enter")
+        await user.sees("Name of the run")
+        await user.enter("mine")
+        await user.sees("Save as mine?")
+        await user.press("enter")
+        await user.sees("Saved as mine")
+        await user.sees("5B tokens in")
+    text = store.find("mine").read_text()
+    assert "expert-model-parallel-size = 2" in text
+    assert "mock-data" not in text
 
 
 async def test_a_search_can_be_cancelled():

@@ -4,7 +4,9 @@ import argparse
 
 from tui_app.cli.arguments import shared
 
-_SIMULATED = "a profile, a launch script, a Megatron log, a config.json or a simulator input"
+_SIMULATED = (
+    "a profile, script, Megatron log or simulator input; or a model's config, folder or name"
+)
 
 
 def declare(add: shared.AddCommand) -> None:
@@ -13,10 +15,16 @@ def declare(add: shared.AddCommand) -> None:
     _add_scenario(estimate)
 
     search = add("search", "simulator.search", "find the fastest layouts that fit", json=True)
-    search.add_argument("file", metavar="FILE", help=_SIMULATED)
-    search.add_argument("--gpus", type=int, metavar="N", help="how many; if unset, the file's")
-    search.add_argument("--launch", type=int, default=1, metavar="N", help="of several in FILE (1)")
-    _add_scenario(search)
+    _add_search(search)
+
+    plan = add("plan", "plan.plan", "make a training run of a model, GPUs and tokens", json=True)
+    _add_search(plan)
+    plan.add_argument("-o", "--output", metavar="PROFILE", help="a file, or a name to save it as")
+    plan.add_argument("--row", type=int, default=1, metavar="N", help="of the search's table (1)")
+
+    flatten = add("flatten", "plan.flatten", "print a profile with all that it inherits")
+    flatten.add_argument("profile", metavar="PROFILE", help=shared.PROFILE)
+    shared.add_overrides(flatten)
 
     calibrate = add("calibrate", "simulator.calibrate", "fit the simulator to runs", json=True)
     calibrate.add_argument("jobs", nargs="+", metavar="JOB", help=f"{shared.JOB}, a log, or a FILE")
@@ -31,10 +39,29 @@ def declare(add: shared.AddCommand) -> None:
     _add_scenario(calibrate, calibrated=False)
 
 
+def _add_search(command: argparse.ArgumentParser) -> None:
+    command.add_argument("file", metavar="FILE", help=_SIMULATED)
+    count = command.add_mutually_exclusive_group()
+    count.add_argument("--gpus", type=int, metavar="N", help="how many; if unset, the file's")
+    count.add_argument("--max-gpus", type=int, metavar="N", help="up to so many, in whole nodes")
+    command.add_argument("--tokens", metavar="COUNT", help="the budget, as in 2T or 300B")
+    command.add_argument(
+        "--pin",
+        action="append",
+        default=[],
+        metavar="NAME[=VALUE]",
+        help="tp, cp, pp, vpp, ep, etp, micro, batch, recompute, dispatcher, overlap or a flag",
+    )
+    command.add_argument("--fp8", action="store_true", help="try FP8 too")
+    command.add_argument(
+        "--launch", type=int, default=1, metavar="N", help="of several in FILE (1)"
+    )
+    _add_scenario(command)
+
+
 def _add_scenario(command: argparse.ArgumentParser, *, calibrated: bool = True) -> None:
     command.add_argument("--gpu", metavar="NAME", help="if unset, the file's, or else H100-SXM")
     if calibrated:
         command.add_argument("--calibration", metavar="NAME", help="from moetui calibrate")
     shared.add_overrides(command)
     shared.add_variables(command)
-

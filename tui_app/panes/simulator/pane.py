@@ -30,8 +30,8 @@ from tui_app.panes.configure.editor import ProfileEditor, ProfilePage
 from tui_app.panes.configure.filing import change_in_background
 from tui_app.panes.configure.profile_list import ProfileList
 from tui_app.panes.configure.view import FieldChosen, Presented
+from tui_app.panes.simulator import planning
 from tui_app.panes.simulator.results import OVERVIEW, PLOT, VIEWS, Plots, Results
-from tui_app.panes.simulator.searching import Search
 from tui_app.widgets.background import in_background
 from tui_app.widgets.dialogs import Choice, Choose, Dialog, Prompt, Waiting, carry_out
 from tui_app.widgets.field_table import FieldTable
@@ -96,6 +96,7 @@ class SimulatorPane(ProfilePage):
     BINDINGS = [
         Binding("enter", "enter", "edit", tooltip="Edit the field", priority=True),
         key("L", "find_layouts", "search", "Search for the fastest layouts that fit", first=True),
+        key("P", "plan", "plan", "Plan a whole run, from a model, GPUs and tokens", first=True),
         key("p", "turn", "views", "Show the next view: memory, time, or the plot", first=True),
         key("U", "choose_gpu", "GPU", "Choose the GPU", first=True),
         key("K", "calibrate", "calibrate", "Calibrate on a job that has run", first=True),
@@ -200,14 +201,18 @@ class SimulatorPane(ProfilePage):
 
     async def action_find_layouts(self) -> None:
         case = self._case()
-
-        def accept(typed: str) -> Dialog:
-            if not (typed.strip().isdecimal() and len(typed) < 10):
-                raise UserError(f"must be a whole number, not {typed!r}")
-            return Search(case, int(typed), partial(self._apply, case))
-
+        accept = partial(planning.search_for, case, apply=self._apply)
         gpus = str(case.launch.world_size or "")
-        await self.app.push_screen(Prompt("Search", "On how many GPUs?", accept, gpus))
+        await self.app.push_screen(Prompt("Search", planning.GPUS_QUESTION, accept, gpus))
+
+    async def action_plan(self) -> None:
+        def show(path: Path, next_steps: str) -> None:
+            self.editor.open(path)
+            self.tell(f"Saved as {path.stem}. {next_steps}")
+
+        await self.app.push_screen(
+            planning.Planning(self.editor.profiles.draft.profile, show).start()
+        )
 
     def _apply(self, case: Case, layout: Layout) -> Dialog:
         def show(path: Path | None) -> None:

@@ -8,7 +8,8 @@ from textual.app import ComposeResult
 from textual.widgets import Static
 
 from engines.errors import UserError
-from engines.simulator.search import Layout, Outcome
+from engines.simulator.features import Wishes
+from engines.simulator.search import NO_WISHES, Layout, Outcome
 from profiles.estimating.cases import Case
 from tui_app import forecast_words as words
 from tui_app.widgets.background import in_background
@@ -17,7 +18,8 @@ from tui_app.widgets.keys import key
 from tui_app.widgets.table import Table
 from tui_app.widgets.text import literal
 
-_WIDTHS = (2, 2, 3, 3, 3, 3, 5, 7, 3, 5, None)
+_FOLDED = ("CP", "ETP", "Step", "With", "Recompute")  # on a narrow screen, into the lines below
+_NARROW = 110
 _BAR = 30
 _REDRAW_S = 0.1
 
@@ -27,12 +29,15 @@ class _Cancelled(Exception):
 
 
 class Search(Dialog):
-    DEFAULT_CSS = "Search > Vertical { width: 110; } Search #detail { height: auto; }"
+    DEFAULT_CSS = "Search > Vertical { width: 130; } Search #detail { height: auto; }"
     BINDINGS = [key("enter", "accept", "apply")]
 
-    def __init__(self, case: Case, gpus: int, apply: Callable[[Layout], object]) -> None:
+    def __init__(
+        self, case: Case, gpus: int, apply: Callable[[Layout], object], wishes: Wishes = NO_WISHES
+    ) -> None:
         super().__init__(f"Layouts on {gpus} x {case.scenario.gpu.name}")
         self._case, self._gpus, self._apply = case, gpus, apply
+        self._wishes = wishes
         self._status, self._detail = Static(), Static(id="detail")
         self._table = Table(header=True)
         self._table.on_move = self._describe
@@ -55,7 +60,7 @@ class Search(Dialog):
 
     def _in_thread(self) -> Outcome | str:
         try:
-            return self._case.search(self._gpus, self._progress)
+            return self._case.search(self._gpus, self._progress, self._wishes)
         except (UserError, _Cancelled) as error:
             return str(error)
 
@@ -70,28 +75,38 @@ class Search(Dialog):
             self._status.display = False
             self.complain(self._case.profile.masker()(outcome))
         elif outcome.best:
-            self._status.update("The fastest that fit, with the same model and global batch:")
+            batch = outcome.best[0].estimate.run.global_batch
+            self._status.update(f"The fastest that fit, with a global batch of {batch}:")
             self._outcome = outcome
-            rows = {
-                str(number): tuple(map(Text, words.layout_cells(each.estimate)))
-                for number, each in enumerate(outcome.best)
-            }
-            self._table.show([*zip(words.LAYOUT_HEADINGS, _WIDTHS, strict=True)], rows)
+            self._show(words.layout_table(outcome))
         else:
             self._outcome = outcome
             more = " enter searches those." * bool(outcome.enough_gpus)
             self._status.update(literal(words.no_fit(outcome) + more))
 
+    def _show(self, table: list[list[str]]) -> None:
+        folded = _FOLDED if self.app.size.width < _NARROW else ()
+        columns = [column for column in zip(*table, strict=True) if column[0] not in folded]
+        widths: list[int | None] = [*(max(map(len, column)) for column in columns[:-1]), None]
+        headings, *rows = zip(*columns, strict=True)
+        cells = {str(number): tuple(map(Text, row)) for number, row in enumerate(rows)}
+        self._table.show([*zip(headings, widths, strict=True)], cells)
+
     def _describe(self) -> None:
         if self._outcome and self._outcome.best:
-            run = self._outcome.best[self._table.cursor].estimate.run
-            stages = run.pipeline_model_parallel_layout or "even"
-            recompute = words.layout_cells(self._outcome.best[self._table.cursor].estimate)[-1]
-            self._detail.update(Text(f"Stages: {stages}\nRecompute: {recompute}", "dim"))
+            found = self._outcome.best[self._table.cursor].estimate
+            run = found.run
+            stages = run.pipeline_model_parallel_layout or "|".join(run.hybrid_stages or ["even"])
+            lines = [
+                f"{words.layout(run)}; {words.features(run)}; {words.step(found)}",
+                f"Stages: {stages}",
+                f"Recompute: {words.recompute(run)}",
+            ]
+            self._detail.update(Text("\n".join(lines), "dim"))
 
     async def action_accept(self) -> None:
         outcome = self._outcome
         if outcome and outcome.best:
             await self.finish(lambda: self._apply(outcome.best[self._table.cursor]))
         elif outcome and (more := outcome.enough_gpus):
-            await self.finish(lambda: Search(self._case, more, self._apply))
+            await self.finish(lambda: Search(self._case, more, self._apply, self._wishes))

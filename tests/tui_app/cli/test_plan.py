@@ -1,0 +1,131 @@
+import json
+import struct
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from engines.errors import UserError
+from engines.megatron import checker
+from engines.planning import budget
+from profiles.actions import checks
+from profiles.core import splits
+from profiles.core.profile import load
+from profiles.document.values import Number
+from profiles.estimating import wishing
+from tests.support import DATA, moetui, moetui_json
+
+MODELS = DATA / "models"
+EXPECTED = json.loads((MODELS / "expected.json").read_text())
+SMALL = MODELS / "experts_unseen.json"
+ON_TWO = ("--gpu", "H100", "--gpus", 2, "--tokens", "1B")
+
+
+def dataset(prefix, lengths, largest=100):
+    """In Megatron's format, with two bytes to a token."""
+    count, places = len(lengths), [2 * sum(lengths[:n]) for n in range(len(lengths))]
+    index = struct.pack("<9sQBQQ", b"MMIDIDX\0\0", 1, 8, count, count + 1)
+    index += struct.pack(f"<{count}i{count}q{count + 1}q", *lengths, *places, *range(count + 1))
+    Path(f"{prefix}.idx").write_bytes(index)
+    Path(f"{prefix}.bin").write_bytes(bytes(2 * sum(lengths) - 2) + struct.pack("<H", largest))
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_models_count_is_that_of_transformers(name):
+    (found,) = moetui_json("estimate", MODELS / name)
+    assert found["params_total"] == EXPECTED[name]["params_total"]
+    assert found["params_trained"] == pytest.approx(found["params_total"], rel=0.03)
+
+
+@pytest.mark.parametrize("name", ["experts_unseen", "hybrid_layers", "no_dense_width"])
+def test_a_plan_is_ready_but_for_its_data(name):
+    made = moetui_json("plan", MODELS / f"{name}.json", *ON_TWO, "-o", "run.toml")
+    flags = {key[1]: value for key, value in load("run.toml").values.items() if key[1:]}
+    each = int(flags["global-batch-size"]) * int(flags["seq-length"])
+    assert 0 <= int(flags["train-iters"]) * each - 1e9 < each
+    assert made["days"] > int(flags["train-iters"]) * made["step_s"] / 86400
+    assert made["checkpoint_gib"] == pytest.approx(14 * made["params_trained"] / 2**30)
+    assert {"megatron.lr", "launch.slurm.time"} <= {each["key"] for each in made["assumptions"]}
+    script = moetui("export", "run.toml").stdout
+    for word in ("--save-interval", "--lr-warmup-iters", "--time", "--job-name", "--overlap-grad"):
+        assert word in script
+    assert "--mock-data" not in script
+    assert "error" not in [found.severity for found in checks.check(load("run.toml"))]
+    assert moetui_json("estimate", "run.toml")[0]["days"] == made["days"]
+    assert "exists already" in moetui("plan", SMALL, *ON_TWO, "-o", "run.toml", status=2).stderr
+
+
+def test_what_is_set_or_pinned_stays():
+    sets = ["megatron.save-interval=7", "megatron.lr=5e-5", "launch.slurm.time=0-01"]
+    options = [*(f"--set={each}" for each in sets), "--pin=pp=2", "--pin=recompute=full"]
+    made = moetui_json("plan", SMALL, *ON_TWO, "--tokens=100B", *options, "-o", "run.toml")
+    text = Path("run.toml").read_text()
+    for line in ("save-interval = 7", "pipeline-model-parallel-size = 2", 'granularity = "full"'):
+        assert line in text
+    assert "exit-duration-in-mins = 50" in text
+    assert made["chain"] >= made["jobs"] - 1 >= made["days"] * 24 - 1 > 0
+    assert not {"megatron.lr", "megatron.save-interval"} & {a["key"] for a in made["assumptions"]}
+
+
+def test_data():
+    dataset("web", [300_000, 700_000])
+    dataset("code", [50_000])
+    blend = ["--set=megatron.data-path=3 web 1 code", "--set=megatron.split=1,0,0"]
+    made = moetui_json("plan", SMALL, *ON_TWO, *blend)
+    figures = [(each["tokens"], each["share"], each["epochs"]) for each in made["data"]]
+    assert figures == [(1_000_000, 0.75, 750), (50_000, 0.25, 5000)]
+    assert "many-epochs" in [each["rule"] for each in made["findings"]]
+    dataset("code", [50_000], largest=40_000)
+    done = moetui("plan", SMALL, *ON_TWO, *blend, "-o", "run.toml", status=1)
+    assert "code holds the token id 40,000, but the vocabulary has 2,048" in done.stderr
+    assert not Path("run.toml").exists()
+    Path("code.idx").write_bytes(b"MMIDIDX")
+    assert "not a whole index" in moetui("plan", SMALL, *ON_TWO, *blend).stdout
+
+
+def test_an_upper_bound_and_fp8():
+    rows = moetui_json("search", "qwen3-30b-a3b", "--max-gpus=20", "--fp8", "--pin=tp=1,cp=1")
+    assert {row["world_size"] for row in rows} == {16}
+    assert "--moe-router-fusion" in rows[0]["args"]
+
+
+@pytest.mark.parametrize("command", [["estimate"], ["search"], ["check"], ["plan", "--tokens=1B"]])
+def test_an_unknown_family_is_refused_by_name(command):
+    Path("config.json").write_text(
+        json.dumps(json.loads(SMALL.read_text()) | {"model_type": "new"})
+    )
+    assert "model_type 'new'" in moetui(*command, "config.json", status=2).stderr
+
+
+def test_a_flattened_profile_stands_alone():
+    Path("base.toml").write_text('extends = "mixtral-8x7b"\n[megatron]\nlr = 3e-5\n')
+    Path("mine.toml").write_text('extends = "base.toml"\n[megatron]\nswiglu = false\n')
+    before = moetui("export", "mine.toml").stdout
+    Path("mine.toml").write_text(moetui("flatten", "mine.toml").stdout)
+    Path("base.toml").unlink()
+    assert moetui("export", "mine.toml").stdout == before
+
+
+@pytest.mark.parametrize(
+    ("flag", "size"),
+    [("num-layers", 40), ("pipeline-model-parallel-size", 64), ("mtp-num-layers", 2)],
+)
+def test_an_uneven_split_is_made_anew(flag, size):
+    key, profile = ("megatron", flag), load("deepseek-v3")
+    profile = profile.overridden(
+        ["megatron.expert-model-parallel-size=8"], ["megatron.moe-layer-freq"]
+    )
+    edited = profile.values | {key: Number(size)}
+    run = checks.config_of(replace(profile, values=edited | splits.following(edited, [key])))
+    assert checker.check(run).ok
+    assert getattr(run, flag.replace("-", "_")) == size
+    assert splits.following(profile.values, [key]) == {}
+
+
+def test_counts_and_limits_as_they_are_typed():
+    assert [*map(wishing.tokens, ["2T", "1.5 b", "3e9", "1,000_000"])] == [2e12, 1.5e9, 3e9, 1e6]
+    for wrong in ("", "0", "-1T", "1,5T", "nan"):
+        with pytest.raises(UserError, match="like 2T"):
+            wishing.tokens(wrong)
+    limits = ["90", "90:30", "4:00:00", "2-0", "1-2:30", "UNLIMITED"]
+    assert [*map(budget.minutes, limits)] == [90, 90, 240, 2880, 1590, None]
