@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from engines.models import hub, json_values, reading
+from engines.models import hub, json_values
 
 _LENGTH_KEYS = (
     "max_position_embeddings n_positions max_seq_len seq_length max_target_positions"
@@ -63,12 +63,6 @@ class Checkpoint:
                     return size
         index = _json(self.folder / "model.safetensors.index.json").get("metadata")
         return json_values.count(index, "total_size") if isinstance(index, dict) else None
-
-    def rough_parameters(self) -> int | None:
-        """None for a family that moetui does not know."""
-        with suppress(ValueError):
-            return reading.read(self.config).parameters
-        return None
 
     def _count(self, *names: str) -> int | None:
         return json_values.count(self.config, *names)

@@ -19,17 +19,23 @@ from engines.simulator.features import Wishes
 from engines.simulator.memory import Memory
 from engines.simulator.search import Layout, Outcome, Progress
 from profiles.core.profile import Profile
-from profiles.core.registry import SIMULATION
+from profiles.core.registry import SIMULATION, VLLM
 from profiles.estimating import applying, cases, wishing
 from profiles.estimating.cases import Case, Forecast
+from profiles.estimating.serving.files import is_vllms
 from tui_app import forecast_words as words
 from tui_app.cli import output
 from tui_app.cli.importing import variables_of
 
+_OF_TRAFFIC = ("input_len", "output_len", "concurrency", "ttft_ms", "tpot_ms")
 _NO_FIGURES = "step_s tokens_per_s mfu fits params_total params_active stages".split()
 
 
 def estimate(args: Namespace) -> int:
+    if _is_for_vllm(args, args.files):
+        from tui_app.cli import serving
+
+        return serving.estimate(args)
     variables = variables_of(args.var)
     found: list[tuple[str, Case, Forecast | Rejected]] = []
     for file in args.files:
@@ -101,6 +107,10 @@ def searched(request: Request) -> Outcome | None:
 
 
 def search(args: Namespace) -> int:
+    if _is_for_vllm(args, [args.file]):
+        from tui_app.cli import serving
+
+        return serving.search(args)
     request = request_of(args)
     case, outcome = request.case, searched(request)
     best = outcome.best if outcome else []
@@ -133,7 +143,12 @@ def calibrate(args: Namespace) -> int:
         timed = zip(launches, args.step_s, strict=True)
         runs = [measuring.Measured(*x, s, is_certain=args.force) for x, s in timed]
     else:
-        logged = (measuring.of_job(outputs.find_job(job)) for job in args.jobs)
+        jobs = [*map(outputs.find_job, args.jobs)]
+        if any(job.record and job.record.kind == VLLM.name for job in jobs):
+            from tui_app.cli import serving
+
+            return serving.calibrate(args, jobs)
+        logged = map(measuring.of_job, jobs)
         runs = [
             measuring.Measured(run.name, run.profile.overridden(args.set, args.unset), run.step_s)
             for run in logged
@@ -162,6 +177,14 @@ def placed(where: str, profile: Profile) -> Iterator[None]:
         raise
     except UserError as error:
         raise UserError(profile.masker()(f"{where}: {error}")) from None
+
+
+def _is_for_vllm(args: Namespace, files: list[str]) -> bool:
+    if any(map(is_vllms, files)):
+        return True
+    if any(getattr(args, name, None) is not None for name in _OF_TRAFFIC):
+        raise UserError("lengths, concurrency and latency limits are for vLLM, not for training")
+    return False
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import argparse
 
-from tui_app.cli.arguments import shared
+from tui_app.cli.arguments import serving, shared
 
 _SIMULATED = (
     "a profile, script, Megatron log or simulator input; or a model's config, folder or name"
@@ -13,9 +13,11 @@ def declare(add: shared.AddCommand) -> None:
     estimate = add("estimate", "simulator.estimate", "predict memory and step time", json=True)
     estimate.add_argument("files", nargs="+", metavar="FILE", help=_SIMULATED)
     _add_scenario(estimate)
+    serving.add_traffic(estimate)
 
     search = add("search", "simulator.search", "find the fastest layouts that fit", json=True)
     _add_search(search)
+    serving.add_traffic(search, has_limits=True)
 
     plan = add("plan", "plan.plan", "make a training run of a model, GPUs and tokens", json=True)
     _add_search(plan)

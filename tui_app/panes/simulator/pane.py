@@ -17,7 +17,7 @@ from engines.simulator.hardware import Gpu
 from engines.simulator.search import Layout
 from profiles.core import simulator_keys as keys
 from profiles.core.profile import Profile
-from profiles.core.registry import SIMULATION
+from profiles.core.registry import SIMULATION, VLLM
 from profiles.document.fields import Field
 from profiles.document.values import Key, as_text, dotted
 from profiles.estimating import applying, calibrations, cases, measuring
@@ -32,6 +32,7 @@ from tui_app.panes.configure.profile_list import ProfileList
 from tui_app.panes.configure.view import FieldChosen, Presented
 from tui_app.panes.simulator import planning
 from tui_app.panes.simulator.results import OVERVIEW, PLOT, VIEWS, Plots, Results
+from tui_app.panes.vllm.simulator import ServingPanel, inputs_of
 from tui_app.widgets.background import in_background
 from tui_app.widgets.dialogs import Choice, Choose, Dialog, Prompt, Waiting, carry_out
 from tui_app.widgets.field_table import FieldTable
@@ -53,7 +54,8 @@ class _Inputs(FieldTable):
     def _listed(self, profile: Profile) -> list[Field]:
         if self.search or self.shows_all:
             return super()._listed(profile)
-        kind = profile.kind_or_default
+        if (kind := profile.kind_or_default) is VLLM:
+            return inputs_of(profile)
 
         def bears(field: Field) -> bool:
             if field.key[0] == "vars":
@@ -89,6 +91,9 @@ class SimulatorPane(ProfilePage):
     SimulatorPane .wide Plots { height: 12; }
     SimulatorPane .wide.plotting Plots { height: 1fr; layout: vertical; }
     SimulatorPane .wide.plotting Plots > * { height: 1fr; }
+    SimulatorPane .serving #estimates > Results, SimulatorPane .serving #estimates > Plots {
+        display: none;
+    }
     SimulatorPane ProfileEditor #about { height: 1; text-wrap: nowrap; text-overflow: ellipsis; }
     SimulatorPane ProfileEditor.wide #about { height: 2; text-wrap: wrap; }
     SimulatorPane ProfileEditor #findings { max-height: 0; }
@@ -107,10 +112,10 @@ class SimulatorPane(ProfilePage):
         self._elsewhere, self._feed = context.profiles, context.feed
         self._followed = self._elsewhere.path
         self._results, self._plots, self._inputs = Results(), Plots(), _Inputs()
-        self._view = OVERVIEW
+        self._view, self._serving = OVERVIEW, ServingPanel()
         self.editor = ProfileEditor(
             ProfileList(first or self._followed, self._elsewhere.drafts),
-            Vertical(self._results, self._plots, id="estimates"),
+            Vertical(self._results, self._plots, self._serving, id="estimates"),
             table=self._inputs,
             without=["enter"],
         )
@@ -123,6 +128,9 @@ class SimulatorPane(ProfilePage):
         super().enter()
 
     def on_presented(self, message: Presented) -> None:
+        is_served = bool(message.checked and message.checked.profile.kind_or_default is VLLM)
+        self.editor.set_class(is_served, "serving")
+        self._plot_a_server()
         case = message.checked.case if message.checked else None
         if case and case.scenario.gpu != self._inputs.gpu:
             self._inputs.gpu = case.scenario.gpu
@@ -145,14 +153,22 @@ class SimulatorPane(ProfilePage):
         return checked.case
 
     @on(FieldChosen)
+    def _plot_a_server(self) -> None:
+        if self.editor.has_class("serving") and (checked := self.editor.checked):
+            self._serving.present(checked.profile, self._inputs.field)
+
+    @on(FieldChosen)
     @on(Resize)
     def _plot(self) -> None:
+        if self.editor.has_class("serving"):
+            return
         if self._view == PLOT or self.editor.has_class("wide"):
             checked = self.editor.checked
             self._plots.present(checked.profile if checked else None, self._inputs.field)
 
     def action_turn(self) -> None:
-        self._view = VIEWS[(VIEWS.index(self._view) + 1) % len(VIEWS)]
+        views = (OVERVIEW, PLOT) if self.editor.has_class("serving") else VIEWS
+        self._view = views[((self._view in views and views.index(self._view)) + 1) % len(views)]
         self.editor.set_class(self._view == PLOT, "plotting")
         if self._view == PLOT:
             self.screen.set_focus(self._inputs)
@@ -165,7 +181,7 @@ class SimulatorPane(ProfilePage):
             await self.action_choose_gpu()
         elif field and field.key == _POLICY:
             await self._choose(field, {name: name for name in definitions.policies()})
-        elif field == keys.CALIBRATION:
+        elif field == keys.CALIBRATION and not self.editor.has_class("serving"):
             looking = partial(Waiting, "Looking for calibrations", calibrations.names)
             await carry_out(self.app, lambda: looking(self._choose_calibration))
         else:
@@ -200,6 +216,9 @@ class SimulatorPane(ProfilePage):
         await self.app.push_screen(Choose(dotted(field.key), field.help, choices, labels.get(now)))
 
     async def action_find_layouts(self) -> None:
+        if self.editor.has_class("serving"):
+            await self.app.push_screen(self._serving.search(self.editor))
+            return
         case = self._case()
         accept = partial(planning.search_for, case, apply=self._apply)
         gpus = str(case.launch.world_size or "")
@@ -227,6 +246,9 @@ class SimulatorPane(ProfilePage):
         return change_in_background(self.editor.profiles.draft, "Changing", apply, show)
 
     async def action_calibrate(self) -> None:
+        if self.editor.has_class("serving"):
+            await self.app.push_screen(self._serving.calibrate(self.editor, self._feed.index.jobs))
+            return
         gpu = self._case().scenario.gpu.name
         jobs = [
             job
