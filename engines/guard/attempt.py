@@ -54,6 +54,13 @@ def allocation(slurm_id: str) -> tuple[bool, int | None]:
     return True, None
 
 
+def may_be_requeued(slurm_id: str) -> bool:
+    with suppress(UserError):
+        words = ["--noheader", "--states=all", f"--jobs={slurm_id}", "--Format=Requeue"]
+        return client.call("squeue", *words).strip() != "0"
+    return True
+
+
 def _steps(slurm_id: str) -> list[str]:
     with suppress(UserError):
         said = client.call(

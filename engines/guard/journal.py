@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
 
+from engines.jobs import store
 from engines.jobs.folder import JobFolder
 from engines.jobs.job import Job
 from engines.logs.diagnosis.failure import Failure
@@ -123,3 +124,9 @@ def with_stall(alerts: list[Alert], job: Job | None) -> list[Alert]:
         return alerts
     own = Alert("stall", event.message, (event.failure or {}).get("offset"))
     return [own, *(alert for alert in alerts if alert.kind != "stall")]
+
+
+def continuation(job: Job) -> Job | None:
+    """The job that its guard has submitted to go on."""
+    event = last(read(job.folder), "restarted")
+    return store.find(event.new_job) if event and event.new_job else None

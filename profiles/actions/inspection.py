@@ -187,7 +187,7 @@ def _message(verdict: Blame, rows: dict[int, dict[str, Any]], found: Sequence[An
     if not any(each.is_probed for each in found):
         return (
             "Cannot tell what the ranks are doing: none is stopped, and they have no probe."
-            " Launch with --set guard.probe=true."
+            " That takes guard.probe = true, and a PYTHONPATH that no wrapper replaces."
         )
     return "Cannot tell which rank holds the others up" + (
         f": see {among}." if verdict.suspects else "."

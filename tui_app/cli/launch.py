@@ -7,6 +7,7 @@ from functools import partial
 
 from engines.errors import UserError
 from engines.findings import Finding
+from engines.guard import journal
 from engines.jobs import labels, store
 from engines.jobs.job import Job
 from engines.logs.io.text import plain
@@ -108,6 +109,8 @@ def _launch(args: Namespace, request: LaunchRequest, preface: str = "") -> int:
     if args.wait:
         try:
             chain = [*map(store.wait, chain)]
+            while later := journal.continuation(chain[-1]):
+                chain.append(store.wait(later))
         except KeyboardInterrupt:
             output.complain(f"the job goes on; `moetui stop {chain[0].id}` ends it")
             raise

@@ -73,8 +73,8 @@ def end(run: Guarded, code: int) -> int:
     nan = _first_nan(parser)
     if nan is not None and not journal.last(events, "nan"):
         run.note(run.event("nan", f"The loss is NaN since iteration {nan}", failure, step=nan), job)
-    if journal.last(events, "limit") and not verdict:
-        return 0  # it was asked to leave, and its continuation is queued
+    if journal.last(events, "limit"):  # it was asked to leave, and its continuation is queued
+        return installing.FAIL if verdict else 0
     if job.state == "succeeded" and failure is None:
         total = parser.timing.total
         where = f", at step {step} of {total}" if step is not None and total else ""
@@ -109,10 +109,10 @@ def end(run: Guarded, code: int) -> int:
 
 def _is_to_restart(run: Guarded, failure: Failure | None, *, goes_on: bool) -> bool:
     settings, kind = run.settings, failure and failure.kind
-    if not goes_on:  # after a preemption or a node's failure, Slurm requeues it
-        return kind == "time_limit" and bool(
-            settings.on_failure == "restart" or settings.save_before_limit
-        )
+    if not goes_on and kind == "time_limit":
+        return bool(settings.on_failure == "restart" or settings.save_before_limit)
+    if not goes_on and attempt.may_be_requeued(run.slurm_id or ""):
+        return False  # Slurm sees to it, after a preemption or a node's failure
     own = {"hang": settings.on_stall, "nan": settings.on_nan}.get(kind or "", "notify")
     return (settings.on_failure if own == "notify" else own) == "restart"
 

@@ -28,7 +28,7 @@ from profiles.core import outputs
 _QUICKEST_POLL_S, _SLOWEST_POLL_S = 0.5, 3.0
 _LONGEST_TICK_S = 15  # of a longer one, the job was suspended or the file server away
 _TAIL = 256 << 10
-_GRACE_S, _ASK_SLURM_S = 2, 120
+_GRACE_S, _DYING_S, _ASK_SLURM_S = 2, 30, 120
 _NAN_STEPS, _NAN_S = 3, 5
 _SLOW_EVERY_S = 1800
 _LONGEST_PAUSE_S = 4 * stalls.OUTSIDE_TRAINING_S  # in which the ranks can be seen to work
@@ -64,7 +64,7 @@ class _Watcher:
         self.stalls = Stalls(self.settings.stall_s, is_a_trainer, active=0)
         self._stall: Failure | None = None
         self._stalled_since = self._next_look = self._next_slow = self._next_limit = 0.0
-        self._is_nan = self._is_slow = False
+        self._is_nan = self._is_slow = self._is_leaving = False
         self._judged: int | None = None  # the last step's offset, when its pace was judged
 
     def beat(self) -> None:
@@ -133,12 +133,17 @@ class _Watcher:
             self.run.note(self.run.event("recovered", "it goes on after its stall"))
         if limit_s is None or self.silent_s <= limit_s or self.now < self._next_look:
             return
+        died = self.scan.failures.failure
+        is_dying = died is not None and died.offset >= (
+            self.timing.end if self.timing else self.offset
+        )
+        if self._is_leaving or (is_dying and self.silent_s <= limit_s + _DYING_S):
+            return  # many ranks take a while to exit
         if self._stall is None:
             self._name_the_stall(limit_s)
         if self._stall is None or self.run.folder.stop_request.exists():
             return
         # If a rank has died and the rest hang on, it is a failure as well.
-        died = self.scan.failures.failure
         has_died = (
             died is not None and died.offset >= self.offset and died.priority >= Priority.SIGNAL
         )
@@ -247,6 +252,7 @@ class _Watcher:
             self._next_limit = time.monotonic() + left_s / 10  # it is about to finish
             return
         said = f"{left_s} s are left of the time limit: the ranks are asked to save"
+        self._is_leaving = True
         with suppress(OSError):
             self.run.note(self.run.event("limit", said, **self._facts()))
         try:

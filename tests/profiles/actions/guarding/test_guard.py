@@ -9,8 +9,8 @@ import pytest
 
 from engines.guard import installing
 from engines.jobs import local, processes, store
-from tests.guarding import events, launch, steps, told
-from tests.support import eventually, finished, moetui, moetui_json, shell
+from tests.guarding import events, launch, lay_out, steps, told
+from tests.support import eventually, finished, iteration_line, moetui, moetui_json, shell
 
 slow = pytest.mark.slow
 RESTARTS = ["guard.on_failure=restart", "guard.on_stall=restart", "guard.on_nan=restart"]
@@ -126,3 +126,15 @@ def test_a_job_runs_where_its_guard_cannot_start(monkeypatch):
 def test_a_bad_setting_is_named(setting):
     said = moetui("run", f"--set=guard.{setting}", "--", "true", status=2).stderr
     assert f"guard.{setting.partition('=')[0]}" in said
+
+
+@slow
+def test_a_slowdown_is_told_once_and_needs_a_person():
+    lay_out()
+    lines = (iteration_line(n, step_ms=500 if n < 30 else 900) for n in range(1, 50))
+    Path("lines").write_text("".join(lines))
+    job = shell("cat lines; sleep 100", ["guard.notify=./tell", "guard.stall_s=100"])
+    eventually(lambda: events() == ["slow"])
+    assert "1.8 times as long since iteration 30" in told()[0]["message"]
+    assert [alert["kind"] for alert in moetui_json("report", job.id)["alerts"]] == ["slowdown"]
+    assert "1.8 times" in moetui("jobs", "--alerts", status=1).stdout
