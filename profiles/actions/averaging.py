@@ -1,9 +1,11 @@
 """Runs' metrics over the same steps. One step's value is noisy, and runs end at different ones."""
 
+import math
 from bisect import bisect
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 
 from engines.errors import UserError
 from engines.jobs import lookup
@@ -25,6 +27,7 @@ class Mean:
     first_step: int | None  # None if the runs share no step, so that each has its own last ones
     last_step: int | None
     values: list[float | None]  # for each job
+    noises: list[float | None]  # standard errors
 
 
 class _Run:
@@ -39,7 +42,7 @@ class _Run:
                 self._segments.append((scan, trainer))
         self.stride = max((each.timing.stride or 1 for _, each in self._segments), default=1)
 
-    def mean(self, title: str, curve: Curve, steps: tuple[int, int]) -> float:
+    def values(self, title: str, curve: Curve, steps: tuple[int, int]) -> list[float]:
         first, last = steps
         if steps not in self._read and len(curve.points) > _NEVER_THINNED:
             self._read[steps] = [
@@ -48,8 +51,8 @@ class _Run:
             ]
         read = self._read.get(steps, [])
         exact = {x: y for each in read for x, y in each.get(title, {}).items()}
-        values = [*exact.values()] or [y for x, y in curve.points if first <= x <= last]
-        return sum(values) / len(values) if values else _between(curve.points, last)
+        inside = sorted(exact.items()) or [p for p in curve.points if first <= p[0] <= last]
+        return [y for _, y in inside] or [_between(curve.points, last)]
 
 
 def means(jobs: Mapping[str, Job], overlays: Sequence[Chart]) -> dict[str, Mean]:
@@ -57,15 +60,34 @@ def means(jobs: Mapping[str, Job], overlays: Sequence[Chart]) -> dict[str, Mean]
     runs = {label: _Run(job) for label, job in jobs.items()} if overlays else {}
     found = {}
     for chart in overlays:
-        stride = max(runs[label].stride for label in chart.curves)
-        shared = _last_steps([*chart.curves.values()], stride)
-        values = {}
-        for label, curve in chart.curves.items():
+        curves = _without_early_failures(chart.curves, jobs)
+        stride = max(runs[label].stride for label in curves)
+        shared = _last_steps([*curves.values()], stride)
+        values, noises = {}, {}
+        for label, curve in curves.items():
             if steps := shared or _last_steps([curve], stride):
-                values[label] = runs[label].mean(chart.title, curve, steps)
+                own = runs[label].values(chart.title, curve, steps)
+                values[label], noises[label] = sum(own) / len(own), _standard_error(own)
         first, last = shared or (None, None)
-        found[chart.title] = Mean(first, last, [*map(values.get, jobs)])
+        found[chart.title] = Mean(first, last, [*map(values.get, jobs)], [*map(noises.get, jobs)])
     return found
+
+
+def _without_early_failures(curves: dict[str, Curve], jobs: Mapping[str, Job]) -> dict[str, Curve]:
+    """One crash would otherwise have all the others judged by their first steps."""
+    sound = [c.points[-1][0] for n, c in curves.items() if jobs[n].state not in ("failed", "lost")]
+    least = min(sound) / 2 if sound[1:] else 0
+    return {label: curve for label, curve in curves.items() if curve.points[-1][0] >= least}
+
+
+def _standard_error(values: list[float]) -> float | None:
+    """From the changes between steps, so that the curve's slope does not count as noise."""
+    changes = [after - before for before, after in pairwise(values)]
+    if len(changes) < 2:
+        return None
+    slope = sum(changes) / len(changes)
+    spread = math.hypot(*(change - slope for change in changes))
+    return spread / math.sqrt(2 * (len(changes) - 1) * len(values))
 
 
 def _last_steps(curves: Sequence[Curve], stride: int) -> tuple[int, int] | None:

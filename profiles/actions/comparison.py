@@ -1,5 +1,6 @@
 """Several jobs side by side: their curves, what differs between them, and their metrics."""
 
+import hashlib
 import io
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,7 +11,7 @@ from typing import Any, TextIO
 from engines import spreadsheet
 from engines.errors import UserError, explained
 from engines.files import create_file
-from engines.jobs import lookup
+from engines.jobs import git, lookup
 from engines.jobs.job import Job
 from engines.jobs.store import SHORT_ID_LENGTH
 from engines.logs.metrics.charts import Chart
@@ -20,7 +21,7 @@ from profiles.core.profile import Profile, profile_of
 from profiles.core.script_keys import COPIES
 from profiles.document.values import dotted
 
-MAX_JOBS = 8  # a plot has that many markers
+MAX_JOBS = 256
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,10 @@ def labels(jobs: Sequence[Job]) -> list[str]:
         raise UserError(f"up to {MAX_JOBS} jobs can be compared, not {len(jobs)}")
     names = [job.name for job in jobs]
     ids = [job.id if job.own_folder is None else job.id[-SHORT_ID_LENGTH:] for job in jobs]
-    return [name if names.count(name) == 1 else id_ for name, id_ in zip(names, ids, strict=True)]
+    return [
+        job.name if names.count(job.name) == 1 else f"{job.name} " * bool(job.own_folder) + id_
+        for job, id_ in zip(jobs, ids, strict=True)
+    ]
 
 
 def overlaid(charts: dict[str, list[Chart]]) -> list[Chart]:
@@ -62,13 +66,26 @@ def differences(jobs: Sequence[Job]) -> list[Difference]:
     found = []
     for key in dict.fromkeys(key for profile in known for key in profile.values):
         if any(profile.values.get(key) != known[0].values.get(key) for profile in known):
-            found.append(Difference(dotted(key), [_shown(profile, key) for profile in profiles]))
+            values = [_shown(profile, key) for profile in profiles]
+            pairs = zip(jobs, values, strict=True)
+            if not all(job.group and job.group in (text or "") for job, text in pairs):
+                found.append(Difference(dotted(key), values))  # and not a point's own folder
     commits = [job.record and job.record.git_commit for job in jobs]
     if len({commit for commit in commits if commit}) > 1:
         found.append(
             Difference("git commit", [commit[:12] if commit else None for commit in commits])
         )
+    changes = [*map(_changes, jobs)]
+    if len({each for each, commit in zip(changes, commits, strict=True) if commit}) > 1:
+        found.append(Difference("uncommitted changes", changes))
     return found
+
+
+def _changes(job: Job) -> str | None:
+    """A digest, which is the same for the same changes."""
+    with suppress(OSError, UserError):
+        return hashlib.sha256((job.folder.path / git.CHANGES).read_bytes()).hexdigest()[:7]
+    return "unrecorded" if job.record and job.record.git_dirty else None
 
 
 def _profile(job: Job) -> Profile | None:

@@ -14,12 +14,14 @@ from engines.jobs.usage import ProcessUse, UsageSampler
 from engines.logs.diagnosis import ending
 from engines.logs.diagnosis.failure import Failure
 from engines.logs.io.file import last_written
+from engines.logs.metrics import drift
 from engines.logs.metrics.alerts import Alert
 from engines.logs.metrics.charts import Chart, ExpertLoad
 from engines.logs.metrics.curve import Curve
 from engines.logs.parser import LogParser
 from engines.logs.scan import LogScan
 from profiles.core import outputs, run_files
+from profiles.core.routing import Routing, RoutingReader
 
 _PIECE = 4 << 20
 # The plots of a huge log fill in as it is read, but drawing them must not take most of the time.
@@ -43,6 +45,7 @@ class JobSnapshot:
     nodes: list[NodeUse] = field(default_factory=list)
     alerts: list[Alert] = field(default_factory=list)
     tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # as `report` has them
+    routing: Routing = field(default_factory=Routing)
     checkpoints: list[int] = field(default_factory=list)  # steps
     restarts: list[int] = field(default_factory=list)
 
@@ -63,6 +66,7 @@ class JobMonitor:
         self._segments: list[tuple[Job, LogScan]] = []
         self._read_to_the_end: set[str] = set()
         self._poll_s = _FIRST_POLL_S
+        self._routing = RoutingReader()
         self._usage = UsageSampler(job.own_folder) if job.own_folder else None
         self._nodes: tuple[float, list[NodeUse]] = (-_NODES_EVERY_S, [])
         self._known: tuple[float, Failure | None] | None = None  # and when it was looked for
@@ -82,18 +86,22 @@ class JobMonitor:
         job, scan = self._segments[-1]
         source = outputs.of_job(job)
         failure = self._early_failure(source) if is_behind else self._failure(source, scan)
+        charts = _joined([each.parser.charts for _, each in self._segments])
+        routing = Routing() if is_behind else self._routing.poll(job, scan.parser, self._poll_s)
+        trends = [] if is_behind else [*routing.alerts, *drift.alerts(charts)]
         return JobSnapshot(
             job=job,
-            charts=_joined([each.parser.charts for _, each in self._segments]),
+            charts=charts,
             expert_load=scan.parser.expert_load,
             failure=failure,
-            is_behind=is_behind,
+            is_behind=is_behind or routing.is_behind,
             share_read=scan.share,
             newly_read=scan.offset - before,
             segments=len(self._segments),
             processes=self._usage.sample() if self._usage and job.runs_here else [],
             nodes=self._node_use(job),
-            alerts=source.alerts(scan, failure),
+            alerts=source.alerts(scan, failure) + trends,
+            routing=routing,
             tables=scan.parser.tables(),
             checkpoints=[n for _, s in self._segments for n in s.parser.timing.checkpoint.seen_at],
             restarts=[n for _, each in self._segments for n in each.parser.timing.restarts],

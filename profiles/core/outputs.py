@@ -11,7 +11,7 @@ from engines import home
 from engines.errors import UserError
 from engines.files import why_missing
 from engines.guard import journal
-from engines.jobs import lookup, outside
+from engines.jobs import groups, lookup, outside
 from engines.jobs import store as jobs
 from engines.jobs.folder import JobFolder
 from engines.jobs.job import Job
@@ -146,7 +146,7 @@ def find_job(reference: str, *, may_be_late: bool = False) -> Job:
         return job
     path = home.typed_path(reference)
     if not reference or why_missing(path):
-        if job := lookup.by_slurm_id(reference):
+        if job := lookup.by_slurm_id(reference) or groups.named(reference):
             return job
         if not (may_be_late and (path.suffix or "/" in reference) and path.parent.is_dir()):
             raise UserError(

@@ -183,9 +183,7 @@ def _settings_of(job: Job) -> _Settings:
     """Its own dump of its arguments has the values that only the job could work out."""
     dumped: dict[str, str] = {}
     with suppress(UserError), open_log(job.log) as log:
-        dumped = argument_dump._entries(
-            log.read(0, _HEAD).partition(b"- arguments -")[2][: 1 << 20]
-        )
+        dumped = argument_dump.first_in(log.read(0, _HEAD))
     spec = None
     with suppress(UserError):
         profile = profile_of(job)

@@ -8,15 +8,19 @@ from itertools import chain
 from pathlib import Path
 
 from engines import spreadsheet
+from engines.jobs import outside
 from engines.logs.diagnosis import fixes
 from engines.logs.diagnosis.failure import Failure
 from engines.logs.formats import registry
+from engines.logs.metrics import drift
+from engines.logs.metrics.alerts import Alert
 from engines.logs.scan import LogScan
 from engines.prefetch import results as traced
 from engines.vllm import folders, results
 from profiles.actions import iterations
 from profiles.core import log_sources, outputs
 from profiles.core.outputs import Output
+from profiles.core.routing import Routing, RoutingReader
 from tui_app import wording
 from tui_app.cli import early_cause, jobs, output, sections
 
@@ -33,13 +37,15 @@ def report(args: Namespace) -> int:
     if args.csv:
         _print_csv(source, scan)
     failure = source.failure(scan)
-    alerts = source.alerts(scan, failure)
+    routing = RoutingReader().poll(source.job or outside.of_log(source.log), scan.parser)
+    alerts = source.alerts(scan, failure) + routing.alerts + drift.alerts(scan.parser.charts)
     tables = _tables(source, scan)
     if args.json:
         _end_json(
             {
                 "failure": failure and _describe(failure, source),
-                "alerts": [{"kind": alert.kind, "message": alert.message} for alert in alerts],
+                "alerts": [*map(_describe_alert, alerts)],
+                "routing": routing.rows(),
                 **{name: table for name, table in tables.items() if name != "iterations"},
                 "job": source.job and jobs.describe(source.job),
             }
@@ -47,6 +53,7 @@ def report(args: Namespace) -> int:
     elif not args.csv:
         _print_summary(source, scan)
         _print_tables(tables)
+        _print_routing(routing)
         for alert in alerts:
             output.say(f"\nAlert: {alert.message}")
         _print_failure(source, failure)
@@ -71,6 +78,20 @@ def _print_tables(tables: sections.Tables) -> None:
     for cells in sections.as_text(tables):
         output.say("")
         output.table(cells)
+
+
+def _print_routing(routing: Routing) -> None:
+    if routing.layers:
+        output.say("")
+        rows = ([*map(sections.cell, row.values())] for row in routing.rows())
+        output.table([["Layer", "Aux loss", "Max violation", "Dead experts"], *rows])
+    if routing.notes and (routing.layers or routing.moe_layers):
+        output.say(f"\nFor more on routing: {'; '.join(routing.notes)}")
+
+
+def _describe_alert(alert: Alert) -> dict[str, object]:
+    layer = {"layer": alert.layer} if alert.layer else {}
+    return {"kind": alert.kind, "message": alert.message, **layer}
 
 
 def _print_table_as_csv(tables: sections.Tables) -> None:

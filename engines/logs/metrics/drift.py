@@ -15,7 +15,7 @@ from engines.logs.metrics.charts import Chart
 from engines.logs.metrics.curve import Point
 
 _STRETCHES, _LASTS = 16, 3  # that a span is cut into; that a rise has to last for
-_SPANS = (1, 1 / 4, 1 / 16)  # shares of the run, at its end
+_SPANS = (1, 1 / 3, 1 / 8, 1 / 16)  # shares of the run, at its end
 _FEWEST = 80  # points
 _WARM_UP = 0.1  # of the run so far: a gradient often starts small
 _LOSS_RISE, _NORM_RISE, _NOISES = 0.02, 2.5, 4  # a share; a factor; in the floor's usual changes
@@ -34,7 +34,7 @@ def _drift(name: str, points: list[Point], share: float | None) -> Alert | None:
         # Of three stretches, so that one lucky batch does not set it.
         level, at = min((median(before[n : n + 3]), n + 1) for n in range(len(before) - 2))
         changes = [b - a for a, b in pairwise(floors)]
-        noise = 1.5 * median(abs(change - median(changes)) for change in changes)
+        noise = median(abs(b - a) for a, b in pairwise(changes))  # without the curve's slope
         # Near zero, as a policy's loss is, any change is a large share.
         least = share * max(abs(level), 1) if share else (_NORM_RISE - 1) * level
         margin = max(least, _NOISES * noise)

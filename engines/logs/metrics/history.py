@@ -65,7 +65,7 @@ class Series:
         return sorted(points + [(float(part.broken[at]), np.nan) for at in firsts])
 
     def band(self, first: float, last: float, columns: int) -> list[list[Point]]:
-        """Each column's lowest, median and highest value. Nothing, if all points can be drawn."""
+        """Each column's lowest, median and highest value. Nothing, where a line says it all."""
         part, edges = self.between(first, last), np.linspace(first, last, columns + 1)[1:-1]
         if len(part.xs) < _DENSE * columns or not self.is_whole:
             return []
@@ -76,7 +76,9 @@ class Series:
                 values = column.min(), some[len(some) // 2], column.max()
                 for line, value in zip(lines, values, strict=True):
                     line.append((float(part.xs[(start + stop) // 2]), float(value)))
-        return lines
+        lows, middles, highs = np.array(lines)[:, :, 1]
+        is_smooth = np.median(highs - lows) <= 2 * np.median(np.abs(np.diff(middles, prepend=0)))
+        return [] if is_smooth else lines
 
     def smoothed(self, first: float, last: float, columns: int, count: int) -> list[Point]:
         places = self.xs.searchsorted(np.linspace(first, last, 2 * columns), "right") - 1

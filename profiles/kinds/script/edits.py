@@ -11,7 +11,7 @@ from engines.shell.editing.flags import ExtraWords, FlagEdit
 from engines.shell.editing.options import OptionEdit, with_directive
 from engines.shell.editing.variables import VariableEdit
 from engines.shell.script import Script, trainings
-from profiles.kinds.script import resizing
+from profiles.kinds.script import own_logs, resizing
 from profiles.kinds.script.spec import ScriptSpec
 
 _MOST_KEPT = 32
@@ -47,7 +47,10 @@ def edited(spec: ScriptSpec) -> Script:
             cause = f"${variable} only stands for something that the script works out"
             raise CannotHold(f"megatron.{name}", cause)
     edited = apply(_with_unseen(script, spec.removed_env), edits)
-    return script.with_texts(edited.texts) if spec.removed_env else edited
+    edited = script.with_texts(edited.texts) if spec.removed_env else edited
+    if spec.log_suffix:
+        return own_logs.with_suffix(edited, spec.log_suffix, not spec.opened.problem)
+    return edited
 
 
 def _with_unseen(script: Script, names: list[str]) -> Script:

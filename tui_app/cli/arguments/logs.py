@@ -26,7 +26,10 @@ def declare(add: shared.AddCommand) -> None:
     report.add_argument("--csv", action="store_true", help="print the iterations or points as CSV")
 
     compare = add("compare", "compare.compare", "print what differs between jobs", json=True)
-    compare.add_argument("jobs", nargs="+", metavar="JOB", help=shared.LOG)
+    compare.add_argument("jobs", nargs="+", metavar="JOB", help=f"a group, or {shared.LOG}")
+    compare.add_argument(
+        "--sort", metavar="METRIC", help="best first, by loss, validation, step_s or any plot"
+    )
     compare.add_argument(
         "--csv", action="store_true", help="print their iterations or points as CSV"
     )

@@ -12,7 +12,7 @@ from textual.widgets import Input
 from engines.errors import UserError
 from profiles.core.profile import Profile
 from profiles.document import store
-from profiles.document.values import parse_key
+from profiles.document.values import dotted, parse_key
 from tui_app import wording
 from tui_app.panes.base import Pane
 from tui_app.panes.configure.editing import FieldDialogs
@@ -36,6 +36,7 @@ class ProfileEditor(ProfileView):
         key("f", "fix", "fix", "Apply the fix that the finding offers", hint=False),
         key("e", "next_finding", "finding", "Go to the next finding", hint=False),
         key("a", "add", "add", "Add a flag or an environment variable"),
+        key("X", "grid", "grid", "Run a grid: a group of runs that differ in a few settings"),
         key("u", "undo", "undo", "Undo the last edit"),
         key("A", "file('new')", "create", "Create a profile"),
         key("v", "toggle_all", "all flags", "Show every flag, or only those that are set"),
@@ -102,6 +103,13 @@ class ProfileEditor(ProfileView):
 
         title = f"Run {title_of(self.profiles.path)}"
         await self.with_profile(lambda profile: Review(title, partial(gate.prepare, profile)))
+
+    async def action_grid(self) -> None:
+        from tui_app.widgets import grid_review
+
+        title, field = f"Grid of {title_of(self.profiles.path)}", self.table.field
+        start = f"{dotted(field.key)}=" if field else ""
+        await self.with_profile(lambda profile: grid_review.ask(title, profile, start))
 
     async def with_profile(self, then: Callable[[Profile], object]) -> None:
         """As it and its parents are on disk now, with the edits. `then` may return a dialog."""

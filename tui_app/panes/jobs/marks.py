@@ -1,0 +1,25 @@
+"""What the plots mark along their foot."""
+
+from collections.abc import Iterable
+
+from engines.logs.metrics.alerts import Alert
+from profiles.core.monitoring import JobSnapshot
+from tui_app.widgets.charts import Look, Mark
+
+_SAVED, _RESTARTED, _ALERTED = (
+    Look("green", "▪"),
+    Look("bold magenta", "↻"),
+    Look("bold yellow", "!"),
+)
+
+
+def of(snapshot: JobSnapshot) -> list[Mark]:
+    return [
+        *(Mark(step, _SAVED, "checkpoint") for step in snapshot.checkpoints),
+        *(Mark(step, _RESTARTED, "restart") for step in snapshot.restarts),
+        *of_alerts(snapshot.alerts),
+    ]
+
+
+def of_alerts(alerts: Iterable[Alert]) -> list[Mark]:
+    return [Mark(each.step, _ALERTED, f"alert: {each.kind}") for each in alerts if each.step]
