@@ -4,7 +4,6 @@ import asyncio
 import json
 import math
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,7 +15,6 @@ from benchmarks.result import Result
 
 _ROOT = Path(__file__).parents[1]
 _RIG = _ROOT / ".rigs/msmodelslim/python"
-_MOETUI = Path(sys.executable).with_name("moetui")
 
 Tables = list[dict[str, Any]]
 Measure = Callable[[Tables, int, str], float]
@@ -112,18 +110,6 @@ def dts_overhead() -> Iterator[Result]:
             )
             yield Result(f"each of {count} empty tasks x2", ours, "ms", 0.4)
             yield Result(f"{count} empty tasks x2 / their queue", ours, "ms", _NO_TARGET, theirs)
-
-
-def dts_quantize() -> Iterator[Result]:
-    def wall_s(ranks: int) -> float:
-        def moetui(*words: str) -> Any:
-            return json.loads(subprocess.check_output([_MOETUI, *words, "--json"]))
-
-        job = moetui("run", "dts-quantize", f"--set=launch.procs_per_node={ranks}", "--wait")
-        return float(moetui("report", job["id"])["dts"][0]["wall_s"])
-
-    one, two = map(median, zip(*((wall_s(1), wall_s(2)) for _ in range(5)), strict=True))
-    yield Result("dts-quantize, 2 ranks / 1", two, "s", 1 / 1.7, one)
 
 
 def timeline_frame() -> Iterator[Result]:

@@ -3,34 +3,11 @@
 from pathlib import Path
 
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
-PROSE = """\
-A river does most of its work in a few days of the year. For months the water runs clear and low, \
-and the stones on its bed stay where they are. Then the snow melts, or a storm settles over the \
-hills, and in a single night the river moves more sand and gravel than it has since the last flood.
-
-People who live beside rivers have always known this. They built their houses on higher ground, \
-kept the meadows for hay and cattle, and accepted that the bridge would have to be mended in the \
-spring. As towns grew, however, the flat land near the water became too valuable to leave empty. \
-Engineers straightened the channels and raised banks on both sides, so that the water would pass \
-through as quickly as possible. This protected each town, but it sent a higher and faster flood to \
-the next one downstream.
-
-In recent years many countries have begun to give some of that land back. Old bends are reopened, \
-trees are planted on the slopes, and farmers are paid to let their fields lie under water for a \
-week or two. The results are not dramatic, and they are hard to measure, because no two storms are \
-alike. Still, the evidence suggests that slowing the water down is often cheaper than building a \
-higher wall, and it has other benefits as well. Fish return to the shallow pools, birds nest in \
-the reeds, and the wells stay full for longer in a dry summer.
-
-The difficulty is that the costs and the benefits fall on different people. A farmer who loses a \
-crop may never meet the shopkeeper, fifty miles away, whose cellar stayed dry. For that reason the \
-most successful projects have usually started not with a map or a computer model, but with a long \
-series of meetings in village halls.
-"""
+PROSE = (Path(__file__).parent / "data/prose.txt").read_text()
 
 _COMMON = {"vocab_size": 96, "hidden_size": 64, "num_hidden_layers": 3, "intermediate_size": 32}
 _COMMON |= {"num_attention_heads": 2, "num_key_value_heads": 2, "num_experts_per_tok": 2}
-_COMMON |= {"initializer_range": 0.1, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+_COMMON |= {"initializer_range": 0.1, "pad_token_id": None, "bos_token_id": 1, "eos_token_id": 2}
 _QWEN = {"num_experts": 8, "moe_intermediate_size": 32}
 _GRANITE = {"num_local_experts": 8, "embedding_multiplier": 12.0, "residual_multiplier": 0.22}
 _GRANITE |= {"attention_multiplier": 0.05, "logits_scaling": 6.0, "tie_word_embeddings": True}

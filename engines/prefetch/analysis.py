@@ -6,13 +6,14 @@ from statistics import median
 from typing import Any
 
 from engines.logs.metrics.curve import Curve
-from engines.prefetch.events import Dropped, Entry, Event, Firing, Header, Step
+from engines.prefetch.events import Dropped, Entry, Event, Firing, Generated, Header, Step
 
 HITS = ("cached", "staged")
 MISSES = ("unpredicted", "late", "evicted")
 READS = ("read", "demand", "warm")
 SPREAD_ABOVE, BUNCHED_BELOW = 0.6, 0.15  # the span of a step's callbacks, over the step
 MAX_MODES = 16
+MOST_TEXT = 32_000  # characters of a mode's text, the last of which are kept
 _RECENT = 1024  # steps that the verdict rests on, and whose late events still find their mode
 
 
@@ -26,6 +27,9 @@ class Totals:
     reading: float = 0  # seconds in which some read was under way
     bytes_read: int = 0
     bytes_wasted: int = 0
+    text: str = ""
+    tokens: int = 0
+    peak_bytes: int = 0
     counts: Counter[str] = field(default_factory=Counter)  # of events, by kind
     step_ms: Curve = field(default_factory=Curve)
     spreads: deque[float] = field(default_factory=lambda: deque(maxlen=_RECENT))
@@ -48,6 +52,9 @@ class Totals:
             "bytes_per_s": _ratio(self.bytes_read, self.reading),
             "spread": spread,
             "verdict": verdict(spread),
+            "tokens_per_s": _ratio(self.tokens, self.seconds) or None,
+            "peak_gib": self.peak_bytes / 2**30 or None,
+            "text": self.text if self.tokens else None,
         }
 
 
@@ -85,6 +92,11 @@ class Analysis:
                 return self._begin(entry)
             case Firing():
                 return self._add_firing(entry)
+            case Generated():
+                totals = self._totals(self._mode_of_gen.get(entry.gen, "prefetch"))
+                totals.text = (totals.text + entry.text)[-MOST_TEXT:]
+                totals.tokens += entry.tokens
+                totals.peak_bytes = max(totals.peak_bytes, entry.peak_bytes)
             case Header():
                 self.note = entry.note
             case Dropped():

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from engines.errors import UserError, explained
+from engines.weights import read_object
 
 FORMAT = 1
 INDEX = "blob_index.json"
 OTHER_WEIGHTS = "dense.safetensors"
 PAGE = 4096  # a stride is a multiple of it, so that experts can be read past the page cache
-_LARGEST_JSON = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,8 @@ class Index:
     layers: list[int]  # those that have experts
     tensors: list[Tensor]
     config: dict[str, Any]  # the checkpoint's own
-
-    @property
-    def count(self) -> int:
-        return len(self.layers) * self.num_experts
+    checkpoint: str
+    exceptions: dict[str, list[Tensor]]  # by layer, where its tensors differ, as with mixed bits
 
     def dumps(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=2)
@@ -43,27 +41,13 @@ def layer_file(folder: Path, layer: int) -> Path:
     return folder / f"layer{layer:02}.blob"
 
 
-def read_object(path: Path) -> dict[str, Any]:
-    with explained(f"read {path}"):
-        if path.stat().st_size > _LARGEST_JSON or not path.is_file():
-            raise UserError(f"{path} is not a file of at most {_LARGEST_JSON >> 20} MiB")
-        content = path.read_bytes()
-    try:
-        value = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not JSON: {error}") from error
-    if not isinstance(value, dict):
-        raise UserError(f"{path} must hold a JSON object")
-    return value
-
-
 def read_index(folder: Path) -> Index:
     """Raises UserError unless every layer's file is whole."""
     fields = read_object(path := folder / INDEX)
-    if (version := fields.get("format")) != FORMAT:
-        if isinstance(version, int) and version > FORMAT:
-            raise UserError(f"{path} has format {version}, from a newer moetui: upgrade")
-        raise UserError(f"{path} is not from moetui: name the checkpoint, and new blobs are made")
+    if isinstance(version := fields.get("format"), int) and version > FORMAT:
+        raise UserError(f"{path} has format {version}, from a newer moetui: upgrade")
+    if version != FORMAT or "checkpoint" not in fields:
+        raise UserError(f"{path} does not name its checkpoint: give that as the model instead")
     try:
         index = Index(
             int(fields["stride"]),
@@ -71,9 +55,9 @@ def read_index(folder: Path) -> Index:
             [*map(int, fields["layers"])],
             [Tensor(**tensor) for tensor in fields["tensors"]],
             dict(fields["config"]),
+            str(fields["checkpoint"]),
+            {at: [Tensor(**t) for t in own] for at, own in dict(fields["exceptions"]).items()},
         )
-        if not (index.count and all(t.offset + t.nbytes <= index.stride for t in index.tensors)):
-            raise ValueError("its sizes do not fit together")
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise UserError(f"{path} is damaged: {error!r}") from error
     for layer in index.layers:

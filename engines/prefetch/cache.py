@@ -1,42 +1,48 @@
-"""Which expert lies in which row of one array. The least recently used makes room."""
+"""Which expert lies in which row of one array.
 
-from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Sequence
+Every token passes through every layer, so one queue for all would drop each expert just before it
+is wanted again. Each layer has its own share instead, for the experts that it has lately used most.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+HALF_LIFE = 32  # tokens after which a use counts half
 
 
 class RowCache:
-    """An expert is read into a borrowed row and stays there, so nothing is ever copied."""
+    """An expert is read into a borrowed row and may stay there, so nothing is ever copied."""
 
-    def __init__(self, capacity: int, spare_rows: int) -> None:
-        self._capacity = capacity
-        self._by_age: OrderedDict[tuple[int, int], None] = OrderedDict()
-        self._rows = defaultdict[int, dict[int, int]](dict)
-        self._free = [*reversed(range(capacity + spare_rows))]
+    def __init__(self, layers: Sequence[int], kept: int, spare_rows: int) -> None:
+        each, rest = divmod(kept, len(layers))
+        self._shares = {layer: each + (n < rest) for n, layer in enumerate(layers)}
+        self._rows: dict[int, dict[int, int]] = {layer: {} for layer in layers}
+        self._uses: dict[int, dict[int, float]] = {layer: {} for layer in layers}
+        self._free = [*reversed(range(kept + spare_rows))]
+        self.is_frozen = False  # it then learns and keeps nothing, for a fair second measurement
 
-    def __len__(self) -> int:
-        return len(self._by_age)
-
-    def resident(self, layer: int) -> dict[int, int]:
+    def resident(self, layer: int) -> Mapping[int, int]:
         """The row of each of its experts."""
         return self._rows[layer]
 
-    def make_room(self, layer: int, needed: Sequence[int]) -> int:
-        """For those that are missing, at the cost of none that is needed. Returns how many."""
-        present = [expert for expert in needed if expert in self._rows[layer]]
-        for expert in present:
-            self._by_age.move_to_end((layer, expert))
-        missing = len(needed) - len(present)
-        while len(self) + missing > self._capacity:
-            (other_layer, expert), _ = self._by_age.popitem(last=False)
-            self._free.append(self._rows[other_layer].pop(expert))
-        return missing
+    def count(self, layer: int, tokens: Iterable[Sequence[int]]) -> None:
+        """Note the experts that each token has chosen."""
+        uses, decay = self._uses[layer], 0.5 ** (1 / HALF_LIFE)
+        for chosen in () if self.is_frozen else tokens:
+            uses = {expert: score * decay for expert, score in uses.items()}
+            uses |= {expert: uses.get(expert, 0) + 1 for expert in chosen}
+        self._uses[layer] = uses
 
     def borrow(self, count: int) -> list[int]:
         return [self._free.pop() for _ in range(count)]
 
-    def settle(self, layer: int, borrowed: Iterable[int], arrived: dict[int, int]) -> None:
-        """Keep the rows of the experts that have arrived, and free the others."""
-        self._rows[layer] |= arrived
-        self._by_age.update(((layer, expert), None) for expert in arrived)
-        kept = set(arrived.values())
-        self._free += [row for row in borrowed if row not in kept]
+    def give_back(self, rows: Iterable[int]) -> None:
+        self._free += rows
+
+    def settle(self, layer: int, arrived: Mapping[int, int]) -> None:
+        """Once they have been used: keep the best of them and of the residents."""
+        if self.is_frozen:
+            return self.give_back(arrived.values())
+        rows, uses = self._rows[layer], self._uses[layer]
+        rows |= arrived
+        ranked = sorted(rows, key=lambda expert: (-uses.get(expert, 0), expert))
+        return self.give_back([rows.pop(expert) for expert in ranked[self._shares[layer] :]])

@@ -41,11 +41,18 @@ class Firing(NamedTuple):
         return Event("fired", self.gen, self.layer, -1, self.seconds, self.seconds, 0)
 
 
+class Generated(NamedTuple):
+    gen: int
+    text: str
+    tokens: int
+    peak_bytes: int
+
+
 class Dropped(NamedTuple):
     events: int
 
 
-Entry = Header | Step | Event | Firing | Dropped
+Entry = Header | Step | Event | Firing | Generated | Dropped
 
 
 def parse(line: str) -> Iterator[Entry]:
@@ -58,6 +65,9 @@ def parse(line: str) -> Iterator[Entry]:
     match value:
         case ["step", gen, str(mode), start, end, *_]:
             yield Step(_whole(gen, "gen"), mode, *_interval(start, end))
+        case ["generated", gen, str(text), tokens, peak, *_]:
+            sizes = _whole(tokens, "the tokens"), _whole(peak, "the peak")
+            yield Generated(_whole(gen, "gen"), text, *sizes)
         case ["dropped", count, *_]:
             yield Dropped(_whole(count, "the count"))
         case [str(kind), gen, layer, expert, start, end, size, *_]:

@@ -27,8 +27,9 @@ class Lanes:
         names = {_STEPS: "step", _NO_LAYER: "warm"}
         return [Lane(names.get(n, f"L{n}"), spans) for n, spans in sorted(self._spans.items())]
 
-    def add_step(self, step: Step) -> None:
-        start = self._add(_STEPS, step.start, step.end, "step", f"{step.gen} {step.mode}")
+    def add_step(self, step: Step, number: int) -> None:
+        """`number` counts the steps of its mode."""
+        start = self._add(_STEPS, step.start, step.end, "step", f"{number} {step.mode}")
         if not self.boundaries or start > self.boundaries[-1]:
             self.boundaries.append(start)
 

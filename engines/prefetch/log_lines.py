@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from engines.prefetch.settings import SWEPT
 
 SETTINGS = (*SWEPT, "ahead", "batch", "predictor")  # that a result repeats
-WORDS = {"mode", "verdict", "predictor", "page_cache"}  # the rest of a result are numbers
+WORDS = {"mode", "verdict", "predictor", "page_cache", "text"}  # the rest of a result are numbers
 KEYWORDS = (b"prefetch trace: ", b"prefetch step ", b"prefetch result: ")
 REPEATED = "prefetch (trace|result): "  # by a resumed sweep, for a step that it keeps
 

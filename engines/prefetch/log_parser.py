@@ -12,9 +12,9 @@ from engines.logs.io import text
 from engines.logs.io.keywords import Keywords, line_at
 from engines.logs.metrics.charts import Chart, Progress
 from engines.prefetch import log_lines
-from engines.prefetch.analysis import MAX_MODES
+from engines.prefetch.analysis import MAX_MODES, MOST_TEXT
 
-_LONGEST_LINE = 8 << 10
+_LONGEST_LINE = (8 << 10) + 12 * MOST_TEXT  # JSON may take that many for a character
 _MOST_RUNS = 4000
 
 
@@ -37,6 +37,8 @@ class PrefetchParser(sweep_marks.Stepwise):
     headings = {
         "prefetch": {
             **{name: name.title() for name in ("mode", "width", "cap", "cache", "readers")},
+            "tokens_per_s": "Tokens/s",
+            "peak_gib": "Peak GiB",
             "step_s": "Step s",
             "stall_s": "Stall s",
             "hit_rate": "Hit rate",

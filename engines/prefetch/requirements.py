@@ -3,7 +3,7 @@
 import importlib.util
 import shutil
 
-NEEDED = ("mlx", "moetui_prefetch")
+NEEDED = ("mlx", "mlx_lm", "moetui_prefetch")
 _BUILD = "in moetui's folder, run pip install ./ext"
 
 

@@ -1,12 +1,17 @@
 """What a run of the workload is told. A profile's keys and the worker's flags are these fields."""
 
+import math
 from dataclasses import dataclass
+
+from engines.errors import UserError
 
 SWEPT = ("width", "cap", "cache", "readers")
 PAGE_CACHE = ("bypass", "drop", "keep")
 PREDICTORS = ("gate", "perfect")
 HEAD_SIZE = 64
 VOCABULARY = 1024
+_WIDER = 1.5  # than the experts that a token uses, is the usual prediction
+_USUAL_SHARE = 1 / 6  # of the experts, in memory
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,10 @@ class Shape:
     ffn: int = 1024
 
     @property
+    def sizes(self) -> "Sizes":
+        return Sizes(self.layers, self.experts, self.top_k, self.expert_bytes)
+
+    @property
     def expert_bytes(self) -> int:
         return 3 * self.hidden * self.ffn * 2
 
@@ -29,10 +38,36 @@ class Shape:
 
 
 @dataclass(frozen=True)
+class Sizes:
+    """Of a model's routed experts."""
+
+    layers: int
+    experts: int  # in each layer
+    top_k: int
+    expert_bytes: int | None = None  # known once the model is loaded
+
+    @property
+    def count(self) -> int:
+        return self.layers * self.experts
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Settings with nothing left open. Memory holds `cache + cap * ahead` experts."""
+
+    width: int
+    cap: int
+    cache: int
+    ahead: int
+    working: int  # of the cache, for the layer that is computing
+
+
+@dataclass(frozen=True)
 class Settings:
-    width: int = 4
-    cap: int = 3
-    cache: int = 48
+    width: int | None = None
+    cap: int | None = None
+    cache: int | None = None
+    memory_gib: float | None = None
     readers: int = 4
     ahead: int = 1
     steps: int = 100
@@ -40,11 +75,27 @@ class Settings:
     seed: int = 0
     page_cache: str = PAGE_CACHE[0]
     predictor: str = PREDICTORS[0]
+    prompt: str = "Explain to a child why the sky is blue."
 
-    def least_cache(self, experts: int, top_k: int) -> int:
-        return min(experts, self.batch * top_k)
+    def least_cache(self, sizes: Sizes) -> int:
+        return min(sizes.experts, self.batch * sizes.top_k)
 
-    def problem(self, experts: int, top_k: int) -> str | None:
-        if self.cache < (needed := self.least_cache(experts, top_k)):
-            return f"cache {self.cache} cannot hold the {needed} experts that one layer may need"
-        return None
+    def budget(self, sizes: Sizes) -> Budget:
+        """Raises UserError if one layer's experts would not fit."""
+        working, ahead = self.least_cache(sizes), min(self.ahead, sizes.layers)
+        width = min(sizes.experts, self.width or math.ceil(sizes.top_k * _WIDER))
+        cap = min(sizes.experts, width * self.batch if self.cap is None else self.cap)
+        cache, needs = self.cache, f"the {working} experts that one layer may need"
+        if cache is not None and cache < working:
+            raise UserError(f"cache {cache} cannot hold {needs}")
+        if self.memory_gib is not None and sizes.expert_bytes:
+            rows = int(self.memory_gib * 2**30) // sizes.expert_bytes
+            if rows < working:
+                least = math.ceil(working * sizes.expert_bytes / 2**30 * 1e4) / 1e4
+                raise UserError(
+                    f"memory_gib {self.memory_gib:g} cannot hold {needs}: {least:g} can"
+                )
+            cap = min(cap, (rows - working) // ahead)
+            cache = min(cache or rows, rows - cap * ahead)
+        cache = cache or max(working, round(sizes.count * _USUAL_SHARE) - cap * ahead)
+        return Budget(width, cap, min(cache, sizes.count + working), ahead, working)

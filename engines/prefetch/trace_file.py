@@ -86,7 +86,7 @@ class TraceFile:
         for entry in self._lines.entries(block):
             try:
                 if step := self.analysis.add(entry):
-                    self.lanes.add_step(step)
+                    self.lanes.add_step(step, self.analysis.modes[step.mode].steps)
             except ValueError as error:
                 raise self._lines.error(error) from None
             event = entry.event if isinstance(entry, Firing) else entry

@@ -6,7 +6,6 @@
 
 #include "mlx/array.h"
 #include "mlx/utils.h"
-#include "reader_pool.h"
 
 namespace prefetch {
 
@@ -17,9 +16,10 @@ using Task = std::function<void()>;
 // Runs when the node is scheduled. The inputs have their memory by then, but not yet their values.
 using Preparation = std::function<Task(const std::vector<mx::array>& inputs)>;
 
-// The result is a zero byte. On the CPU, `mx.eval` raises what the task throws. Nothing can be
-// thrown through Metal, so there it goes into `errors`.
+// The result is a zero byte, and `mx.eval` raises what the task throws. The task runs on a CPU
+// stream even if `stream` is a GPU's. MLX then has the GPU signal it right after the inputs, where
+// a completion handler would wait for all the later work in the same command buffer.
 mx::array when_computed(const char* name, std::vector<mx::array> inputs, Preparation prepare,
-                        std::shared_ptr<ErrorBox> errors, mx::StreamOrDevice stream);
+                        mx::StreamOrDevice stream);
 
 }  // namespace prefetch

@@ -2,6 +2,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
@@ -10,6 +11,7 @@
 #include <array>
 
 #include "arrays.h"
+#include "scattered.h"
 #include "stager.h"
 
 namespace nb = nanobind;
@@ -35,6 +37,29 @@ std::shared_ptr<const BlobFile> open_blob(nb::handle path, PageCache wanted) {
   return files.get(text, wanted);
 }
 
+// What Python knows as Scattered. Reads under way share the experts, and may outlive it.
+struct ScatteredHandle {
+  std::shared_ptr<const Scattered> experts;
+};
+
+using ExtentList = std::vector<std::tuple<nb::object, std::uint64_t, std::uint64_t, std::uint64_t>>;
+
+void make_scattered(ScatteredHandle* self, const std::vector<ExtentList>& given) {
+  std::vector<std::vector<Scattered::Extent>> experts;
+  for (const ExtentList& extents : given) {
+    auto& own = experts.emplace_back();
+    for (const auto& [path, offset, length, place] : extents) {
+      own.push_back({open_blob(path, page_cache), offset, length, place});
+    }
+  }
+  new (self) ScatteredHandle{std::make_shared<const Scattered>(std::move(experts))};
+}
+
+std::shared_ptr<const Experts> experts_in(nb::handle path) {
+  if (nb::isinstance<ScatteredHandle>(path)) return nb::cast<ScatteredHandle&>(path).experts;
+  return open_blob(path, page_cache);
+}
+
 IdSet set_of(nb::iterable ids, const char* name) {
   IdSet set;
   for (nb::handle id : ids) {
@@ -56,7 +81,7 @@ Request make_request(const mx::array& staging, std::int64_t layer, std::int64_t 
   Ids usable = checked_rows(staging_rows(staging, bytes), rows, cap);
   return {layer,
           gen,
-          open_blob(path, page_cache),
+          experts_in(path),
           bytes,
           set_of(resident, "resident"),
           std::move(usable),
@@ -73,8 +98,7 @@ mx::array on_complete(const mx::array& expert_ids, nb::handle path, std::int64_t
       if (file) stager.warm(file, bytes, ids());
     };
   };
-  return when_computed("PrefetchOnComplete", {flat_ids(expert_ids, stream)}, prepare,
-                       stager.warming_errors, stream);
+  return when_computed("PrefetchOnComplete", {flat_ids(expert_ids, stream)}, prepare, stream);
 }
 
 mx::array into_staging(const mx::array& staging, const mx::array& expert_ids, std::int64_t layer,
@@ -93,8 +117,7 @@ mx::array into_staging(const mx::array& staging, const mx::array& expert_ids, st
     WithoutGil released;
     stager.queued(*request);
   }
-  return when_computed("PrefetchIntoStaging", {ids, staging}, prepare, stager.warming_errors,
-                       stream);
+  return when_computed("PrefetchIntoStaging", {ids, staging}, prepare, stream);
 }
 
 Record fetch(mx::array staging, const Ids& experts, std::int64_t layer, std::int64_t gen,
@@ -137,7 +160,7 @@ mx::array note_computed(const mx::array& value, std::int64_t layer, std::int64_t
   const auto prepare = [layer, gen](const std::vector<mx::array>&) -> Task {
     return [layer, gen] { stager.trace.computed({gen, layer}, now()); };
   };
-  return when_computed("LayerComputed", {value}, prepare, stager.warming_errors, {});
+  return when_computed("LayerComputed", {value}, prepare, {});
 }
 
 void translate(const std::exception_ptr& thrown, void*) {
@@ -173,6 +196,7 @@ NB_MODULE(_native, module) {
 
   module.def("prefetch_staging_fetch", fetch, "staging"_a, "experts"_a, "layer"_a, "gen"_a,
              "path"_a, "stride"_a, "resident"_a, nb::kw_only(), "rows"_a = nb::none());
+  nb::class_<ScatteredHandle>(module, "Scattered").def("__init__", make_scattered, "experts"_a);
   module.def("staging_array", aligned_staging, "rows"_a, "stride"_a);
   module.def("staging_configure", configure, nb::kw_only(), "readers"_a = nb::none(),
              "page_cache"_a = nb::none(), without_gil);

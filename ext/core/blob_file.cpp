@@ -1,6 +1,7 @@
 #include "blob_file.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -16,11 +17,27 @@ using std::to_string;
 
 bool bypass_page_cache(int descriptor) {
 #ifdef __APPLE__
-  return fcntl(descriptor, F_NOCACHE, 1) == 0;
+  return fcntl(descriptor, F_NOCACHE, 1) == 0 && fcntl(descriptor, F_RDAHEAD, 0) == 0;
 #else
   return fcntl(descriptor, F_SETFL, O_DIRECT) == 0;
 #endif
 }
+
+#ifdef __APPLE__
+// F_NOCACHE keeps new pages out of the cache, but those in it are still served. Says whether
+// nearly all have gone.
+bool evict_pages(int descriptor, std::size_t size) {
+  if (size == 0) return true;
+  void* const pages = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, 0);
+  if (pages == MAP_FAILED) return false;
+  std::vector<char> states((size - 1) / getpagesize() + 1);
+  const bool is_known = msync(pages, size, MS_SYNC | MS_INVALIDATE) == 0 &&
+                        mincore(pages, size, states.data()) == 0;
+  munmap(pages, size);
+  const auto is_cached = [](char state) { return state & MINCORE_INCORE; };
+  return is_known && std::ranges::count_if(states, is_cached) <= std::ssize(states) / 100;
+}
+#endif
 
 std::span<std::byte> aligned_scratch(std::size_t length) {
   thread_local std::vector<std::byte> scratch;
@@ -36,11 +53,13 @@ BlobFile::BlobFile(std::string path, PageCache wanted)
   if (descriptor_ < 0) throw FileError(errno, path_);
   fstat(descriptor_, &opened_);
 #ifdef __APPLE__
-  if (wanted == PageCache::drop) page_cache_ = PageCache::bypass;  // it has no posix_fadvise
-#endif
-  if (page_cache_ == PageCache::bypass && !bypass_page_cache(descriptor_)) {
-    page_cache_ = PageCache::drop;
+  if (wanted != PageCache::keep) {  // it has no posix_fadvise, and so no `drop`
+    const bool is_cold = bypass_page_cache(descriptor_) && evict_pages(descriptor_, size());
+    page_cache_ = is_cold ? PageCache::bypass : PageCache::keep;
   }
+#else
+  if (wanted == PageCache::bypass && !bypass_page_cache(descriptor_)) page_cache_ = PageCache::drop;
+#endif
   if (page_cache_ == PageCache::drop) drop_pages(0, 0);
 }
 

@@ -15,7 +15,11 @@
 namespace prefetch {
 
 // Direct reads need their memory, offset and length to be multiples of this.
+#ifdef __APPLE__
+inline constexpr std::size_t page_size = 16384;  // or F_NOCACHE reads through the cache after all
+#else
 inline constexpr std::size_t page_size = 4096;
+#endif
 
 enum class PageCache { keep, drop, bypass };
 
@@ -25,21 +29,40 @@ struct FileError : std::system_error {
   std::string path;
 };
 
-class BlobFile {
+// What reads as a blob does.
+class Experts {
+ public:
+  virtual ~Experts() = default;
+
+  // Throws unless each of these experts is there, whole.
+  virtual void require(std::span<const std::int64_t> experts, std::uint64_t stride) const = 0;
+
+  // How much of its row an expert fills.
+  virtual std::uint64_t length(std::uint64_t stride) const { return stride; }
+
+  // A part of one expert. With no `target`, the bytes reach only the page cache.
+  virtual void read(std::int64_t expert, std::uint64_t stride, std::uint64_t from,
+                    std::size_t length, std::byte* target) const = 0;
+};
+
+class BlobFile : public Experts {
  public:
   BlobFile(std::string path, PageCache wanted);
-  ~BlobFile();
+  ~BlobFile() override;
   BlobFile(const BlobFile&) = delete;
   BlobFile& operator=(const BlobFile&) = delete;
 
-  // `drop` if `bypass` was wanted and the file system refuses it.
+  // `drop` if the file system refuses `bypass`, and `keep` if macOS will not give up the pages.
   PageCache page_cache() const { return page_cache_; }
   bool answers_to(const std::string& path, const struct stat& found, PageCache wanted) const;
 
-  // Throws unless each of these experts lies whole in the file.
-  void require(std::span<const std::int64_t> experts, std::uint64_t stride) const;
+  std::uint64_t size() const { return opened_.st_size; }
 
-  // With no `target`, the bytes reach only the page cache.
+  void require(std::span<const std::int64_t> experts, std::uint64_t stride) const override;
+  void read(std::int64_t expert, std::uint64_t stride, std::uint64_t from, std::size_t length,
+            std::byte* target) const override {
+    read(expert * stride + from, length, target);
+  }
   void read(std::uint64_t offset, std::size_t length, std::byte* target) const;
 
  private:

@@ -102,7 +102,7 @@ void ReaderPool::serve(int number) {
 // False, without ever letting go of the lock, if the queue has nothing left to read.
 bool ReaderPool::read_next_piece(Queue& queue, Lock& lock) {
   const auto is_over = [](const Read& read) {
-    return read.state_ != pending || read.issued_ == read.order.stride;
+    return read.state_ != pending || read.issued_ == read.length;
   };
   while (!queue.empty() && is_over(*queue.front())) queue.pop_front();
   if (queue.empty()) return false;
@@ -110,7 +110,7 @@ bool ReaderPool::read_next_piece(Queue& queue, Lock& lock) {
   const auto read = queue.front();
   const Read::Order& order = read->order;
   const std::uint64_t from = read->issued_;
-  const std::size_t length = std::min(order.stride - from, piece_length(queue));
+  const std::size_t length = std::min(read->length - from, piece_length(queue));
   const auto piece = order.target ? std::span(order.target + from, length) : std::span<std::byte>();
   // An abandoned read may still be writing there, and must not finish after this one.
   if (std::ranges::any_of(being_written_, [&](auto other) { return overlap(piece, other); })) {
@@ -123,12 +123,12 @@ bool ReaderPool::read_next_piece(Queue& queue, Lock& lock) {
   const double began = now();
   if (from == 0) read->start_ = began;
 
-  const bool has_more = read->issued_ < order.stride || urgent_.size() + ahead_.size() > 1;
+  const bool has_more = read->issued_ < read->length || urgent_.size() + ahead_.size() > 1;
   lock.unlock();
   if (has_more) work_.notify_one();
   bool has_failed = false;
   try {
-    order.file->read(order.subject.expert * order.stride + from, length, piece.data());
+    order.file->read(order.subject.expert, order.stride, from, length, piece.data());
   } catch (...) {
     order.errors->put(std::current_exception());
     has_failed = true;
@@ -143,7 +143,7 @@ bool ReaderPool::read_next_piece(Queue& queue, Lock& lock) {
                      std::min(1.0, double(length) / usual_piece) / 4;
   read->arrived_ += has_failed ? 0 : length;
   --read->pieces_under_way_;
-  const bool is_whole = read->arrived_ == order.stride;
+  const bool is_whole = read->arrived_ == read->length;
   if (read->state_ == pending && (has_failed || is_whole)) {
     if (is_whole) report(*read);  // first, so that whoever sees it done finds it in the trace
     read->state_ = is_whole ? done : failed;
@@ -160,7 +160,7 @@ std::uint64_t ReaderPool::piece_length(const Queue& queue) const {
   constexpr std::uint64_t unit = 128 << 10, largest = 8 << 20;
   constexpr double guess_seconds = 0.5e-3;
   const Read::Order& order = queue.front()->order;
-  const double share = double(queue.size()) * order.stride / readers_;
+  const double share = double(queue.size()) * queue.front()->length / readers_;
   const double length =
       order.may_be_called_off && &queue == &ahead_
           ? std::max(share / 32, std::min<double>(guess_seconds / seconds_a_byte_, usual_piece))

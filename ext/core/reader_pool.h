@@ -30,7 +30,7 @@ class Read {
   struct Order {
     Kind kind;
     Subject subject;
-    std::shared_ptr<const BlobFile> file;
+    std::shared_ptr<const Experts> file;
     std::uint64_t stride;
     std::byte* target;            // null to warm the page cache
     std::shared_ptr<void> owner;  // of `target`, kept for as long as a piece may be written
@@ -38,10 +38,11 @@ class Read {
     bool may_be_called_off = false;
   };
 
-  explicit Read(Order what) : order(std::move(what)) {}
+  explicit Read(Order what) : order(std::move(what)), length(order.file->length(order.stride)) {}
   State state() const { return state_; }
 
   const Order order;
+  const std::uint64_t length;
 
  private:
   friend class ReaderPool;  // whose mutex guards these

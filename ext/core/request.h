@@ -20,7 +20,7 @@ struct Staging {
 struct Request {
   std::int64_t layer;
   std::int64_t gen;
-  std::shared_ptr<const BlobFile> file;
+  std::shared_ptr<const Experts> file;
   std::uint64_t stride;
   IdSet resident;
   Ids rows;  // that may be written, in this order

@@ -179,7 +179,7 @@ void Stager::used(std::int64_t number, const Ids& needed, const IdSet& resident)
   layer.batch.reset();
 }
 
-void Stager::warm(const std::shared_ptr<const BlobFile>& file, std::uint64_t stride,
+void Stager::warm(const std::shared_ptr<const Experts>& file, std::uint64_t stride,
                   const Ids& experts) {
   file->require(experts, stride);
   Reads reads;

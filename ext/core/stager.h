@@ -32,7 +32,7 @@ class Stager {
   void used(std::int64_t layer, const Ids& needed, const IdSet& resident);
 
   // Throws for a bad id. `warming_errors` gets what goes wrong later.
-  void warm(const std::shared_ptr<const BlobFile>& file, std::uint64_t stride, const Ids& experts);
+  void warm(const std::shared_ptr<const Experts>& file, std::uint64_t stride, const Ids& experts);
   const std::shared_ptr<ErrorBox> warming_errors = std::make_shared<ErrorBox>();
 
  private:

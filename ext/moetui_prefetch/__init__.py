@@ -11,6 +11,7 @@ if mlx.core.__version__ != _BUILT_FOR:
     )
 
 from ._native import (  # noqa: E402
+    Scattered,
     prefetch_into_staging,
     prefetch_on_complete,
     prefetch_staging_fetch,
@@ -25,6 +26,7 @@ from ._native import (  # noqa: E402
 from ._trace import Trace  # noqa: E402
 
 __all__ = [
+    "Scattered",
     "Trace",
     "prefetch_into_staging",
     "prefetch_on_complete",

@@ -8,6 +8,15 @@ _Path: TypeAlias = str | bytes | PathLike[str] | PathLike[bytes]
 _Stream: TypeAlias = mx.Stream | mx.ThreadLocalStream | mx.Device | mx.DeviceType | None
 _PageCache: TypeAlias = Literal["keep", "drop", "bypass"]
 
+class Scattered:
+    """In place of a blob's path: experts that lie in pieces, as in a checkpoint's own files.
+
+    Each expert is a list of `(path, offset, length, place in its row)`. The files are opened at
+    once, with the use of the page cache that is then configured.
+    """
+
+    def __init__(self, experts: Sequence[Sequence[tuple[_Path, int, int, int]]]) -> None: ...
+
 def prefetch_on_complete(
     expert_ids: mx.array, path: _Path, stride: int, do_read: bool = True, stream: _Stream = None
 ) -> mx.array:
@@ -22,7 +31,7 @@ def prefetch_into_staging(
     expert_ids: mx.array,
     layer: int,
     gen: int,
-    path: _Path,
+    path: _Path | Scattered,
     stride: int,
     resident: Iterable[int],
     cap: int,
@@ -48,7 +57,7 @@ def prefetch_staging_fetch(
     experts: Sequence[int],
     layer: int,
     gen: int,
-    path: _Path,
+    path: _Path | Scattered,
     stride: int,
     resident: Iterable[int],
     *,

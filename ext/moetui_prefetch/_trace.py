@@ -58,6 +58,10 @@ class Trace:
         end = _native.staging_hprof_now()
         self._write([("step", self._gen, str(mode), round(start, 7), round(end, 7)), *_drained()])
 
+    def generated(self, text: str, tokens: int = 1) -> None:
+        """After a step: what it added to its mode's text. MLX's peak memory is noted with it."""
+        self._write([("generated", self._gen, str(text), int(tokens), mx.get_peak_memory())])
+
     def computed(self, layer: int, value: mx.array) -> mx.array:
         """`value`, to be used in its place. The moment it is ready ends the layer's compute."""
         tied = mx.depends(value, _native.trace_computed(value, layer, self._gen))

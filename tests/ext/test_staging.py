@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -357,9 +358,33 @@ def test_settings_are_checked():
 def test_the_stubs_name_every_function_and_one_mlx_is_pinned():
     root = Path(__file__).parents[2]
     stubs = (root / "ext/moetui_prefetch/_native.pyi").read_text().splitlines()
-    declared = {line[4:].partition("(")[0] for line in stubs if line.startswith("def ")}
+    declared = {found[1] for line in stubs if (found := re.match(r"(?:def|class) (\w+)", line))}
     assert declared == {name for name in dir(prefetch._native) if not name.startswith("_")}
     project = tomllib.loads((root / "ext/pyproject.toml").read_text())
     wanted = [*project["build-system"]["requires"], *project["project"]["dependencies"]]
     pins = {line.split("==")[1].split(";")[0] for line in wanted if line.startswith("mlx")}
     assert pins == {prefetch._BUILT_FOR}
+
+
+@pytest.mark.parametrize("page_cache", ["keep", "bypass"])
+def test_scattered_experts_are_gathered_from_odd_places(make_blob, layer, page_cache):
+    prefetch.staging_configure(page_cache=page_cache)
+    first, second = make_blob("a", 1 << 17), make_blob("b", 1 << 17, seed=1)
+    size, stride = 700_001, 1 << 20  # more than a piece
+    scattered = prefetch.Scattered(
+        [[("a", 3 + e, size, 0), (Path("b"), 4096 * e + 9, 50, size + 63)] for e in range(3)]
+    )
+    staging = prefetch.staging_array(2, stride)
+    place = layer, 1, scattered, stride, ()
+    mx.eval(prefetch.prefetch_into_staging(staging, ids(2), *place, 1, True))
+    _, *pairs = prefetch.prefetch_staging_fetch(staging, [1, 2], *place)
+    assert sorted(pairs[::2]) == [1, 2]
+    for e, row in zip(pairs[::2], pairs[1::2], strict=True):
+        wanted = first.content[3 + e :][:size] + bytes(63) + second.content[4096 * e + 9 :][:50]
+        assert bytes(staging[row]) == wanted.ljust(stride, b"\0")
+    with pytest.raises(ValueError, match="expert id 3 is out of range"):
+        prefetch.prefetch_staging_fetch(staging, [3], *place)
+    with pytest.raises(ValueError, match="but stride is 8192"):
+        prefetch.prefetch_staging_fetch(zeros(1), [0], layer, 2, scattered, 8192, ())
+    with pytest.raises(ValueError, match="past the end"):
+        prefetch.Scattered([[("a", len(first.content) - 1, 2, 0)]])

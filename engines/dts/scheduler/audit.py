@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 
@@ -35,6 +35,7 @@ class Audit:
         self._values = WeakKeyDictionary[Any, Fingerprint]()
         self._children = WeakKeyDictionary[Any, Fingerprint]()
         self._tied = WeakKeyDictionary[Any, set[str]]()
+        self._settled = WeakSet[Any]()
         slots = _tensors(modules := {*every.values(), *named})
         self._step = fingerprints.step_for([tensor for _, _, tensor in slots])
         self._remember(modules)
@@ -45,9 +46,12 @@ class Audit:
         paths = task.paths if self.is_strict and self.has_executed else ()
         return next(self._strays(self._under(paths)), None)
 
-    def after(self, task: Task) -> None:
-        """Once it is synced."""
+    def after(self, task: Task, *, have_all_run: bool) -> None:
+        """Once it is synced. If no task is left that could change its modules, none is read."""
         modules = {module for _, module in self._under(task.paths)}
+        if have_all_run and self.is_strict:
+            self._settled |= modules
+            modules = set()
         self._remember(modules)
         if len(modules) > 1:
             self._note_ties(_tensors(modules), modules)
@@ -101,6 +105,8 @@ class Audit:
                 yield _joined(path, name)
 
     def _changes(self, module: Any, *, with_children: bool) -> Iterator[tuple[str, object]]:
+        if module in self._settled:
+            return
         old, new = self._values.get(module, {}), fingerprints.of_values(module, self._step)
         if with_children:
             old, new = old | self._children.get(module, {}), new | fingerprints.of_children(module)

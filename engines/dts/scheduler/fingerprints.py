@@ -34,7 +34,7 @@ def of_children(module: Any) -> Fingerprint:
 
 
 def _summary(value: Any, step: int) -> object:
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [_summary(item, step) for item in value]
     if not isinstance(value, torch.Tensor):
         return repr(value)  # under which NaN equals itself
@@ -54,7 +54,8 @@ def _checksum(tensor: Any, step: int) -> int:
     if (step := min(step, blocks // _FEWEST_BLOCKS)) > 1:
         width = _BLOCK_BYTES // tensor.element_size()
         tensor = tensor.detach().reshape(-1)[: blocks * width].reshape(blocks, width)[:: step | 1]
-    tensor = tensor.detach().contiguous().cpu()
+    if not (tensor.is_cpu and tensor.is_contiguous()):
+        tensor = tensor.detach().contiguous().cpu()
     if not tensor.nbytes:
         return 0
     # torch offers its bytes only through numpy, which may not be installed.

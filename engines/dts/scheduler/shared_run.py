@@ -57,6 +57,7 @@ class SharedRun:
         self._agenda = Agenda(graph, range(0))
         self._finished: dict[int, Finished] = {}
         self._courier, self._audit = Courier(model, peers, recorder), audit.Audit(None, [])
+        self._shared_so_far = 0  # tasks, with those of this stage
         self._taken: set[int] = set()
         self._last: int | None = None  # of those
         self.reports: dict[int, Done] = {}
@@ -97,6 +98,7 @@ class SharedRun:
         self._await(lambda: len(self.reports) == self._peers.world_size or None)
 
     def _share(self, stage: range) -> None:
+        self._shared_so_far += len(stage)
         self._audit = audit.Audit(self._model, self._tasks[stage.start : stage.stop])
         with self._exchange.sync_timeout.in_force():
             self._open(stage)
@@ -290,7 +292,7 @@ class SharedRun:
         self._exchange.sync_timeout.syncing = task
         self._courier.transfer(task, note)
         self._exchange.sync_timeout.syncing = None
-        self._audit.after(task)
+        self._audit.after(task, have_all_run=len(self._finished) >= self._shared_so_far)
 
     def _fail(self, failure: Failure, cause: BaseException, *, may_be_echo: bool = False) -> None:
         if may_be_echo and isinstance(cause, RuntimeError) and not timeouts.is_timeout(cause):

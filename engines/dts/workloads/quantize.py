@@ -83,7 +83,7 @@ def _write_all(plan: Plan, out: Output, policy: str, device: str) -> dict[str, W
 def _write(plan: Plan, name: str, out: Output, device: str) -> Written:
     tensors, errors = {}, []
     for piece in plan.files[name]:
-        weight = _load(piece, plan.source.seed)
+        weight = load(piece, plan.source.seed)
         if not piece.is_expert:
             tensors[piece.name] = weight
             continue
@@ -108,7 +108,7 @@ def _write(plan: Plan, name: str, out: Output, device: str) -> Written:
     return written
 
 
-def _load(piece: Piece, seed: int | None) -> Any:
+def load(piece: Piece, seed: int | None = None) -> Any:
     if seed is not None:
         return _drawn(piece.stored, seed)
     stored = piece.stored

@@ -1,1 +1,1 @@
-"""The worker: a mixture-of-experts model in MLX that streams its experts from blob files."""
+"""mlx-lm's models, with experts that are read from disk as they are needed."""

@@ -1,4 +1,4 @@
-"""The worker's command: makes or finds the blobs, compares the modes, and prints the result."""
+"""The worker's command: loads the model, compares the modes, and prints the result."""
 
 import argparse
 import resource
@@ -8,17 +8,22 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TypeVar
 
+import mlx.core as mx
 import moetui_prefetch as prefetch
 
+from engines import weights
 from engines.errors import UserError, explained
 from engines.prefetch import architecture, blobs, log_lines
 from engines.prefetch.settings import Settings, Shape
 from engines.prefetch.trace_file import TraceFile
-from engines.prefetch.workload import packing, sources
-from engines.prefetch.workload.comparison import Comparison
+from engines.prefetch.workload import generated, loading, packing
+from engines.prefetch.workload.comparison import Comparison, WrongLogits
+from engines.prefetch.workload.loading import Loaded
+from engines.prefetch.workload.streaming import Streamer
 
 _Group = TypeVar("_Group", Settings, Shape)
-_LARGEST_IN_MEMORY = 2 << 30
+_LARGEST_TO_CHECK = 128 << 20  # of experts: holding more would spoil the measure of memory
+_FREED_BUT_KEPT = 128 << 20  # by MLX, which would otherwise keep as much as the machine has
 _PAGE_CACHE = {
     "bypass": "page cache bypassed",
     "drop": "page cache dropped after each read",
@@ -28,79 +33,81 @@ _PAGE_CACHE = {
 
 def main(words: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="worker.py", allow_abbrev=False)
-    for name in ("model", "blobs", "trace"):
+    parser.add_argument("--model")
+    parser.add_argument("--copy", action="store_true")
+    for name in ("blobs", "trace"):
         parser.add_argument(f"--{name}", type=Path, required=name == "blobs")
     for field in (*fields(Settings), *fields(Shape)):
-        flag = f"--{field.name.replace('_', '-')}"
-        parser.add_argument(flag, type=type(field.default), default=field.default)
+        kind = float if field.name == "memory_gib" else str if field.type is str else int
+        parser.add_argument(f"--{field.name.replace('_', '-')}", type=kind, default=field.default)
     args = parser.parse_args(words)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # leaves no half blobs
+    mx.set_cache_limit(_FREED_BUT_KEPT)
     try:
-        settings = _group(Settings, args)
-        folder = _blobs(args.model, _group(Shape, args), settings, args.blobs)
-        print(f"Blobs are in {folder}")
-        if settings.steps:
-            with explained("stream the experts"):
-                _compare(folder, settings, args.trace)
+        with explained("stream the experts"):
+            _work(args, _group(Settings, args))
     except UserError as error:
         sys.exit(f"worker.py: error: {error}")
-    except KeyError as error:
-        if not str(error.args[0]).endswith((".weight", ".biases")):
-            raise
-        sys.exit(f"worker.py: error: the model has no weight {error}: is the checkpoint whole?")
+    except WrongLogits as error:
+        sys.exit(f"RuntimeError: {error}")
 
 
 def _group(kind: type[_Group], args: argparse.Namespace) -> _Group:
     return kind(**{field.name: getattr(args, field.name) for field in fields(kind)})
 
 
-def _blobs(model: Path | None, shape: Shape, settings: Settings, store: Path) -> Path:
-    if settings.steps:  # before the wait for the blobs
-        config = architecture.read_config(model) if model else architecture.config_of(shape)
-        sizes = architecture.of(config)
-        if problem := settings.problem(sizes.experts, sizes.top_k):
-            raise UserError(problem)
-    if model and (model / blobs.INDEX).exists():
-        return model
-    source = sources.checkpoint(model) if model else sources.generated(shape, settings.seed)
-    return packing.packed(source, store)
+def _work(args: argparse.Namespace, settings: Settings) -> None:
+    store, copy = args.blobs, args.copy
+    if args.model:
+        folder = architecture.checkpoint_of(given := weights.obtain(args.model))
+        if (given / blobs.INDEX).exists():
+            store, copy = given.resolve().parent, True
+    else:
+        folder = generated.checkpoint(_group(Shape, args), settings.seed, store)
+    if not settings.steps:
+        print(f"Blobs are in {packing.packed(folder, store)}")
+        return
+    loaded = loading.lazily(folder)
+    streamer = Streamer(loaded, settings, store, copy=copy)
+    print(f"Blobs are in {streamer.blobs}" if streamer.blobs else f"Reading from {folder}")
+    if not streamer.scorers and settings.predictor == "gate":
+        print("Warning: no router was found that could predict, so nothing is read ahead")
+    _compare(loaded, streamer, settings, args.trace)
 
 
-def _compare(folder: Path, settings: Settings, trace_path: Path | None) -> None:
-    comparison = Comparison(folder, settings)
-    index = comparison.index
-    page_cache = prefetch.staging_page_cache(blobs.layer_file(folder, index.layers[0]))
-    cached_share = min(1, settings.cache / index.count)
+def _compare(loaded: Loaded, streamer: Streamer, settings: Settings, path: Path | None) -> None:
+    sizes, page_cache, steps = loaded.sizes, streamer.page_cache, settings.steps
+    cached_share = min(1, streamer.budget.cache / sizes.count)
     note = (
-        f"{_PAGE_CACHE[page_cache]}; {cached_share:.0%} of {index.count} experts cached,"
-        f" {index.stride / 2**20:.3g} MiB each"
+        f"{_PAGE_CACHE[page_cache]}; {cached_share:.0%} of {sizes.count} experts cached,"
+        f" {loaded.stride / 2**20:.3g} MiB each"
     )
     print(f"Streaming with the {note}")
+    is_small = sizes.count * loaded.stride <= _LARGEST_TO_CHECK and settings.memory_gib is None
+    resident = loading.resident(loaded.folder) if is_small else None
+    tokenizer = loading.tokenizer(loaded)
+    print("Reading the prompt" if tokenizer else "It has no tokenizer, so tokens are sampled")
+    comparison = Comparison(loaded, streamer, tokenizer, settings, resident)
+    future = comparison.rehearse(steps) if settings.predictor == "perfect" else None
     blocks_before = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
-    with prefetch.Trace(trace_path, note=note) as trace:
-        for step in range(settings.steps):
-            comparison.step(step, trace)
-            if (step + 1) % -(-settings.steps // 10) == 0 or step + 1 == settings.steps:
-                print(log_lines.progress(step + 1, settings.steps))
+    with prefetch.Trace(path, note=note) as trace:
+        for step in range(steps):
+            streamer.foreseen = future[step] if future else None
+            if not comparison.step(step, trace) or step + 1 == steps:
+                print(log_lines.progress(step + 1, step + 1))
+                break
+            if step % -(-steps // 100) == 0:
+                print(log_lines.progress(step + 1, steps))
     from_disk = (resource.getrusage(resource.RUSAGE_SELF).ru_inblock - blocks_before) * 512
 
     analysis = TraceFile(trace.path).read_whole()
     asked = sum(totals.bytes_read for totals in analysis.modes.values())
     if sys.platform == "linux" and page_cache != "keep" and from_disk < asked / 2:
         print(f"Warning: {from_disk / asked:.0%} of the bytes came from a disk; is this a tmpfs?")
-    is_small = index.count * index.stride <= _LARGEST_IN_MEMORY
-    _require_equal(comparison.digests, comparison.digest_in_memory() if is_small else None)
-    facts = {name: getattr(settings, name) for name in log_lines.SETTINGS}
+    also = ", and agree with those of the model held in memory" * is_small
+    print(f"The logits of both modes are identical{also}.")
+    chosen = vars(settings) | vars(streamer.budget)
+    facts = {name: chosen[name] for name in log_lines.SETTINGS}
     facts |= {"page_cache": page_cache, "cached_share": cached_share}
     for row in analysis.rows():
-        print(log_lines.result(row | facts))
-
-
-def _require_equal(digests: dict[str, str], in_memory: str | None) -> None:
-    expected = in_memory or digests["demand"]
-    if wrong := [mode for mode, digest in digests.items() if digest != expected]:
-        sys.exit(f"RuntimeError: the logits of {' and '.join(wrong)} mode came out wrong")
-    if in_memory:
-        print("The logits of both modes are identical to those of the model held in memory.")
-    else:
-        print("The logits of both modes are identical. The model is too large to check in memory.")
+        print(log_lines.result(row | facts | {"experts_gib": streamer.memory.nbytes / 2**30}))

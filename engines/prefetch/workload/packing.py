@@ -1,32 +1,45 @@
-"""Writes a source's weights as a folder of blobs."""
+"""Writes a second copy of a model's experts, as a folder of blobs."""
 
+import hashlib
 import os
 import shutil
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import mlx.core as mx
+from mlx.utils import tree_flatten
 
+from engines import weights
 from engines.errors import UserError, explained
 from engines.files import make_private_folder
 from engines.prefetch import blobs
-from engines.prefetch.blobs import Index, Tensor
-from engines.prefetch.workload.sources import Source, Weights
+from engines.prefetch.blobs import Index
+from engines.prefetch.workload import loading
+from engines.prefetch.workload.loading import Block
 
-_TENSOR_ALIGNMENT = 64
+
+def packed(checkpoint: Path, store: Path) -> Path:
+    """Its folder in `store`. A checkpoint that has changed gets another."""
+    files = [*weights.shards(checkpoint), checkpoint / weights.CONFIG]
+    stamps = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+    digest = hashlib.sha256(ascii(stamps).encode()).hexdigest()[:12]
+    folder = store / f"{checkpoint.resolve().name}-{digest}"
+    make_once(folder, lambda unfinished: _write(checkpoint, unfinished))
+    blobs.read_index(folder)
+    return folder
 
 
-def packed(source: Source, store: Path) -> Path:
-    """The source's folder in `store`, which appears whole or not at all."""
-    folder = store / source.name
+def make_once(folder: Path, write: Callable[[Path], None]) -> None:
+    """It appears whole or not at all."""
     if folder.exists():
-        return folder
-    print(f"Writing blobs to {folder}")
-    with explained(f"write blobs in {store}"):
-        make_private_folder(store)
-        unfinished = Path(tempfile.mkdtemp(dir=store, prefix=".unfinished-"))
+        return
+    print(f"Writing {folder}")
+    with explained(f"write in {folder.parent}"):
+        make_private_folder(folder.parent)
+        unfinished = Path(tempfile.mkdtemp(dir=folder.parent, prefix=".unfinished-"))
         try:
-            _write(source, unfinished)
+            write(unfinished)
             try:
                 unfinished.rename(folder)
             except OSError:
@@ -34,56 +47,45 @@ def packed(source: Source, store: Path) -> Path:
                     raise
         finally:
             shutil.rmtree(unfinished, ignore_errors=True)
-    return folder
 
 
-def _write(source: Source, folder: Path) -> None:
-    index = None
-    for layer in source.layers:
-        experts = source.experts_of(layer)
-        if index is None:
-            tensors = _layout(experts[0])
-            end = max((tensor.offset + tensor.nbytes for tensor in tensors), default=0)
-            stride = end + -end % blobs.PAGE
-            index = Index(stride, len(experts), source.layers, tensors, source.config)
-            _require_space(folder, index.count * stride)
-        if len(experts) != index.num_experts:
-            raise UserError(f"layer {layer} has {len(experts)} experts, not {index.num_experts}")
-        _write_layer(blobs.layer_file(folder, layer), layer, experts, index)
-    assert index is not None
-    mx.save_safetensors(str(folder / blobs.OTHER_WEIGHTS), source.others)
+def require_space(folder: Path, needed: int) -> None:
+    if (free := shutil.disk_usage(folder).free) < needed:
+        raise UserError(
+            f"No space left on device: the experts take {needed >> 20:,} MiB, and {folder.parent}"
+            f" has {free >> 20:,} MiB free; prefetch.blobs chooses another place"
+        )
+
+
+def _write(checkpoint: Path, folder: Path) -> None:
+    loaded = loading.lazily(checkpoint)
+    blocks, stride, usual = loaded.blocks, loaded.stride, loaded.blocks[0].tensors
+    index = Index(
+        stride,
+        loaded.sizes.experts,
+        [block.layer for block in blocks],
+        usual,
+        weights.read_object(checkpoint / weights.CONFIG),
+        str(checkpoint.resolve()),
+        {str(block.layer): block.tensors for block in blocks if block.tensors != usual},
+    )
+    require_space(folder, loaded.sizes.count * stride)
+    for block in blocks:
+        _write_layer(blobs.layer_file(folder, block.layer), block, stride)
+        block.switch.clear()  # or every layer would stay in memory
+    others = dict(tree_flatten(loaded.model.parameters()))
+    mx.save_safetensors(str(folder / blobs.OTHER_WEIGHTS), others)
     (folder / blobs.INDEX).write_text(index.dumps(), "utf-8")
 
 
-def _write_layer(path: Path, layer: int, experts: list[Weights], index: Index) -> None:
+def _write_layer(path: Path, block: Block, stride: int) -> None:
+    stacks = block.stacks
     with path.open("wb") as file:
-        for number, expert in enumerate(experts):
-            if not expert or _layout(expert) != index.tensors:
-                raise UserError(
-                    f"expert {number} of layer {layer} is missing, or has other tensors, shapes or"
-                    " types than the first: is the checkpoint whole?"
-                )
-            content = bytearray(index.stride)
-            for tensor in index.tensors:
-                as_bytes = expert.pop(tensor.name).reshape(-1).view(mx.uint8)
-                content[tensor.offset : tensor.offset + tensor.nbytes] = memoryview(as_bytes)
-            file.write(content)
+        for expert in range(block.experts):
+            row = bytearray(stride)
+            for tensor in block.tensors:
+                content = mx.contiguous(stacks[tensor.name][expert]).flatten().view(mx.uint8)
+                row[tensor.offset : tensor.offset + tensor.nbytes] = memoryview(content)
+            file.write(row)
         file.flush()
         os.fsync(file.fileno())  # pages that are still to be written cannot be dropped
-
-
-def _layout(expert: Weights) -> list[Tensor]:
-    tensors, offset = [], 0
-    for name, array in sorted(expert.items()):
-        dtype = str(array.dtype).rpartition(".")[2]
-        tensors.append(Tensor(name, dtype, [*array.shape], offset, array.nbytes))
-        offset += array.nbytes + -array.nbytes % _TENSOR_ALIGNMENT
-    return tensors
-
-
-def _require_space(folder: Path, needed: int) -> None:
-    if (free := shutil.disk_usage(folder).free) < needed:
-        raise UserError(
-            f"No space left on device: the blobs take {needed >> 20:,} MiB, and {folder.parent}"
-            f" has {free >> 20:,} MiB free; prefetch.blobs chooses another place"
-        )

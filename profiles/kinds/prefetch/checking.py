@@ -1,17 +1,20 @@
 """What can be said of a prefetch profile: at every edit, and before a launch."""
 
+import os
 from collections.abc import Iterator
 
+from engines import weights
 from engines.errors import UserError
 from engines.files import why_missing
 from engines.findings import Finding
 from engines.prefetch import architecture, requirements
+from engines.prefetch.settings import Sizes
 from profiles.core import launching
 from profiles.core.hooks import LaunchSummary
 from profiles.kinds.prefetch import planning
 from profiles.kinds.prefetch.spec import PrefetchSpec
 
-_MODEL = "prefetch.model"
+_MODEL, _CACHE = "prefetch.model", "prefetch.cache"
 
 
 def check(spec: PrefetchSpec) -> list[Finding]:
@@ -28,7 +31,7 @@ def check(spec: PrefetchSpec) -> list[Finding]:
         message = f"top_k {shape.top_k} is more than the {shape.experts} experts"
         fix = {"generate.top_k": str(shape.experts)}
         findings.append(Finding("error", "top-k", message, (*fix, "generate.experts"), {**fix}))
-    return [*findings, *_sizes(spec, shape.layers, shape.experts, shape.top_k)]
+    return [*findings, *_sizes(spec, shape.sizes)]
 
 
 def preflight(spec: PrefetchSpec) -> list[Finding]:
@@ -45,22 +48,32 @@ def summary(spec: PrefetchSpec) -> str:
         return "your own script"
     shape, count = spec.shape, len(spec.points)
     size = f"{shape.layers} x {shape.experts} generated experts, {shape.bytes / 2**20:,.0f} MiB"
-    return ("a checkpoint" if spec.prefetch.model else size) + f", at {count} points" * (count > 1)
+    return (
+        f"up to {spec.prefetch.steps:,} tokens" if spec.prefetch.model else size
+    ) + f", at {count} points" * (count > 1)
 
 
-def _sizes(spec: PrefetchSpec, layers: int, experts: int, top_k: int) -> Iterator[Finding]:
-    table, tightest = spec.prefetch, min(spec.points, key=lambda point: point.cache)
-    if message := tightest.problem(experts, top_k):
-        needed = tightest.least_cache(experts, top_k)
-        fix = ",".join(dict.fromkeys(str(max(size, needed)) for size in table.cache))
-        yield Finding("error", "small-cache", message, ("prefetch.cache",), {"prefetch.cache": fix})
-    elif min(table.cache) >= layers * experts:
-        message = f"the cache holds all {layers * experts} experts, so soon nothing is read"
-        yield Finding("warning", "all-cached", message, ("prefetch.cache",))
-    if max(table.width) < top_k and table.predictor == "gate":
-        message = f"width {max(table.width)} cannot cover the {top_k} experts that a token uses"
+def _sizes(spec: PrefetchSpec, sizes: Sizes) -> Iterator[Finding]:
+    table, tightest = spec.prefetch, min(spec.points, key=lambda point: point.cache or 0)
+    try:
+        cache = tightest.budget(sizes).cache
+    except UserError as error:
+        needed = tightest.least_cache(sizes)
+        if table.cache and min(table.cache) < needed:
+            fix = ",".join(dict.fromkeys(str(max(size, needed)) for size in table.cache))
+            yield Finding("error", "small-cache", str(error), (_CACHE,), {_CACHE: fix})
+        else:
+            yield Finding("error", "small-cache", str(error), ("prefetch.memory_gib",))
+    else:
+        if cache >= sizes.count and (table.cache or table.memory_gib):
+            message = f"the cache holds all {sizes.count} experts, so soon nothing is read"
+            yield Finding("warning", "all-cached", message, (_CACHE, "prefetch.memory_gib"))
+    if table.width and max(table.width) < sizes.top_k and table.predictor == "gate":
+        message = (
+            f"width {max(table.width)} cannot cover the {sizes.top_k} experts that a token uses"
+        )
         yield Finding(
-            "warning", "narrow", message, ("prefetch.width",), {"prefetch.width": str(top_k)}
+            "warning", "narrow", message, ("prefetch.width",), {"prefetch.width": str(sizes.top_k)}
         )
 
 
@@ -74,6 +87,8 @@ def _without_effect(spec: PrefetchSpec) -> Iterator[Finding]:
         unused |= dict.fromkeys([*given("prefetch"), *given("generate")], "on your own script")
     elif spec.prefetch.model:
         unused |= dict.fromkeys(given("generate"), f"once {_MODEL} is set")
+    elif "prompt" in spec.prefetch.model_fields_set:
+        unused["prefetch.prompt"] = f"until {_MODEL} is set"
     if spec.extra_args and not spec.script:
         unused["extra_args"] = "without a script"
     for why in dict.fromkeys(unused.values()):
@@ -87,15 +102,17 @@ def _files(spec: PrefetchSpec) -> Iterator[Finding]:
     word = launching.with_home(spec.script or spec.prefetch.model or "")
     if not word or not isinstance(word, str):
         return
-    path = launching.working_folder(spec) / word
+    cwd = launching.working_folder(spec)
+    path = cwd / word if spec.script else weights.at_hand(word, cwd, os.environ)
+    if path is None:  # the job will download it
+        return
     if cause := why_missing(path):
         yield launching.missing(spec, f"the {role} {path} {cause}", key)
     elif not spec.script:
         try:
-            config = architecture.read_config(path)
-            if spec.prefetch.steps:
-                sizes = architecture.of(config)
-                yield from _sizes(spec, sizes.layers, sizes.experts, sizes.top_k)
+            config = weights.read_object(architecture.checkpoint_of(path) / weights.CONFIG)
+            if (sizes := architecture.sizes(config)) and spec.prefetch.steps:
+                yield from _sizes(spec, sizes)
         except UserError as error:
             yield Finding("error", "model", str(error), (key,))
 

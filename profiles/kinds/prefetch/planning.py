@@ -38,9 +38,11 @@ def blobs_of(spec: PrefetchSpec) -> Word:
 def worker_words(spec: PrefetchSpec) -> list[Word]:
     """Those that all points have."""
     model, first = spec.prefetch.model, spec.points[0]
-    shared = {name: value for name, value in vars(first).items() if name not in spec.swept}
+    shared = {k: v for k, v in vars(first).items() if k not in spec.swept and v is not None}
+    prompt = [f"--prompt={shared.pop('prompt')}"]  # which may look like a flag
     source = {"model": launching.with_home(model)} if model else vars(spec.shape)
-    return _flags({**source, "blobs": blobs_of(spec), **shared})
+    words = _flags({**source, "blobs": blobs_of(spec), **shared})
+    return [*words, *(prompt + ["--copy"] * bool(spec.prefetch.blobs)) * bool(model)]
 
 
 def _base(spec: PrefetchSpec, command: list[Word]) -> JobPlan:
@@ -55,10 +57,10 @@ def _step(point: Settings, swept: list[str]) -> SweepStep:
     return SweepStep(label, f"{stem}.log", ("measure", *flags))
 
 
-def _flags(values: Mapping[str, Word | int]) -> list[Word]:
+def _flags(values: Mapping[str, Word | float]) -> list[Word]:
     words: list[Word] = []
     for name, value in values.items():
-        word = str(value) if isinstance(value, int) else value
+        word = str(value) if isinstance(value, int | float) else value
         is_like_a_flag = isinstance(word, str) and word.startswith("-")  # only a path can be
         words += [f"--{name.replace('_', '-')}", f"./{word}" if is_like_a_flag else word]
     return words

@@ -5,13 +5,13 @@ import math
 from dataclasses import fields
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from engines.errors import UserError
 from engines.jobs.sweep import MAX_STEPS, Resume
 from engines.prefetch.settings import HEAD_SIZE, SWEPT, Settings, Shape
 from profiles.core.keys import COMMON, RESUME, launch
-from profiles.core.schema import AnyCase, Count, Listed, OneWord, Spec, Table
+from profiles.core.schema import AnyCase, Count, Listed, OneWord, Spec, Table, Text
 from profiles.core.settings import fields_of, setting
 
 
@@ -26,18 +26,33 @@ _Swept = Annotated[list[_Value], Listed, AfterValidator(_distinct)]
 _Positive = Annotated[Count, Field(ge=1, le=1_000_000)]
 _NotNegative = Annotated[Count, Field(ge=0, le=1_000_000)]
 _Readers = Annotated[Count, Field(ge=1, le=256)]
+_LONGEST_PROMPT = 30_000  # characters: Linux takes 128 KiB in one argument
 _OF_THE_WORKLOAD = {"group": "Workload"}
 
 
-def _swept(help: str, default: int) -> Any:
-    return setting(f"{help} A list, as in 2,4,8, is swept.", default, validate_default=True)
+def _swept(help: str, default: int | None) -> Any:
+    help += " A list, as in 2,4,8, is swept."
+    return setting(help, default, shown={"entry": "counts"}, validate_default=True)
 
 
 class PrefetchTable(Table):
-    width: _Swept[_Positive] = _swept("Experts predicted for each token and layer.", Settings.width)
-    cap: _Swept[_NotNegative] = _swept("Most experts read ahead for a layer.", Settings.cap)
-    cache: _Swept[_Positive] = _swept(
-        "Experts kept in memory, of all layers together.", Settings.cache
+    model: OneWord | None = setting(
+        "Model folder or Hugging Face name; if unset, generated.", None, shown=_OF_THE_WORKLOAD
+    )
+    prompt: Annotated[Text, Field(min_length=1, max_length=_LONGEST_PROMPT)] = setting(
+        "What the model answers or continues.", Settings.prompt, shown=_OF_THE_WORKLOAD
+    )
+    memory_gib: Annotated[float, BeforeValidator(str), Field(gt=0, le=1e6)] | None = setting(
+        "Memory for experts; if unset, enough for a sixth of them.", None
+    )
+    width: _Swept[_Positive] | None = _swept(
+        "Experts predicted for each token; if unset, 1.5 x top-k.", None
+    )
+    cap: _Swept[_NotNegative] | None = _swept(
+        "Most experts read ahead for a layer; if unset, all that are predicted.", None
+    )
+    cache: _Swept[_Positive] | None = _swept(
+        "Experts kept, of all layers; if unset, what memory_gib leaves.", None
     )
     readers: _Swept[_Readers] = _swept("Threads that read.", Settings.readers)
     ahead: _Positive = setting("Layers from a prediction to its use.", Settings.ahead)
@@ -47,14 +62,11 @@ class PrefetchTable(Table):
     page_cache: Annotated[Literal["bypass", "drop", "keep"], AnyCase] = setting(
         "Read past the page cache, drop it after each read, or let it hide the disk.", "bypass"
     )
-    model: OneWord | None = setting(
-        "Folder of a checkpoint or blobs; if unset, generated.", None, shown=_OF_THE_WORKLOAD
-    )
     blobs: OneWord | None = setting(
-        "Folder for blobs, on the disk to test; if unset, ~/.cache.", None, shown=_OF_THE_WORKLOAD
+        "Folder for a copy of the experts, to read from another disk.", None, shown=_OF_THE_WORKLOAD
     )
     steps: Count = setting(
-        "Timed steps of each mode; 0 only writes the blobs.",
+        "Tokens to generate; 0 only writes the blobs.",
         Settings.steps,
         ge=0,
         le=1_000_000,
@@ -107,13 +119,13 @@ class PrefetchSpec(Spec):
 
     @property
     def swept(self) -> list[str]:
-        return [name for name in SWEPT if len(getattr(self.prefetch, name)) > 1]
+        return [name for name in SWEPT if len(getattr(self.prefetch, name) or ()) > 1]
 
     @property
     def points(self) -> list[Settings]:
         """Each value of a list with each of the others. Raises UserError if they are too many."""
         given = {field.name: getattr(self.prefetch, field.name) for field in fields(Settings)}
-        lists = [given[name] for name in SWEPT]
+        lists = [given[name] or [None] for name in SWEPT]
         if (count := math.prod(map(len, lists))) > MAX_STEPS:
             raise UserError(f"the sweep has {count:,} points, and the limit is {MAX_STEPS:,}")
         chosen = (dict(zip(SWEPT, values, strict=True)) for values in itertools.product(*lists))

@@ -21,13 +21,13 @@ def test_a_trace_adds_up():
         {"mode": "demand", "step_s": 1, "stall_s": 0.5, "hit_rate": 0.25, "steps": 1}
         | {"recall": None, "cached": 1, "staged": 0, "unpredicted": 3, "late": 0, "evicted": 0}
         | {"bytes_read": 12 * MIB, "bytes_wasted": 0, "bytes_per_s": 12 * MIB / 0.5}
-        | {"spread": None, "verdict": None}
+        | {"spread": None, "verdict": None, "tokens_per_s": None, "peak_gib": None, "text": None}
     )
     assert ahead == pytest.approx(
         {"mode": "prefetch", "step_s": 0.5, "stall_s": 0.05, "hit_rate": 0.5, "steps": 1}
         | {"recall": 0.75, "cached": 1, "staged": 1, "unpredicted": 0, "late": 1, "evicted": 1}
         | {"bytes_read": 10 * MIB, "bytes_wasted": 2 * MIB, "bytes_per_s": 10 * MIB / 0.25}
-        | {"spread": 0.7, "verdict": "spread"}
+        | {"spread": 0.7, "verdict": "spread", "tokens_per_s": None, "peak_gib": None, "text": None}
     )
 
 

@@ -1,3 +1,5 @@
+"""Streamed models against mlx-lm's resident ones, on checkpoints that Transformers saves."""
+
 import json
 import shutil
 from pathlib import Path
@@ -5,59 +7,133 @@ from pathlib import Path
 import pytest
 
 from engines.errors import UserError
-from engines.prefetch import architecture, blobs
+from engines.prefetch import blobs
 from engines.prefetch.settings import Settings, Shape
 from engines.prefetch.trace_file import TraceFile
-from tests.support import DATA
+from tests import published
 
 prefetch = pytest.importorskip("moetui_prefetch")
+mlx_lm = pytest.importorskip("mlx_lm")
 
 import mlx.core as mx  # noqa: E402
+from mlx.utils import tree_flatten  # noqa: E402
 
-from engines.prefetch.workload import packing, sources  # noqa: E402
-from engines.prefetch.workload.comparison import Comparison  # noqa: E402
-from engines.prefetch.workload.experts import InMemory, Streamed, by_gate  # noqa: E402
-from engines.prefetch.workload.model import Decoder, Model  # noqa: E402
+from engines.prefetch import load  # noqa: E402
+from engines.prefetch.workload import extents, generated, loading, packing  # noqa: E402
+from engines.prefetch.workload.comparison import Comparison, WrongLogits  # noqa: E402
+from engines.prefetch.workload.streaming import Streamer  # noqa: E402
 
-CHECKPOINTS = DATA / "prefetch"
-EXPECTED = json.loads((CHECKPOINTS / "expected.json").read_text())
 SHAPE = Shape(layers=4, experts=8, top_k=2, hidden=64, ffn=72)
+PROMPT = published.PROSE[:30]
 
 
 @pytest.fixture(autouse=True)
-def _as_at_first():
+def _as_at_first(monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").absolute()))
     yield
     prefetch.staging_configure(readers=4, page_cache="keep")
 
 
 @pytest.fixture(scope="module")
-def generated(tmp_path_factory):
-    return packing.packed(sources.generated(SHAPE, 0), tmp_path_factory.mktemp("blobs"))
+def random_model(tmp_path_factory):
+    return generated.checkpoint(SHAPE, 0, tmp_path_factory.mktemp("blobs"))
 
 
-def compared(folder, **settings):
-    comparison = Comparison(folder, Settings(**{"steps": 12, "cache": 8} | settings))
+def compared(folder, **given):
+    settings, loaded = Settings(**{"steps": 12, "cache": 8} | given), loading.lazily(folder)
+    streamer = Streamer(loaded, settings, Path("blobs"), copy=False)
+    tokenizer, resident = loading.tokenizer(loaded), loading.resident(folder)
+    comparison = Comparison(loaded, streamer, tokenizer, settings, resident)
+    future = comparison.rehearse(12) if settings.predictor == "perfect" else None
     with prefetch.Trace() as trace:
         for step in range(12):
-            comparison.step(step, trace)
-    return comparison, *TraceFile(trace.path).read_whole().rows()
+            streamer.foreseen = future and future[step]
+            if not comparison.step(step, trace):
+                break
+    return TraceFile(trace.path).read_whole().rows()
 
 
-def copy_of(name):
-    return Path(shutil.copytree(CHECKPOINTS / name, name))
+def quantize(folder, bits_of):
+    """As mlx-lm's converter does."""
+    loaded = loading.lazily(folder)
+
+    def predicate(path, _):
+        return {"group_size": 32, "bits": bits_of(path)}
+
+    model, config = mlx_lm.utils.quantize_model(
+        loaded.model, loaded.config, 32, 4, quant_predicate=predicate
+    )
+    mx.eval(model.parameters())
+    (folder / "model.safetensors").unlink()
+    mlx_lm.utils.save_model(folder, model)
+    mlx_lm.utils.save_config(config, folder / "config.json")
 
 
-@pytest.mark.parametrize("name", [name for name in EXPECTED if name != "tokens"])
-def test_a_streamed_checkpoint_gives_the_logits_of_its_own_library(name):
-    folder = packing.packed(sources.checkpoint(CHECKPOINTS / name), Path("blobs"))
-    index = blobs.read_index(folder)
-    model = Model(architecture.of(index.config), sources.load(folder / blobs.OTHER_WEIGHTS))
-    streamed = Streamed(folder, index, Settings(cache=4), by_gate(model, index.layers, 2))
-    decoder = Decoder(model, streamed, batch=2, seed=0)
-    for gen, tokens in enumerate(zip(*EXPECTED["tokens"], strict=True)):
-        decoder.tokens = mx.array(tokens)
-        logits = decoder.step(gen)
-    assert mx.allclose(logits, mx.array(EXPECTED[name]), atol=2e-4)
+def mixed(path):
+    return 6 if "layers.1" in path and "down" in path else 8 if path.endswith("gate") else 3
+
+
+def generate(model, tokenizer):
+    steps = [*mlx_lm.stream_generate(model, tokenizer, PROMPT, max_tokens=8)]
+    return [step.token for step in steps], mx.stack([step.logprobs for step in steps])
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "bits_of", "is_copied"),
+    [
+        ("granitemoe", {"dtype": "bfloat16"}, None, False),
+        ("mixtral", {"shard": "100KB"}, None, False),
+        ("mixtral", {"stacked": True}, None, False),
+        ("olmoe", {"stacked": True}, None, False),
+        ("qwen2_moe", {"dtype": "float16"}, None, False),
+        ("qwen3_moe", {}, mixed, False),
+        ("deepseek_v3", {}, None, False),
+        ("deepseek_v3", {"dtype": "bfloat16"}, lambda _: 4, False),
+        ("gpt_oss", {}, None, True),  # gate and up are interleaved
+    ],
+)
+def test_mlx_lm_generates_the_tokens_of_the_resident_model(family, options, bits_of, is_copied):
+    published.tiny(family, folder := Path("model"), **options)
+    if family == "gpt_oss":  # which mlx-lm reads only as it is published, a row for each output
+        stored = mx.load(path := "model/model.safetensors")
+        for name in [name for name in stored if name.endswith("_proj")]:
+            stored[f"{name}.weight"] = stored.pop(name).swapaxes(1, 2)
+        mx.eval(stored)
+        mx.save_safetensors(path, stored)
+    if bits_of:
+        quantize(folder, bits_of)
+    stride = loading.lazily(folder).stride
+    model, tokenizer = load(folder, memory_gib=8 * stride / 2**30)
+    (wanted, chances), (found, own) = (
+        generate(m, tokenizer) for m in (loading.resident(folder), model)
+    )
+    assert found == wanted
+    assert mx.allclose(own, chances, atol=1e-4)  # as a random model may repeat one token
+    assert Path("cache").exists() == is_copied
+    (streamer,) = {module.streamer for module in model.modules() if hasattr(module, "streamer")}
+    assert streamer.memory.nbytes == 8 * stride
+    assert len(streamer.scorers) == len(streamer.routes)
+    assert not any("switch" in name for name, _ in tree_flatten(model.parameters()))
+
+
+def test_the_text_is_that_of_transformers_through_the_chat_template():
+    torch, transformers = map(pytest.importorskip, ("torch", "transformers"))
+    original = published.tiny("qwen3_moe", folder := Path("model"))
+    (folder / "chat_template.jinja").write_text("<{{ messages[0].content }}>")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    prompt = torch.tensor([tokenizer.encode(f"<{PROMPT}>")])
+    wanted = original.generate(prompt, max_new_tokens=12, do_sample=False)[0, prompt.shape[1] :]
+    for row in compared(folder, prompt=PROMPT):
+        assert row["text"] == tokenizer.decode(wanted[wanted != 2])
+        assert row["tokens_per_s"] == pytest.approx(1 / row["step_s"])
+        assert row["peak_gib"] > 0
+
+
+def test_calls_that_are_evaluated_late_still_see_their_own_experts(random_model):
+    model, _ = load(random_model, memory_gib=2 * loading.lazily(random_model).stride / 2**30)
+    resident, inputs = loading.resident(random_model), [mx.array([[n]]) for n in range(6)]
+    outputs = [model(each) for each in inputs]
+    assert all(map(mx.array_equal, outputs, map(resident, inputs)))
 
 
 @pytest.mark.parametrize(
@@ -68,97 +144,70 @@ def test_a_streamed_checkpoint_gives_the_logits_of_its_own_library(name):
         {"cache": 1000, "cap": 1000, "width": 1000},
         {"batch": 3, "cache": 6, "ahead": 2, "page_cache": "keep"},
         {"cap": 0, "ahead": 9},
-        {"cache": 9},
         {"predictor": "perfect", "batch": 2, "cap": 4},
     ],
 )
-@pytest.mark.slow
-def test_streaming_is_identical_to_the_model_in_memory(generated, settings):
-    comparison, demand, ahead = compared(generated, **settings)
-    assert {*comparison.digests.values()} == {comparison.digest_in_memory()}
+def test_both_modes_have_the_same_cache(random_model, settings):
+    demand, ahead = compared(random_model, **settings)
     misses = demand["unpredicted"]
-    assert demand["bytes_read"] == misses * comparison.index.stride
-    assert ahead["bytes_read"] >= demand["bytes_read"]
-    assert ahead["cached"] == demand["cached"]  # prefetching never displaces what is cached
+    assert demand["bytes_read"] == misses * SHAPE.expert_bytes <= ahead["bytes_read"]
+    assert ahead["cached"] == demand["cached"]
     assert sum(ahead[kind] for kind in ("staged", "late", "evicted", "unpredicted")) == misses
 
 
-def test_the_comparison_would_notice_a_wrong_expert(generated, monkeypatch):
-    right = InMemory.get
-    monkeypatch.setattr(InMemory, "get", lambda *args: right(*args)[::-1])
-    comparison, *_ = compared(generated)
-    assert comparison.digest_in_memory() not in comparison.digests.values()
+def test_the_comparison_would_notice_a_wrong_expert(random_model, monkeypatch):
+    right = extents.of
+    monkeypatch.setattr(extents, "of", lambda m: {n: own[::-1] for n, own in right(m).items()})
+    with pytest.raises(WrongLogits):
+        compared(random_model)
 
 
-def test_recall_grows_with_width_and_beats_chance(generated):
-    recalls = [compared(generated, width=width)[2]["recall"] for width in (2, 4, 8)]
+def test_recall_grows_with_width_and_beats_chance(random_model):
+    recalls = [compared(random_model, width=width)[1]["recall"] for width in (2, 4, 8)]
     assert 2 / 8 < recalls[0] < recalls[1] < recalls[2] == 1
 
 
-def test_perfect_prediction_wastes_nothing_and_looking_further_meets_evictions(generated):
-    _, _, perfect = compared(generated, predictor="perfect")
+def test_perfect_prediction_wastes_nothing(random_model):
+    _, perfect = compared(random_model, predictor="perfect")
     assert (perfect["recall"], perfect["unpredicted"], perfect["bytes_wasted"]) == (1, 0, 0)
-    assert compared(generated, ahead=3, width=8, cap=8, cache=14)[2]["evicted"] > 0
 
 
-def test_an_expert_lies_at_its_number_times_the_stride():
-    folder = packing.packed(sources.checkpoint(CHECKPOINTS / "mixtral"), Path("blobs"))
+def test_an_expert_lies_at_its_number_times_the_stride(random_model):
+    folder = packing.packed(random_model, Path("blobs"))
     index = json.loads((folder / "blob_index.json").read_text())
     (up,) = (tensor for tensor in index["tensors"] if tensor["name"] == "up_proj.weight")
-    weights = sources.load(CHECKPOINTS / "mixtral/model.safetensors")
+    weights = mx.load(str(random_model / "model-1.safetensors"))
     stored = (folder / "layer01.blob").read_bytes()[3 * index["stride"] + up["offset"] :]
-    assert stored[: up["nbytes"]] == bytes(
-        weights["model.layers.1.block_sparse_moe.experts.3.w3.weight"]
-    )
-    assert (index["format"], index["stride"], index["num_experts"]) == (1, 4096, 4)
+    wanted = weights["model.layers.1.block_sparse_moe.experts.3.w3.weight"]
+    assert stored[: up["nbytes"]] == bytes(wanted.view(mx.uint8))
+    assert (index["format"], index["stride"], index["num_experts"]) == (1, 7 * 4096, 8)
 
 
-def test_shards_give_the_same_blobs_and_a_changed_checkpoint_new_ones():
-    folder = copy_of("mixtral")
-    whole = packing.packed(sources.checkpoint(folder), Path("blobs"))
-    assert packing.packed(sources.checkpoint(folder), Path("blobs")) == whole
-    weights = [*sources.load(CHECKPOINTS / "mixtral/model.safetensors").items()]
-    (folder / "model.safetensors").rename(folder / "consolidated.safetensors")
-    for shard in (0, 1):
-        mx.save_safetensors(str(folder / f"model-{shard}.safetensors"), dict(weights[shard::2]))
-    sharded = packing.packed(sources.checkpoint(folder), Path("blobs"))
-    assert sharded != whole
-    assert (sharded / "layer01.blob").read_bytes() == (whole / "layer01.blob").read_bytes()
-
-
-@pytest.mark.parametrize(
-    ("dropped", "message"),
-    [
-        ("layers.1.block_sparse_moe.experts.2.w1", "expert 2 of layer 1 is missing, or has other"),
-        ("layers.0.block_sparse_moe.experts.1.", "expert 1 of layer 0 is missing"),
-        ("layers.1.block_sparse_moe.experts.3.", "layer 1 has 3 experts, not 4"),
-        ("experts", "no .safetensors file with experts"),
-    ],
-)
-def test_a_checkpoint_with_a_part_missing_leaves_no_blobs(dropped, message):
-    folder = copy_of("mixtral")
-    weights = sources.load(CHECKPOINTS / "mixtral/model.safetensors")
-    kept = {name: weight for name, weight in weights.items() if dropped not in name}
-    mx.save_safetensors(str(folder / "model.safetensors"), kept)
-    with pytest.raises(UserError, match=message):
-        packing.packed(sources.checkpoint(folder), Path("blobs"))
-    assert not [*Path().glob("blobs/*"), *Path().glob("blobs/.*")]
-
-
-@pytest.mark.parametrize("keep", [0, 100, -100])
-def test_a_download_that_was_cut_short_is_named(keep):
-    path = copy_of("mixtral") / "model.safetensors"
-    path.write_bytes(path.read_bytes()[:keep])
-    with pytest.raises(UserError, match=r"cannot read mixtral/model\.safetensors"):
-        packing.packed(sources.checkpoint(path.parent), Path("blobs"))
-
-
-def test_damaged_blobs_are_named(generated):
-    folder = Path(shutil.copytree(generated, "blobs"))
-    (folder / "layer02.blob").write_bytes(b"short")
+def test_a_changed_checkpoint_gets_new_blobs_and_damaged_ones_are_named(random_model):
+    model = Path(shutil.copytree(random_model, "model"))
+    first = packing.packed(model, Path("blobs"))
+    assert packing.packed(model, Path("blobs")) == first
+    (model / "model-0.safetensors").touch()
+    assert packing.packed(model, Path("blobs")) != first
+    (first / "layer02.blob").write_bytes(b"short")
     with pytest.raises(UserError, match=r"layer02\.blob has 5 bytes"):
-        blobs.read_index(folder)
-    for index, message in (({"format": 2}, "newer"), ({"format": 1}, "damaged"), ({}, "not from")):
-        (folder / "blob_index.json").write_text(json.dumps(index))
+        blobs.read_index(first)
+    for index, message in (({"format": 2}, "newer"), ({"format": 1}, "not name its checkpoint")):
+        (first / "blob_index.json").write_text(json.dumps(index))
         with pytest.raises(UserError, match=message):
-            blobs.read_index(folder)
+            blobs.read_index(first)
+
+
+def test_a_checkpoint_that_cannot_run_is_named(random_model):
+    model = Path(shutil.copytree(random_model, "model"))
+    path, config = model / "model-1.safetensors", model / "config.json"
+    weights = mx.load(str(random_model / path.name))
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(UserError, match=r"model-1\.safetensors is cut short"):
+        load(model)
+    mx.save_safetensors(str(path), {k: v for k, v in weights.items() if "experts.2.w1" not in k})
+    with pytest.raises(UserError, match=r"has no .*layers\.1.*experts\.2\.w1"):
+        load(model)
+    config.write_text(config.read_text().replace("mixtral", "unheard_of"))
+    with pytest.raises(UserError, match="of type unheard_of"):
+        load(model)

@@ -7,7 +7,6 @@ import pytest
 from engines.prefetch import requirements
 from profiles.actions import checks, gate
 from profiles.core import profile
-from tests.support import DATA
 
 
 def demo(*sets):
@@ -31,6 +30,9 @@ def test_the_demo_and_the_template_have_no_findings():
         (["generate.hidden=100"], "error", "generate.hidden"),
         (["prefetch.page_cache=off"], "error", "prefetch.page_cache"),
         ([f"prefetch.{k}={[*range(2, 15)]}" for k in ("cap", "cache", "width")], "error", "2,197"),
+        (["prefetch.memory_gib=0.002"], "error", "memory_gib 0.002 cannot hold the 2 experts"),
+        (["prefetch.memory_gib=0"], "error", "prefetch.memory_gib"),
+        (["prefetch.prompt=Hello"], "warning", "no effect until prefetch.model is set"),
         (["prefetch.width=1"], "warning", "cannot cover the 2 experts"),
         (["prefetch.cache=256"], "warning", "holds all 256"),
         (["prefetch.page_cache=KEEP"], "warning", "do not measure the disk"),
@@ -53,32 +55,34 @@ def test_lists_are_crossed_however_they_are_written(written):
 
 
 @pytest.mark.parametrize(
-    ("change", "words"),
+    ("config", "words"),
     [
-        ({"model_type": "deepseek_v3"}, "model_type is 'deepseek_v3'"),
-        ({"rope_parameters": {"rope_type": "yarn"}}, "RoPE type is 'yarn'"),
-        ({"quantization_config": {"quant_method": "fp8"}}, "quantization is 'fp8'"),
-        ({"num_local_experts": "8"}, "must be a whole number"),
-        ({"num_local_experts": 512, "num_experts_per_tok": 100}, "cache 48 cannot hold the 100"),
+        ({"model_type": "llama"}, "no layer with experts"),
+        ({"model_type": "mixtral", "num_local_experts": 64, "num_experts_per_tok": 50}, "the 50"),
+        ({"model_type": "only_mlx_lm_knows"}, None),
     ],
 )
-def test_a_checkpoint_that_would_not_run_is_refused_before_the_launch(change, words):
-    config = json.loads((DATA / "prefetch/mixtral/config.json").read_text())
-    Path("config.json").write_text(json.dumps(config | change))
+def test_a_checkpoint_is_judged_before_the_launch(config, words):
+    sizes = {"hidden_size": 64, "intermediate_size": 8, "num_hidden_layers": 2, "vocab_size": 9}
+    sizes |= {"num_attention_heads": 1, "num_key_value_heads": 1}
+    Path("config.json").write_text(json.dumps(sizes | config))
+    Path("model.safetensors").touch()
+    findings = gate.prepare(demo("prefetch.model=.", "prefetch.cache=48")).findings
+    errors = [f.message for f in findings if f.severity == "error" and f.rule != "interpreter"]
+    assert [words in error for error in errors] == [True] * bool(words)
 
-    def about_the_model(*sets):
-        findings = gate.prepare(demo("prefetch.model=.", *sets)).findings
-        return [f.message for f in findings if f.severity == "error" and f.rule != "interpreter"]
 
-    assert words in about_the_model()[0]
-    assert about_the_model("prefetch.steps=0") == []
+def test_a_name_is_left_to_the_job_and_a_prompt_stays_text():
+    request = gate.prepare(demo("prefetch.model=some/model", "prefetch.prompt=--it's $(here)"))
+    assert not [finding for finding in request.findings if "prefetch.model" in finding.keys]
+    assert "--prompt=--it's $(here)" in request.plan.steps[0]
 
 
 def test_an_interpreter_without_the_extension_is_told_what_to_install(monkeypatch):
     Path("bare").write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')
     Path("bare").chmod(0o755)
     (finding,) = gate.prepare(demo("launch.python=./bare")).findings
-    assert "./bare lacks mlx and moetui_prefetch" in finding.message
+    assert "./bare lacks mlx and mlx_lm" in finding.message
     assert "pip install ./ext" in finding.message
     monkeypatch.setenv("PATH", "")
     assert "no C++20 compiler" in requirements.remedy()

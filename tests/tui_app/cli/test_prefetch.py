@@ -4,9 +4,11 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from engines.prefetch.log_parser import PrefetchParser
 from tests.prefetching import TRACE, hprof, needs_extension, sets, write_lines
-from tests.support import DATA, moetui, moetui_json
+from tests.support import moetui, moetui_json
 
 
 def run(*words, status=0):
@@ -19,7 +21,7 @@ def test_the_demo_reports_both_modes_and_exports_its_trace():
     job = run(*sets("prefetch.blobs=-it's $(here)"))
     log = Path(job["log"]).read_text()
     assert re.search("page cache (bypassed|dropped)", log)
-    assert "identical to those of the model held in memory" in log
+    assert "agree with those of the model held in memory" in log
     demand, ahead = moetui_json("report", job["id"])["prefetch"]
     assert (demand["mode"], ahead["mode"], ahead["steps"]) == ("demand", "prefetch", 5)
     assert 0 < demand["stall_s"] < demand["step_s"]
@@ -38,10 +40,9 @@ def test_the_demo_reports_both_modes_and_exports_its_trace():
 
 
 @needs_extension
+@pytest.mark.slow
 def test_a_sweep_goes_past_a_failed_point_and_resumes():
-    model = f"prefetch.model={DATA / 'prefetch/olmoe-fused'}"
-    swept = ["--set", model, "--set", "prefetch.cache=1,4", "--set", "prefetch.steps=3"]
-    job = run(*swept, "--force", status=1)
+    job = run(*sets("prefetch.cache=1,4"), "--force", status=1)
     report = moetui_json("report", job["id"], status=1)
     assert "cache 1 cannot hold the 2 experts" in report["failure"]["text"]
     assert report["failure"]["kind"] == "config"
@@ -53,19 +54,20 @@ def test_a_sweep_goes_past_a_failed_point_and_resumes():
 
 
 @needs_extension
+@pytest.mark.slow
 def test_an_exported_script_runs_alone_and_its_blobs_serve_as_a_model():
     script = moetui("export", "prefetch-demo", *sets("prefetch.steps=0", "prefetch.blobs=b")).stdout
     subprocess.run(["bash"], input=script, text=True, check=True, capture_output=True)
-    (folder,) = Path("b").iterdir()
+    (folder,) = (index.parent for index in Path("b").glob("*/blob_index.json"))
     job = run("--set", f"prefetch.model={folder}", "--set", "prefetch.steps=2")
-    assert f"Blobs are in {folder}\n" in Path(job["log"]).read_text()
+    assert f"Blobs are in {folder.absolute()}\n" in Path(job["log"]).read_text()
 
 
 @needs_extension
 def test_the_documented_script_streams_a_trace():
     page = (Path(__file__).parents[3] / "docs/prefetch.md").read_text()
-    Path("mine.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
-    Path("mine.toml").write_text(re.search(r"```toml\n(kind.*?)```", page, re.DOTALL)[1])
+    Path("mine.py").write_text(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1])
+    Path("mine.toml").write_text(re.findall(r"```toml\n(kind.*?)```", page, re.DOTALL)[-1])
     job = moetui_json("run", "mine.toml", "--wait")
     (row,) = moetui_json("report", job["id"])["prefetch"]
     assert (row["mode"], row["steps"], row["recall"] > 0.5) == ("prefetch", 20, True)

@@ -53,6 +53,7 @@ async def test_the_timeline_grows_while_the_worker_runs():
 
 
 @needs_extension
+@pytest.mark.slow
 async def test_a_sweep_lists_its_points_and_each_has_its_timeline():
     store.wait(gate.launch(gate.prepare(tiny("prefetch.cap=0,2"))))
     async with dashboard() as user:
@@ -72,7 +73,7 @@ async def test_a_saved_trace_shows_its_sums_and_is_stepped_through_and_exported(
     write_lines("saved.jsonl", TRACE)
     async with dashboard(size=size) as user:
         await open_trace(user, "saved.jsonl")
-        await user.sees("callbacks spread (70%) · recall 75% · step -50%, stall -90% vs demand")
+        await user.sees("✓ paid: step -50%, stall -90% vs demand · recall 75% · callbacks spread")
         (row,) = (line for line in user.screen.splitlines() if line.startswith(" prefetch"))
         assert " ".join(row.split()) == "prefetch 500 50.0 50% 0 1 1 10 MiB 2 MiB 0.04"
         assert all(mark in user.screen.partition("L0")[2].partition("L1")[0] for mark in "█▒░✗▼│")
@@ -87,6 +88,23 @@ async def test_a_saved_trace_shows_its_sums_and_is_stepped_through_and_exported(
         await user.press("E", "enter")
         await user.until(Path("saved.chrome.json").exists)
         assert json.loads(Path("saved.chrome.json").read_text())["traceEvents"]
+
+
+async def test_the_text_comes_with_its_speed_and_a_slower_step_is_called_so():
+    lines = [["step", 85, "demand", 0, 0.5], ["step", 86, "prefetch", 0.5, 1.015]]
+    lines += [["generated", gen, "The [b]sky\x1b[2J", 1, 3 << 29] for gen in (85, 86)]
+    path = write_lines("text.jsonl", [TRACE[0], *lines])
+    async with dashboard() as user:
+        await open_trace(user, path.name)
+        await user.sees("✗ slower: step +3%")
+        await user.sees("1.94 tokens/s (2 on demand) · peak memory 1.5 GiB")
+        assert [span.label for span in user.app.query_one(Timeline).lanes[0].spans] == [
+            "1 demand",
+            "1 prefetch",
+        ]
+        with path.open("a") as file:
+            file.write('["generated", 86, " is blue", 1, 0]\n')
+        await user.sees("The [b]sky is blue")
 
 
 async def test_an_hprof_file_is_followed_and_a_bad_line_named():

@@ -43,6 +43,7 @@ class PrefetchRuns(KindRuns):
     DEFAULT_CSS = """
     PrefetchRuns JobView JobList { max-height: 23%; }
     PrefetchRuns #summary { padding: 0 1; text-wrap: nowrap; text-overflow: ellipsis; }
+    PrefetchRuns #text { padding: 0 1; color: $text-accent; text-wrap: nowrap; }
     PrefetchRuns #middle, PrefetchRuns JobView LogView { height: 1fr; min-height: 3; }
     PrefetchRuns.tall #middle { height: 2fr; }
     PrefetchRuns #middle > .panel { width: 1fr; height: 100%; }
@@ -73,6 +74,7 @@ class PrefetchRuns(KindRuns):
         self.points = points.PointTable()
         self.points.on_move = self._follow_point
         self._summary = Static(id="summary")
+        self._text = Static(id="text")
         self._middle = Horizontal(self.points, self.view.board, id="middle")
         self._point: int | None = None  # whose trace is shown; None follows the newest
         self._drawn: Path | None = None  # the trace that the timeline is set up for
@@ -81,7 +83,7 @@ class PrefetchRuns(KindRuns):
         self._awaits_a_trace = False  # to give it the keys
 
     def panels(self) -> Sequence[Widget]:
-        return [self._summary, self.timeline, self._middle]
+        return [self._summary, self._text, self.timeline, self._middle]
 
     def on_resize(self) -> None:
         self._draw()
@@ -147,6 +149,11 @@ class PrefetchRuns(KindRuns):
         self._summary.display = bool(rows)
         if rows and (text := summary.text(rows, self.size.width - 2)) != self._summary.content:
             self._summary.update(text)
+        height = 5 if self.size.height >= _TALL else 2
+        written = summary.generated(rows, max(20, self.size.width - 2), height)
+        self._text.display = bool(written)
+        if written and written != self._text.content:
+            self._text.update(written)
         if trace and trace.lanes:
             self._draw_timeline(trace)
         else:

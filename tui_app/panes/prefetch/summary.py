@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from rich.console import Console
 from rich.text import Text
 
 from tui_app import wording
@@ -11,12 +12,13 @@ from tui_app.widgets.text import one_line
 Row = Mapping[str, Any]
 
 _VERDICTS = {
-    "spread": ("callbacks spread", "green"),
+    "spread": ("callbacks spread", ""),
     "mixed": ("callbacks partly spread", "yellow"),
     "bunched": ("callbacks bunched", "red"),
 }
 _SHORTER = {"Unpredicted": "Unpred.", "Evicted": "Evict."}
 _MOST_ROWS = 4
+_NOISE = 0.02  # of a step
 
 
 def milliseconds(seconds: float) -> str:
@@ -63,7 +65,32 @@ def text(rows: Sequence[Row], width: int) -> Text:
         for name, *cells in table
     ]
     lines[0].stylize("bold dim")
-    return Text("\n").join([*(lines if keys else []), _conclusion(rows)])
+    return Text("\n").join([*(lines if keys else []), _conclusion(rows), *_speed(rows)])
+
+
+def generated(rows: Sequence[Row], width: int, height: int) -> Text | None:
+    """The end of the text so far."""
+    if not (written := max((row.get("text") or "" for row in rows), key=len, default="")):
+        return None
+    paragraphs = filter(str.strip, written[-2 * width * height :].splitlines())
+    lines = [line for each in paragraphs for line in one_line(each).wrap(Console(), width)]
+    return Text("\n").join(lines[-height:])
+
+
+def _speed(rows: Sequence[Row]) -> list[Text]:
+    ahead, demand = of_mode(rows, "prefetch"), of_mode(rows, "demand")
+    if not (ahead and ahead.get("tokens_per_s")):
+        return []
+    line = Text(f"{ahead['tokens_per_s']:.3g} tokens/s", "bold")
+    rest = (
+        f" ({demand['tokens_per_s']:.3g} on demand)"
+        if demand and demand.get("tokens_per_s")
+        else ""
+    )
+    rest += (
+        f" · peak memory {wording.size(ahead['peak_gib'] * 2**30)}" if ahead.get("peak_gib") else ""
+    )
+    return [Text.assemble(line, rest)]
 
 
 def _widths(table: list[list[str]]) -> list[int]:
@@ -75,21 +102,30 @@ def _conclusion(rows: Sequence[Row]) -> Text:
     ahead = of_mode(rows, "prefetch") or next((row for row in rows if row is not demand), None)
     if ahead is None:
         return Text("Every expert that was missing was read on demand.", "dim")
-    parts = []
-    if ahead.get("verdict") in _VERDICTS:
-        words, colour = _VERDICTS[ahead["verdict"]]
-        parts.append(
-            Text.assemble((words, f"bold {colour}"), f" ({cell(ahead, 'spread', percent)})")
-        )
-    else:
-        parts.append(Text("too few callbacks for a verdict", "dim"))
+    payoff = _payoff(ahead, demand) if demand else None
+    parts = [payoff] if payoff else []
     if ahead.get("recall") is not None:
         parts.append(Text(f"recall {ahead['recall']:.0%}"))
-    changes = [
-        f"{name} {ahead[key] / demand[key] - 1:+.0%}"
-        for name, key in (("step", "step_s"), ("stall", "stall_s"))
-        if demand and demand[key] and ahead[key] is not None
-    ]
-    if changes:
-        parts.append(Text.assemble((", ".join(changes), "bold"), " vs demand"))
+    if ahead.get("verdict") in _VERDICTS:
+        words, colour = _VERDICTS[ahead["verdict"]]
+        parts.append(Text(f"{words} ({cell(ahead, 'spread', percent)})", colour))
+    elif not payoff:
+        parts.append(Text("too few callbacks for a verdict", "dim"))
     return Text(" · ").join(parts)
+
+
+def _payoff(ahead: Row, demand: Row) -> Text | None:
+    """The time of a step decides, however well the reads were hidden."""
+    changes = {
+        name: ahead[key] / demand[key] - 1
+        for name, key in (("step", "step_s"), ("stall", "stall_s"))
+        if demand[key] and ahead[key] is not None
+    }
+    if "step" not in changes:
+        return None
+    verdict = (
+        ("✓ paid", "bold green") if changes["step"] < -_NOISE else ("! no gain", "bold yellow")
+    )
+    verdict = ("✗ slower", "bold red") if changes["step"] > _NOISE else verdict
+    figures = ", ".join(f"{name} {change:+.0%}" for name, change in changes.items())
+    return Text.assemble(verdict, f": {figures} vs demand")
