@@ -110,7 +110,12 @@ def _read(source: Output) -> LogScan:
 
 
 def _tables(source: Output, scan: LogScan) -> outputs.Tables:
-    return source.masked(scan.parser.tables() | traced.tables(source.log, scan.parser))
+    tables = scan.parser.tables() | traced.tables(source.log, scan.parser)
+    if source.job and "load" in tables:
+        from profiles.estimating.serving import load_tests  # the estimate, which is slow to import
+
+        tables |= load_tests.tables(source.job, scan.parser)
+    return source.masked(tables)
 
 
 def _is_finished(source: Output) -> bool:

@@ -115,6 +115,7 @@ def _curve(estimate: Estimate, traffic: Traffic) -> Chart:
 
 
 class ServingPanel(Vertical):
+    SCOPED_CSS = False  # the classes are the editor's
     DEFAULT_CSS = """
     ServingPanel { height: 1fr; display: none; }
     ServingPanel > Scroller { height: 1fr; padding: 0 0 0 1; }
