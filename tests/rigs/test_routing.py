@@ -45,7 +45,9 @@ def test_the_log_and_the_probe_count_what_the_routers_chose():
     assert read(sources.Probe(job.folder.guard / "experts")).tokens == direct
     report = moetui_json("report", job.id)
     rows, mean = report["routing"], report["iterations"][-1]["load_balancing_loss"]
-    assert [row["max_violation"] for row in rows] == [max(c) * 4 / sum(c) - 1 for c in direct.values()]
+    assert [row["max_violation"] for row in rows] == [
+        max(c) * 4 / sum(c) - 1 for c in direct.values()
+    ]
     assert sum(row["aux_loss"] for row in rows) / 4 == pytest.approx(mean, abs=1e-3)
 
 

@@ -1,4 +1,4 @@
-"""Megatron's own training loop on CPUs, with no change to its routers. It takes Megatron's flags."""
+"""Megatron's own training loop on CPUs, with its routers unchanged. It takes Megatron's flags."""
 
 import sys
 from functools import partial
@@ -8,7 +8,7 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).parents[3]))
 sys.modules.update(dict.fromkeys(["transformer_engine", "apex"]))
-from engines.megatron.trainer import cpu
+from engines.megatron.trainer import cpu  # noqa: E402
 
 cpu.adapt()
 from megatron.core.enums import ModelType  # noqa: E402

@@ -141,7 +141,9 @@ def test_a_job_is_found_by_its_name_or_note():
 def test_a_job_records_the_changes_that_it_ran():
     Path("model.py").write_text("lr = 1\n")
     commit = "git -c user.name=test -c user.email=test@example.invalid commit -m Start"
-    subprocess.run(f"git init && git add . && {commit}", shell=True, check=True, capture_output=True)
+    subprocess.run(
+        f"git init && git add . && {commit}", shell=True, check=True, capture_output=True
+    )
     clean = launch("true")
     Path("model.py").write_text("lr = 2\n")
     changed = launch("true")
