@@ -28,6 +28,7 @@ from llmcompressor import model_free_ptq
 others = ["re:(?!.*experts)"]
 model_free_ptq(*sys.argv[1:3], scheme=sys.argv[3], ignore=others, max_workers=2, device="cpu")
 """
+_PERPLEXITY = "import sys, tests.published as p; print(p.perplexity(sys.argv[1]))"
 _SHARDS = 4  # so that its two workers have a file each
 
 
@@ -65,6 +66,21 @@ def quantize_ranks() -> Iterator[Result]:
     rounds = [(seconds(1, 2), seconds(2, 1)) for _ in range(5)]
     shared, apart = map(median, zip(*rounds, strict=True))
     yield Result("2 ranks / 2 independent processes", shared, "s", 1 / 0.9, apart)
+
+
+def quantize_perplexity() -> Iterator[Result]:
+    """As Transformers measures it in float32, on the tests' prose."""
+    model, output = weights.obtain(GRANITE), Path(os.environ["MOETUI_HOME"], "quantized")
+
+    def perplexity(folder: Path) -> float:
+        command = [sys.executable, "-c", _PERPLEXITY, str(folder)]
+        return float(subprocess.check_output(command, cwd=_ROOT, stderr=subprocess.DEVNULL))
+
+    before = perplexity(model)
+    for bits, limit in ((8, 1.005), (4, math.inf)):
+        _measured(_ours(model, output, bits, ranks=2))
+        yield Result(f"int{bits}, perplexity / original", perplexity(output), "", limit, before)
+        shutil.rmtree(output)
 
 
 def _ours(model: Path, output: Path, bits: int, ranks: int) -> list[str]:

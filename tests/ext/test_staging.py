@@ -362,7 +362,7 @@ def test_the_stubs_name_every_function_and_one_mlx_is_pinned():
     assert declared == {name for name in dir(prefetch._native) if not name.startswith("_")}
     project = tomllib.loads((root / "ext/pyproject.toml").read_text())
     wanted = [*project["build-system"]["requires"], *project["project"]["dependencies"]]
-    pins = {line.split("==")[1].split(";")[0] for line in wanted if line.startswith("mlx")}
+    pins = {line.split("==")[1].split(";")[0] for line in wanted if re.match(r"mlx[=[]", line)}
     assert pins == {prefetch._BUILT_FOR}
 
 

@@ -104,7 +104,7 @@ async def test_the_text_comes_with_its_speed_and_a_slower_step_is_called_so():
         ]
         with path.open("a") as file:
             file.write('["generated", 86, " is blue", 1, 0]\n')
-        await user.sees("The [b]sky is blue")
+        await user.sees("The [b]sky␛[2J is blue")
 
 
 async def test_an_hprof_file_is_followed_and_a_bad_line_named():
