@@ -5,91 +5,55 @@ from collections.abc import Iterable
 from itertools import takewhile
 
 import numpy as np
+from rich.segment import Segment
+from rich.style import Style
 from rich.text import Text
-from textual.app import ComposeResult
-from textual.containers import Vertical
-from textual.events import Mount
+from textual.strip import Strip
 from textual.timer import Timer
-from textual.widgets import Static
-from textual_plot import HiResMode, PlotWidget
+from textual.widget import Widget
 
 from engines.logs.metrics.charts import Chart
 from engines.logs.metrics.curve import Point
 from engines.logs.metrics.history import Series
 from tui_app import wording
 from tui_app.widgets import scales
-from tui_app.widgets.charts import LOOKS, Look, RunChart, SweepChart, View
+from tui_app.widgets.charts import RunChart, SweepChart, View
+from tui_app.widgets.picture import BEST, Picture, looks_of
 from tui_app.widgets.text import one_line
 
-_MARKERS_ON_A_CURVE, _MARKERS = 12, 36
-_BEST, _ABOVE, _BELOW = "★", "↑", "↓"
-_RAW = "grey42"  # of the values around a median or a mean
-_MARGINS = 10  # columns of the frame and its labels
 _CREEP, _LATELY, _CATCH_UP_S = 0.1, 12, 10  # a share of the curve; drawn points; at the latest
 
 
-class _Axes(PlotWidget, can_focus=False, inherit_bindings=False):
-    DEFAULT_CSS = """
-    _Axes { layer: plot; }
-    _Axes > .plot--axis { color: $foreground 25%; }
-    _Axes > .plot--tick { color: $text-muted; text-style: none; }
-    """
+class Plot(Widget):
+    """A caption, over a picture."""
 
-    def _on_mount(self, event: Mount) -> None:
-        if self.children:
-            self.margin_top, self.margin_bottom, self.margin_left = 0, 1, 8
-        else:  # it was removed while it was being composed, which PlotWidget does not expect
-            event.prevent_default()
-
-    def _update_margin_sizes(self) -> None:
-        if self.children:
-            super()._update_margin_sizes()
-
-
-class Plot(Vertical):
-    DEFAULT_CSS = """
-    Plot { layers: plot legend caption; }
-    Plot > Static {
-        layer: caption;  /* over the frame's top edge, which saves a row */
-        width: auto; max-width: 100%; height: 1; padding: 0 1;
-        text-wrap: nowrap; text-overflow: ellipsis;
-    }
-    """
+    DEFAULT_CSS = "Plot { width: 1fr; height: 1fr; }"
 
     def __init__(self) -> None:
         super().__init__()
         self.points: dict[str, list[Point]] = {}  # as drawn, by curve
         self.limits = (0.0, 1.0)  # of the scale; on a log scale, their logarithms
-        self.outliers: list[float] = []  # the x of what is marked at an edge
+        self.outliers: list[float] = []
+        self.columns = 1
         self._chart: Chart | None = None
+        self._strips: list[Strip] = []
         self._catching_up: Timer | None = None
-
-    @property
-    def columns(self) -> int:
-        return max(1, self.size.width - _MARGINS)
-
-    @property
-    def _is_whole(self) -> bool:
-        """Its parts come and go one by one."""
-        return len(self.children) == 2
-
-    def compose(self) -> ComposeResult:
-        yield Static()
-        yield _Axes(allow_pan_and_zoom=False)
 
     def show(self, chart: Chart) -> None:
         """A long curve that has only crept on is drawn later, since drawing is costly."""
         if chart == self._chart:
             return
         before, self._chart = self._chart, chart
-        if not self._is_whole:
-            return
         if before and _manner(before) == _manner(chart) and self._has_only_crept_on(chart):
-            line, caption = self.query_one(Static), self._caption(_as_run(chart))
-            line.update(caption, layout=line.size.width < caption.cell_len < self.size.width)
+            self._strips[:1] = [self._caption(_as_run(chart))]
+            self.refresh(self.size.region.split_horizontal(1)[0])
             self._catching_up = self._catching_up or self.set_timer(_CATCH_UP_S, self._draw)
         else:
             self._draw()
+
+    def render_line(self, y: int) -> Strip:
+        strip = self._strips[y] if y < len(self._strips) else Strip([])
+        return strip.adjust_cell_length(self.size.width).apply_style(self.rich_style)
 
     def forget(self) -> None:
         """The next chart is of something else."""
@@ -124,109 +88,37 @@ class Plot(Vertical):
         if self._catching_up:
             self._catching_up.stop()
             self._catching_up = None
-        if self._chart is None or not self.size.area or not self._is_whole:
+        if self._chart is None or not self.size.area:
             return
-        (width, height), chart = self.size, _as_run(self._chart)
-        view, (first, last) = chart.view, chart.extent
-        self.points = {n: s.outline(first, last, self.columns) for n, s in chart.series.items()}
-        raw = {name: _scaled(points, view) for name, points in self.points.items()}
-        lines, under = dict(raw), list[list[Point]]()
-        for name, series in chart.series.items():
-            band = [_scaled(line, view) for line in series.band(first, last, self.columns)]
-            if view.smoothing > 1 and len(series.xs) > view.smoothing:
-                lines[name] = _scaled(
-                    series.smoothed(first, last, self.columns, view.smoothing), view
-                )
-            elif band:
-                lines[name] = band[1]
-            if lines[name] is not raw[name] and not (chart.looks and name != next(iter(raw))):
-                under += band[::2] or [raw[name]]
-        self.limits = _limits(chart, lines if chart.looks and view.smoothing > 1 else raw)
-        axes = self.query_one(_Axes)
-        axes.display = width >= 16 and height >= 4
-        axes.clear()
-        self._draw_axes(axes, chart)
-        if view.cursor is not None and first <= view.cursor <= last:
-            axes.scatter([view.cursor] * height, np.linspace(*self._edges, height), "┊", "bold")
-        for points in under:
-            axes.plot(*self._clamped(points), line_style=_RAW, hires_mode=HiResMode.BRAILLE)
-        self._draw_curves(axes, chart, lines)
-        self._draw_edges(axes, chart, raw)
-        self.query_one(Static).update(self._caption(chart))
+        chart, sweep = _as_run(self._chart), self._chart
+        sweep = sweep if isinstance(sweep, SweepChart) else None
+        picture = Picture(chart, self.size.width, self.size.height - 1, sweep)
+        self.points, self.limits = picture.points, picture.scale[:2]
+        self.outliers, self.columns = picture.outliers, picture.columns
+        rows = (
+            [Segment(text, Style.parse(style or "none")) for text, style in row]
+            for row in picture.rows()
+        )
+        self._strips = [self._caption(chart), *map(Strip, rows)]
+        self.refresh()
 
-    @property
-    def _edges(self) -> tuple[float, float]:
-        low, high = self.limits
-        return low + (high - low) / 200, high - (high - low) / 200
-
-    def _clamped(self, points: list[Point]) -> tuple[list[float], list[float]]:
-        bottom, top = self._edges
-        return [x for x, _ in points], [min(max(y, bottom), top) for _, y in points]
-
-    def _draw_axes(self, axes: _Axes, chart: RunChart) -> None:
-        (width, height), (first, last) = self.size, chart.extent
-        if isinstance(sweep := self._chart, SweepChart):
-            axes.set_xlimits(-0.25, len(sweep.settings) - 0.75)
-            axes.set_x_formatter(scales.Settings(sweep.settings, width - axes.margin_left))
-        else:  # a point just at the right limit would fall on the frame
-            axes.set_xlimits(first, last + (last - first) / (4 * width))
-            axes.set_x_formatter(scales.Along(width // 12, chart.view.axis))
-        axes.set_ylimits(*self.limits)
-        ticks = scales.Logarithms if chart.view.is_log else scales.Values
-        axes.set_y_formatter(ticks((height - 1) // 2))
-
-    def _draw_curves(self, axes: _Axes, chart: RunChart, lines: dict[str, list[Point]]) -> None:
-        is_sweep = isinstance(self._chart, SweepChart)
-        curves = [(self._clamped(lines[name]), look) for name, look in _looks(chart).items()]
-        for points, look in reversed(curves):  # the first on top
-            axes.plot(*points, line_style=look.colour, hires_mode=HiResMode.BRAILLE)
-        markers = max(2, min(_MARKERS_ON_A_CURVE, _MARKERS // max(1, len(curves))))
-        for index, ((xs, ys), (colour, marker)) in reversed([*enumerate(curves)]):
-            if xs and (marker != LOOKS[0].marker or is_sweep or len(xs) == 1):
-                stride = 1 if is_sweep else math.ceil(len(xs) / markers)
-                # Each in columns of its own, since runs' curves lie close together.
-                places = slice(-1 - index * stride // len(curves), None, -stride)
-                axes.scatter(xs[places], ys[places], marker.replace("─", "•"), f"bold {colour}")
-        if isinstance(self._chart, SweepChart) and (best := self._chart.best):
-            axes.scatter([best[0]], [best[1]], _BEST, "bold green")
-
-    def _draw_edges(self, axes: _Axes, chart: RunChart, drawn: dict[str, list[Point]]) -> None:
-        (low, high), (bottom, top), (first, last) = self.limits, self._edges, chart.extent
-
-        def mark(xs: list[float], y: float, marker: str, style: str) -> None:
-            if xs:
-                axes.scatter(xs, [y] * len(xs), marker, style)
-
-        for look in dict.fromkeys(each.look for each in chart.marks):
-            xs = [each.x for each in chart.marks if each.look == look and first <= each.x <= last]
-            spaced = {round((x - first) / (last - first) * self.columns): x for x in xs}
-            mark([*spaced.values()], bottom, look.marker, look.colour)
-        self.outliers = []
-        for name, look in _looks(chart).items():
-            above = [x for x, y in drawn[name] if y > high]
-            below = [x for x, y in drawn[name] if y < low]
-            mark(above, top, _ABOVE, f"bold {look.colour}")
-            mark(below, bottom, _BELOW, f"bold {look.colour}")
-            self.outliers += above + below
-        broken = [x for points in self.points.values() for x, y in points if math.isnan(y)]
-        mark(broken, top, "✗", "bold red")
-        self.outliers += broken
-
-    def _caption(self, chart: RunChart) -> Text:
-        caption, sweep = Text.assemble(one_line(chart.title, "bold")), self._chart
-        for label, (colour, marker) in [*_looks(chart).items()][: 1 if chart.looks else None]:
+    def _caption(self, chart: RunChart) -> Strip:
+        caption, sweep = Text.assemble(" ", one_line(chart.title, "bold")), self._chart
+        for label, (colour, marker) in [*looks_of(chart).items()][: 1 if chart.looks else None]:
             value = "" if isinstance(sweep, SweepChart) else _reading(chart, chart.series[label])
             name = "" if label == "value" else f" {label}"
             caption.append_text(Text.assemble("  ", (marker, colour), one_line(name + value)))
         if isinstance(sweep, SweepChart) and sweep.best:
-            caption.append_text(one_line(f"  {_BEST} {sweep.note}"))
+            caption.append_text(one_line(f"  {BEST} {sweep.note}"))
         values = [y for points in self.points.values() for _, y in points]
         peak = max(filter(math.isfinite, values), default=-math.inf)
-        if peak > (10 ** self.limits[1] if chart.view.is_log else self.limits[1]):
-            caption.append(f"  {_ABOVE} to {wording.number(peak)}", "dim")
         if any(map(math.isnan, values)):
             caption.append("  ✗ NaN or infinite", "red")
-        return caption
+        if peak > (10 ** self.limits[1] if chart.view.is_log else self.limits[1]):
+            said = f"  ↑ to {wording.number(peak)}"
+            caption.append(said * (caption.cell_len + len(said) < self.size.width), "dim")
+        caption.truncate(self.size.width - 1, overflow="ellipsis")
+        return Strip(caption.render(self.app.console))
 
 
 def extent_of(series: Iterable[Series]) -> tuple[float, float]:
@@ -249,31 +141,6 @@ def _manner(chart: Chart) -> object:
     return chart.view, chart.marks, chart.looks, [each.is_whole for each in chart.series.values()]
 
 
-def _looks(chart: RunChart) -> dict[str, Look]:
-    if chart.looks:
-        return {label: chart.looks[label] for label in chart.series}
-    return dict(zip(chart.series, LOOKS, strict=False))
-
-
-def _scaled(points: list[Point], view: View) -> list[Point]:
-    finite = [(x, y) for x, y in points if not math.isnan(y)]
-    return (
-        [(x, math.log10(y) if y > 0 else -math.inf) for x, y in finite] if view.is_log else finite
-    )
-
-
-def _limits(chart: RunChart, drawn: dict[str, list[Point]]) -> tuple[float, float]:
-    """Of a whole run, its later half sets them."""
-    view, (first, last), inside = chart.view, chart.extent, list[float]()
-    since = first if view.window else (first + last) / 2
-    for name, points in drawn.items():
-        low, high = -math.inf, math.inf
-        if not view.fits_all:
-            low, high = scales.usual(chart.series[name], since, last, is_log=view.is_log)
-        inside += [y for _, y in points if low <= y <= high and math.isfinite(y)]
-    return scales.padded(inside)
-
-
 def _reading(chart: RunChart, series: Series) -> str:
     """At the cursor, or at the end."""
     view, ends = chart.view, series.ends
@@ -283,8 +150,8 @@ def _reading(chart: RunChart, series: Series) -> str:
     if (at := series.nearest(x)) is None:
         return " -"
     near = "" if series.xs[at] == x else "≈"
-    mean = series.mean_around(at, view.smoothing)
-    said = f" {near}{wording.number(float(series.ys[at]))}"
+    value, mean = float(series.ys[at]), series.mean_around(at, view.smoothing)
+    said = f" {near}{wording.number(value) if view.cursor is None else scales.figure(value, 5)}"
     return said + f" (mean {wording.number(mean)})" * (view.smoothing > 1)
 
 

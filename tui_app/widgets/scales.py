@@ -1,19 +1,25 @@
 """Which values a plot shows, and the ticks on its axes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from textual_plot import NumericAxisFormatter
 
 from engines.logs.metrics.history import Series
-from tui_app import wording
-from tui_app.widgets.charts import tokens
 
 _FEW = 20  # points, of which none can be called an outlier
 _RARE, _RARE_OF_EXTREMES = 0.02, 0.1  # shares of the values, at each end
 _REACH = 1.5  # beyond the usual values, in their own spread
 _TIMES = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, *(3600 * n for n in (1, 2, 6, 12, 24, 48)))
+_DAY = 86_400
+_UNITS = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"))
+
+
+class Scale(NamedTuple):
+    low: float
+    high: float
+    ticks: dict[float, str]
 
 
 def usual(series: Series, first: float, last: float, *, is_log: bool) -> tuple[float, float]:
@@ -45,6 +51,83 @@ def padded(values: Sequence[float]) -> tuple[float, float]:
     return (low - margin, high + margin) if low or high else (-1, 1)
 
 
+def linear(low: float, high: float, rows: int) -> Scale:
+    """The tightest around these whose round ticks lie mid-row, equally many rows apart."""
+    fewest = 1 + (rows > 4) + (rows > 15)
+    choices = [
+        (step / apart, apart)
+        for step in _round_steps(high - low, rows)
+        for apart in range(fewest, max(2, min(rows, 3 * fewest)))
+    ]
+    for row, apart in sorted(choices, key=lambda choice: (float(f"{choice[0]:.6g}"), choice[1])):
+        first, last = round(low / row), round(high / row)
+        first -= (rows - 1 - (last - first)) // 2 if last - first < rows else 0
+        first = max(first, 0) if low >= 0 else first
+        ticks = [n * row for n in range(first, first + rows) if n % apart == 0]
+        if last < first + rows and len(ticks) >= min(2, rows):
+            return Scale((first - 0.5) * row, (first + rows - 0.5) * row, _labelled(ticks))
+    return Scale(low, high, {})
+
+
+def logarithmic(low: float, high: float, rows: int) -> Scale:
+    """Its limits and ticks are logarithms."""
+    most = max(2, rows // 2)
+    if high - low >= 2:
+        steps = [max(1, step) for step in _round_steps(high - low, most)]
+        values = [10**power for power in _ticks(low, high, most, steps)]
+    else:
+        powers = range(math.floor(low), math.ceil(high))
+        values = [v for p in powers for n in (1, 2, 5) if low <= math.log10(v := n * 10**p) <= high]
+        if len(values) < 2:
+            values = _ticks(10**low, 10**high, most, [*_round_steps(10**high - 10**low, most)])
+        values = values[:: math.ceil(len(values) / most) or 1]
+    return Scale(low, high, {math.log10(value): said for value, said in _labelled(values).items()})
+
+
+def along(first: float, last: float, columns: int, axis: str) -> Scale:
+    """Of steps, tokens or seconds."""
+    most = max(2, columns // 9)
+    steps = [max(1.0, step) for step in _round_steps(last - first, most)]
+    if axis == "time":
+        days = (_DAY * step for step in _round_steps((last - first) / _DAY, most) if step > 2)
+        steps = [step for step in (*_TIMES, *days) if step >= steps[0]]
+    ticks = _ticks(first, last, most, steps)
+    if axis == "time":
+        labels = {tick: _time(tick) for tick in ticks}
+    elif axis == "step" and any(tick % 1000 for tick in ticks):
+        labels = {tick: f"{tick:,.0f}" for tick in ticks}
+    else:
+        labels = _labelled(ticks)
+    return Scale(first, last, labels)
+
+
+def of_settings(names: Sequence[str], columns: int) -> Scale:
+    """As many of their names as fit."""
+    stride = math.ceil(len(names) * (max(map(len, names), default=0) + 2) / columns) or 1
+    return Scale(-0.25, max(1, len(names)) - 0.75, dict([*enumerate(names)][::stride]))
+
+
+def figure(value: float, digits: int) -> str:
+    if value and not 1e-3 <= abs(value) < 1e15:
+        mantissa, power = f"{value:.{digits - 1}e}".split("e")
+        return f"{float(mantissa):.{digits}g}e{int(power)}"
+    size, unit = next((each for each in _UNITS if abs(value) >= each[0]), (1, ""))
+    return f"{value / size:.{digits}g}{unit}"
+
+
+def _labelled(ticks: Sequence[float]) -> dict[float, str]:
+    return {tick: figure(tick, 9) for tick in ticks}
+
+
+def _time(seconds: float) -> str:
+    """Exactly, since a close zoom on the sixth day has ticks that are seconds apart."""
+    parts, left = [], round(seconds)
+    for size, unit in ((_DAY, "d"), (3600, "h"), (60, "m"), (1, "s")):
+        count, left = divmod(left, size)
+        parts += [f"{count}{unit}"] * bool(count)
+    return "".join(parts) or "0"
+
+
 def _ticks(low: float, high: float, most: int, steps: Sequence[float]) -> list[float]:
     """The finest round steps that fit, and at least two ticks."""
     ticks: list[float] = []
@@ -56,73 +139,6 @@ def _ticks(low: float, high: float, most: int, steps: Sequence[float]) -> list[f
     return ticks
 
 
-def _round_steps(span: float, most: int) -> list[float]:
-    unit = 10.0 ** math.floor(math.log10(span / most))
-    return [unit * factor for factor in (0.5, 1, 2, 5, 10)]
-
-
-def _apart(ticks: Sequence[float], label: Callable[[float], str]) -> list[str]:
-    """With more digits, where a close zoom would make two labels the same."""
-    labels = [*map(label, ticks)]
-    return labels if len({*labels}) == len(labels) else [f"{tick:.6g}" for tick in ticks]
-
-
-class Values(NumericAxisFormatter):
-    def __init__(self, most: int) -> None:
-        self._most = max(2, most)
-
-    def get_ticks(self, min_: float, max_: float, max_ticks: int = 8) -> list[float]:
-        return _ticks(min_, max_, self._most, _round_steps(max_ - min_, self._most))
-
-    def get_labels_for_ticks(self, ticks: Sequence[float]) -> list[str]:
-        return _apart(ticks, wording.number)
-
-
-class Logarithms(Values):
-    def get_ticks(self, min_: float, max_: float, max_ticks: int = 8) -> list[float]:
-        if max_ - min_ >= 2:
-            steps = [max(1, step) for step in _round_steps(max_ - min_, self._most)]
-            return _ticks(min_, max_, self._most, steps)
-        powers = range(math.floor(min_), math.ceil(max_))
-        ticks = [t for p in powers for n in (1, 2, 5) if min_ <= (t := p + math.log10(n)) <= max_]
-        if len(ticks) < 2:
-            return [math.log10(tick) for tick in super().get_ticks(10**min_, 10**max_)]
-        return ticks[:: math.ceil(len(ticks) / self._most)]
-
-    def get_labels_for_ticks(self, ticks: Sequence[float]) -> list[str]:
-        return super().get_labels_for_ticks([float(f"{10**tick:.9g}") for tick in ticks])
-
-
-class Along(Values):
-    """Steps, tokens or seconds."""
-
-    def __init__(self, most: int, axis: str) -> None:
-        super().__init__(most)
-        self._axis = axis
-
-    def get_ticks(self, min_: float, max_: float, max_ticks: int = 8) -> list[float]:
-        steps = [max(1.0, step) for step in _round_steps(max_ - min_, self._most)]
-        if self._axis == "time" and steps[0] < _TIMES[-1]:
-            steps = [step for step in _TIMES if step >= steps[0]]
-        elif self._axis == "time":
-            steps = [86400 * step for step in _round_steps((max_ - min_) / 86400, self._most)]
-        return _ticks(min_, max_, self._most, steps)
-
-    def get_labels_for_ticks(self, ticks: Sequence[float]) -> list[str]:
-        if self._axis == "step":
-            return [f"{tick:.0f}" for tick in ticks]
-        return _apart(ticks, wording.duration if self._axis == "time" else tokens)
-
-
-class Settings(NumericAxisFormatter):
-    """As many of their names as fit."""
-
-    def __init__(self, names: list[str], width: int) -> None:
-        self._names = names
-        self._stride = math.ceil(len(names) * (max(map(len, names)) + 2) / max(1, width))
-
-    def get_ticks(self, min_: float, max_: float, max_ticks: int = 8) -> list[float]:
-        return [*range(0, len(self._names), self._stride)]
-
-    def get_labels_for_ticks(self, ticks: Sequence[float]) -> list[str]:
-        return [self._names[round(tick)] for tick in ticks]
+def _round_steps(span: float, most: int) -> Iterator[float]:
+    power = math.floor(math.log10(span / most))
+    return (factor * 10.0**power for factor in (1, 2, 5, 10, 20, 50, 100))

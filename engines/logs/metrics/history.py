@@ -70,12 +70,14 @@ class Series:
         if len(part.xs) < _DENSE * columns or not self.is_whole:
             return []
         lines: list[list[Point]] = [[], [], []]
-        for start, stop in pairwise([0, *part.xs.searchsorted(edges).tolist(), len(part.xs)]):
+        bounds = pairwise([0, *part.xs.searchsorted(edges).tolist(), len(part.xs)])
+        for number, (start, stop) in enumerate(bounds):
             if len(column := part.ys[start:stop]):
+                x = first + (number + 0.25) * (last - first) / columns
                 some = np.sort(column[:: len(column) // _IN_A_COLUMN | 1])
                 values = column.min(), some[len(some) // 2], column.max()
                 for line, value in zip(lines, values, strict=True):
-                    line.append((float(part.xs[(start + stop) // 2]), float(value)))
+                    line.append((x, float(value)))
         lows, middles, highs = np.array(lines)[:, :, 1]
         is_smooth = np.median(highs - lows) <= 2 * np.median(np.abs(np.diff(middles, prepend=0)))
         return [] if is_smooth else lines
@@ -88,7 +90,7 @@ class Series:
     def mean_around(self, at: int, count: int) -> float:
         """Centred, so that it does not lag. At the start it narrows: the first values are wild."""
         reach = min(count // 2, at)
-        return float(self.ys[at - reach : at + reach + 1].mean())
+        return float(self.ys[at - reach : at + max(1, reach)].mean())
 
     def sample(self) -> Floats:
         return self.ys[:: len(self.ys) // _SAMPLE | 1]  # odd, as what recurs has round intervals

@@ -50,7 +50,7 @@ async def test_smoothing_a_log_scale_and_any_other_number():
         board.focus()
         await user.until(lambda: board.is_exact)
         await user.press("z", "comma", "m")
-        await user.sees("(mean 2.45")  # of the spike and the ten steps around it
+        await user.sees("(mean 2.50")  # of the spike and the nine steps around it
         await user.press("o", "v")
         assert 1.07 < board.query(Plot).first().limits[1] < 1.15  # the logarithm of 12
         await user.press("0", "p", "j", "j", "enter")

@@ -45,6 +45,7 @@ class Board(Grid, can_focus=True):
         self._contents: Mapping[str, Chart | Drawing] = {}
         self._chosen: str | None = None  # until the user turns a page, the first
         self._widgets: dict[str, Plot | _Card] = {}
+        self._is_one_at_a_time = False
         self._arranging = asyncio.Lock()
 
     async def show(self, contents: Mapping[str, Chart | Drawing]) -> None:
@@ -66,7 +67,13 @@ class Board(Grid, can_focus=True):
             self._chosen = pages[(self._page_number(pages) + direction) % len(pages)][0]
             await self._arrange()
 
+    async def action_enlarge(self) -> None:
+        self._is_one_at_a_time = not self._is_one_at_a_time
+        await self._arrange()
+
     def _shape(self) -> tuple[int, int]:
+        if self._is_one_at_a_time:
+            return 1, 1
         columns = max(1, self.size.width // _SMALLEST_CARD.width)
         return columns, max(1, self.size.height // _SMALLEST_CARD.height)
 

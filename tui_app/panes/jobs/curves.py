@@ -16,6 +16,7 @@ from engines.jobs.job import Job
 from engines.logs.metrics.charts import Chart
 from engines.logs.metrics.curve import Curve
 from tui_app import wording
+from tui_app.panes.jobs import marks
 from tui_app.panes.jobs.board import Board, Drawing
 from tui_app.widgets.background import in_background
 from tui_app.widgets.charts import Look, Mark, RunChart, View, tokens
@@ -47,9 +48,10 @@ class CurveBoard(Board, inherit_bindings=False):
         key("minus", "zoom(2)", "out", "Zoom the plots out"),
         key("l,right", "move(1)", "cursor", "Move the cursor that reads values; h goes back"),
         key("h,left", "move(-1)", "cursor", hint=False),
-        key("full_stop", "leap(1)", "spike", "Cursor to the next outlier or mark; , goes back"),
+        key("full_stop", "leap(1)", "spike", "Cursor to the next spike, alert or restart; , goes back"),
         key("comma", "leap(-1)", "spike", hint=False),
         key("enter", "open", "to the log", "Show the cursor's step in the log"),
+        key("b", "enlarge", "big", "Show one plot at a time, or as many as fit"),
         key("m", "smooth", "smooth", "Smooth by a mean of 10, 100 or 1000 logged steps, or not"),
         key("o", "logarithmic", "log scale", "Switch between a log scale and a linear one"),
         key("t", "next_axis", "axis", "Plot against steps, tokens or training time"),
@@ -145,10 +147,10 @@ class CurveBoard(Board, inherit_bindings=False):
         cursor = self.view.cursor
         cursor = (first - 1 if direction > 0 else last + 1) if cursor is None else cursor
         places = [x for plot in self._plots() for x in plot.outliers]
-        places += [mark.x for mark in self._marks()]
+        places += [mark.x for mark in self._marks() if mark.meaning != marks.CHECKPOINT]
         ahead = [x for x in places if (x - cursor) * direction > 0]
         if not ahead:
-            raise UserError(f"no outlier or mark lies {'ahead' if direction > 0 else 'behind'}")
+            raise UserError(f"no spike, alert or restart lies {'ahead' if direction > 0 else 'behind'}")
         await self._point_at(min(ahead) if direction > 0 else max(ahead))
 
     def action_open(self) -> None:

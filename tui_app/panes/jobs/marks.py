@@ -6,6 +6,7 @@ from engines.logs.metrics.alerts import Alert
 from profiles.core.monitoring import JobSnapshot
 from tui_app.widgets.charts import Look, Mark
 
+CHECKPOINT = "checkpoint"
 _SAVED, _RESTARTED, _ALERTED = (
     Look("green", "▪"),
     Look("bold magenta", "↻"),
@@ -15,7 +16,7 @@ _SAVED, _RESTARTED, _ALERTED = (
 
 def of(snapshot: JobSnapshot) -> list[Mark]:
     return [
-        *(Mark(step, _SAVED, "checkpoint") for step in snapshot.checkpoints),
+        *(Mark(step, _SAVED, CHECKPOINT) for step in snapshot.checkpoints),
         *(Mark(step, _RESTARTED, "restart") for step in snapshot.restarts),
         *of_alerts(snapshot.alerts),
     ]
