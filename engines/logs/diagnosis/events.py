@@ -16,6 +16,7 @@ _GLUE = re.compile(r"(?<=[^\s:])(?=\[rank\d{1,9}\]:)")
 _OF_A_SHELL = ("missing_file", "config")  # the kinds of its complaints
 _CHECK = re.compile(r"(?:Assertion|Value|Runtime|NotImplemented)Error")
 _LOGGED = re.compile(r"\b(?:ERROR|CRITICAL|FATAL)\b|[Ee]rror:")
+_NOT_PYTHONS = re.compile(r"(?<![\w.])(?:Conda\w*|CommandNotFound)?Error:")
 _PASSING = re.compile(r"[,.;] (?i:retrying|will retry|falling back|skipping)\b")
 # Megatron appends "when instantiating ..." to whatever a layer raises.
 _BARE_ASSERTION = re.compile(r"AssertionError(?:\s*$|: +when instantiating)")
@@ -71,6 +72,7 @@ def drawings(raw: bytes) -> list[str]:
     line = text.with_plain_spaces(text.decode(raw.rstrip(b"\r")))
     if "['Traceback" in line and (listed := _AS_A_LIST.match(line)):
         line = listed[1] + listed[2]
+        line = line if raised.EXCEPTION.search(line) else listed[2]
     if line.isprintable():
         return [line]
     return text.plain(line.replace("\r", "\n")).split("\n")
@@ -120,7 +122,7 @@ def _event_in(said: str, traceback: Traceback | None) -> ErrorEvent | None:
         return None
     if traceback or exception:
         event = _exception_in(said, traceback)
-        is_unnamed = bool(exception and re.search(r"(?<![\w.])Error:", exception[0]))
+        is_unnamed = bool(exception and _NOT_PYTHONS.search(exception[0]))
         if traceback.may_be_survived if traceback else is_unnamed or _PASSING.search(said):
             event.priority, event.is_fatal = min(event.priority, Priority.HINT), False
         return event

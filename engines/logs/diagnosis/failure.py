@@ -27,9 +27,9 @@ _SERVER_LAUNCHED = b"vLLM API server version"
 _LAST_WORD = re.compile(
     r"ChildFailedError|See root cause above|Engine process failed|EngineDead|got signal: "
 )
-_SERVING = b"The server is fired up and ready"  # SGLang's
+_SERVING = (b"The server is fired up and ready", b"Application startup complete")
 _MILESTONE = re.compile(
-    b"|".join(map(re.escape, (_LAUNCHED, _STARTED, _TRAINING, _DONE, _SERVING, _SERVER_LAUNCHED)))
+    b"|".join(map(re.escape, (_LAUNCHED, _STARTED, _TRAINING, _DONE, *_SERVING, _SERVER_LAUNCHED)))
 )
 PLACES = Keywords(*rank_map.KEYWORDS, _STARTED)
 _TELLS_A_PLACE = re.compile(
@@ -38,7 +38,7 @@ _TELLS_A_PLACE = re.compile(
 _EVERYTHING = Keywords(
     *signatures.KEYWORDS, *rank_map.KEYWORDS, _LAUNCHED, _STARTED, _TRAINING, _DONE
 )
-_MORE = Keywords(*signatures.MORE_KEYWORDS, _SERVING, _SERVER_LAUNCHED)
+_MORE = Keywords(*signatures.MORE_KEYWORDS, *_SERVING, _SERVER_LAUNCHED, *survival.STOPPING)
 _BARE = re.compile(r"(?:Error|Exception|Empty):?\s*$")
 _START_UP = 16 << 20  # bytes within which a program has printed its settings
 _UNTOLD = "This line only follows from the failure, and the log does not name the cause."
@@ -119,7 +119,9 @@ class FailureFinder:
         telling = {*_EVERYTHING.lines(block, settled), *_MORE.lines(block, settled)}
         for start in sorted((telling - traced.sources) | traced.endings.keys()):
             self._go_on_to(before + bisect(steps.good, start))
-            if event := self._read(line_at(block, start, MAX_TEXT), traced.endings.get(start)):
+            line = line_at(block, start, MAX_TEXT)
+            self.signs.note_stop(offset + start, line)
+            if event := self._read(line, traced.endings.get(start)):
                 number += _newlines(block[counted_to:start])
                 counted_to = start
                 event.line, event.offset, event.steps = number, offset + start, self.steps

@@ -12,7 +12,10 @@ EXCEPTION = re.compile(
     r"(?:(?:_?[A-Z]\w{0,80})?(?:Error|Exception)|KeyboardInterrupt)(?::|\s*$| ranks:)"
     r"|what\(\):  |(?:terminated with|following async) exception: +\S"
 )
-NO_ERROR = re.compile(r"SystemExit(?:: (?:0|None))?\s*$")
+NO_ERROR = re.compile(
+    r"SystemExit(?:: (?:0|None))?\s*$"
+    r"|'MessageFactory' object has no attribute 'GetPrototype'"  # importing TensorFlow goes on
+)
 
 # Applied in order to a line that states an exception; one that fits none is a plain `exception`.
 EXCEPTIONS = (
@@ -28,6 +31,7 @@ EXCEPTIONS = (
         r"OutOfMemoryError|(?:CUDA|HIP|NPU|[Cc]uda)\b.*out of memory|(?:cuda|hip)ErrorOutOfMemory",
         r"(?:BLAS|DNN)_STATUS_ALLOC_FAILED|CUDA_ERROR_OUT_OF_MEMORY|Failed to CUDA (?:m|c)alloc",
         r"error code(?: is|:) ?207001|(?:XPU|MPS backend|MUSA) out of memory",
+        r"Ran out of memory in memory space hbm|RESOURCE_EXHAUSTED: Out of memory",  # XLA
         r"KV cache is needed|larger than the maximum number of tokens that can be stored in KV",
         r"No available memory for the cache blocks|Free memory on device .* is less than desired",
         r"Not enough memory\. Please try to increase --mem-fraction-static",
@@ -129,6 +133,7 @@ EXCEPTIONS = (
         CAUSE,
         r"FileNotFoundError|No such file or directory|ModuleNotFoundError|PermissionError",
         r"ImportError: .*undefined symbol|cannot open shared object file",
+        r"ImportError: .*version `\w{1,20}[\d.]{1,9}' not found|GatedRepoError|RepositoryNotFound",
         r"files cannot be found|(?:[Ff]ile|[Pp]ath|[Dd]irectory|: /).* does not exist",
         r"is not a distributed checkpoint|Repo id must be in the form",
         r"Can't load (?:tokenizer|the configuration)|does not appear to have a file named",

@@ -51,6 +51,9 @@ MORE_KEYWORDS = (
     *(b"any NET plugin", b"ibv_reg_mr", b"any transports", b"devx_uar", b"NVLink SHARP"),
     *(b"memory pressure", b"A worker died", b"direct cause of", b"Illegal instruction"),
     *(b"Main process received SIG", b"failed for transport", b"nv_peer_mem"),
+    *(b"srun: fatal", b"not in struct", b"primary config", b"ed options", b"died from signal"),
+    *(b"exited with", b"TERMINATION", b"EXIT STRING", b"received at time", b"Check failed"),
+    *(b"' failed.", b"entrypoint command", b"Exit code: -"),
 )
 
 # Logged by programs that then carry on.
@@ -69,7 +72,7 @@ VAGUE = re.compile(
     r"|Caught \w+ in (?:DataLoader|pin memory|replica)"
     r"|(?:NPU|OPS|HCCL) function error|HCCL error|ACL stream|Inner error|acl\w{1,60} failed"
     r"|exitcode *: -|validation errors? for|(?:BLAS|DNN)_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERR)"
-    r"|terminated with exception:\s*$"
+    r"|terminated with exception:\s*$|ProcessRaisedException"
     r"|pyxis: (?:failed to (?:import|create)|container start failed|couldn't start)"
 )
 # Slurm ends a step's other tasks when one has failed, and says so on a node that is not at fault.
@@ -77,6 +80,7 @@ TASK_FAILURE = "DUE TO TASK FAILURE"
 
 _SHELL = r"(?:(?:sh|slurm_script): line \d+|sh: \d+): "
 _ABSENT = r"(?:not found|command not found|No such file or directory|Permission denied)$"
+_COMPOSE_EXIT = r"^[\w.-]{1,100} exited with code "
 
 # Said by the system, a library or a shell, with no Python exception around it.
 STANDALONE = (
@@ -155,15 +159,18 @@ STANDALONE = (
         r"DeepEP .*timeout(?: check failed|, [a-z -]{1,20}:| for| \()",
     ),
     sign("rendezvous", TIMEOUT, r"\bEI00(?:06|15)\b"),
-    sign("rendezvous", CAUSE, r"\b(?:EJ000[13]|EI0019|EI0020)\b"),
+    sign("rendezvous", CAUSE, r"\b(?:EJ000[13]|EI0019|EI0020)\b|while attempting to bind on"),
     sign(
         "config",
         CAUSE,
         r"(?:\.py|torchrun): error: |Duplicate GPU detected|\bEI00(?:01|04|14|16|17)\b",
+        r": error: (?:unrecognized arguments:|argument [\w/-]{1,100}:|the following arguments are)",
+        r"Key '\S{1,200}' is not in struct|Cannot find primary config",  # Hydra
+        r"│ (?:Unrecognized options: |The following arguments are required)",  # tyro
         r"  Value error, ",
         r"(?:sh|slurm_script): (?:eval: )?line \d+: (?:syntax error|unexpected EOF)",
         r"sbatch: error: Batch job submission failed",
-        r"srun: error: Unable to (?:create step|allocate resources)",
+        r"srun: error: Unable to (?:create step|allocate resources)|srun: fatal: ",
     ),
     sign(
         "missing_file",
@@ -187,12 +194,22 @@ STANDALONE = (
         r"error: pyxis:  +(?:\[ERROR\]|(?!rm:)[\w./-]{1,100}: )",  # enroot's own log, as quoted
         r"docker: Error response from daemon",
     ),
+    sign(
+        "exception",
+        CAUSE,
+        r"\bF\d{4} \d\d:.*\] +Check failed",  # native code's last words
+        r"python[\d.]{0,9}: \S{1,300}:\d+: .*Assertion `.*' failed\.",
+    ),
+    sign("exception", HINT, r"LLVM ERROR: "),  # Triton catches some, and raises
     sign("container", AFTERMATH, r"error: spank: required plugin \S{0,100}pyxis.* failed"),
     sign(
         "killed",
         SIGNAL,
         r"exitcode *: -(?:9|11|7|4|8)\b|Signal (?:9|11|7|4|8) \(SIG\w+\) received by PID",
-        r"line \d+: +\d+ (?:Killed|Segmentation fault|Bus error|Aborted)",
+        r"line \d+: +\d+ (?:Killed|Segmentation fault|Bus error|Aborted|Illegal instruction)",
+        r"line \d+: +\d+ Floating point exception|\*\*\* SIG(?:SEGV|BUS|ILL|FPE) received at time",
+        r"(?:rank \d+ died from signal |EXIT STRING: .*\(signal |\] Exit code: -)(?:9|11|7|4|8)\b",
+        rf"{_COMPOSE_EXIT}13[579]\b",
         r"tasks? \S+: (?:Killed|Segmentation fault|Bus error|Illegal instruction)",
         r"Fatal Python error: (?:Segmentation fault|Bus error)|Caught signal (?:11|7) \(",
         r"^[ \d:]{0,12}(?:\[default\d+\]:)?(?:Killed|Segmentation fault)(?: \(core dumped\))?$",
@@ -204,6 +221,7 @@ STANDALONE = (
         AFTERMATH,
         r"\] failed \(exitcode: -|srun: error: .*: (?:Aborted|Terminated)",
         r"Signal 6 \(SIGABRT\) received by PID|Main process received SIG\w+, exiting",
+        r"rank \d+ died from signal|Aborted \(core dumped\)$",
     ),
     sign("config", AFTERMATH, r"^set-up failed with status"),
     sign("missing_file", AFTERMATH, r"srun: error: .*: Exited with exit code 127"),
@@ -213,5 +231,8 @@ STANDALONE = (
         r"failed \(exitcode: |srun: error: .*: Exited with exit code|RankID:-?\d+\) ERR\d",
         r"exits with return code = |Received sigquit from a child|Got fatal signal from worker",
         r"variable HYDRA_FULL_ERROR=1|Worker proc \S+ died unexpectedly",
+        r"rank \d+ exited with code [1-9]|BAD TERMINATION OF ONE|Job entrypoint command failed",
+        r"detected that one or more processes exited with non-zero",
+        rf"{_COMPOSE_EXIT}(?!0|130|143)\d",
     ),
 )

@@ -5,14 +5,18 @@ import re
 _N = r"(\d{1,9})"
 _RANK = re.compile(
     rf"\(\w{{0,60}}(?:\[rank={_N}\]| rank={_N}) pid="  # Ray, and an older vLLM
+    rf"|: rank {_N} (?:died from signal|exited with code)"
     rf"|^\[{_N}\] (?!\d)"  # MPICH's and Intel MPI's -prepend-rank
     rf"|\d\d:\d\d:\d\d(?:\.\d{{1,6}})?(?: [A-Z_]{{2,9}}\d{{1,4}}){{0,3}}? TP{_N}[ \]]"  # SGLang
+    rf"|^[a-z][\w-]{{0,60}}\.[\w.-]{{1,200}} {_N}: "  # Cray's mpiexec --label
 )
 _WORKER = re.compile(r"\((?:Vllm)?Worker((?:[_ ][A-Z]{2,3}\d{1,5}){1,6}) pid=")
 _HOST = re.compile(
     r"\bpid=\d{1,9}, ip=([\d.]{7,15})\) "  # Ray
     r"|^\[pod/([\w.-]{1,253})/[\w.-]{1,100}\] "  # kubectl logs --prefix
     r"|^([a-zA-Z][\w.-]{0,100}[-_]\d{1,4}) {1,40}\| "  # Compose's container
+    r"|^([a-z][\w-]{0,60}\.[\w.-]{1,200})(?: \d{1,9}: |: rank \d)"  # Cray's mpiexec
+    r"|^(?=\S{0,100}\d)(?!\d+:)([\w.-]{1,100}): [\w.]{1,200}(?:Error|Exception|\.[A-Z])"  # pdsh
 )
 
 

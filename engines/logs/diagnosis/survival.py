@@ -3,20 +3,29 @@
 import re
 from dataclasses import dataclass
 
+from engines.logs.diagnosis import raised
 from engines.logs.diagnosis.events import UNMISTAKABLE, ErrorEvent
 from engines.logs.diagnosis.root_cause import SLURMS_VERDICTS
 from engines.logs.diagnosis.signatures import Priority
 
 _LABELLED = re.compile(rb"(?m)^ {0,6}\d{1,6}: \S")
 _LINES_TO_OUTLIVE = 100  # more than a program prints as it exits
+# vLLM and SGLang say these when a signal asks them to stop, and not when their engine dies.
+STOPPING = (b"Shutting down FastAPI", b"API server: shutdown triggered", b"SIGTERM received. sig")
+_STOPS_WITHIN = 64 << 10  # bytes
 
 
 @dataclass
 class Signs:
-    """Where the log showed life after an error of the batch script's own."""
+    """Where the log showed that an error did not end the job."""
 
     labelled_at: int = -1  # srun put a task's label on a line
     finished_at: int = -1  # a progress bar reached its end
+    stopped_at: int = -1  # a server was asked to stop
+
+    def note_stop(self, offset: int, line: bytes) -> None:
+        if any(mark in line for mark in STOPPING):
+            self.stopped_at = offset
 
     def look(self, offset: int, block: bytes, events: list[ErrorEvent]) -> None:
         if not (own := [event.offset for event in events if event.is_the_scripts]):
@@ -30,6 +39,7 @@ class Signs:
 
 def not_survived(events: list[ErrorEvent], lines: int, signs: Signs) -> list[ErrorEvent]:
     """The log has `lines` lines."""
+    events = [event for event in events if not _is_of_a_stop(event, signs.stopped_at)]
     kept = [
         event
         for at, event in enumerate(events)
@@ -49,6 +59,16 @@ def not_survived(events: list[ErrorEvent], lines: int, signs: Signs) -> list[Err
 def ends_a_program(event: ErrorEvent) -> bool:
     """A launcher's, a peer's or the system's word that something died."""
     return event.priority in (Priority.AFTERMATH, Priority.SIGNAL, Priority.TIMEOUT)
+
+
+def _is_of_a_stop(event: ErrorEvent, stopped_at: int) -> bool:
+    """A server's processes raise all sorts of things as they are taken down."""
+    if stopped_at < 0 or abs(event.offset - stopped_at) > _STOPS_WITHIN:
+        return False
+    if "KeyboardInterrupt" in event.text:  # the terminal sends it to the workers first
+        return True
+    is_raised = event.priority == Priority.AFTERMATH and bool(raised.EXCEPTION.search(event.text))
+    return event.offset > stopped_at and (is_raised or _may_be_logged_only(event))
 
 
 def _script_went_on(error: ErrorEvent, later: list[ErrorEvent], labelled_at: int) -> bool:

@@ -1,6 +1,7 @@
 """Follows Python tracebacks, interleaved as ranks print them, to the line with the exception."""
 
 import re
+from codecs import BOM_UTF8
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -22,6 +23,8 @@ _ASIDE = re.compile(
     rb"Exception in (?:thread|ASGI application|callback)|Task exception was never retrieved"
     rb"|Exception on /|Error in preprocessing prompt"
 )
+# Where one begins that an exit handler or a server's handler of requests has caught.
+_CATCHER = re.compile(rb"_run_finalizers|/entrypoints/[\w/]*serving\w*\.py|/uvicorn/protocols/")
 _WARNING_ABOVE = re.compile(rb"\bWARNING\b[^\n]*\n\Z")
 _CLOCK = re.compile(rb"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?")
 _RANK = re.compile(rb"\[rank\d{1,9}\]:")
@@ -79,7 +82,7 @@ class Traceback:
     def may_be_survived(self) -> bool:
         """One that ends a program starts at its top level; a caught one, where it was caught."""
         was_caught = self.follows_a_warning and not self.is_top_level
-        return self.is_in_thread or was_caught or b"_run_finalizers" in self.first_frame
+        return self.is_in_thread or was_caught or bool(_CATCHER.search(self.first_frame))
 
 
 @dataclass
@@ -108,7 +111,7 @@ class Tracebacks:
             line = block[start : line_end(block, start)]
             above = self._before(block, start).rpartition(_OPENING)[2]
             after = offset + start + len(line) + 1
-            prefix = line[: line.index(_OPENING)].rpartition(b"\r")[2]
+            prefix = line[: line.index(_OPENING)].rpartition(b"\r")[2].removeprefix(BOM_UTF8)
             prefix = prefix.removesuffix(b"traceback : ")  # as torchrun's summary quotes one
             prefix = _STRAY.sub(b"", prefix)
             is_handled, is_in_thread = bool(_HANDLED.search(above)), bool(_ASIDE.search(above))
@@ -182,6 +185,7 @@ def _rest_of_cut(
     line: bytes, prefix: bytes, block: bytes, end: int
 ) -> tuple[int, int, bytes] | None:
     """srun cuts a line where its buffer ends, and labels both parts."""
+    line = line.removesuffix(b"\r")
     label = _LABEL.match(line)
     if not label or len(line) <= label.end() or prefix.startswith(line + b" "):
         return None

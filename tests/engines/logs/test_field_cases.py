@@ -1,6 +1,8 @@
 """Model-written reproductions of what public logs hold."""
 
 import json
+from codecs import BOM_UTF8
+from pathlib import Path
 
 import pytest
 
@@ -8,12 +10,15 @@ from tests.support import DATA, moetui_json
 
 FIELD = DATA / "logs/field"
 EXPECTED = json.loads((FIELD / "expected.json").read_text())
+AS_SAVED = {"plain": bytes, "on Windows": lambda log: BOM_UTF8 + log.replace(b"\n", b"\r\n")}
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_a_case_gives_its_expected_values(name):
+@pytest.mark.parametrize("saved", AS_SAVED)
+def test_a_case_gives_its_expected_values(name, saved):
     expected = EXPECTED[name]
-    report = moetui_json("report", FIELD / name, status=int(bool(expected["error_contains"])))
+    Path(name).write_bytes(AS_SAVED[saved]((FIELD / name).read_bytes()))
+    report = moetui_json("report", name, status=int(bool(expected["error_contains"])))
     failure, steps = report["failure"], report["iterations"]
     if expected["error_contains"] is None:
         assert failure is None

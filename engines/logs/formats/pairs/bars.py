@@ -15,6 +15,12 @@ _RATE = re.compile(r"(\d{1,9}\.\d\d)(s/it|it/s)")
 _MOST_WAITING = 100_000
 
 
+def step_s(drawing: str) -> float | None:
+    if (rate := _RATE.search(drawing)) and float(rate[1]):
+        return float(rate[1]) if rate[2] == "s/it" else round(1 / float(rate[1]), 6)
+    return None
+
+
 @dataclass
 class Bar:
     done: int = 0
@@ -32,8 +38,7 @@ class Bar:
                 continue  # an evaluation's
             self.went_back |= int(done) < self.done
             self.done, self.total = int(done), int(total)
-            if (rate := _RATE.search(times)) and float(rate[1]):
-                self.step_s = float(rate[1]) if rate[2] == "s/it" else round(1 / float(rate[1]), 6)
+            self.step_s = step_s(times) or self.step_s
             if wiped and len(self.waiting) < _MOST_WAITING:
                 self.waiting.append(self.done)
 

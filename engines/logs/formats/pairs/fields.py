@@ -21,7 +21,7 @@ _PAIR = re.compile(
     rf"(?:\s{{0,3}}[:=]\s{{0,12}}|\s{{1,12}})\[?\s{{0,9}}{_VALUE}"
     r"(?![\d.]*[:-]\d)(?P<unit> ?(?:ms|s|sec|[GM]i?B)\b)?"
 )
-_FACTORS = {"ms": 1e-3, "MB": 1 / 1024, "MiB": 1 / 1024}  # to seconds and GiB
+_PER_UNIT = {"ms": 1000, "MB": 1024, "MiB": 1024}  # in a second or a GiB
 _OF_A_PREFIX = ("pid", "ip", "rank", "info", "repeated")
 _STEP_WORDS = ("step", "iter", "iteration", "epoch")
 
@@ -39,7 +39,7 @@ def on(line: str) -> Fields:
         if match["words"] and (last := name.rpartition("_")[2]) in _STEP_WORDS:
             is_validation = name.startswith(("val", "eval"))
             name = f"eval_{last}" if is_validation else last
-        _note(found, name, match, _FACTORS.get((match["unit"] or "").strip(), 1))
+        _note(found, name, match, _PER_UNIT.get((match["unit"] or "").strip(), 1))
     return found
 
 
@@ -48,8 +48,8 @@ def plain_name(label: str) -> str:
     return re.sub(r"[\W_]+", "_", label.lower()).strip("_")
 
 
-def _note(found: Fields, name: str, match: re.Match[str], factor: float) -> None:
+def _note(found: Fields, name: str, match: re.Match[str], per_unit: int) -> None:
     if name and name not in found and name not in _OF_A_PREFIX and not name.endswith("_py"):
-        found[name] = float(match["number"].replace(",", "")) * factor
+        found[name] = float(match["number"].replace(",", "")) / per_unit
         if match["total"]:
             found[f"{name}_total"] = float(match["total"].replace(",", ""))

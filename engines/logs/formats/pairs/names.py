@@ -49,6 +49,7 @@ _MEANINGS = {
         "iter_time",
         "time_metrics_end_to_end_s",
         "train_step_timing_in_s",
+        "train_time_s",  # verl's fine-tuning
         "dt",
     ),
     "grad_norm": ("grad_norm", "train_grad_norm", "actor_grad_norm", "gnorm", "norm"),

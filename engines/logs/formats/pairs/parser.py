@@ -32,6 +32,7 @@ _ENDED = re.compile(r"Training completed|'train_runtime'|Final validation metric
 _OF_A_ROLLOUT = re.compile(r"\b(?:perf|rollout) (\d{1,12}): \{")  # slime's, beside its steps
 _ELAPSED = re.compile(r"elapsed_time.: .(?:(\d+)d )?(?:(\d+)h )?(?:(\d+)m )?(\d+)s")
 _SOURCE_OR_SETTINGS = re.compile(r"Namespace\(|\w(?:Arguments|Config|Args)\(|File \"| --\w")
+_OF_AN_EPISODE = re.compile(r"(?i:\b(?:done|terminated)\W{1,3}(?:true|false))")  # an agent's step
 _MEAN_STEP = "train_speed_s_it"  # ms-swift's, since it started
 
 
@@ -97,6 +98,8 @@ class PairsParser(StepParser):
         if _SOURCE_OR_SETTINGS.search(said) or "train_runtime" in said:
             return
         found = fields.on(said)
+        if "loss" not in found and _OF_AN_EPISODE.search(said):
+            return
         if rollout := _OF_A_ROLLOUT.search(said):
             found = names.translated({k: v for k, v in found.items() if "_" in k})
             if int(rollout[1]) == self.step:
@@ -132,6 +135,8 @@ class PairsParser(StepParser):
             found.pop(f"{each}_total", None)
         if step is None and "{" not in said and (count := bars.COUNT.search(said)):
             step, total = int(count[1]), int(count[2])  # the figures are the bar's own
+            if "loss" in names.translated(found) and (seconds := bars.step_s(said)):
+                found["step_s"] = seconds
         if step is None or not (0 <= step < 1e15 and step == int(step)):
             return None, 0
         return int(step), int(total) if 0 <= total < 1e15 else 0

@@ -61,6 +61,7 @@ def test_a_long_healthy_run_before_an_ending_changes_nothing(name):
 
 def test_the_keywords_are_few_enough_for_the_fast_search():
     assert len(signatures.KEYWORDS) <= 54  # with those of placement and milestones, 64
+    assert len(signatures.MORE_KEYWORDS) <= 58
 
 
 @pytest.mark.parametrize("after", ["", TIME_LIMIT, iteration_line(7, float("nan"))])

@@ -31,6 +31,8 @@ def failure_in(text):
         ("\x1b[36m(WorkerDict pid=32, ip=192.0.2.9)\x1b[0m [rank5]: ", 5, "192.0.2.9"),
         ("[1,13]<stderr>:", 13, None),
         ("[13] ", 13, None),
+        ("gpu-07: ", None, "gpu-07"),
+        ("x3005c0.hsn.example 13: ", 13, "x3005c0.hsn.example"),
         ("trainer-2  | [rank9]: ", 9, "trainer-2"),
         ("[pod/job-worker-1/pytorch] 2026-03-09T11:04:52.123456789Z ", None, "job-worker-1"),
     ],
@@ -39,6 +41,20 @@ def test_a_prefix_says_who_failed_and_hides_no_traceback(prefix, rank, host):
     start = "non-default args: {'tensor_parallel_size': 8}\n"
     failure = failure_in(start + traceback("_queue.Empty", prefix=prefix))
     assert (failure.line, failure.rank, failure.host) == (5, rank, host)
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("x3005c0.hsn.example: rank 3 died from signal 11", ("killed", 3, "x3005c0.hsn.example")),
+        ("trainer-1 exited with code 137", ("killed", None, None)),
+        ("trainer-1 exited with code 1", ("exception", None, None)),
+        ("trainer-1 exited with code 0", None),
+    ],
+)
+def test_a_launcher_says_how_a_process_ended(line, expected):
+    failure = failure_in(f"{STEPS}{line}\n")
+    assert (failure and (failure.kind, failure.rank, failure.host)) == expected
 
 
 def test_a_heading_names_the_rank():
