@@ -13,6 +13,7 @@
 #include "arrays.h"
 #include "scattered.h"
 #include "stager.h"
+#include "widened.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -206,6 +207,7 @@ NB_MODULE(_native, module) {
         return page_cache_names[static_cast<int>(open_blob(path, page_cache)->page_cache())];
       },
       "path"_a);
+  module.def("widened_matmul", widened_matmul, "x"_a, "weight"_a);
 
   module.def("trace_enable", [](bool on) { stager.trace.events.enable(on); });
   module.def("trace_drain", drain_events);

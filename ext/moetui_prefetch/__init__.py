@@ -22,6 +22,7 @@ from ._native import (  # noqa: E402
     staging_hprof_get,
     staging_hprof_now,
     staging_page_cache,
+    widened_matmul,
 )
 from ._trace import Trace  # noqa: E402
 
@@ -38,4 +39,5 @@ __all__ = [
     "staging_hprof_get",
     "staging_hprof_now",
     "staging_page_cache",
+    "widened_matmul",
 ]

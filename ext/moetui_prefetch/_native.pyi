@@ -78,6 +78,9 @@ def staging_configure(*, readers: int | None = None, page_cache: _PageCache | No
 def staging_page_cache(path: _Path) -> _PageCache:
     """How this file is read. A file system that refuses `bypass` gets `drop`."""
 
+def widened_matmul(x: mx.array, weight: mx.array) -> mx.array:
+    """`x @ weight.T` on the CPU, of a float32 matrix and a contiguous one in bfloat16."""
+
 def staging_hprof_enable(on: bool) -> None:
     """Switch the probe on or off, and empty it."""
 

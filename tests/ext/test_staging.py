@@ -355,6 +355,18 @@ def test_settings_are_checked():
         prefetch.staging_array(0, 8)
 
 
+@pytest.mark.parametrize(("tokens", "outputs", "inputs"), [(1, 5, 64), (3, 7, 45), (0, 2, 8)])
+def test_a_widened_product_is_that_of_float32(tokens, outputs, inputs):
+    x = mx.random.normal((inputs, tokens), key=mx.random.key(1)).T
+    weight = mx.random.normal((outputs, inputs), key=mx.random.key(2)).astype(mx.bfloat16)
+    wanted = x @ weight.astype(mx.float32).T
+    assert mx.allclose(prefetch.widened_matmul(x, weight), wanted, atol=1e-5)
+    with pytest.raises(ValueError, match="x must be float32"):
+        prefetch.widened_matmul(x[:, 1:], weight)
+    with pytest.raises(ValueError, match="weight must be contiguous"):
+        mx.eval(prefetch.widened_matmul(x[:, 1:], weight[:, 1:]))
+
+
 def test_the_stubs_name_every_function_and_one_mlx_is_pinned():
     root = Path(__file__).parents[2]
     stubs = (root / "ext/moetui_prefetch/_native.pyi").read_text().splitlines()

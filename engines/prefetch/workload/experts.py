@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import mlx.core as mx
+import moetui_prefetch as prefetch
 from mlx import nn
 
 from engines.prefetch.workload.loading import Block
@@ -59,6 +60,9 @@ def _expert(block: Block, memory: mx.array, as_float32: bool, row: int) -> Calla
 
 def _linear(original: Any, views: dict[str, mx.array], as_float32: bool, x: mx.array) -> mx.array:
     """mlx-lm's own layer with one expert, so that every mode of quantisation works as it does."""
+    if as_float32 and views["weight"].dtype == mx.bfloat16:
+        product = prefetch.widened_matmul(x.astype(mx.float32), views["weight"].squeeze(0))
+        return product + views["bias"] if "bias" in views else product
     layer = copy.copy(original)
     for part, view in views.items():
         is_widened = as_float32 and mx.issubdtype(view.dtype, mx.floating)
