@@ -3,7 +3,8 @@
 import json
 import math
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,12 @@ from engines.models import hub
 
 CONFIG = "config.json"
 INDEX = "model.safetensors.index.json"
+_PART = re.compile(r"-\d+-of-(\d{1,9})\.")
 _LARGEST_JSON = 100 << 20  # safetensors' own limit on a header
 # What a model needs beside its weights: settings, tokenizer, chat template, code and licence.
-COMPANIONS = ("*.json", "*.txt", "*.model*", "*.tiktoken", "*.jinja", "*.py", "LICENSE*", "NOTICE*")
+_COMPANIONS = "*.json *.txt *.model* *.tiktoken *.jinja *.py LICENSE* NOTICE*".split()
+# Beside other weights they would mislead.
+_OF_THE_WEIGHTS = ("*.safetensors", "*.index.json", CONFIG, "params.json", "quantization.json")
 
 
 @dataclass(frozen=True)
@@ -50,20 +54,38 @@ def at_hand(word: str, cwd: Path, env: Mapping[str, str]) -> Path | None:
         return None
 
 
-def obtain(word: str) -> Path:
-    """A path as it is, or the folder of a model from Hugging Face."""
+def obtain(word: str, judge: Callable[[dict[str, Any]], object] = lambda _: None) -> Path:
+    """A path as it is, or the folder of a model from Hugging Face.
+
+    `judge` gets the config of a model that has yet to be downloaded, so that it can refuse early.
+    """
     if not is_a_name(word, Path()):
         return Path(word)
     try:
         from huggingface_hub import snapshot_download
     except ImportError:
         raise UserError(f"{word} is no path, and huggingface_hub is not installed") from None
-    wanted, twice = ["*.safetensors", *COMPANIONS], ["*/*", "consolidated*"]
+    if not (cached := at_hand(word, Path(), os.environ)):
+        judge(read_object(hub.config_of(word)))
+        print(f"Downloading {word}", flush=True)
+    wanted, twice = ["*.safetensors", *_COMPANIONS], ["*/*", "consolidated*"]
     try:
         return Path(snapshot_download(word, allow_patterns=wanted, ignore_patterns=twice))
     except (OSError, ValueError) as error:
+        if cached:  # compute nodes often cannot reach the hub
+            return cached
         why = str(error).strip().partition("\n")[0]
-        raise UserError(f"{word} is no path, and cannot be had from Hugging Face: {why}") from None
+        raise UserError(f"cannot download {word} from Hugging Face: {why}") from None
+
+
+def companions(folder: Path) -> list[Path]:
+    """The files that a rewritten model keeps as they are."""
+    found = {file for pattern in _COMPANIONS for file in folder.glob(pattern)}
+    return [
+        file
+        for file in sorted(found)
+        if file.is_file() and file.name[0] != "." and not any(map(file.match, _OF_THE_WEIGHTS))
+    ]
 
 
 def folder_of(checkpoint: Path) -> Path:
@@ -104,6 +126,8 @@ def shards(checkpoint: Path) -> list[Path]:
     for shard in found:
         if cause := why_missing(shard):
             raise UserError(f"{index} names {shard.name}, which {cause}")
+    if (part := _PART.search(found[0].name)) and len(found) < int(part[1]) and not index.exists():
+        raise UserError(f"{checkpoint} has only {len(found)} of the model's {int(part[1])} files")
     return found
 
 

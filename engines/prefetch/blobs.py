@@ -1,6 +1,7 @@
 """A folder of blobs: a file of experts for each layer, the other weights, and their index."""
 
 import json
+import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -30,11 +31,17 @@ class Index:
     layers: list[int]  # those that have experts
     tensors: list[Tensor]
     config: dict[str, Any]  # the checkpoint's own
-    checkpoint: str
     exceptions: dict[str, list[Tensor]]  # by layer, where its tensors differ, as with mixed bits
+
+    def tensors_of(self, layer: int) -> list[Tensor]:
+        return self.exceptions.get(str(layer), self.tensors)
 
     def dumps(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=2)
+
+
+def are_in(folder: Path) -> bool:
+    return os.path.lexists(folder / INDEX)
 
 
 def layer_file(folder: Path, layer: int) -> Path:
@@ -46,8 +53,8 @@ def read_index(folder: Path) -> Index:
     fields = read_object(path := folder / INDEX)
     if isinstance(version := fields.get("format"), int) and version > FORMAT:
         raise UserError(f"{path} has format {version}, from a newer moetui: upgrade")
-    if version != FORMAT or "checkpoint" not in fields:
-        raise UserError(f"{path} does not name its checkpoint: give that as the model instead")
+    if version != FORMAT:
+        raise UserError(f"{path} is not from moetui: name the checkpoint, and new blobs are made")
     try:
         index = Index(
             int(fields["stride"]),
@@ -55,10 +62,9 @@ def read_index(folder: Path) -> Index:
             [*map(int, fields["layers"])],
             [Tensor(**tensor) for tensor in fields["tensors"]],
             dict(fields["config"]),
-            str(fields["checkpoint"]),
-            {at: [Tensor(**t) for t in own] for at, own in dict(fields["exceptions"]).items()},
+            {at: [Tensor(**t) for t in own] for at, own in fields.get("exceptions", {}).items()},
         )
-    except (KeyError, TypeError, ValueError, OverflowError) as error:
+    except (KeyError, AttributeError, TypeError, ValueError, OverflowError) as error:
         raise UserError(f"{path} is damaged: {error!r}") from error
     for layer in index.layers:
         with explained(f"read {(blob := layer_file(folder, layer))}"):

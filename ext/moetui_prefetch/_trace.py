@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import sys
 import tempfile
 import time
@@ -59,8 +60,8 @@ class Trace:
         self._write([("step", self._gen, str(mode), round(start, 7), round(end, 7)), *_drained()])
 
     def generated(self, text: str, tokens: int = 1) -> None:
-        """After a step: what it added to its mode's text. MLX's peak memory is noted with it."""
-        self._write([("generated", self._gen, str(text), int(tokens), mx.get_peak_memory())])
+        """After a step: what it added to its mode's text. The process's peak memory is noted."""
+        self._write([("generated", self._gen, str(text), int(tokens), _peak_bytes())])
 
     def computed(self, layer: int, value: mx.array) -> mx.array:
         """`value`, to be used in its place. The moment it is ready ends the layer's compute."""
@@ -82,6 +83,12 @@ class Trace:
     def _write(self, lines: Iterable[object]) -> None:
         self._file.write("".join(f"{json.dumps(line)}\n" for line in lines))
         self._file.flush()
+
+
+def _peak_bytes() -> int:
+    """On a Mac the resident size may leave out what MLX holds for the GPU."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return max(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit, mx.get_peak_memory())
 
 
 def _new_file() -> str:

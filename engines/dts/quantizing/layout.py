@@ -21,10 +21,12 @@ _PAIRED = re.compile(r"(.*\.experts)\.gate_up_proj(\.weight)?")
 _OF_QUANTIZED = re.compile(r"(?:_packed|_scale(?:_inv|_2)?|_blocks|[._]scales|\.qweight|\.SCB)$")
 _LAYER = re.compile(r"(?:layers?|blocks?|h)\.(\d+)\.")
 
+_USE_THE_ORIGINAL = "name the unquantised model instead"
+
 _AS_MIXTRAL = ("mixtral", "minimax", "minimax_m2")
 _PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
 # The types that Transformers also loads from a matrix for each expert, and their names for those.
-UNSTACKED = dict.fromkeys(_AS_MIXTRAL, ("w1", "w3", "w2")) | dict.fromkeys(
+UNSTACKED = dict.fromkeys((*_AS_MIXTRAL, "lfm2_moe"), ("w1", "w3", "w2")) | dict.fromkeys(
     "afmoe cohere2_moe deepseek_v2 deepseek_v3 deepseek_v32 dots1 ernie4_5_moe exaone_moe flex_olmo"
     " glm4_moe glm4_moe_lite glm4v_moe glm_moe_dsa hunyuan_v1_moe jamba llama4 llama4_text"
     " longcat_flash olmoe qwen2_moe qwen3_5_moe qwen3_5_moe_text qwen3_moe qwen3_next"
@@ -80,8 +82,9 @@ def of(source: Source) -> tuple[dict[str, Any], list[Piece]]:
         shape, is_numbered = piece.stored.shape, bool(_NUMBERED.fullmatch(name))
         if len(shape) == 3 and _STACK.search(name):
             raise UserError(
-                f"{source.name} is of type {family}, whose stacked experts ({name}) Transformers"
-                " cannot load once they are in the compressed-tensors format"
+                f"{source.name} is of type {family}, whose stacked experts ({name}) cannot be"
+                " quantised so that Transformers loads them. If Transformers saves this type with"
+                " a matrix for each expert, use such a copy"
             )
         is_expert = is_numbered and name.endswith(".weight") and len(shape) == 2 and all(shape)
         found.append(replace(piece, is_expert=is_expert))
@@ -109,16 +112,26 @@ def _unstacked(at: str, both: Stored, down: Stored, names: tuple[str, ...]) -> I
             yield Piece(f"{at}.{expert}.{name}.weight", own, True, is_transposed, half)
 
 
-def _refuse_quantized(source: Source) -> None:
-    tables = [source.config, source.config.get("text_config")]
+def refuse_by_config(name: str, config: dict[str, Any]) -> None:
+    """What can be refused before the weights are downloaded."""
+    tables = [table for table in (config, config.get("text_config")) if isinstance(table, dict)]
     keys = ("quantization_config", "compression_config", "quantization")
-    for key in (k for table in tables if isinstance(table, dict) for k in keys if table.get(k)):
-        raise UserError(f"{source.name} is quantised already: its config.json has a {key}")
+    for key in (key for table in tables for key in keys if table.get(key)):
+        raise UserError(
+            f"{name} is quantised already, as its config.json has a {key}: {_USE_THE_ORIGINAL}"
+        )
+
+
+def _refuse_quantized(source: Source) -> None:
+    refuse_by_config(source.name, source.config)
     for name, stored in source.tensors.items():
         is_a_matrix = len(stored.shape) > 1 and stored.dtype not in ("I64", "BOOL")
         is_of_an_expert = _NUMBERED.fullmatch(name) and _OF_QUANTIZED.search(name)
         if is_of_an_expert or (is_a_matrix and stored.dtype not in FLOAT_BYTES):
-            raise UserError(f"{source.name} is quantised already: it has {name}, in {stored.dtype}")
+            raise UserError(
+                f"{source.name} is quantised already, as it has {name} in {stored.dtype}:"
+                f" {_USE_THE_ORIGINAL}"
+            )
 
 
 def _require_experts(source: Source, pieces: list[Piece]) -> None:

@@ -11,8 +11,6 @@ from engines.weights import Stored
 
 GENERATED = ("layers", "experts", "hidden", "ffn", "seed")
 _VOCABULARY = 256
-# They describe the files that were read, and would mislead about those that are written.
-_STALE = ("*.index.json", weights.CONFIG, "params.json", "quantization.json")
 
 
 @dataclass(frozen=True)
@@ -32,12 +30,7 @@ def checkpoint(path: Path) -> Source:
     config = weights.read_object(folder / weights.CONFIG)
     with explained(f"read {folder}"):
         stamp = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        found = {file for pattern in weights.COMPANIONS for file in folder.glob(pattern)}
-        companions = [
-            file
-            for file in sorted(found - {*files})
-            if file.is_file() and file.name[0] != "." and not any(map(file.match, _STALE))
-        ]
+        companions = weights.companions(folder)
     return Source(str(path), config, weights.tensors(files), stamp, companions)
 
 

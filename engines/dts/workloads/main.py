@@ -6,10 +6,11 @@ import sys
 import warnings
 from argparse import ArgumentParser, Namespace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 from engines import weights
-from engines.dts.quantizing import output, plan, source
+from engines.dts.quantizing import layout, output, plan, source
 from engines.errors import UserError
 
 
@@ -61,7 +62,8 @@ def _work(args: Namespace) -> None:
 
 def _plan(args: Namespace) -> plan.Plan:
     if args.checkpoint:
-        model = source.checkpoint(weights.obtain(args.checkpoint))
+        judge = partial(layout.refuse_by_config, args.checkpoint)
+        model = source.checkpoint(weights.obtain(args.checkpoint, judge))
     else:
         model = source.generated(**{name: vars(args)[name] for name in source.GENERATED})
     return plan.of(model, args.bits, args.group_size, args.clip_candidates)

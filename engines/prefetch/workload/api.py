@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from engines import weights
+from engines.prefetch import architecture
 from engines.prefetch.settings import Settings
 from engines.prefetch.workload import loading
 from engines.prefetch.workload.streaming import Streamer
@@ -30,7 +31,8 @@ def load(
         blobs: A folder for a second copy of the experts, which is then the one that is read. By
             default one is made, in ~/.cache/moetui, only if the checkpoint's files will not do.
     """
-    loaded = loading.lazily(weights.obtain(os.fspath(Path(model).expanduser())))
+    word = os.path.expanduser(model)  # noqa: PTH111  # a Path would make a name of ./a/b
+    loaded = loading.lazily(weights.obtain(word, architecture.sizes))
     settings = Settings(width, memory_gib=memory_gib, readers=readers, page_cache=page_cache)
     caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
     store = Path(blobs or caches / "moetui/blobs").expanduser()

@@ -55,7 +55,6 @@ class Comparison:
             streamer.gen, streamer.trace = next(self._gens), trace
             streamer.reads_ahead = mode == "prefetch"
             streamer.cache.is_frozen = is_first = not logits
-            mx.reset_peak_memory()
             with trace.step(streamer.gen, mode):
                 logits[mode] = self._logits(self._model, self._past[mode])
                 streamer.settle()

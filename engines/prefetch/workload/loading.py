@@ -1,8 +1,12 @@
 """Has mlx-lm build a model without reading its weights, and finds the experts in it."""
 
+import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import mlx.core as mx
@@ -12,9 +16,11 @@ from mlx_lm.models.switch_layers import SwitchGLU, SwitchLinear, SwitchMLP
 
 from engines import weights
 from engines.errors import UserError
-from engines.models.families.parts import EXPERTS
+from engines.prefetch import architecture, blobs
 from engines.prefetch.blobs import PAGE, Tensor
 from engines.prefetch.settings import Sizes
+from engines.prefetch.workload import renaming
+from engines.prefetch.workload.renaming import Weights
 
 LAYER = re.compile(r"(?:^|\.)(?:layers|blocks|h)\.(\d+)\.")
 _TOP_K = ("num_experts_per_tok", "top_k", "moe_topk", "moe_k", "top_k_experts", "moe_top_k")
@@ -68,30 +74,32 @@ class Loaded:
 
 
 def lazily(folder: Path) -> Loaded:
-    weights.tensors(weights.shards(folder))  # MLX would find a file cut short only as it reads
-    config = weights.read_object(folder / weights.CONFIG)
+    """Of a checkpoint, or of the blobs that were made of one."""
+    index = blobs.read_index(folder) if blobs.are_in(folder) else None
+    config = index.config if index else weights.read_object(folder / weights.CONFIG)
+    architecture.require_readable(config)
     try:
-        model, config = utils.load_model(
-            folder, lazy=True, model_config=_older_names(config), get_model_classes=_classes
-        )
-    except (ValueError, TypeError, LookupError, RuntimeError, OSError) as error:
+        model, config = _of_blobs(folder, index) if index else _of_checkpoint(folder, config)
+    except UserError:
+        raise
+    except Exception as error:  # each of mlx-lm's families fails in its own way
         why = " ".join(str(error).split())[:300]
         why = f"it has no {why}" if isinstance(error, KeyError) else why
         kind = config.get("model_type")
-        raise UserError(f"mlx-lm cannot load {folder}, of type {kind}: {why}") from None
-    modules = dict(model.named_modules())
-    paths = [path for path, module in modules.items() if isinstance(module, SwitchGLU | SwitchMLP)]
+        raise UserError(f"mlx-lm cannot load {folder}, of type {kind}: {why}") from error
+    modules, paths = dict(model.named_modules()), [*_switches(model)]
     if not paths:
-        raise UserError(f"{folder} has no routed experts that mlx-lm keeps in a switch layer")
-    paths.sort(key=lambda path: [int(n) for n in re.findall(r"\d+", path)])
+        raise UserError(f"{folder} has no experts to stream: choose a mixture-of-experts model")
     numbers = [int(found[1]) if (found := LAYER.search(path)) else 0 for path in paths]
+    layers = numbers if len({*numbers}) == len(paths) else range(len(paths))
     blocks = [
         Block(layer, path, modules[path.rpartition(".")[0]], modules[path], _row(modules[path]))
-        for layer, path in zip(
-            numbers if len({*numbers}) == len(paths) else range(len(paths)), paths, strict=True
-        )
+        for layer, path in zip(layers, paths, strict=True)
     ]
-    return Loaded(folder, model, config, blocks)
+    loaded = Loaded(folder, model, config, blocks)
+    if index and any(block.tensors != index.tensors_of(block.layer) for block in blocks):
+        raise UserError(f"the blobs in {folder} do not fit their model: make them again")
+    return loaded
 
 
 def resident(folder: Path) -> Any:
@@ -128,43 +136,65 @@ def _row(switch: Any) -> list[Tensor]:
     return tensors
 
 
-def _older_names(config: dict[str, Any]) -> dict[str, Any]:
-    """For keys that Transformers 5 has renamed, and mlx-lm has not."""
-    older: dict[str, Any] = {}
-    if count := next((config[name] for name in EXPERTS if config.get(name)), None):
-        older |= dict.fromkeys(EXPERTS, count)
-    if isinstance(rope := config.get("rope_parameters"), dict) and "rope_theta" in rope:
-        older["rope_theta"] = rope["rope_theta"]
-        if rope.get("rope_type", "default") != "default":
-            older["rope_scaling"] = {"type": rope["rope_type"], **rope}
-    return {name: value for name, value in older.items() if config.get(name) is None}
+def _of_checkpoint(folder: Path, config: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    weights.tensors(weights.shards(folder))  # MLX would find a file cut short only as it reads
+
+    def adapt(model: Any, stored: Weights) -> Weights:
+        stored = renaming.turned(stored, config.get("model_type"))
+        own = type(model).sanitize(model, stored) if hasattr(type(model), "sanitize") else stored
+        return renaming.fitted(own, dict(tree_flatten(model.parameters())))
+
+    return _built(folder, config, adapt)
 
 
-def _classes(config: dict[str, Any]) -> tuple[Any, Any]:
-    """mlx-lm's own, but that they also take experts stacked as Transformers 5 may save them."""
-    model_class, arguments = utils._get_classes(config)
+def _of_blobs(folder: Path, index: blobs.Index) -> tuple[Any, dict[str, Any]]:
+    """Zeros that are never computed stand for the experts, to give mlx-lm their shapes."""
+    weights.tensors([others := folder.absolute() / blobs.OTHER_WEIGHTS])
 
-    def build(args: Any) -> Any:
-        model = model_class(args)
-        own = getattr(model, "sanitize", lambda stored: stored)
-        wanted = {name for name, _ in tree_flatten(model.parameters())}
-        model.sanitize = lambda stored: _split(own(stored), wanted)
-        return model
+    def adapt(model: Any, stored: Weights) -> Weights:
+        stored = renaming.fitted(stored, wanted := dict(tree_flatten(model.parameters())))
+        if not any(name.startswith("lm_head.") for name in wanted):  # as it is tied
+            stored = {name: w for name, w in stored.items() if not name.startswith("lm_head.")}
+        for layer, path in zip(index.layers, _switches(model), strict=True):
+            for tensor in index.tensors_of(layer):
+                shape, dtype = (index.num_experts, *tensor.shape), getattr(mx, tensor.dtype)
+                stored[f"{path}.{tensor.name}"] = mx.zeros(shape, dtype)
+        return stored
 
-    return build, arguments
+    config = {"num_key_value_heads": index.config.get("num_attention_heads")} | index.config
+    with TemporaryDirectory() as checkpoint:  # which is all that mlx-lm loads
+        Path(checkpoint, weights.CONFIG).write_text(json.dumps(config))
+        Path(checkpoint, "model.safetensors").symlink_to(others)
+        return _built(Path(checkpoint), config, adapt)
 
 
-def _split(stored: dict[str, Any], wanted: set[str]) -> dict[str, Any]:
-    if any(".block_sparse_moe." in name for name in wanted):
-        renamed = {name: name.replace(".mlp.", ".block_sparse_moe.") for name in stored}
-        stored = {name if name in wanted else renamed[name]: w for name, w in stored.items()}
-    for name in [name for name in stored if name.endswith(".experts.gate_up_proj")]:
-        at = name.removesuffix(".experts.gate_up_proj")
-        if f"{at}.switch_mlp.up_proj.weight" in wanted:
-            parts = [*mx.split(stored.pop(name), 2, axis=1), stored.pop(f"{at}.experts.down_proj")]
-            for part, stack in zip(("gate", "up", "down"), parts, strict=True):
-                stored[f"{at}.switch_mlp.{part}_proj.weight"] = stack
-    return stored
+def _built(
+    folder: Path, config: dict[str, Any], adapt: Callable[[Any, Weights], Weights]
+) -> tuple[Any, dict[str, Any]]:
+    """`adapt` takes the place of the model's own `sanitize`."""
+
+    def classes(config: dict[str, Any]) -> tuple[Any, Any]:
+        model_class, arguments = utils._get_classes(config)
+
+        def build(args: Any) -> Any:
+            model = model_class(args)
+            model.sanitize = partial(adapt, model)
+            return model
+
+        return build, arguments
+
+    older = renaming.older_keys(config)
+    model, config = utils.load_model(
+        folder, lazy=True, model_config=older, get_model_classes=classes
+    )
+    del model.sanitize  # a cycle, which would keep the weights in memory
+    return model, config
+
+
+def _switches(model: Any) -> dict[str, Any]:
+    """By path, in the order of the layers."""
+    found = [(path, m) for path, m in model.named_modules() if isinstance(m, SwitchGLU | SwitchMLP)]
+    return dict(sorted(found, key=lambda item: [int(n) for n in re.findall(r"\d+", item[0])]))
 
 
 def replace_module(model: Any, path: str, module: Any) -> None:

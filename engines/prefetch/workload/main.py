@@ -57,18 +57,17 @@ def _group(kind: type[_Group], args: argparse.Namespace) -> _Group:
 
 
 def _work(args: argparse.Namespace, settings: Settings) -> None:
-    store, copy = args.blobs, args.copy
+    store = args.blobs
     if args.model:
-        folder = architecture.checkpoint_of(given := weights.obtain(args.model))
-        if (given / blobs.INDEX).exists():
-            store, copy = given.resolve().parent, True
+        architecture.config_of(given := weights.obtain(args.model, architecture.sizes))
+        folder = weights.folder_of(given)
     else:
         folder = generated.checkpoint(_group(Shape, args), settings.seed, store)
     if not settings.steps:
         print(f"Blobs are in {packing.packed(folder, store)}")
         return
     loaded = loading.lazily(folder)
-    streamer = Streamer(loaded, settings, store, copy=copy)
+    streamer = Streamer(loaded, settings, store, copy=args.copy)
     print(f"Blobs are in {streamer.blobs}" if streamer.blobs else f"Reading from {folder}")
     if not streamer.scorers and settings.predictor == "gate":
         print("Warning: no router was found that could predict, so nothing is read ahead")
@@ -84,6 +83,7 @@ def _compare(loaded: Loaded, streamer: Streamer, settings: Settings, path: Path 
     )
     print(f"Streaming with the {note}")
     is_small = sizes.count * loaded.stride <= _LARGEST_TO_CHECK and settings.memory_gib is None
+    is_small &= not blobs.are_in(loaded.folder)
     resident = loading.resident(loaded.folder) if is_small else None
     tokenizer = loading.tokenizer(loaded)
     print("Reading the prompt" if tokenizer else "It has no tokenizer, so tokens are sampled")

@@ -21,6 +21,8 @@ from engines.prefetch.workload.loading import Block
 
 def packed(checkpoint: Path, store: Path) -> Path:
     """Its folder in `store`. A checkpoint that has changed gets another."""
+    if blobs.are_in(checkpoint):
+        return checkpoint
     files = [*weights.shards(checkpoint), checkpoint / weights.CONFIG]
     stamps = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
     digest = hashlib.sha256(ascii(stamps).encode()).hexdigest()[:12]
@@ -65,8 +67,7 @@ def _write(checkpoint: Path, folder: Path) -> None:
         loaded.sizes.experts,
         [block.layer for block in blocks],
         usual,
-        weights.read_object(checkpoint / weights.CONFIG),
-        str(checkpoint.resolve()),
+        loaded.config,
         {str(block.layer): block.tensors for block in blocks if block.tensors != usual},
     )
     require_space(folder, loaded.sizes.count * stride)
@@ -75,6 +76,8 @@ def _write(checkpoint: Path, folder: Path) -> None:
         block.switch.clear()  # or every layer would stay in memory
     others = dict(tree_flatten(loaded.model.parameters()))
     mx.save_safetensors(str(folder / blobs.OTHER_WEIGHTS), others)
+    for path in weights.companions(checkpoint):  # the tokenizer among them
+        shutil.copyfile(path, folder / path.name)
     (folder / blobs.INDEX).write_text(index.dumps(), "utf-8")
 
 

@@ -35,7 +35,7 @@ class Streamer:
         self._staged: dict[int, list[int]] = {}
         self._unsettled: tuple[int, dict[int, int], list[mx.array]] | None = None
 
-        places = None if copy else extents.of(loaded)
+        places = None if copy or blobs.are_in(loaded.folder) else extents.of(loaded)
         self.blobs = None if places else packing.packed(loaded.folder, store)
         mx.clear_cache()
         spare = budget.working + budget.cap * budget.ahead

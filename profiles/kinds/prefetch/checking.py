@@ -110,7 +110,7 @@ def _files(spec: PrefetchSpec) -> Iterator[Finding]:
         yield launching.missing(spec, f"the {role} {path} {cause}", key)
     elif not spec.script:
         try:
-            config = weights.read_object(architecture.checkpoint_of(path) / weights.CONFIG)
+            config = architecture.config_of(path)
             if (sizes := architecture.sizes(config)) and spec.prefetch.steps:
                 yield from _sizes(spec, sizes)
         except UserError as error:

@@ -2,12 +2,13 @@
 
 import json
 import os
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from engines import weights
-from engines.dts.quantizing import output, plan, report, source
+from engines.dts.quantizing import layout, output, plan, report, source
 from engines.errors import UserError
 from tests import published
 from tests.engines.dts.ranks import on_ranks, outcomes, torch
@@ -230,6 +231,23 @@ def test_a_broken_checkpoint_is_named():
     Path("model", weights.INDEX).write_text('{"weight_map": {"a": "b.safetensors"}}')
     with pytest.raises(UserError, match=r"names b\.safetensors, which does not exist"):
         source.checkpoint(Path("model"))
+
+
+def test_half_a_download_is_no_model():
+    Path("model-00002-of-00002.safetensors").touch()
+    with pytest.raises(UserError, match="has only 1 of the model's 2 files"):
+        weights.shards(Path())
+
+
+def test_a_name_is_judged_before_its_weights_are_downloaded(monkeypatch):
+    Path("hub/models--org--fp8/refs").mkdir(parents=True)
+    Path("hub/models--org--fp8/refs/main").write_text("abc")
+    (snapshot := Path("hub/models--org--fp8/snapshots/abc")).mkdir(parents=True)
+    (snapshot / "config.json").write_text('{"quantization_config": {"quant_method": "fp8"}}')
+    monkeypatch.setenv("HF_HUB_CACHE", "hub")
+    monkeypatch.setattr("huggingface_hub.snapshot_download", pytest.fail)
+    with pytest.raises(UserError, match="org/fp8 is quantised already"):
+        weights.obtain("org/fp8", partial(layout.refuse_by_config, "org/fp8"))
 
 
 def test_a_mistyped_path_is_not_taken_for_a_name():

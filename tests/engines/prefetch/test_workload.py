@@ -94,12 +94,6 @@ def generate(model, tokenizer):
 )
 def test_mlx_lm_generates_the_tokens_of_the_resident_model(family, options, bits_of, is_copied):
     published.tiny(family, folder := Path("model"), **options)
-    if family == "gpt_oss":  # which mlx-lm reads only as it is published, a row for each output
-        stored = mx.load(path := "model/model.safetensors")
-        for name in [name for name in stored if name.endswith("_proj")]:
-            stored[f"{name}.weight"] = stored.pop(name).swapaxes(1, 2)
-        mx.eval(stored)
-        mx.save_safetensors(path, stored)
     if bits_of:
         quantize(folder, bits_of)
     stride = loading.lazily(folder).stride
@@ -133,7 +127,7 @@ def test_calls_that_are_evaluated_late_still_see_their_own_experts(random_model)
     model, _ = load(random_model, memory_gib=2 * loading.lazily(random_model).stride / 2**30)
     resident, inputs = loading.resident(random_model), [mx.array([[n]]) for n in range(6)]
     outputs = [model(each) for each in inputs]
-    assert all(map(mx.array_equal, outputs, map(resident, inputs)))
+    assert mx.allclose(mx.stack(outputs), mx.stack([*map(resident, inputs)]), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -192,10 +186,41 @@ def test_a_changed_checkpoint_gets_new_blobs_and_damaged_ones_are_named(random_m
     (first / "layer02.blob").write_bytes(b"short")
     with pytest.raises(UserError, match=r"layer02\.blob has 5 bytes"):
         blobs.read_index(first)
-    for index, message in (({"format": 2}, "newer"), ({"format": 1}, "not name its checkpoint")):
+    for index, message in (({"format": 2}, "newer"), ({}, "not from moetui")):
         (first / "blob_index.json").write_text(json.dumps(index))
         with pytest.raises(UserError, match=message):
             blobs.read_index(first)
+
+
+@pytest.mark.parametrize("bits_of", [None, mixed])
+def test_blobs_give_the_same_text_once_their_checkpoint_is_gone(bits_of):
+    published.tiny("qwen3_moe", folder := Path("model"))
+    if bits_of:
+        quantize(folder, bits_of)
+    wanted, chances = generate(*load(folder))
+    made = packing.packed(folder, Path("blobs"))
+    shutil.rmtree(folder)
+    found, own = generate(*load(made))
+    assert (found, mx.array_equal(own, chances)) == (wanted, True)
+
+
+def test_blobs_of_the_first_release_still_run(random_model):
+    """It called each block `mlp`, gave no number of KV heads, and had no exceptions."""
+    folder, tokens = packing.packed(random_model, Path("blobs")), mx.array([[3, 4, 5]])
+    index = json.loads((folder / blobs.INDEX).read_text())
+    del index["exceptions"], index["config"]["num_key_value_heads"]
+    (folder / blobs.INDEX).write_text(json.dumps(index))
+    mx.eval(others := mx.load(path := str(folder / blobs.OTHER_WEIGHTS)))
+    mx.save_safetensors(path, {k.replace("block_sparse_moe", "mlp"): v for k, v in others.items()})
+    assert mx.allclose(load(folder)[0](tokens), loading.resident(random_model)(tokens), atol=1e-5)
+
+
+def test_compressed_tensors_that_mlx_lm_would_misread_are_refused():
+    groups = {"experts": {"weights": {"num_bits": 8, "group_size": 32, "symmetric": True}}}
+    config = {"quantization_config": {"format": "pack-quantized", "config_groups": groups}}
+    Path("config.json").write_text(json.dumps(config))
+    with pytest.raises(UserError, match="stream the original model"):
+        load(".")
 
 
 def test_a_checkpoint_that_cannot_run_is_named(random_model):

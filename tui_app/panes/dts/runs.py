@@ -58,7 +58,7 @@ class DtsRuns(KindRuns):
     """
     BINDINGS = [
         key("S", "scale", "scaling run", "Run it on several rank counts", first=True),
-        key("V", "serve", "vLLM profile", "Make a vLLM profile of the quantised model"),
+        key("V", "serve", "serve", "Make a vLLM profile of the quantised model"),
         key("right_curly_bracket", "launch(1)", "step", "Next step of a scaling run"),
         key(
             "left_curly_bracket", "launch(-1)", "step", "Previous step of a scaling run", hint=False
