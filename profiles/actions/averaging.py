@@ -60,7 +60,7 @@ def means(jobs: Mapping[str, Job], overlays: Sequence[Chart]) -> dict[str, Mean]
     runs = {label: _Run(job) for label, job in jobs.items()} if overlays else {}
     found = {}
     for chart in overlays:
-        curves = _without_early_failures(chart.curves, jobs)
+        curves = _far_enough(chart.curves, jobs)
         stride = max(runs[label].stride for label in curves)
         shared = _last_steps([*curves.values()], stride)
         values, noises = {}, {}
@@ -73,11 +73,14 @@ def means(jobs: Mapping[str, Job], overlays: Sequence[Chart]) -> dict[str, Mean]
     return found
 
 
-def _without_early_failures(curves: dict[str, Curve], jobs: Mapping[str, Job]) -> dict[str, Curve]:
-    """One crash would otherwise have all the others judged by their first steps."""
-    sound = [c.points[-1][0] for n, c in curves.items() if jobs[n].state not in ("failed", "lost")]
-    least = min(sound) / 2 if sound[1:] else 0
-    return {label: curve for label, curve in curves.items() if curve.points[-1][0] >= least}
+def _far_enough(curves: dict[str, Curve], jobs: Mapping[str, Job]) -> dict[str, Curve]:
+    """A crash, or a run that has just begun, would have the rest judged by their first steps."""
+    reached = {label: curve.points[-1][0] for label, curve in curves.items()}
+    sound = [label for label in curves if jobs[label].state not in ("failed", "lost")]
+    ended = [label for label in sound if jobs[label].is_only_a_log or not jobs[label].is_live]
+    judges = ended if ended[1:] else sound
+    least = min(reached[label] for label in judges) / 2 if judges[1:] else 0
+    return {label: curve for label, curve in curves.items() if reached[label] >= least}
 
 
 def _standard_error(values: list[float]) -> float | None:

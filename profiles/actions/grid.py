@@ -55,6 +55,7 @@ class Grid:
     group: str
     points: list[Point]
     at_once: int
+    changes: Sequence[str] = ()  # that keep the points' outputs apart
 
     @property
     def valid(self) -> list[Point]:
@@ -89,7 +90,7 @@ def prepare(profile: Profile, axes: Sequence[str], at_once: int | None = None) -
             profiles[folder] = replace(changed, name=name)
         except UserError as error:
             refusals[folder] = [Finding("error", "profile", str(error))]
-    profiles = grid_outputs.apart(profiles, group)
+    profiles, changes = grid_outputs.apart(profiles, group)
     points = [
         _checked(name, number, partial(gate.prepare, profiles[folder]))
         if folder in profiles
@@ -97,7 +98,7 @@ def prepare(profile: Profile, axes: Sequence[str], at_once: int | None = None) -
         for number, (folder, name) in enumerate(zip(folders, names, strict=True))
     ]
     backends = (_AT_ONCE[point.request.plan.backend] for point in points if point.request)
-    return Grid(group, points, at_once or min(backends, default=1))
+    return Grid(group, points, at_once or min(backends, default=1), changes)
 
 
 def prepare_again(group: Group, at_once: int | None = None) -> Grid:

@@ -9,7 +9,7 @@ from engines.jobs.words import Expand, Word
 from engines.megatron.args import MegatronArgs
 from profiles.actions import checks, save_conflicts
 from profiles.core.profile import Profile
-from profiles.document.values import Key, as_text
+from profiles.document.values import Key, as_text, dotted
 from profiles.kinds.script import edits, own_logs
 from profiles.kinds.script.spec import ScriptSpec
 
@@ -26,23 +26,31 @@ _NAMES: dict[Key, str] = {
 }
 
 
-def apart(points: Mapping[str, Profile], group: str) -> dict[str, Profile]:
-    """The points go by a name that is fit for a folder. Each folder becomes FOLDER/GROUP/POINT."""
+def apart(points: Mapping[str, Profile], group: str) -> tuple[dict[str, Profile], list[str]]:
+    """Each folder becomes FOLDER/GROUP/POINT, so the points' names must be fit for a path.
+
+    The sentences say what has changed.
+    """
     outputs = {name: [*_outputs(profile)] for name, profile in points.items()}
     uses = Counter(output for own in outputs.values() for output in own)
     shared = {key for (key, _), count in uses.items() if count > 1 or len(points) == 1}
-    made = {}
+    made, changes = {}, []
     for name, profile in points.items():
         continues = _continues_by_itself(profile)
         for key, word in (output for output in outputs[name] if output[0] in shared):
             between = _NAMES.get(key, "/")
-            text = f"{as_text(word).rstrip('/')}{between}{group}{between}{name}"
-            value = Expand(text) if isinstance(word, Expand) else text
+            stem = f"{as_text(word).rstrip('/')}{between}{group}{between}"
+            value = Expand(stem + name) if isinstance(word, Expand) else stem + name
             profile = profile.with_value(key, f".{group}.{name}" if key == _LOGS else value)
+            if key == _LOGS:
+                changes.append(f"the names of the script's own logs gain .{group}.POINT")
+            else:
+                changes.append(f"{dotted(key)} becomes {stem}POINT")
             if key == _SAVE and continues:
                 profile = profile.with_value(_LOAD, value)
+                changes.append("so does megatron.load, so each point starts from scratch")
         made[name] = profile
-    return made
+    return made, [*dict.fromkeys(changes)]
 
 
 def _outputs(profile: Profile) -> Iterator[tuple[Key, Word]]:

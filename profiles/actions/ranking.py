@@ -19,7 +19,11 @@ _SHORT = MAIN | {
     "Compute per GPU: TFLOP/s": "tflops_per_gpu",
     "Throughput: tokens/s": "tokens_per_s",
 }
-_MORE_IS_BETTER = re.compile(r"(?i)throughput|compute|flop|mfu|reward|accuracy|speedup|per.s|score")
+_MORE_IS_BETTER = re.compile(
+    r"(?i)throughput|flop|mfu|reward|accuracy|speedup|score"
+    r"|(?<![a-z])(?:acc|tps|tgs|per.(?:s|sec|second))(?![a-z])"
+)
+_A_COST = re.compile(r"(?i)(?<![a-z])(?:time|timing|loss)(?![a-z])")  # as in timing_s/reward
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Ranking:
         """The best first, and those that have no value last."""
         keys: Sequence[tuple[float, str] | None]
         if mean := self.means.get(column):
-            reverse ^= bool(_MORE_IS_BETTER.search(column))
+            reverse ^= bool(_MORE_IS_BETTER.search(column) and not _A_COST.search(column))
             keys = [(v, "") if v is not None and math.isfinite(v) else None for v in mean.values]
         else:
             keys = [None if text is None else _as_number(text) for text in self.settings[column]]

@@ -55,7 +55,7 @@ def code(args: Namespace) -> int:
     if not (record and record.git_commit):
         raise UserError(f"the code that {job.name} ran was in no git repository")
     if record.git_dirty and not path.exists():
-        output.complain("it had uncommitted changes, which were not recorded")
+        output.complain("it had uncommitted changes, and its folder has no record of them")
     with explained(f"read {path}"):
         patch = f"# commit {record.git_commit}\n".encode() + (
             path.read_bytes() if path.exists() else b""
@@ -68,6 +68,8 @@ def code(args: Namespace) -> int:
 
 
 def _launch(args: Namespace, checked: Grid, mask: Masker) -> int:
+    for change in checked.changes:
+        output.complain(mask(change))
     for warning in checked.warnings:
         output.complain(mask(f"warning: {warning}"))
     for point in checked.points:

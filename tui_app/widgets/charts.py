@@ -10,9 +10,10 @@ from engines.logs.metrics.curve import Point
 if TYPE_CHECKING:
     from engines.logs.metrics.history import Series
 
-_COLOURS = (
-    *("cyan", "yellow", "magenta", "green", "dodger_blue1", "red1"),
-    *("dark_orange", "medium_purple1", "spring_green1", "pink1", "tan", "grey62"),
+# Of a terminal's 256, and neither light nor dark, so that they suit both themes.
+COLOURS = CYAN, ORANGE, PURPLE, GREEN, BLUE, RED, OLIVE, *_ = (
+    *("#00afd7", "#d78700", "#d75fd7", "#00af00", "#5f5fff", "#ff0000"),
+    *("#878700", "#d75f87", "#00875f", "#af5f00", "#8787af", "#808080"),
 )
 
 
@@ -23,12 +24,12 @@ class Look(NamedTuple):
     marker: str
 
 
-LOOKS = [*map(Look, _COLOURS, "─●◆▲■○◇△□▼◀▶")]
+LOOKS = [*map(Look, COLOURS, "─●◆▲■○◇△□▼◀▶")]
 
 
 def look_of_run(number: int) -> Look:
     """A letter, which is easier to find in a table than a shape is."""
-    return Look(_COLOURS[number % len(_COLOURS)], ascii_letters.swapcase()[number % 52])
+    return Look(COLOURS[number % len(COLOURS)], ascii_letters.swapcase()[number % 52])
 
 
 @dataclass
@@ -65,9 +66,3 @@ class RunChart(Chart):
     series: dict[str, "Series"] = field(default_factory=dict)  # as exact as they are known
     marks: list[Mark] = field(default_factory=list)
     looks: dict[str, Look] = field(default_factory=dict)  # where a table beside it is the legend
-
-
-def tokens(count: float) -> str:
-    units = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"))
-    size, unit = next((each for each in units if count >= each[0]), (1, ""))
-    return f"{count / size:.5g}{unit}"

@@ -21,7 +21,7 @@ from tui_app.widgets.review import Launched
 from tui_app.widgets.text import literal
 
 _HOW = (
-    "Keys with their values, apart by semicolons, as in\n"
+    "Give each key its values, with a semicolon between keys:\n"
     "megatron.lr=1e-4,3e-4; megatron.moe-router-topk=1,2\n"
     "Each combination is a run."
 )
@@ -97,6 +97,7 @@ class GridReview(Dialog):
             lines.append(Text.assemble(mark, " ", literal(point.name)))
             lines += [literal(f"  {self._mask(f.message)}", "red") for f in point.errors]
         lines += [literal(f"! {self._mask(warning)}", "yellow") for warning in checked.warnings]
+        lines += [literal(self._mask(change), "dim") for change in checked.changes]
         self.query_one("#points", Static).update(Text("\n").join(lines))
 
     async def _launch(self, force: bool) -> None:

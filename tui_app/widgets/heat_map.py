@@ -7,27 +7,27 @@ from dataclasses import dataclass
 from rich.text import Text
 
 from engines.routing.history import Counts, max_violation
+from tui_app.widgets.charts import BLUE, GREEN, OLIVE, ORANGE, PURPLE, RED
 
 # By an expert's load over the mean: up to each bound, a shape and a colour.
 _LEVELS = (
-    (0.5, "▁", "dodger_blue1"),
-    (0.8, "▂", "cyan"),
-    (1.25, "▃", "green"),
-    (2, "▅", "yellow"),
-    (4, "▆", "dark_orange"),
-    (math.inf, "█", "red1"),
+    (0.5, "▁", BLUE),
+    (1.25, "▂", GREEN),
+    (1.5, "▃", GREEN),
+    (2, "▄", OLIVE),
+    (4, "▆", ORANGE),
+    (math.inf, "█", RED),
 )
-_DEAD = "·", "bold magenta"
+_DEAD = "·", f"bold {PURPLE}"
 _LABEL, _FIGURE, _GAP = 4, 5, 2
 _FEWEST_CELLS, _WIDEST_CELL = 8, 8
 
 
 def key() -> Text:
-    marks = [("·", "magenta", "dead"), ("▁", "dodger_blue1", "<½"), ("▃", "green", "even")]
-    marks += [("▅", "yellow", ">1.25"), ("▆", "dark_orange", ">2"), ("█", "red1", ">4x")]
-    return Text(" ").join(
-        Text.assemble((mark, colour), (said, "dim")) for mark, colour, said in marks
-    )
+    looks = [_DEAD, *(level[1:] for level in _LEVELS)]
+    names = ["dead", "<0.5", "even", *(f">{bound}" for bound, *_ in _LEVELS[1:-1])]
+    parts = (Text.assemble(look, (name, "dim")) for look, name in zip(looks, names, strict=True))
+    return Text("  ").join([Text("Load over the mean:", "dim"), *parts])
 
 
 def cells(counts: Sequence[int], width: int) -> Text:
@@ -65,7 +65,7 @@ class HeatMap:
         room, rows = (width + _GAP) // columns - around, math.ceil(len(layers) / columns)
         made = [self._row(layer, room) for layer in layers]
         lines = [Text(" " * _GAP).join(made[at::rows]) for at in range(rows)]
-        more = Text(f"and {len(self.tokens) - len(layers)} more even layers", "dim")
+        more = Text(f"and {len(self.tokens) - len(layers)} layers that are more even", "dim")
         return lines + [more] * is_cut
 
     def _need(self, layer: int) -> tuple[bool, bool, float]:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from statistics import median
 
 from engines.logs.metrics.curve import Point
 from tui_app.widgets import scales
@@ -12,9 +13,9 @@ from tui_app.widgets.text import one_line
 
 BEST = "★"
 _MARKERS_ON_A_CURVE, _MARKERS = 8, 36
-_RAW, _AXIS = "grey42", "dim"
+_RAW, _AXIS = "#767676", "dim"
 _LABELS = 6  # columns, unless a label needs more
-_STANDS_OUT = 0.25  # of the scale, over the columns on both sides
+_STANDS_OUT = 0.25  # of the scale, beyond the noise
 _FAR = 50  # dots beyond an edge, up to which a line keeps its slope
 
 
@@ -116,17 +117,20 @@ class Picture:
         by_column: dict[int, list[tuple[float, float]]] = defaultdict(list)
         for x, y in points:
             by_column[self._column(x)].append((y, x))
-        tops = [-math.inf, *(max(own)[0] for own in by_column.values()), -math.inf]
+        floors = [-math.inf, *(min(own)[0] for own in by_column.values()), -math.inf]
         margin = _STANDS_OUT * (self.scale.high - self.scale.low)
+        noise = median(max(own)[0] - min(own)[0] for own in by_column.values())
+        was_beyond = False
         for at, (column, own) in enumerate(by_column.items(), 1):
-            (top, x), before, after = max(own), tops[at - 1], tops[at + 1]
-            if top > edge:
-                is_a_peak = top > max(before, after) + margin or before <= edge
-                if is_a_peak or (min(own)[0] <= edge and top > edge + margin):
-                    self._canvas.put(column, row, signs[0], f"bold {look.colour}")
-                    self.outliers.append(x)
-                else:
-                    self._canvas.put(column, row, signs[1], look.colour)
+            top, x = max(own)
+            # A curve that only falls or rises is nowhere above all of the column on its high side.
+            is_a_peak = top > max(floors[at - 1], floors[at + 1]) + noise + margin
+            if top > edge and (is_a_peak or not was_beyond):
+                self._canvas.put(column, row, signs[0], f"bold {look.colour}")
+                self.outliers.append(x)
+            elif top > edge:
+                self._canvas.put(column, row, signs[1], look.colour)
+            was_beyond = top > edge
 
     def _foot(self) -> Iterator[list[Cell]]:
         """The axis with the marks on it, and its labels."""

@@ -60,12 +60,12 @@ def linear(low: float, high: float, rows: int) -> Scale:
         for apart in range(fewest, max(2, min(rows, 3 * fewest)))
     ]
     for row, apart in sorted(choices, key=lambda choice: (float(f"{choice[0]:.6g}"), choice[1])):
-        first, last = round(low / row), round(high / row)
-        first -= (rows - 1 - (last - first)) // 2 if last - first < rows else 0
-        first = max(first, 0) if low >= 0 else first
-        ticks = [n * row for n in range(first, first + rows) if n % apart == 0]
-        if last < first + rows and len(ticks) >= min(2, rows):
-            return Scale((first - 0.5) * row, (first + rows - 0.5) * row, _labelled(ticks))
+        lowest, highest = round(high / row) - rows + 1, round(low / row)  # of the bottom row
+        lowest, centred = max(lowest, 0) if low >= 0 else lowest, (lowest + highest) / 2
+        for first in sorted(range(lowest, highest + 1), key=lambda each: abs(each - centred)):
+            ticks = [n * row for n in range(first, first + rows) if n % apart == 0]
+            if len(ticks) >= min(2, rows):
+                return Scale((first - 0.5) * row, (first + rows - 0.5) * row, _labelled(ticks))
     return Scale(low, high, {})
 
 

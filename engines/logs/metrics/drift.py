@@ -39,7 +39,8 @@ def _drift(name: str, points: list[Point], share: float | None) -> Alert | None:
         least = share * max(abs(level), 1) if share else (_NORM_RISE - 1) * level
         margin = max(least, _NOISES * noise)
         is_recovering = latest[-1] < latest[0] - max(2 * noise, (latest[0] - level) / 4)
-        if margin > 0 and min(latest) > level + margin and not is_recovering:
+        has_lasted = min(latest) > level + max(least / 2, _NOISES * noise)
+        if margin > 0 and latest[-1] > level + margin and has_lasted and not is_recovering:
             low = max(n for n, floor in enumerate(floors) if floor <= level + margin / 4 or n == at)
             step = round(starts[low])
             said = f"The {name} has drifted up from {level:.3g} to {latest[-1]:.3g}"

@@ -39,11 +39,23 @@ def test_a_collapse_is_named_soon_and_dated():
         (lambda step, layer: (3.5,) if step > 150 else (), set()),
         (lambda step, layer: (8, 12) if layer == 5 else (), {5}),
         (lambda step, layer: (8, 12) if step > 150 else (), {1, 2, 3, 4, 5, 6}),
+        (lambda step, layer: (8, 12) if 50 < step < 120 else (), set()),
+        (lambda step, layer: (1, 14) if layer == 3 and step > 150 else (), {3}),
     ],
-    ids=["settling", "first steps", "burst", "always uneven", "new data", "never even", "all die"],
+    ids=[
+        *("settling", "first steps", "burst", "always uneven", "new data", "never even"),
+        *("all die", "all are uneven at first", "many die and none is overloaded"),
+    ],
 )
 def test_what_counts_as_a_collapse(course, layers):
     assert alerted(course, steps=220).keys() == layers
+
+
+def test_with_four_experts_a_layer_stands_out_by_less():
+    balance = Balance()
+    for step in range(1, 61):
+        balance.count(step, {1: [145, 85, 85, 85], 2: [200, 200, 0, 0], 3: [85, 145, 85, 85]})
+    assert [alert.layer for alert in collapse.alerts(balance, 2, 60)] == [2]
 
 
 def test_early_in_a_long_run_imbalance_is_ordinary():

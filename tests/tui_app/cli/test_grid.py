@@ -100,9 +100,10 @@ def test_names_hold_no_secret_and_values_may_hold_commas():
 )
 def test_a_scripts_points_share_no_folder_or_log(head, ending):
     Path("train.sh").write_text(SCRIPT.format(head=head, ending=ending))
-    points = grid.prepare(profile.load("train.sh"), ["LR=1e-4,3e-4"]).points
+    checked = grid.prepare(profile.load("train.sh"), ["LR=1e-4,3e-4"])
+    assert any(said.endswith(f"/ckpt/{checked.group}/POINT") for said in checked.changes)
     written = []
-    for point, rate in zip(points, ["1e-4", "3e-4"], strict=True):
+    for point, rate in zip(checked.points, ["1e-4", "3e-4"], strict=True):
         own = point.request.profile
         given = MegatronArgs(checks.training_of(own).words).given
         assert (given["lr"], given["load"]) == ([rate], given["save"])
@@ -127,6 +128,27 @@ def test_a_group_is_ranked_with_its_noise_and_without_an_early_crash():
         assert moetui_json("compare", group[-6:], "--sort", metric)["names"][0] == "F=a"
     assert "2.050 ±0.011" in moetui("compare", group).stdout
     assert "they have loss, step_s" in moetui("compare", group, "--sort=x", status=2).stderr
+
+
+def test_a_point_that_has_just_begun_does_not_set_the_step_that_ranks_the_others():
+    for name, steps, loss in (("a", 200, 3.0), ("b", 200, 2.0), ("c", 3, 1.0)):
+        Path(name).write_text("".join(iteration_line(n, loss, 200) for n in range(1, steps + 1)))
+    jobs = launch("cat $F; [ $F != c ] || { touch begun; sleep 600; }", "--grid=env.F=a,b,c")
+    eventually(Path("begun").exists)
+    found = moetui_json("compare", jobs[0]["group"], "--sort", "loss")
+    assert found["names"] == ["F=b", "F=a", "F=c"]
+    assert found["means"]["Loss: train"]["last_step"] == 200
+
+
+@pytest.mark.parametrize(
+    ("field", "best"),
+    [("perf/time_per_step", "low"), ("timing_s/reward", "low"), ("critic/reward", "high")],
+)
+def test_more_is_better_only_for_what_is_no_cost(field, best):
+    for name, value in (("low", 1), ("high", 2)):
+        lines = (f"step:{n} - actor/pg_loss:0.1 - {field}:{value}.0\n" for n in range(1, 9))
+        Path(name).write_text("".join(lines))
+    assert moetui_json("compare", "low", "high", "--sort", field)["names"][0] == best
 
 
 def test_a_job_is_found_by_its_name_or_note():

@@ -5,6 +5,7 @@ from engines.jobs import outside
 from tests.support import iteration_line
 from tests.tui_app.driving import dashboard
 from tui_app.panes.jobs.curves import CurveBoard
+from tui_app.panes.jobs.pane import JobsPane
 from tui_app.widgets.plot import Plot
 
 STEPS, SPIKE = 5000, 3210
@@ -57,6 +58,16 @@ async def test_smoothing_a_log_scale_and_any_other_number():
         await user.sees("consumed_samples  ─ 40k")
 
 
+async def test_with_a_stock_log_the_routing_view_has_the_mean_and_says_what_gives_more():
+    lines = (iteration_line(n).rstrip() + " load_balancing_loss: 1.25 |\n" for n in range(1, 9))
+    Path("run.log").write_text("".join(lines))
+    async with dashboard(watched=outside.of_log(Path("run.log").absolute())) as user:
+        await user.sees("Loss  ─ train")
+        await user.app.run_action("routing", user.app.query_one(JobsPane))
+        await user.sees("load balancing 1.25")
+        assert "guard.probe = true" in user.screen
+
+
 async def test_the_routing_view_opens_on_the_layer_that_collapsed():
     with Path("run.log").open("w") as log:
         for n in range(1, 81):
@@ -70,4 +81,4 @@ async def test_the_routing_view_opens_on_the_layer_that_collapsed():
         await user.sees("Layer 37: expert 0 has 400 of 800 tokens; 6 dead")
         assert user.screen.count(" 0.10") >= 59
         await user.press("enter")
-        await user.sees("Max violation  ─ layer 37 3  ● median 0.1")
+        await user.sees("Layer 37 max violation  ─ 3  ● median 0.1")

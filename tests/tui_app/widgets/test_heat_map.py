@@ -14,11 +14,11 @@ def test_sixty_layers_of_256_experts_fit_a_small_screen_without_colour():
     assert max(map(len, shown)) <= 78
     text = "\n".join(shown)
     assert text.count(" 0.00") == 59
-    assert "37!···▃" in text
+    assert "37!···▂" in text
     assert "█ 64.0" in text
 
 
 def test_with_little_room_the_least_even_layers_are_kept():
     *rows, last = lines(48, 3)
     assert "37!" in "".join(rows)
-    assert last.endswith("more even layers")
+    assert last.endswith("layers that are more even")

@@ -27,13 +27,14 @@ from tui_app.widgets.text import one_line
 _POLL_S = 2
 _RESTS = 5  # times as long as the means took, before they are worked out again
 _MOST_CURVES = 12
+_SMALL = 256 << 20  # bytes of log, of which every step is read unasked
 _WIDEST_NAME, _WIDEST_CELL, _GAP = 36, 28, 2
 
 
 class _Runs(Table):
     BINDINGS = [
-        key("greater_than_sign,l,right", "screen.sort(1)", "sort", "Sort by the next column"),
-        key("less_than_sign,h,left", "screen.sort(-1)", "sort", hint=False),
+        key("l,right", "screen.sort(1)", "sort", "Sort by the next column; h goes back"),
+        key("h,left", "screen.sort(-1)", "sort", hint=False),
         key("I", "screen.reverse", "reverse", "Reverse the order"),
         key("space", "screen.hide", "hide", "Hide the run's curves, or show them"),
     ]
@@ -42,7 +43,10 @@ class _Runs(Table):
 class Comparison(ModalScreen[None]):
     DEFAULT_CSS = """
     Comparison { background: $background; }
-    Comparison Board, Comparison Table { border: round $foreground 30%; }
+    Comparison Board, Comparison Table {
+        border: round $foreground 30%;
+        border-title-color: $text-muted; border-subtitle-color: $text-muted;
+    }
     Comparison Board:focus, Comparison Table:focus { border: heavy $primary; }
     Comparison Board { height: 1fr; }
     Comparison Table { height: auto; max-height: 45%; }
@@ -52,8 +56,9 @@ class Comparison(ModalScreen[None]):
     BINDINGS = [
         key("right_square_bracket", "turn(1)", "plots"),
         key("left_square_bracket", "turn(-1)", "plots", hint=False),
-        key("z", "zoom", "zoom"),
-        key("E", "export", "export CSV"),
+        key("z", "zoom", "zoom", "Zoom the table or the plots to the whole screen, or back"),
+        key("E", "export", "CSV", "Export the runs' metrics as CSV"),
+        key("question_mark", "app.help", "help"),
         key("escape,q", "dismiss", "back"),
     ]
 
@@ -122,10 +127,12 @@ class Comparison(ModalScreen[None]):
         await in_background(importlib.import_module, "tui_app.widgets.plot")
         monitors = {label: JobMonitor(job) for label, job in self._jobs.items()}
         snapshots: dict[str, JobSnapshot] = {}
-        due, ranked = 0.0, None
+        due, ranked, read = 0.0, None, 0
         while monitors:
             snapshots |= {label: await in_background(m.poll) for label, m in monitors.items()}
             is_behind = any(each.is_behind for each in snapshots.values())
+            read += sum(snapshots[label].newly_read for label in monitors)
+            self.board.is_small = read <= _SMALL and not is_behind
             monitors = {
                 label: monitor
                 for label, monitor in monitors.items()

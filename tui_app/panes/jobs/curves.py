@@ -19,7 +19,7 @@ from tui_app import wording
 from tui_app.panes.jobs import marks
 from tui_app.panes.jobs.board import Board, Drawing
 from tui_app.widgets.background import in_background
-from tui_app.widgets.charts import Look, Mark, RunChart, View, tokens
+from tui_app.widgets.charts import Look, Mark, RunChart, View
 from tui_app.widgets.dialogs import Choice, Choose
 from tui_app.widgets.keys import key
 from tui_app.widgets.text import one_line
@@ -48,7 +48,12 @@ class CurveBoard(Board, inherit_bindings=False):
         key("minus", "zoom(2)", "out", "Zoom the plots out"),
         key("l,right", "move(1)", "cursor", "Move the cursor that reads values; h goes back"),
         key("h,left", "move(-1)", "cursor", hint=False),
-        key("full_stop", "leap(1)", "spike", "Cursor to the next spike, alert or restart; , goes back"),
+        key(
+            "full_stop",
+            "leap(1)",
+            "spike",
+            "Cursor to the next spike, alert or restart; , goes back",
+        ),
         key("comma", "leap(-1)", "spike", hint=False),
         key("enter", "open", "to the log", "Show the cursor's step in the log"),
         key("b", "enlarge", "big", "Show one plot at a time, or as many as fit"),
@@ -57,8 +62,8 @@ class CurveBoard(Board, inherit_bindings=False):
         key("t", "next_axis", "axis", "Plot against steps, tokens or training time"),
         key("v", "fit", "outliers", "Take the outliers into the scale, or leave them out"),
         key("p", "add", "plot…", "Plot any other number that is logged"),
-        key("L,shift+right", "pan(0.25)", "pan", "Pan the plots; H goes back"),
-        key("H,shift+left", "pan(-0.25)", "pan", hint=False),
+        key("greater_than_sign,shift+right", "pan(0.25)", "pan", "Pan the plots; < goes back"),
+        key("less_than_sign,shift+left", "pan(-0.25)", "pan", hint=False),
         key("0", "whole", "all", "Show the whole run, without a cursor"),
         key("j,down,pagedown", "turn(1)", "next", hint=False),
         key("k,up,pageup", "turn(-1)", "previous", hint=False),
@@ -99,6 +104,8 @@ class CurveBoard(Board, inherit_bindings=False):
         self._progress = ""
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action in ("next_axis", "add") and not self.runs:
+            return False
         if action == "open":
             return self.view.cursor is not None and not self.looks and bool(self.runs)
         return action == "turn" or any(isinstance(c, Chart) for c in self._given.values())
@@ -150,7 +157,9 @@ class CurveBoard(Board, inherit_bindings=False):
         places += [mark.x for mark in self._marks() if mark.meaning != marks.CHECKPOINT]
         ahead = [x for x in places if (x - cursor) * direction > 0]
         if not ahead:
-            raise UserError(f"no spike, alert or restart lies {'ahead' if direction > 0 else 'behind'}")
+            raise UserError(
+                f"no spike, alert or restart lies {'ahead' if direction > 0 else 'behind'}"
+            )
         await self._point_at(min(ahead) if direction > 0 else max(ahead))
 
     def action_open(self) -> None:
@@ -205,10 +214,8 @@ class CurveBoard(Board, inherit_bindings=False):
 
     def _known(self) -> "Steps":
         self.read_all()
-        if not self.runs:
-            raise UserError("these plots have only their steps")
         if not self.is_exact:
-            raise UserError("still reading every step of the log")
+            raise UserError("the log is still being read: try again in a moment")
         return max(self._steps.values(), key=lambda steps: len(steps.axes))
 
     async def _look(self, **changes: Any) -> None:
@@ -306,9 +313,11 @@ class CurveBoard(Board, inherit_bindings=False):
         return [*map(one_line, notes)]
 
     def _place(self, x: float) -> str:
+        from tui_app.widgets.scales import figure
+
         if (axis := self.view.axis) == "step":
             return f"step {x:,.0f}"
-        said = wording.duration(x) if axis == "time" else f"{tokens(x)} tokens"
+        said = wording.duration(x) if axis == "time" else f"{figure(x, 5)} tokens"
         steps = self._steps.get("")
         return f"step {steps.converted(x, axis, 'step'):,.0f}, {said}" if steps else said
 

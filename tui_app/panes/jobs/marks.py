@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 from engines.logs.metrics.alerts import Alert
 from profiles.core.monitoring import JobSnapshot
-from tui_app.widgets.charts import Look, Mark
+from tui_app.widgets.charts import GREEN, ORANGE, PURPLE, Look, Mark
 
 CHECKPOINT = "checkpoint"
 _SAVED, _RESTARTED, _ALERTED = (
-    Look("green", "▪"),
-    Look("bold magenta", "↻"),
-    Look("bold yellow", "!"),
+    Look(GREEN, "▪"),
+    Look(f"bold {PURPLE}", "↻"),
+    Look(f"bold {ORANGE}", "!"),
 )
 
 

@@ -3,8 +3,10 @@
 import asyncio
 import importlib
 import math
+import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from statistics import median
+from textwrap import shorten
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -12,6 +14,7 @@ from textual.screen import ModalScreen
 from textual.widget import Widget
 from textual.widgets import Static
 
+from engines.logs.formats.steps import STEP
 from engines.logs.metrics.charts import Chart
 from engines.logs.metrics.curve import Curve
 from engines.routing.history import max_violation
@@ -21,21 +24,20 @@ from tui_app.panes.jobs import marks
 from tui_app.panes.jobs.curves import CurveBoard
 from tui_app.widgets import heat_map
 from tui_app.widgets.background import in_background
+from tui_app.widgets.charts import CYAN, PURPLE
 from tui_app.widgets.heat_map import HeatMap
 from tui_app.widgets.keys import Hints, key
 from tui_app.widgets.text import one_line
-
-if TYPE_CHECKING:
-    from tui_app.panes.jobs.board import Drawing
 
 _POLL_S = 0.5
 _BARS = "▁▂▃▄▅▆▇█"
 _LOSS_CELL, _MOST_RANKS = 18, 32
 _ROOM_FOR_PLOTS = 9  # rows
+_OF_ROUTING = re.compile(r"^Aux$|vio|expert|overload|rout")  # of the log's own charts
 
 
 def card(routing: Routing, width: int, height: int) -> Text:
-    head = Text.assemble(_headline(routing), ("  R for more", "dim"))
+    head = Text.assemble(_headline(routing), ("  H for more", "dim"))
     return Text("\n").join([head, *_layers(routing, None, width - 2, max(1, height - 1))])
 
 
@@ -45,7 +47,7 @@ def _headline(routing: Routing) -> Text:
         dead = sum(counts.count(0) for counts in routing.tokens.values())
         figure = heat_map.figure(max_violation(routing.tokens[worst]))
         said = f"Max violation {figure} in layer {worst}"
-        return Text.assemble((said, "bold"), (f"  {dead} dead" * bool(dead), "magenta"))
+        return Text.assemble((said, "bold"), (f"  {dead} dead in all" * bool(dead), PURPLE))
     if losses := {layer: routing.aux_loss.latest(layer) or 0 for layer in routing.layers}:
         worst = max(losses, key=losses.__getitem__)
         return Text(f"Highest aux loss {losses[worst]:.3g} in layer {worst}", "bold")
@@ -65,38 +67,49 @@ def _layers(routing: Routing, chosen: int | None, width: int, height: int) -> li
         style = "reverse" if layer == chosen else "bold red" if layer in alerted else "dim"
         label = f"{'>' * (layer == chosen)}{layer}".rjust(3) + ("!" if layer in alerted else " ")
         bar = "━" * max(1, round(room * losses[layer] / (max(losses.values()) or 1)))
-        return Text.assemble((label, style), (bar.ljust(room), "cyan"), f" {losses[layer]:<7.3g}")
+        return Text.assemble((label, style), (bar.ljust(room), CYAN), f" {losses[layer]:<7.3g}")
 
     rows = math.ceil(len(shown) / columns)
     return [Text().join(map(cell, shown[at::rows])) for at in range(rows)]
 
 
-def _ranks(routing: Routing) -> list[Text]:
+def _ranks(routing: Routing, step_s: float | None) -> list[Text]:
     if (load := routing.ranks) is None:
         return []
     shares, together = load.shares, math.ceil(len(load.shares) / _MOST_RANKS)
     tops = (max(shares[at : at + together]) for at in range(0, len(shares), together))
     bars = "".join(_BARS[min(int(top * len(_BARS) / 2), len(_BARS) - 1)] for top in tops)
     busiest = f" rank {shares.index(max(shares))} has {max(shares):.2f}x an even share"
-    waits = f"Each layer waits for a rank with {load.overload:.2f}x"
-    if routing.experts_share is not None:
-        waits += f": about {load.cost(routing.experts_share):.0%} of the step"
-    return [Text.assemble(("EP ranks ", "dim"), (bars, "cyan"), busiest), Text(waits)]
+    waits = f"Waiting for each layer's busiest rank ({load.overload:.2f}x)"
+    if routing.experts_share is None:
+        waits += " slows the experts by as much"
+    else:
+        cost = load.cost(routing.experts_share)
+        waits += f" costs about {cost:.0%} of the step"
+        waits += f", {cost * step_s:.2g} s" if step_s else ""
+    return [Text.assemble(("EP ranks ", "dim"), (bars, CYAN), busiest), Text(waits)]
+
+
+def _step_s(snapshot: JobSnapshot) -> float | None:
+    curves = (
+        own for chart in snapshot.charts if chart.name == STEP for own in chart.curves.values()
+    )
+    return next((median(y for _, y in curve.points[-20:]) for curve in curves), None)
 
 
 def _charts(routing: Routing, layer: int) -> dict[str, Chart]:
     """Of the layer, beside the median of all."""
     measures = (
-        ("Violation", "Max violation", routing.max_violation),
-        ("Dead", "Dead experts", routing.dead_experts),
-        ("Aux", "Aux loss", routing.aux_loss),
+        ("Violation", "max violation", routing.max_violation),
+        ("Dead", "dead experts", routing.dead_experts),
+        ("Aux", "aux loss", routing.aux_loss),
     )
     charts = {}
     for name, title, measure in measures:
         if layer in measure.layers:
-            curves = {f"layer {layer}": Curve([*measure.layers[layer]])}
+            curves = {"value": Curve([*measure.layers[layer]])}
             curves |= {"median": Curve([*measure.medians])} if len(measure.layers) > 2 else {}
-            charts[name] = Chart(name, title, curves)
+            charts[name] = Chart(name, f"Layer {layer} {title}", curves)
     return charts
 
 
@@ -121,21 +134,27 @@ class _Map(Widget, can_focus=True):
         rest = _layers(
             self.routing, self.layer_number, width, max(1, height - len(lines) - bool(counts))
         )
-        return Text("\n").join([*rest, self._about(), *lines] if counts else rest)
+        return Text("\n").join([*rest, self._about(width), *lines] if counts else rest)
 
-    def _about(self) -> Text:
+    def _about(self, width: int) -> Text:
         counts = self.routing.tokens[self.layer_number]
         dead = [str(expert) for expert, count in enumerate(counts) if not count]
-        said = f" expert {counts.index(max(counts))} has {max(counts):,} of {sum(counts):,} tokens"
-        said += f"; {len(dead)} dead: {', '.join(dead[:40])}" * bool(dead)
-        return Text.assemble((f"Layer {self.layer_number}:", "bold"), said)
+        said = f"expert {counts.index(max(counts))} has {max(counts):,} of {sum(counts):,} tokens"
+        said += f"; {len(dead)} dead: {', '.join(dead)}" * bool(dead)
+        name = f"Layer {self.layer_number}: "
+        return Text.assemble(
+            (name, "bold"), shorten(said, max(9, width - len(name)), placeholder=" …")
+        )
 
 
 class RoutingView(ModalScreen[None]):
     DEFAULT_CSS = """
     RoutingView { background: $background; }
     RoutingView > Static { padding: 0 1; text-wrap: nowrap; text-overflow: ellipsis; }
-    RoutingView Board { height: 1fr; border: round $foreground 30%; }
+    RoutingView Board {
+        height: 1fr; border: round $foreground 30%;
+        border-title-color: $text-muted; border-subtitle-color: $text-muted;
+    }
     RoutingView Board:focus { border: heavy $primary; }
     """
     BINDINGS = [
@@ -143,7 +162,8 @@ class RoutingView(ModalScreen[None]):
         key("w", "worst", "worst", "Choose the layer that is least even"),
         key("right_square_bracket", "turn(1)", "plots"),
         key("left_square_bracket", "turn(-1)", "plots", hint=False),
-        key("escape,q,R", "back", "back"),
+        key("question_mark", "app.help", "help"),
+        key("escape,q,H", "back", "back"),
     ]
 
     def __init__(self, latest: Callable[[], JobSnapshot | None]) -> None:
@@ -208,19 +228,26 @@ class RoutingView(ModalScreen[None]):
         self._head.update(Text("\n").join([_headline(routing) + Text(source, "dim"), *alerts]))
         notes = [Text(f"For more: {note}", "dim") for note in routing.notes]
         notes = notes if routing.layers or routing.notes else [Text("It has logged no step yet.")]
-        foot = [*[heat_map.key()] * bool(routing.tokens), *_ranks(routing), *notes]
+        foot = [
+            *[heat_map.key()] * bool(routing.tokens),
+            *_ranks(routing, _step_s(self._snapshot)),
+            *notes,
+        ]
         self._foot.update(Text("\n").join(foot))
         wanted = len(routing.layers) + 6
         is_roomy = self.size.height - min(wanted, 30) - len(foot) >= _ROOM_FOR_PLOTS
         self.map.styles.max_height = min(wanted, 30) - 2 if is_roomy else None
-        self.map.display = self._foot.display = not self._is_over_time
-        self.board.display = bool(routing.layers) and (is_roomy or self._is_over_time)
+        charts = _charts(routing, self.map.layer_number)
+        if not routing.layers:  # the log may have figures for the model as a whole
+            charts = {c.name: c for c in self._snapshot.charts if _OF_ROUTING.search(c.name)}
+        self._foot.display = not self._is_over_time
+        self.map.display = bool(routing.layers) and not self._is_over_time
+        self.board.display = bool(charts) and (is_roomy or not self.map.display)
         self.map.refresh()
         if self.board.display:
             own = [alert for alert in routing.alerts if alert.layer == self.map.layer_number]
             self.board.marks = marks.of_alerts(own)
-            contents: dict[str, Chart | Drawing] = {**_charts(routing, self.map.layer_number)}
-            await self.board.show(contents)
+            await self.board.show(charts)
 
 
 def _worst(routing: Routing) -> int:

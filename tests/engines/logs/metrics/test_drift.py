@@ -34,8 +34,9 @@ def norm(done, chance):
         ("Grad", norm, False),
         ("Grad", lambda d, c: norm(d, c) * (1 + 0.6 * d), False),
         ("Grad", lambda d, c: norm(d, c) * (1 + 20 * max(0, d - 0.6)), True),
+        ("Grad", lambda d, c: norm(d, c) * (1 + 5 * max(0, d - 0.6)), True),
     ],
-    ids=["falls", "rises", "spikes", "recovers", "policy", "steady", "late rise", "grows"],
+    ids="falls rises spikes recovers policy steady late_rise grows triples".split(),
 )
 def test_only_a_lasting_rise_is_a_drift(name, value, drifts, steps):
     found = alerts(name, value, steps)
