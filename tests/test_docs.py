@@ -29,7 +29,7 @@ def blocks(page, language):
 
 
 def pages_with(language):
-    chosen = [page for page in PAGES if blocks(page, language)]
+    chosen = [page for page in PAGES if "moetui " in "".join(blocks(page, language))]
     return pytest.mark.parametrize("page", chosen, ids=lambda page: page.stem)
 
 

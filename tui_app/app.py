@@ -19,13 +19,14 @@ from textual.widgets import Static
 from engines.errors import UserError
 from engines.logs.io.text import plain
 from profiles.core.profile import kind_of
-from profiles.document import store
 from tui_app import wording
 from tui_app.keyboard import KeyboardApp
 from tui_app.panes import CONFIGURE, JOBS, TABS, Tab, tab_for
 from tui_app.panes.base import Pane, PaneContext, ProfileWanted
 from tui_app.panes.configure.editor import ProfilePage
 from tui_app.panes.configure.pane import ConfigurePane
+from tui_app.panes.configure.profile_list import FIRST_PROFILE
+from tui_app.themes import THEMES
 from tui_app.widgets.background import in_background
 from tui_app.widgets.dialogs import Confirm, Page, Waiting, carry_out
 from tui_app.widgets.keys import Hints, key
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
     from tui_app.widgets.review import Launched
 
 _READY_FOR_GREY = ReadyForGrey()
-_FIRST_PROFILE = "tiny-moe"
+_TABS_WIDTH, _MARKS = 71, {"running": "▶", "queued": "…"}
 _SLOW_IMPORTS = (
     "profiles.actions.gate",
     "profiles.core.validation",
@@ -57,6 +58,15 @@ def _tab_of(job: "Job") -> Tab:
     return JOBS if kind == "simulation" else tab_for(kind, JOBS)  # run, it is training
 
 
+def _found(scripts: int, logs: int) -> str:
+    places = ((scripts, "launch script", "tab, then g"), (logs, "log", "2"))
+    return "\n".join(
+        f"Found {count} {noun}{'s' * (count > 1)} here. Press {key}."
+        for count, noun, key in places
+        if count
+    )
+
+
 class Dashboard(KeyboardApp):
     TITLE = "moetui"
     AUTO_FOCUS = None
@@ -64,9 +74,9 @@ class Dashboard(KeyboardApp):
     COMMAND_PALETTE_BINDING = "colon"
     CSS = """
     #header { height: 1; padding: 0 1; background: $panel; }
-    #tabs { width: 1fr; }
+    #tabs { width: 1fr; text-wrap: nowrap; text-overflow: clip; }
     #running { width: auto; }
-    ToastRack { dock: top; align: right top; margin: 0; }
+    ToastRack { dock: top; align: right top; margin: 1 0 0 0; }
     Toast { width: auto; max-width: 70%; padding: 0 1; margin-top: 0; }
     """
     BINDINGS = [
@@ -88,6 +98,10 @@ class Dashboard(KeyboardApp):
     ) -> None:
         super().__init__()
         self._to_import, self._is_warm = to_import, False
+        for theme in THEMES:
+            self.register_theme(theme)
+        self.stylesheet.set_variables(self.get_css_variables())
+        self._is_bare_start = not (profile or to_import or watched)
         self.animation_level = "none"  # every frame crosses an SSH connection
         kind = kind_of(profile) if profile else None
         self._shown = tab_for(kind.name if kind else kind_of_import, CONFIGURE)
@@ -95,7 +109,7 @@ class Dashboard(KeyboardApp):
         if watched:
             self._shown = _tab_of(watched)
             self._feed.index = self._feed.index.with_job(watched)
-        self._configure = ConfigurePane(profile or store.BUNDLED / f"{_FIRST_PROFILE}.toml")
+        self._configure = ConfigurePane(profile or FIRST_PROFILE)
         self._profiles = self._configure.editor.profiles  # whose drafts every pane shares
         self._panes = {self._shown.title: self._make(self._shown, profile)}  # others when shown
         self._tabs, self._running_count = Static(id="tabs"), Static(id="running")
@@ -130,7 +144,23 @@ class Dashboard(KeyboardApp):
         if self._to_import:
             first = next(iter(self._panes.values()))
             await self.run_action(("", "import", (str(self._to_import),)), first)
+        self.run_worker(self._look_around())
+        self.run_worker(self._feed.watch())
         await self._feed.run()
+
+    async def _look_around(self) -> None:
+        from profiles.actions import nearby
+
+        folder = await in_background(nearby.working_folder)
+        if folder is None:
+            return
+        scripts = await in_background(partial(nearby.scripts, folder))
+        self._profiles.offer(scripts)
+        self._feed.logs = await in_background(partial(nearby.logs, folder))
+        if self._feed.logs:
+            self._feed.publish(self._feed.index)
+        if self._is_bare_start and (found := _found(len(scripts), len(self._feed.logs))):
+            self.notify(found, markup=False, timeout=8)
 
     @cached_property
     def _feed(self) -> "JobFeed":
@@ -228,6 +258,9 @@ class Dashboard(KeyboardApp):
     def _count_running(self) -> None:
         counts = {state: self._feed.index.count(state) for state in ("running", "queued")}
         text = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
+        if len(text) > self.size.width - _TABS_WIDTH:
+            text = " ".join(f"{_MARKS[state]}{count}" for state, count in counts.items() if count)
+        text = text and f"│ {text}"
         if text != self._running_count.content:
             self._running_count.update(text)
 

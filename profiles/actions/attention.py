@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -15,6 +15,7 @@ from profiles.core.profile import profile_of
 
 _NEWS_S = 3 * 24 * 3600  # a weekend
 _STILL_HIGH = 1.1
+_MOST_WATCHED = 100
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,42 @@ class Need:
 
 
 def needed(jobs: Sequence[Job]) -> list[tuple[Job, list[Need]]]:
+    return [(job, needs) for job in not_seen_to(jobs) if (needs := [*_needs(job)])]
+
+
+def not_seen_to(jobs: Collection[Job]) -> list[Job]:
     """A job that has been continued, or stopped by hand, has been seen to."""
     continued = {job.record.continues for job in jobs if job.record}
-    recent = (
+    return [
         job
         for job in jobs
         if job.state == "running"
         or (job.state not in ("queued", "stopped") and job.id not in continued and _is_news(job))
-    )
-    return [(job, needs) for job in recent if (needs := [*_needs(job)])]
+    ]
+
+
+class Watcher:
+    """Follows the running jobs for their lasting alerts. Each look reads only what is new."""
+
+    def __init__(self) -> None:
+        self._monitors: dict[str, monitoring.JobMonitor] = {}
+
+    def look(self, jobs: Sequence[Job]) -> dict[str, Alert]:
+        """The most urgent of each job."""
+        running = [job for job in jobs if job.state == "running" and not job.is_only_a_log]
+        self._monitors = {
+            job.id: self._monitors.get(job.id) or monitoring.JobMonitor(job)
+            for job in running[:_MOST_WATCHED]
+        }
+        return {
+            job_id: alert
+            for job_id, monitor in self._monitors.items()
+            if (alert := lasting(monitor.poll().alerts, monitor.parser.losses))
+        }
+
+
+def lasting(alerts: Sequence[Alert], losses: Losses) -> Alert | None:
+    return next((alert for alert in alerts if _lasts(alert, losses)), None)
 
 
 def _is_news(job: Job) -> bool:

@@ -6,11 +6,10 @@ from pathlib import Path
 from engines.errors import UserError
 from engines.jobs import lookup, store
 from engines.jobs.job import Job
-from engines.logs.metrics.charts import Progress
-from profiles.actions import save_conflicts
-from profiles.core import outputs
+from profiles.actions import glances, save_conflicts
+from profiles.actions.glances import Glance
 
-_NEARBY = 60  # ended jobs on each side of the focus whose progress is read
+_NEARBY = 60  # ended jobs on each side of the focus whose logs are read
 
 
 @dataclass(frozen=True)
@@ -18,7 +17,7 @@ class JobIndex:
     """Watched logs, and then all the jobs, newest first, with how far each has come."""
 
     jobs: tuple[Job, ...] = ()
-    progress: dict[str, Progress | None] = field(default_factory=dict)
+    glances: dict[str, Glance] = field(default_factory=dict)
     saves: dict[str, Path | None] = field(default_factory=dict)  # the live jobs' checkpoint folders
     problem: str | None = None
 
@@ -50,7 +49,7 @@ class JobIndex:
         return len({job.id for job in self.jobs} - {job.id for job in earlier.jobs})
 
     def refreshed(self, focus: int | None, most_new: int | None = None) -> "JobIndex":
-        """Progress is read for the jobs around number `focus`, and with None for no job.
+        """Logs are read for the jobs around number `focus`, and with None for no job.
 
         Of the jobs that are not listed yet, the newest `most_new` are added.
         """
@@ -58,15 +57,14 @@ class JobIndex:
             jobs = self._jobs_now(most_new)
         except UserError as error:
             return replace(self, problem=str(error))
-        progress = dict(self.progress)
+        seen = dict(self.glances)
         stale = {job.id for job in self.jobs if job.is_live}
         for job in jobs[max(0, focus - _NEARBY) : focus + _NEARBY] if focus is not None else ():
-            if (is_new := job.id not in progress) or job.id in stale:
-                stale.discard(job.id)
-                look = outputs.of_job(job).progress
-                progress[job.id] = look(progress.get(job.id), is_first_poll=is_new)
+            if job.id not in seen or (job.id in stale and not job.is_only_a_log):
+                seen[job.id] = glances.of(job, seen.get(job.id))
+            stale.discard(job.id)
         for job_id in stale:
-            progress.pop(job_id, None)
+            seen.pop(job_id, None)
         saves = {
             job.id: self.saves[job.id]
             if job.id in self.saves
@@ -74,7 +72,7 @@ class JobIndex:
             for job in jobs
             if job.is_live
         }
-        return JobIndex(jobs, progress, saves)
+        return JobIndex(jobs, seen, saves)
 
     def _jobs_now(self, most_new: int | None) -> tuple[Job, ...]:
         """Another Slurm job stays on the list after Slurm has forgotten it."""

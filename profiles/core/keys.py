@@ -24,6 +24,10 @@ def _sbatch(name: str, help: str) -> Field:
     return Field(("launch", "slurm", name), "sbatch options", "any", help)
 
 
+def _srun(name: str, help: str) -> Field:
+    return Field(("launch", "srun", name), "srun options", "any", help)
+
+
 _guard, _RESPONSES = in_table("guard", "Guard"), "notify stop restart"
 COMMON = (
     top("extends", "text", "Profile to inherit from, such as your cluster's settings."),
@@ -36,6 +40,8 @@ COMMON = (
     _sbatch("partition", "Part of the cluster to queue in."),
     _sbatch("time", "Time limit, as in 04:00:00 or 2-00:00:00."),
     _sbatch("account", "Project to charge. Any other option of sbatch can be added."),
+    _srun("container-image", "Container to run in, through pyxis: a .sqsh file or an image."),
+    _srun("container-mounts", "Folders that the container sees, as in /data:/data,/ckpt:/ckpt."),
     _guard("on_stall", "text", "What to do when steps stop coming.", "notify", _RESPONSES),
     _guard("on_failure", "text", "What to do when the job dies.", "notify", _RESPONSES),
     _guard("on_nan", "text", "What to do when the loss stays NaN.", "notify", _RESPONSES),

@@ -8,7 +8,7 @@ from engines.errors import explained
 _PROFILE_LINE = re.compile(
     rb"^\s*(?:(?:format|kind|script|extends|source) +=|\[(?:megatron|launch|vars)\]\s*$)", re.M
 )
-_SCRIPT_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm", ".pbs", ".job")
+SCRIPT_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm", ".pbs", ".job")
 _OTHER_SUFFIXES = (".json", ".jsonl", ".log", ".out", ".err", ".txt", ".csv", ".py", ".yaml")
 _SHELL = re.compile(rb"\A#!.*\b(?:ba|da|z|k)?sh\b|^#SBATCH\s", re.M)
 _LOOKED_AT = 64 << 10
@@ -16,7 +16,7 @@ _LOOKED_AT = 64 << 10
 
 def is_profile(path: Path) -> bool:
     """By its suffix or, failing that, by a line that TOML has and bash cannot."""
-    if path.suffix.lower() in (".toml", ".json", *_SCRIPT_SUFFIXES) or not path.is_file():
+    if path.suffix.lower() in (".toml", ".json", *SCRIPT_SUFFIXES) or not path.is_file():
         return path.suffix.lower() == ".toml"
     start = _start_of(path)
     return bool(_PROFILE_LINE.search(start)) and not _SHELL.search(start)
@@ -25,8 +25,8 @@ def is_profile(path: Path) -> bool:
 def is_script(path: Path) -> bool:
     """By its suffix, its first line, its directives or its launcher."""
     suffix = path.suffix.lower()
-    if suffix in (".toml", *_OTHER_SUFFIXES, *_SCRIPT_SUFFIXES) or not path.is_file():
-        return suffix in _SCRIPT_SUFFIXES
+    if suffix in (".toml", *_OTHER_SUFFIXES, *SCRIPT_SUFFIXES) or not path.is_file():
+        return suffix in SCRIPT_SUFFIXES
     start = _start_of(path)
     return bool(_SHELL.search(start) or re.search(rb"^\s*(?:torchrun|srun|export) ", start, re.M))
 

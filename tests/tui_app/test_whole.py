@@ -45,6 +45,8 @@ SYNONYMS = [
     {"all flags", "view"},
     {"plots", "next part"},
     {"CSV", "Perfetto", "list"},
+    {"delete", "delete all"},
+    {"stop", "stop all"},
 ]
 
 

@@ -7,10 +7,14 @@ from engines.errors import UserError
 from engines.jobs import groups, lookup, store
 from engines.jobs.job import Job
 from engines.jobs.job import describe as describe
-from profiles.actions import attention, stopping
+from engines.logs.metrics.alerts import Alert
+from profiles.actions import attention, glances, stopping
+from profiles.actions.glances import Glance
 from profiles.core import outputs
-from tui_app import wording
+from tui_app import job_words, wording
 from tui_app.cli import output
+
+_MOST_READ = 100  # the newest jobs, whose logs are looked at
 
 
 def list_jobs(args: Namespace) -> int:
@@ -22,7 +26,10 @@ def list_jobs(args: Namespace) -> int:
     if args.json:
         output.as_json([describe(job) for job in jobs])
     elif jobs:
-        output.table([("ID", "NAME", "STATE", "ELAPSED", "SLURM", "HOST", ""), *map(_row, jobs)])
+        seen, alerts = glances.of_each(jobs[:_MOST_READ]), attention.Watcher().look(jobs)
+        rows = [_row(job, seen.get(job.id, Glance()), alerts.get(job.id)) for job in jobs]
+        filled = [name for name in rows[0] if any(row[name] for row in rows)]
+        output.table([filled, *([row[name] for name in filled] for row in rows)])
     elif args.find:
         output.say("No job has these words.")
     else:
@@ -64,15 +71,16 @@ def stop(args: Namespace) -> int:
     return output.FINE
 
 
-def _row(job: Job) -> tuple[str, ...]:
+def _row(job: Job, glance: Glance, alert: Alert | None) -> dict[str, str]:
     remarks = job.group and f"group {job.group}", job.label.note
-    elapsed = wording.duration(job.elapsed_s)
-    return (
-        job.id,
-        job.name,
-        wording.state(job),
-        elapsed,
-        job.slurm_id or "",
-        job.place,
-        "; ".join(filter(None, [job.problem or "unguarded" * job.is_unguarded, *remarks])),
-    )
+    return {
+        "ID": job.id,
+        "NAME": job.name,
+        "STATE": job_words.status(job, glance, alert).words,
+        "PROGRESS": job_words.counts(glance.progress),
+        "LOSS": job_words.loss(glance),
+        "ELAPSED": wording.duration(job.elapsed_s),
+        "SLURM": job.slurm_id or "",
+        "HOST": job.place,
+        "": "; ".join(filter(None, [job.problem or "unguarded" * job.is_unguarded, *remarks])),
+    }

@@ -48,6 +48,9 @@ def build() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentPars
     for group in (profiles, jobs, logs, simulator):
         group.declare(add)
 
+    example = add("example", "example.example", "write a training script that runs on any CPU")
+    example.add_argument("folder", metavar="DIR", help="folder to write it to")
+
     add("doctor", "doctor.doctor", "say what works on this machine, and what to install")
 
     completion = add("completion", "about.completion", "print the completion script for a shell")

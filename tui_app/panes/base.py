@@ -35,7 +35,7 @@ class Pane(Vertical):
         border-subtitle-color: $text-muted;
     }
     Pane .panel:focus, Pane .panel:focus-within {
-        border: heavy $primary;
+        border: heavy $border;
         border-title-color: $foreground;
         border-title-style: bold;
     }

@@ -27,7 +27,7 @@ class KindRuns(JobPage):
         self.kind = kind
         self.opened: dict[str, Job] = {}
         self.view = JobView(self, feed, self.BOARD(), self.OWN_ACTIONS)
-        self.view.jobs.border_title = "Runs · t profiles"
+        self.view.jobs.title = "Runs · t profiles"
 
     def listed(self) -> list[Job]:
         own = (

@@ -22,16 +22,20 @@ from tui_app.widgets.text import literal, one_line
 
 _Result = TypeVar("_Result")
 _PATIENCE_S = 0.5  # so long, keys that were typed ahead are held for the dialog that follows
+_FRAME, _REFUSAL = 4, 3  # rows
 
 
 class Dialog(ModalScreen[object]):
     DEFAULT_CSS = """
     Dialog { align: center middle; background: $background 60%; }
+    Dialog.opaque { background: $background; }
     Dialog > Vertical {
         width: 76; max-width: 100%; height: auto; max-height: 100%;
         border: round $accent; border-title-style: bold; background: $background; padding: 0 1;
     }
     Dialog.tall > Vertical { width: 110; height: 100%; }
+    Dialog.long > Vertical { width: 110; }
+    Dialog.long Scroller { height: auto; }
     Dialog #problem { color: $text-error; display: none; }
     Dialog Hints { background: $background; padding: 0; dock: none; margin-top: 1; }
     Dialog Scroller { height: 1fr; }
@@ -44,6 +48,8 @@ class Dialog(ModalScreen[object]):
         self._heading, self._explanation = title, explanation
 
     def compose(self) -> ComposeResult:
+        # With 256 colours, dimming what lies behind would turn its blue to teal.
+        self.set_class(self.app.console.color_system != "truecolor", "opaque")
         with Vertical() as frame:
             frame.border_title = one_line(self._heading)
             if self._explanation:
@@ -63,6 +69,16 @@ class Dialog(ModalScreen[object]):
         problem = self.query_one("#problem", Static)
         problem.update(literal(f"✗ {message}"))
         problem.display = True
+        self._leave_room()
+
+    def on_resize(self) -> None:
+        self._leave_room()
+
+    def _leave_room(self) -> None:
+        """Long text takes the height that it needs, short of the frame, the keys and a refusal."""
+        for scroller in self.query("Dialog.long Scroller"):
+            taken = _FRAME + _REFUSAL * self.query_one("#problem").display
+            scroller.styles.max_height = max(1, self.app.size.height - taken)
 
     async def finish(self, action: Callable[[], object]) -> None:
         """Do it and close. If it is refused, stay open with the reason: no input is lost.
@@ -205,7 +221,7 @@ class Confirm(Dialog):
 class Page(Dialog):
     """Something to read."""
 
-    DEFAULT_CLASSES = "tall"
+    DEFAULT_CLASSES = "long"
     BINDINGS = [key("escape,enter,q,question_mark", "dismiss", "close")]
 
     def __init__(self, title: str, content: RenderableType) -> None:
@@ -220,7 +236,7 @@ class Page(Dialog):
 class ConfirmPage(Confirm):
     """A question about something long."""
 
-    DEFAULT_CLASSES = "tall"
+    DEFAULT_CLASSES = "long"
 
     def __init__(self, title: str, content: RenderableType, accept: Callable[[], object]) -> None:
         super().__init__(title, "", accept)

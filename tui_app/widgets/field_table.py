@@ -1,5 +1,6 @@
 """A profile's fields, grouped and searchable. One table, so that 200 fields cost as one."""
 
+import re
 from collections.abc import Iterable
 
 from rich.text import Text
@@ -16,6 +17,7 @@ from tui_app.widgets.text import SEVERITY_MARKS, one_line
 
 _NAME_WIDTH = 20  # at least, for the groups' headings
 _PLACES_AT = 7  # the column of the value, where it is short enough
+_PLACE = re.compile(r"(?<= )\S+(:\d+)$")
 _GROUPS_FIRST = (
     "Unknown keys",
     "Profile",
@@ -60,6 +62,14 @@ class FieldTable(Table):
         name_width = max((len(field.name) for field in listed), default=0) + 2
         self.show([("Field", max(name_width, _NAME_WIDTH)), ("Value", None)], self._cells(listed))
 
+    def fitted(self, cell: Text, width: int) -> Text:
+        """A place in a script keeps its line, and loses the start of its file's name."""
+        excess, place = cell.cell_len - width, _PLACE.search(cell.plain)
+        if excess <= 0 or not (place and self._profile and self._profile.places):
+            return super().fitted(cell, width)
+        cut = min(place.start() + excess + 1, place.start(1))
+        return super().fitted(Text.assemble(cell[: place.start()], ("…", "dim"), cell[cut:]), width)
+
     def select_best_match(self) -> None:
         wanted = _searchable(self.search).strip()
         by_fit = sorted(
@@ -80,7 +90,7 @@ class FieldTable(Table):
                 about = _searchable(f"{dotted(field.key)} {field.group} {field.help}")
                 return all(word in about for word in words)
             is_set = field.key in profile.values or dotted(field.key) in flagged
-            if field.key[:2] == ("launch", "slurm"):
+            if field.key[:2] in (("launch", "slurm"), ("launch", "srun")):
                 return is_set or str(profile.values.get(("launch", "backend"))).lower() == "slurm"
             is_usual = field.key[0] not in ("megatron", "simulator") and not profile.is_a_scripts
             return self.shows_all or is_set or is_usual

@@ -30,7 +30,7 @@ class Launched(Message):
 
 
 class Review(Dialog):
-    DEFAULT_CLASSES = "tall"
+    DEFAULT_CLASSES = "long"
     DEFAULT_CSS = "Review #findings { display: none; margin-bottom: 1; }"
     BINDINGS = [
         key("enter", "launch(False)", "launch"),

@@ -117,6 +117,11 @@ class Table(ScrollView, can_focus=True, inherit_bindings=False):
             self._drawn[row, width] = self._draw(row, width, " ")
         return self._drawn[row, width]
 
+    def fitted(self, cell: Text, width: int) -> Text:
+        fitted = cell.copy()
+        fitted.truncate(width, overflow="ellipsis", pad=True)
+        return fitted
+
     @property
     def _page(self) -> int:
         return max(1, self.size.height - self._header)
@@ -129,9 +134,7 @@ class Table(ScrollView, can_focus=True, inherit_bindings=False):
         rest = room - sum(size or 0 for size in fixed)
         line = Text(pointer)
         for cell, size in zip(cells, fixed, strict=True):
-            fitted = cell.copy()
-            fitted.truncate(max(2, size or rest), overflow="ellipsis", pad=True)
-            line.append_text(fitted).append(" " * _GAP)
+            line.append_text(self.fitted(cell, max(2, size or rest))).append(" " * _GAP)
         strip = Strip(line.render(self.app.console)).adjust_cell_length(width)
         return strip.apply_style(self.rich_style)
 

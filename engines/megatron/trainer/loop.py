@@ -21,7 +21,9 @@ from engines.megatron.trainer.sizes import Sizes
 Batches = Iterator[torch.Tensor]
 
 
-def train(args: MegatronConfig, sizes: Sizes, device: torch.device) -> None:
+def train(
+    args: MegatronConfig, sizes: Sizes, device: torch.device, before_step: Callable[[int], None]
+) -> None:
     if torch.distributed.get_rank() == 0:
         output.opening(args, sizes, device, megatron_version)
     parallel_state.initialize_model_parallel(
@@ -36,7 +38,7 @@ def train(args: MegatronConfig, sizes: Sizes, device: torch.device) -> None:
     seed = args.seed + 100 * parallel_state.get_pipeline_model_parallel_rank()
     torch.manual_seed(seed)
     tensor_parallel.model_parallel_cuda_manual_seed(seed)
-    _Training(args, sizes, device).run()
+    _Training(args, sizes, device).run(before_step)
 
 
 class _Training:
@@ -56,12 +58,13 @@ class _Training:
         self.prints = torch.distributed.get_rank() == torch.distributed.get_world_size() - 1
         output.placement(self.chunks)
 
-    def run(self) -> None:
+    def run(self, before_step: Callable[[int], None]) -> None:
         args = self.args
         losses: list[float] = []
         busy_s = 0.0
         for number in range(self.done + 1, self.sizes.iterations + 1):
             started = time.perf_counter()
+            before_step(number)
             loss, grad_norm = self._step(number)
             busy_s += time.perf_counter() - started
             losses.append(loss)

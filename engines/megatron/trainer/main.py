@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from datetime import timedelta
 
 import torch
@@ -17,7 +18,7 @@ _NOT_THE_USERS_DOING = (
 )
 
 
-def main(argv: list[str]) -> None:
+def main(argv: list[str], before_step: Callable[[int], None] = lambda _: None) -> None:
     args = MegatronConfig(argv, int(os.environ["WORLD_SIZE"]))
     sizes = derive(as_trained(args))
 
@@ -36,6 +37,6 @@ def main(argv: list[str]) -> None:
 
     from engines.megatron.trainer import loop  # imports Megatron, which the lines above prepare
 
-    loop.train(args, sizes, torch.device("cuda" if on_cuda else "cpu"))
+    loop.train(args, sizes, torch.device("cuda" if on_cuda else "cpu"), before_step)
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()

@@ -71,7 +71,8 @@ class Importer:
             return self._read(path, {**variables, wanted.name: value})
 
         question = masks[0](
-            f"{wanted.where}\n{wanted.source}\nmoetui runs nothing. What is its value?"
+            f"{wanted.where}: {wanted.name} comes from {wanted.source}.\n"
+            "moetui reads the script without running it, so type the value."
         )
         return Prompt(wanted.name, question, accept, secret=is_secret(wanted.name))
 

@@ -31,7 +31,7 @@ class ConfigurePane(ProfilePage):
             "Rehearse: train a shrunken copy briefly",
             first=True,
         ),
-        key("V", "ask", "ask", "Ask your own Megatron for its verdict; this runs its code"),
+        key("Q", "ask", "ask", "Ask your own Megatron for its verdict; this runs its code"),
         key("b", "recolour", "groups", "Mark the ranks by the next kind of group", hint=False),
     ]
 

@@ -1,9 +1,11 @@
 """The list of profiles, and the drafts that have been opened from it."""
 
+from collections import Counter
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
+from rich.cells import cell_len
 from rich.text import Text
 from textual import work
 
@@ -12,8 +14,12 @@ from profiles.actions.draft import Draft
 from profiles.document import store
 from tui_app.panes.configure.drafts import Drafts
 from tui_app.widgets.background import in_background
-from tui_app.widgets.table import LazyRows, Table
+from tui_app.widgets.table import HEADING, LazyRows, Table
 from tui_app.widgets.text import one_line
+
+FIRST_PROFILE = store.BUNDLED / "tiny-moe.toml"
+_HERE, _SAVED, _BUNDLED = "Your files", "Saved", "Bundled"
+_NARROWEST, _WIDEST = 18, 44
 
 
 class ProfileList(Table):
@@ -25,8 +31,10 @@ class ProfileList(Table):
         self._first = first
         self._opened = [first]  # also from outside the profiles folder
         self._found = [*_bundled()]
+        self._offered: list[Path] = []  # scripts in the working folder
         self._gone: set[Path] = set()
-        self._paths: dict[str, Path] = {}
+        self._paths: dict[str, Path | None] = {}  # None for a heading
+        self._titles: dict[Path, str] = {}
         self.drafts = drafts or Drafts()
 
     @property
@@ -51,6 +59,10 @@ class ProfileList(Table):
         self.rescan()
         self.select(str(path))
 
+    def offer(self, scripts: list[Path]) -> None:
+        self._offered = scripts
+        self._relist()
+
     def forget(self, path: Path, *, is_gone: bool = False) -> None:
         """Drop the draft, with any edits in it."""
         self.drafts.opened.pop(path, None)
@@ -63,12 +75,12 @@ class ProfileList(Table):
         self._scan()
 
     def redraw(self) -> None:
-        paths, unsaved, selected = self._paths, self.unsaved(), self.path
+        paths, titles, unsaved, selected = self._paths, self._titles, self.unsaved(), self.path
 
         def cells(key: str) -> tuple[Text]:
-            path = paths[key]
-            name = ("*" if path in unsaved else "") + title_of(path)
-            return (one_line(name, "italic" if path.parent == store.BUNDLED else ""),)
+            if (path := paths[key]) is None:
+                return (Text(key.removeprefix(HEADING), "bold cyan"),)
+            return (one_line("*" * (path in unsaved) + titles[path]),)
 
         is_first_drawing = self.current is None
         self.show([("", None)], LazyRows(paths, cells))
@@ -99,13 +111,30 @@ class ProfileList(Table):
 
     def _relist(self) -> None:
         gone = self._gone.difference(self.unsaved())
-        self._paths = {str(p): p for p in (*self._found, *self.others()) if p not in gone}
+        groups: dict[str, list[Path]] = {_HERE: [], _SAVED: [], _BUNDLED: []}
+        found = set(self._found)
+        for path in dict.fromkeys([*self._found, *self._offered, *self.others()]):
+            if path not in gone:
+                own = _SAVED if path in found else _HERE
+                groups[_BUNDLED if path.parent == store.BUNDLED else own].append(path)
+        self._paths = {}
+        for heading, paths in groups.items():
+            self._paths |= {HEADING + heading: None} if paths else {}
+            self._paths |= {str(path): path for path in paths}
+        self._titles = {path: title_of(path) for paths in groups.values() for path in paths}
+        counts = Counter(self._titles[path] for path in groups[_HERE])
+        for path in groups[_HERE]:
+            if counts[self._titles[path]] > 1:
+                self._titles[path] = f"{path.parent.name}/{self._titles[path]}"
+        longest = max(map(cell_len, self._titles.values()), default=0)
+        self.styles.width = min(max(longest + 6, _NARROWEST), _WIDEST)
         self.redraw()
 
 
 @cache
 def _bundled() -> tuple[Path, ...]:
-    return tuple(store.bundled())
+    """The first is selected at the start, with the user's own in sight above it."""
+    return tuple(sorted(store.bundled(), key=lambda path: path != FIRST_PROFILE))
 
 
 def _look(others: list[Path]) -> tuple[list[Path], set[Path]]:

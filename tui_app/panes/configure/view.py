@@ -44,8 +44,9 @@ class FieldChosen(Message):
 
 class ProfileView(Part):
     DEFAULT_CSS = """
-    ProfileView ProfileList { width: 22%; min-width: 18; max-width: 26; height: 100%; }
-    ProfileView.narrow ProfileList:blur { min-width: 0; width: 2; }
+    ProfileView ProfileList { max-width: 30%; height: 100%; }
+    ProfileView ProfileList:focus { max-width: 50%; }
+    ProfileView.narrow ProfileList:blur { max-width: 2; }
     ProfileView #fields { width: 1fr; }
     ProfileView FieldTable { height: 1fr; }
     ProfileView #search, ProfileView #broken { display: none; }

@@ -1,6 +1,6 @@
 """Running and past jobs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -12,8 +12,12 @@ from engines.jobs.groups import Group
 from engines.jobs.job import Job
 from engines.jobs.labels import Label
 from engines.jobs.store import SHORT_ID_LENGTH
+from engines.logs.metrics.alerts import Alert
 from engines.logs.metrics.charts import Progress
-from tui_app import wording
+from profiles.actions import attention
+from profiles.actions.glances import Glance
+from tui_app import job_words, wording
+from tui_app.job_words import Status
 from tui_app.panes.jobs.compare import Comparison
 from tui_app.widgets.dialogs import Prompt, carry_out
 from tui_app.widgets.keys import key
@@ -27,10 +31,13 @@ _LOOKS = {
     "failed": ("✗", "red"),
     "stopped": ("■", "yellow"),
     "lost": ("?", "magenta"),
+    "alert": ("!", "bold yellow"),
+    "early": ("‖", "yellow"),
+    "log": ("≡", "dim"),
 }
-_BAR = 16
-_COUNTS = 13
-_ROOMY = 120  # columns from which the start time, host and a progress bar are shown too
+_BAR = 8
+_ROOMY = 120  # columns from which the elapsed time, a progress bar and the reason are shown too
+_UNREAD = Glance()
 
 
 class JobList(Table):
@@ -44,15 +51,20 @@ class JobList(Table):
         key("D", "group('delete')", "delete all", "Delete the whole group", hint=False),
         key("m", "relabel('name')", "name", "Rename the job", hint=False),
         key("a", "relabel('note')", "note", "Write a note on the job", hint=False),
-        key("s", "sift", "find job", "List only the jobs with a name or note", hint=False),
+        key("s", "sift", "find job", "List only the jobs with a name, note or state", hint=False),
+        key("exclamation_mark", "needy", "need you", "List the jobs that need you", hint=False),
     ]
 
     def __init__(self) -> None:
         super().__init__(header=True, classes="panel")
-        self.border_title = "Jobs"
+        self.title = "Jobs"
         self.jobs: dict[str, Job] = {}
         self.marked: list[str] = []
-        self._progress: dict[str, Progress | None] = {}
+        self._glances: Mapping[str, Glance] = {}
+        self._alerts: Mapping[str, Alert] = {}
+        self._statuses: dict[str, Status] = {}
+        self._needy: set[str] = set()
+        self._lists_needy = False
         self._groups: dict[str, Group] = {}
         self._unfolded: set[str] = set()
         self._wanted, self._is_on_a_group = "", False
@@ -69,16 +81,28 @@ class JobList(Table):
     def group(self) -> Group | None:
         return self._groups.get(self.current or "")
 
-    def present(self, jobs: Iterable[Job], progress: dict[str, Progress | None]) -> None:
-        self.jobs, self._progress = {job.id: job for job in jobs}, progress
+    def present(
+        self, jobs: Iterable[Job], glances: Mapping[str, Glance], alerts: Mapping[str, Alert]
+    ) -> None:
+        self.jobs, self._glances, self._alerts = {job.id: job for job in jobs}, glances, alerts
         for job_id in self._labels.keys() & self.jobs.keys():
             self.jobs[job_id] = replace(self.jobs[job_id], label=self._labels[job_id])
         self._groups = groups.of(job for job in self.jobs.values() if job.group)
+        self._statuses = {
+            key: job_words.status(job, glances.get(key, _UNREAD), alerts.get(key))
+            for key, job in self.jobs.items()
+        }
+        self._needy = {
+            job.id
+            for job in attention.not_seen_to(self.jobs.values())
+            if self._statuses[job.id].is_trouble and not job.is_only_a_log
+        }
+        self._lists_needy &= bool(self._needy)
         self.redraw()
 
     def select(self, key: str | None) -> None:
         """A job that is folded away is shown by its group."""
-        if (job := self.jobs.get(key or "")) and self._wanted and key not in self._rows:
+        if (job := self.jobs.get(key or "")) and self._is_filtered and key not in self._rows:
             self._sift("")
         super().select(job.group if job and key not in self._rows else key)
 
@@ -117,24 +141,40 @@ class JobList(Table):
 
         def show(job: Job) -> None:
             self._labels[job.id] = job.label
-            self.present([*self.jobs.values()], self._progress)
+            self.present([*self.jobs.values()], self._glances, self._alerts)
 
         if self.job:
             await self.app.push_screen(experiments.relabel(self.job, what, show))
 
     async def action_sift(self) -> None:
-        how = "Words of a name, note, group or id. Nothing lists them all."
+        how = "Type words of a name, note, group, id, state or cause. Leave it empty to list all."
         await self.app.push_screen(Prompt("Find jobs", how, self._sift, self._wanted))
 
+    def action_needy(self) -> None:
+        if not self._needy:
+            raise UserError("no job needs you: none has an alert, or has failed in three days")
+        self._wanted, self._lists_needy = "", not self._lists_needy
+        self.redraw()
+
+    @property
+    def _is_filtered(self) -> bool:
+        return self._lists_needy or bool(self._wanted)
+
     def _sift(self, text: str) -> None:
-        if text.strip() and not any(groups.matches(job, text) for job in self.jobs.values()):
+        if text.strip() and not self._matching(text):
             raise UserError("no job has these words")
-        self._wanted = text.strip()
-        self.border_title = one_line(
-            f"Jobs with {self._wanted} · s changes" if self._wanted else "Jobs"
-        )
+        self._wanted, self._lists_needy = text.strip(), False
         self.redraw()
         self.on_move()
+
+    def _matching(self, text: str) -> list[str]:
+        def matches(job: Job, word: str) -> bool:
+            said = self._statuses[job.id]
+            about = f"{job.state} {said.words} {said.why}".casefold()
+            return word in about or groups.matches(job, word)
+
+        words = text.casefold().split()
+        return [key for key, job in self.jobs.items() if all(matches(job, w) for w in words)]
 
     def _go(self, row: int, direction: int) -> None:
         super()._go(row, direction)
@@ -147,11 +187,10 @@ class JobList(Table):
             self.refresh_bindings()
 
     def _listed(self) -> dict[str, None]:
+        if self._lists_needy:
+            return {key: None for key in self.jobs if key in self._needy}
         if self._wanted:
-            found = {
-                key: None for key, job in self.jobs.items() if groups.matches(job, self._wanted)
-            }
-            return found or dict.fromkeys(self.jobs)
+            return dict.fromkeys(self._matching(self._wanted) or self.jobs)
         rows: dict[str, None] = {}
         for job in self.jobs.values():
             group = self._groups.get(job.group or "")
@@ -160,15 +199,42 @@ class JobList(Table):
             rows[group.id if group else job.id] = None
         return rows
 
+    def _heading(self) -> Text:
+        if self._wanted:
+            return one_line(f"{self.title} · with {self._wanted} · s changes")
+        if not (count := len(self._needy)):
+            return Text(self.title)
+        needy = Text(f"{count} need{'s' * (count == 1)} you", "bold yellow")
+        key = "! lists all" if self._lists_needy else f"! lists {'it' if count == 1 else 'them'}"
+        return Text.assemble(self.title, " · ", needy, f" · {key}")
+
+    def _widths(self) -> dict[str, int | None]:
+        """A column that would be empty is left out."""
+
+        def widest(heading: str, texts: Iterable[str], most: int = 99) -> int:
+            found = max(map(len, texts), default=0)
+            return found and min(max(found, len(heading)), most)
+
+        roomy, jobs = self.size.width >= _ROOMY, self.jobs.values()
+        states = [*(s.words for s in self._statuses.values()), *map(_states, self._groups.values())]
+        counts = [job_words.counts(glance.progress) for glance in self._glances.values()]
+        counts += [f"{len(g.points)}/{len(g.points)} runs" for g in self._groups.values()]
+        names = (f"{job.name}  {job.label.note}" if job.label.note else job.name for job in jobs)
+        progress = widest("Progress", counts)
+        widths = {
+            "Id": widest("Id", map(_id, jobs)),
+            "Name": widest("Name", [*names, *self._groups], 34) + 4 if roomy else None,
+            "State": widest("State", states, 34 if roomy else 21) + 2,
+            "Progress": progress and progress + (_BAR + 1) * roomy,
+            "Loss": widest("Loss", map(job_words.loss, self._glances.values())),
+            "Started": 12 if roomy else 7,
+            "Elapsed": 7 * roomy,
+            "Why": None if roomy else 0,
+        }
+        return {heading: width for heading, width in widths.items() if width != 0}
+
     def redraw(self) -> None:
-        roomy = self.size.width >= _ROOMY
-        unusual = [wording.state(job) for job in self.jobs.values() if job.is_live or job.reason]
-        unusual += map(_states, self._groups.values())
-        state = min(max([14, *(len(said) + 2 for said in unusual)]), 36 if roomy else 22)
-        ids = max([SHORT_ID_LENGTH, *(len(_id(j)) for j in self.jobs.values() if not j.own_folder)])
-        widths = {"Id": ids, "Name": None, "State": state, "Elapsed": 7}
-        widths |= {"Progress": _COUNTS + (_BAR + 1) * roomy, "Left": 7}
-        widths |= {"Started": 16, "Host": 16} if roomy else {}
+        self.border_title, widths = self._heading(), self._widths()
         jobs, grouped, headings = self.jobs, self._groups, list(widths)
 
         def cells(key: str) -> tuple[Text, ...]:
@@ -179,7 +245,7 @@ class JobList(Table):
         self._note_place()
 
     def _group_cells(self, group: Group) -> dict[str, Text]:
-        points, record = group.points, group.jobs[0].record
+        points, roomy = group.points, self.size.width >= _ROOMY
         mark, colour = _LOOKS[next(iter(group.counts))]
         ended = Progress(sum(not job.is_live for job in points), len(points), None)
         is_marked = points[0].id in self.marked
@@ -188,30 +254,28 @@ class JobList(Table):
             "Id": one_line(group.id[-SHORT_ID_LENGTH:], "dim"),
             "Name": one_line("● " * is_marked + name, "bold"),
             "State": Text(f"{mark} {_states(group)}", "red" if group.failed else colour),
-            "Progress": _progress(ended, with_bar=self.size.width >= _ROOMY) + Text(" runs"),
-            "Started": Text(wording.moment(record.created) if record else ""),
+            "Progress": _progress(ended, with_bar=roomy) + Text(" runs"),
+            "Started": Text(job_words.started(group.jobs[0], is_brief=not roomy)),
         }
 
     def _cells(self, job: Job) -> dict[str, Text]:
-        mark, colour = ("≡", "dim") if job.is_only_a_log else _LOOKS[job.state]
-        progress, record = self._progress.get(job.id), job.record
+        glance, status = self._glances.get(job.id, _UNREAD), self._statuses[job.id]
+        (mark, colour), record, roomy = _LOOKS[status.look], job.record, self.size.width >= _ROOMY
         return {
             "Id": one_line(_id(job), "dim"),
             "Name": Text.assemble(
-                "  " * bool(job.group and not self._wanted),
+                "  " * bool(job.group and not self._is_filtered),
                 ("● " * (job.id in self.marked), "bold"),
                 "↳ " * bool(record and record.continues),
                 one_line(job.name),
                 one_line(f"  {job.label.note}" if job.label.note else "", "dim"),
             ),
-            "State": one_line(f"{mark} {wording.state(job)}", colour),
+            "State": one_line(f"{mark} {status.words}", colour),
+            "Progress": _progress(glance.progress, with_bar=roomy) if glance.progress else Text(),
+            "Loss": Text(job_words.loss(glance)),
+            "Started": Text(job_words.started(job, is_brief=not roomy)),
             "Elapsed": Text(wording.duration(job.elapsed_s)),
-            "Progress": _progress(progress, with_bar=self.size.width >= _ROOMY)
-            if progress
-            else Text(),
-            "Left": Text(wording.duration(progress.left_s) if progress and job.is_live else ""),
-            "Started": Text(wording.moment(record.created) if record and record.created else ""),
-            "Host": one_line(job.place),
+            "Why": one_line(status.why, "" if job.id in self._needy else "dim"),
         }
 
 
@@ -227,11 +291,6 @@ def _id(job: Job) -> str:
 
 
 def _progress(progress: Progress, *, with_bar: bool) -> Text:
-    if not progress.total:
-        return Text(str(progress.done))
-    share = min(1, progress.done / progress.total)
-    counts = f"{progress.done}/{progress.total}"
-    label = counts if len(counts) <= _COUNTS else f"{share:.1%}"
-    filled = round(share * _BAR)
+    filled = round(min(1, progress.done / progress.total) * _BAR) if progress.total else 0
     bar = ("━" * filled, ("┄" * (_BAR - filled), "dim"), " ") if with_bar else ()
-    return Text.assemble(*bar, label)
+    return Text.assemble(*bar, job_words.counts(progress))

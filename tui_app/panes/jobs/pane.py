@@ -1,6 +1,6 @@
 """The Jobs pane: every job, of whatever kind."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rich.text import Text
@@ -21,7 +21,7 @@ _SMALL = 64 << 20  # bytes of log
 
 
 class JobsPane(JobPage):
-    BINDINGS = [key("R", "routing", "routing", "Show how each layer spreads tokens over experts")]
+    BINDINGS = [key("H", "routing", "routing", "Show the heat map of tokens by layer and expert")]
 
     def __init__(self, context: PaneContext, first: Path | None) -> None:
         super().__init__()
@@ -30,6 +30,11 @@ class JobsPane(JobPage):
 
     def leave(self) -> None:
         self.view.feed.focus = None
+
+    def listed(self) -> Sequence[Job]:
+        jobs, found = super().listed(), self.view.feed.logs
+        taken = {path for job in jobs for path in (job.log, *job.other_logs)} if found else ()
+        return [*jobs, *(job for job, _ in found if job.log not in taken)]
 
     def monitor(self, job: Job) -> JobMonitor:
         self._read = 0

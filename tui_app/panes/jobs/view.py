@@ -4,7 +4,7 @@ import asyncio
 import importlib
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,6 +26,7 @@ from tui_app.panes.base import Part
 from tui_app.panes.jobs import guarding, questions
 from tui_app.panes.jobs.board import Board, Drawing
 from tui_app.panes.jobs.compare import Comparison
+from tui_app.panes.jobs.exact_rows import ExactRows
 from tui_app.panes.jobs.job_list import JobList
 from tui_app.panes.simulator.estimate_cards import Prediction
 from tui_app.widgets import clipboard
@@ -47,7 +48,7 @@ class JobView(Part):
     DEFAULT_CSS = """
     JobView JobList { height: auto; max-height: 28%; }
     JobView Board { height: 2fr; }
-    JobView LogView { height: 1fr; min-height: 7; }
+    JobView LogView { height: 1fr; min-height: 5; }
     JobView #notice { height: auto; max-height: 3; padding: 0 1; display: none; }
     JobView #notice.lines { text-wrap: nowrap; text-overflow: ellipsis; }
     JobView.empty Board, JobView.empty LogView { display: none; }
@@ -108,7 +109,7 @@ class JobView(Part):
         self.snapshot: JobSnapshot | None = None
         self._log, self.mask = Path(), Masker()
         self._has_mask = False
-        self._exact: dict[str, Progress | None] = {}  # from all of a log, rather than its end
+        self._rows = ExactRows()
 
     def compose(self) -> ComposeResult:
         yield from (self.jobs, self._notice, *self._page.panels(), self.log_view)
@@ -130,21 +131,23 @@ class JobView(Part):
         if not self._page.display:
             return
         index, listed = self.feed.index, self._page.listed()
-        self.jobs.present(listed, index.progress | self._exact)
+        self._list(listed)
         self.set_class(not listed, "empty")
         if not listed:
             self.say(one_line(index.problem or self._page.IF_EMPTY))
         self._follow_cursor()
 
     def show_progress(self, job: Job, progress: Progress | None) -> None:
-        if (exact := {job.id: progress}) != self._exact:
-            self._exact = exact
-            self.jobs.present(self.jobs.jobs.values(), self.feed.index.progress | exact)
+        if self._rows.take_progress(job, progress):
+            self._list(self.jobs.jobs.values())
+
+    def _list(self, jobs: Iterable[Job]) -> None:
+        self.jobs.present(jobs, self._rows.glances(self.feed), self._rows.alerts(self.feed))
 
     def _follow_cursor(self) -> None:
         job, watched = self.jobs.job, self.job
         every = enumerate(self.feed.index.jobs)
-        self.feed.focus = next((at for at, each in every if job and each.id == job.id), None)
+        self.feed.focus = next((n for n, each in every if each.id == job.id), 0) if job else None
         if job is None:
             self.workers.cancel_group(self, "watch")
         elif watched is None or watched.id != job.id:
@@ -171,6 +174,8 @@ class JobView(Part):
                 if snapshot.job.log != job.log:  # its script has opened a log of its own
                     job = snapshot.job
                     self.show_log(job.log)
+                if self._rows.take(monitor, snapshot, self.mask):
+                    self._list(self.jobs.jobs.values())
                 self.say(page.present(snapshot))
                 self.log_view.poll()
                 is_flooded = snapshot.is_behind or (
@@ -267,7 +272,7 @@ class JobView(Part):
         elif snapshot is None or snapshot.is_behind:
             self.tell("Still reading the log.")
         else:
-            self.tell("No line of the log names a failure.")
+            self.tell("The log has no error to jump to.")
 
     def jump_to(self, offset: int) -> None:
         self.go_to(self.log_view)

@@ -1,5 +1,6 @@
 """A log as rows of the screen, read around one position and never as a whole."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -18,6 +19,10 @@ from engines.masking import Masker
 
 MAX_SHOWN_BYTES = 4096  # of one line
 _MASK_MARGIN = 1024  # read past the cut, so that a secret that straddles it is still recognised
+# Megatron's line for a step, up to its number, and then what comes before its loss.
+_STEP = re.compile(
+    r"(.{0,80}? iteration +\d+/ *\d+ \|)(.*?)(?= lm loss:)|.{0,40} tokens per expert at "
+)
 
 
 class Position(NamedTuple):
@@ -72,6 +77,10 @@ class Layout:
     def _parts(self, line: Line) -> list[Text]:
         styled = self._styled(line)
         if self.wrap and styled.cell_len > self.width:
+            is_found = self.matcher and self.matcher.spans(styled.plain)
+            is_wanted = is_found or line.start == self.marked or "Error" in styled.plain
+            if not is_wanted and (step := _STEP.match(styled.plain)):
+                return [_in_one_row(styled, step, self.width)]
             return list(styled.wrap(self.console, self.width, overflow="fold"))
         return [styled]
 
@@ -91,3 +100,10 @@ class Layout:
             styled.stylize("reverse", start, end)
         styled.expand_tabs(8)
         return styled
+
+
+def _in_one_row(line: Text, step: re.Match[str], width: int) -> Text:
+    """The plots show the rest of a step. Wrapped, steps would push all else off the screen."""
+    row = Text.assemble(line[: step.end(1)], " … |", line[step.end() :]) if step[2] else line.copy()
+    row.truncate(width, overflow="ellipsis")
+    return row
