@@ -32,7 +32,7 @@ lint: .venv/dev.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: setup .rigs/megatron/ready.stamp .rigs/msmodelslim/ready.stamp
+bench: setup .venv/dev.stamp .rigs/megatron/ready.stamp .rigs/msmodelslim/ready.stamp .rigs/llmcompressor/ready.stamp
 	$(BIN)/python -m benchmarks
 
 $(BIN)/pip:
@@ -58,6 +58,10 @@ $(BIN)/pip:
 
 .rigs/msmodelslim/ready.stamp: tests/rigs/msmodelslim/setup.sh | $(BIN)/pip
 	tests/rigs/msmodelslim/setup.sh $(BIN)/python $(@D)
+	@touch $@
+
+.rigs/llmcompressor/ready.stamp: tests/rigs/llmcompressor/setup.sh .venv/train.stamp
+	tests/rigs/llmcompressor/setup.sh $(BIN)/python $(@D)
 	@touch $@
 
 .rigs/vllm/ready.stamp: $(shell find tests/rigs/vllm -type f ! -name '*.pyc') | $(BIN)/pip
