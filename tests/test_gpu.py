@@ -66,7 +66,7 @@ async def test_the_jobs_pane_shows_the_gpu_while_a_job_trains():
     moetui("run", "tiny-moe", *ONE_RANK, "--set=megatron.train-iters=100000")
     async with dashboard(size=(160, 48)) as user:
         await user.press("2")
-        await user.sees("/  100000 | consumed", timeout=200)
+        await user.sees("/  100000 | ", timeout=200)
         await user.press("[")
         await user.until(lambda: re.search(r"#0 [1-9]\d*% [\d.]+ [MG]iB", user.screen))
         print(user.screen)

@@ -33,7 +33,7 @@ MOE_ARGS=(
 TRAINING_ARGS=(
     --micro-batch-size 4
     --global-batch-size 16
-    --train-iters 60
+    --train-iters 40
     --lr 5e-3
     --mock-data
     --tokenizer-type NullTokenizer
