@@ -40,15 +40,17 @@ def log_last_screen() -> Iterator[Result]:
 
 
 def log_root_cause() -> Iterator[Result]:
-    """In the dashboard, from its first screen, with the plots drawn as they fill in."""
+    """In the dashboard, from its first screen. The cause gets its line once all is read."""
     log, rounds = big_log.gigabyte(), []
     for _ in range(_REPEATS):
         grep = _printing_s("grep", "-F", big_log.KEYWORD, log)
         with _watch(log) as terminal:
             shown = terminal.wait_for(_LAST_WORDS)
-            rounds.append((terminal.wait_for("e jumps there") - shown, grep))
-    ours, grep = map(median, zip(*rounds, strict=True))
-    yield Result("root cause on screen, to grep -F", ours, "s", limit=15, baseline=grep)
+            cause = terminal.wait_for("e jumps there")
+            rounds.append((cause - shown, terminal.wait_for(", line ") - shown, grep))
+    cause, plots, grep = map(median, zip(*rounds, strict=True))
+    yield Result("root cause on screen, to grep -F", cause, "s", limit=3, baseline=grep)
+    yield Result("whole plots on screen, to grep -F", plots, "s", limit=15, baseline=grep)
 
 
 def log_memory() -> Iterator[Result]:

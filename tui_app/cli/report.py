@@ -9,11 +9,13 @@ from pathlib import Path
 
 from engines import spreadsheet
 from engines.jobs import outside
+from engines.jobs.job import Job
 from engines.logs.diagnosis import fixes
 from engines.logs.diagnosis.failure import Failure
 from engines.logs.formats import registry
 from engines.logs.metrics import drift
 from engines.logs.metrics.alerts import Alert
+from engines.logs.metrics.charts import Progress
 from engines.logs.scan import LogScan
 from engines.prefetch import results as traced
 from engines.vllm import folders, results
@@ -56,7 +58,7 @@ def report(args: Namespace) -> int:
         _print_routing(routing)
         for alert in alerts:
             output.say(f"\nAlert: {alert.message}")
-        _print_failure(source, failure)
+        _print_verdict(source, scan, failure, alerts)
     failed = failure or (source.job and source.job.state in ("failed", "lost"))
     return output.FAILED if failed else output.FINE
 
@@ -100,7 +102,8 @@ def _print_table_as_csv(tables: sections.Tables) -> None:
 
 
 def explain(source: Output) -> None:
-    _print_failure(source, source.failure(_read(source)))
+    scan = _read(source)
+    _print_verdict(source, scan, source.failure(scan), [])
 
 
 def _read(source: Output) -> LogScan:
@@ -202,12 +205,34 @@ def _grounds(failure: Failure) -> str | None:
     return f"This rests on {fixes.BASES[failure.basis]}{source}." if failure.basis else None
 
 
-def _print_failure(source: Output, failure: Failure | None) -> None:
+def _print_verdict(
+    source: Output, scan: LogScan, failure: Failure | None, alerts: list[Alert]
+) -> None:
     if failure:
         said = [f"  {failure.text.strip()}", failure.cause, failure.advice, _grounds(failure)]
         lines = "\n".join(filter(None, said))
         output.say(f"\nFailure: {wording.whereabouts(failure)}\n{source.masker()(lines)}")
-    elif source.job and source.job.state == "failed":
-        output.say(f"\nNo line names a cause. See: moetui logs {source.job.id} --tail 20")
     else:
-        output.say("\nNo line of the log names a failure.")
+        output.say(f"\n{_without_a_failure(source.job, scan.parser.progress, alerts)}")
+
+
+def _without_a_failure(job: Job | None, progress: Progress | None, alerts: list[Alert]) -> str:
+    """A run that hangs, diverges or is killed outright logs no error, so this is no all-clear."""
+    kinds = {alert.kind for alert in alerts}
+    if job and job.state in ("failed", "lost"):
+        return f"No line names a cause. See: moetui logs {job.id} --tail 20"
+    if "stall" in kinds:
+        look = f"`moetui inspect {job.id}` looks" if job else "If it still runs, py-spy dump looks"
+        return (
+            f"The run has stopped taking steps, and has logged no error. {look} for a stuck rank."
+        )
+    if kinds:
+        return f"The log has no fatal error, but see the alert{'s' * (len(alerts) > 1)} above."
+    if job and job.is_live:
+        return "The job has not ended, and has logged no fatal error so far."
+    if progress and progress.is_complete:
+        return "The run reached its last step, and logged no fatal error."
+    if progress and progress.total:
+        ending = f"The log ends at step {progress.done} of {progress.total}, with no fatal error."
+        return ending if job else f"{ending} If the job has ended, sacct or dmesg may say why."
+    return "The log has no fatal error." + " It does not show whether the run finished." * (not job)

@@ -86,6 +86,7 @@ EXCEPTIONS = (
         r"(?:CUDA|HIP) error: driver shutting down|SystemExit|CancelledError",
         r"CalledProcessError: Command '.*(?:python|torchrun|deepspeed)|Engine process failed to",
         r"WorkerProc initialization failed|ActorDiedError: The actor died because of an error",
+        r"Server process exited with code",
         r"RuntimeError: cancelled\s*$",  # vLLM's engine, once its workers are gone
     ),
     sign(

@@ -71,6 +71,7 @@ def _explains(later: ErrorEvent, vague: ErrorEvent) -> bool:
         and (later.rank == vague.rank or None in (later.rank, vague.rank))
         and (later.kind == "killed") == (vague.kind == "killed")
         and later.kind not in SLURMS_VERDICTS
+        and not (later.is_plain_exception and later.frames and "function error" in vague.text)
     )
 
 

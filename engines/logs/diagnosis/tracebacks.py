@@ -169,7 +169,7 @@ def _follow(traceback: Traceback, offset: int, block: bytes, found: Found) -> bo
 
 
 def _drop_heading(traceback: Traceback, block: bytes, at: int, limit: int) -> None:
-    """A logger puts its message before the opening alone."""
+    """A logger's message, or a progress bar, stands before the opening alone."""
     hit = block.find(_FRAME, at, limit)
     if hit < 0 or traceback.heading:
         return
@@ -177,7 +177,8 @@ def _drop_heading(traceback: Traceback, block: bytes, at: int, limit: int) -> No
     whole, kept = _CLOCK.sub(b"", traceback.prefix), _CLOCK.sub(b"", shorter)
     dropped = whole[len(kept) :]
     is_a_message = _MESSAGE.search(dropped) or _CLOCK.search(traceback.prefix, len(shorter))
-    if whole.startswith(kept) and is_a_message and not _RANK.match(dropped):
+    is_a_bar = b"%|" in whole and _RANK.findall(whole)[-1:] == _RANK.findall(kept)[-1:]
+    if is_a_bar or (whole.startswith(kept) and is_a_message and not _RANK.match(dropped)):
         traceback.heading, traceback.prefix = traceback.prefix, shorter
 
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 _STREAM = re.compile(
-    r"(?i)(.*\.|.*std)(out|err)((?:\.log|\.txt)?)(?:\.gz)?"
+    r"(?i)(.*[._-]|.*std|)(out|err)((?:\.log|\.txt)?)(?:\.gz)?"
     r"|(.*\.)([oe])(\d{1,12})(?:\.gz)?"  # or PBS's
 )
 _OTHER = {"out": "err", "err": "out", "o": "e", "e": "o"}

@@ -176,3 +176,11 @@ def test_a_large_logs_cause_comes_before_its_figures(monkeypatch):
     said = moetui("report", "x.log", status=1).stdout
     assert said.startswith("Failure: gpu oom, rank 3, near the end\n")
     assert "Failure: gpu oom, rank 3, line 5\n" in said
+
+
+@pytest.mark.parametrize("name", ["{}.log", "train_{}.txt", "job-41.{}", "std{}"])
+def test_streams_are_paired_by_their_names(name):
+    Path(name.format("out")).write_text(iteration_line(1))
+    Path(name.format("err")).write_text("MemoryError\n")
+    failure = moetui_json("report", name.format("out"), status=1)["failure"]
+    assert Path(failure["file"]).name == name.format("err")

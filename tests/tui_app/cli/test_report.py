@@ -32,7 +32,7 @@ def test_rows_of_many_batches_make_one_json_list_and_one_table():
 
 def test_an_empty_log():
     LOG.touch()
-    expected = {"failure": None, "alerts": [], "iterations": [], "job": None}
+    expected = {"failure": None, "alerts": [], "iterations": [], "routing": [], "job": None}
     assert moetui_json("report", LOG) == expected
 
 
@@ -85,3 +85,20 @@ def test_a_job_is_found_by_its_folder_and_a_copy_is_a_log():
     shutil.copytree(job.folder.path, job.id + "-copy")
     found = moetui_json("report", job.id + "-copy", status=1)
     assert (found["job"], found["failure"]["text"]) == (None, "KeyError: x")
+
+
+@pytest.mark.parametrize(
+    ("losses", "idle_s", "verdict"),
+    [
+        ([2.5] * 5, 1200, "The run has stopped taking steps"),
+        ([2.5] * 20 + [9.5], 86400, "but see the alert above"),
+        ([2.5] * 5, 86400, "The log ends at step 5 of 100"),
+        ([2.5] * 100, 86400, "The run reached its last step"),
+        ([], 86400, "does not show whether the run finished"),
+    ],
+)
+def test_a_log_without_an_error_gets_no_false_all_clear(losses, idle_s, verdict):
+    steps = (f"step {n}/100 | loss {loss} | step_time 2\n" for n, loss in enumerate(losses, 1))
+    Path("quiet.log").write_text("starting\n" + "".join(steps))
+    os.utime("quiet.log", (time.time() - idle_s,) * 2)
+    assert verdict in moetui("report", "quiet.log").stdout.splitlines()[-1]

@@ -6,7 +6,7 @@ A step is a line with a step's number and a loss, a reward or a step time.
 import math
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from engines.logs.diagnosis.failure import Steps
 from engines.logs.formats.pairs import bars, fields, names
@@ -55,10 +55,15 @@ class PairsParser(StepParser):
 
     def feed(self, offset: int, block: bytes) -> Steps:
         singles: list[tuple[int, Row]] = []
-        ended_at = -1
+        ended_at, bar_at = -1, -1
+        # Buffered lines can follow the traceback that ended the run, though they were due earlier.
+        due_at: dict[int, int] = {}
         for start, _ in _WORTH_READING.lines(block):
             line = text.with_plain_spaces(text.decode(line_at(block, start, _LONGEST_LINE)))
+            bar_at = start if "%|" in line else bar_at
             for row in self.rows(line):
+                if bar_at >= 0 and self.counts_by_bar and (self.step or 0) <= self.bar.done:
+                    due_at[start] = bar_at
                 if singles and singles[-1][1]["iteration"] == row["iteration"]:
                     _merge(singles[-1][1], row)
                 else:
@@ -70,7 +75,7 @@ class PairsParser(StepParser):
         self.timing.stamp = self.stamp
         if ended_at > (singles[-1][0] if singles else -1):
             self.timing.is_training = False
-        return steps
+        return replace(steps, good=[due_at.get(start, start) for start in steps.good])
 
     def rows(self, line: str) -> Iterable[Row]:
         if "%|" in line:

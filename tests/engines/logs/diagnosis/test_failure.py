@@ -140,8 +140,8 @@ def test_what_vllm_says_when_it_is_stopped_is_no_cause():
 @pytest.mark.parametrize(
     ("line", "advice"),
     [
-        ("torchrun: error: argument --rdzv-endpoint: expected one argument", "Mend the setting"),
-        ("FileNotFoundError: No such file or directory: '/data/SECC/Killed'", "Check the path"),
+        ("torchrun: error: argument --rdzv-endpoint: expected one argument", "Correct the setting"),
+        ("FileNotFoundError: No such file or directory: '/data/SECC/Killed'", "the path"),
         ("RuntimeError: out of resource: shared memory, Required: 98304", "num_stages"),
         ("KeyError: 'SegmentationHead'", "Read the traceback"),
         ("OSError: [Errno 108] Cannot send after transport endpoint shutdown", "the file system"),

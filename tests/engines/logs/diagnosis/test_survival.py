@@ -57,6 +57,12 @@ def test_a_launcher_says_how_a_process_ended(line, expected):
     assert (failure and (failure.kind, failure.rank, failure.host)) == expected
 
 
+@pytest.mark.parametrize("prefix", ["", "[rank3]: "])
+def test_a_traceback_that_begins_on_a_progress_bars_line(prefix):
+    bar = "\rEpoch 1:  52%|#####  | 260/500 [11:57<11:22,  2.84s/it]"
+    assert failure_in(bar + traceback("_queue.Empty", prefix=prefix)).line == 4
+
+
 def test_a_heading_names_the_rank():
     said = "[2026-03-09 11:31:39 DP1 TP5 EP5] Scheduler hit an exception: "
     assert failure_in(said + traceback("_queue.Empty", function="run")).rank == 5

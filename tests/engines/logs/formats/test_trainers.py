@@ -220,3 +220,20 @@ def test_a_bar_that_is_seldom_drawn_loses_no_line():
 def test_megatrons_own_steps_rule_out_a_guess():
     scan = read(iteration_line(1) + "step 7 loss 9.5\n" + iteration_line(2))
     assert curves(scan)["Loss", "train"] == [(1, 2.5), (2, 2.5)]
+
+
+def test_lines_that_a_buffer_held_back_do_not_outlive_a_crash():
+    bar = "".join(f"\r {n}%|#| {n}/100 [00:02<03:18]\r{' ' * 40}\r" for n in (10, 20, 30))
+    crash = 'Traceback (most recent call last):\n  File "t.py", line 1, in <module>\nKeyError: 1\n'
+    said = "{'loss': 2.5, 'learning_rate': 1e-05, 'epoch': 0.1}\n"
+    assert read(f"{bar}\n{crash}{said * 3}").failures.failure.text == "KeyError: 1"
+    assert read(f"{crash}{bar}\n{said * 3}").failures.failure is None
+
+
+def test_an_agents_episodes_are_no_steps():
+    assert rows("Step 1 - Env response: reward=0, done=False\n") == []
+
+
+def test_a_bar_with_the_loss_in_it_gives_the_step_time():
+    (row,) = rows("Epoch 1/2: 4%|# | 41/1171 [01:10<33:42,  1.79s/it, loss=7.74, lr=0.0002]\n")
+    assert (row["iteration"], row["loss"], row["step_s"]) == (41, 7.74, 1.79)
