@@ -1,6 +1,5 @@
 """The simulator's accuracy on published runs, and its speed beside SimuMax."""
 
-import itertools
 import math
 import os
 import subprocess
@@ -54,34 +53,39 @@ def _percent(ratio: float) -> float:
 
 
 def simulator_accuracy() -> Iterator[Result]:
-    """Of the runs that were set aside, to which neither formulas nor constants were fitted."""
+    """Of the runs that were set aside, to which no constant is fitted."""
     rows = simulator_fit.published()
     aside = [row for row in rows if row.is_held_out]
     peaks = [_percent(row.memory_ratio(row.scenario(None))) for row in aside if row.peak_gib]
     steps = [_percent(row.time_ratio(row.scenario(None))) for row in aside if row.step_s]
-    outside = [not row.is_within_range for row in aside if row.step_s]
+    outside = [not row.is_within_range(row.scenario(None)) for row in aside if row.step_s]
     yield Result(f"peak memory, median of {len(peaks)} set aside", median(peaks), "%", limit=5)
     yield Result("peak memory, worst", max(peaks), "%", limit=20)
     yield Result(f"step time, median of {len(steps)} set aside", median(steps), "%", limit=10)
     yield Result("step time, outside its range", 100 * mean(outside), "%", limit=10)
 
-    # The published clusters are all well tuned. A slow one is made of them, by scaling their times.
-    for name, slowdown, limit in (("as published", 1, math.inf), ("all 1.3x slower", 1.3, 0.5)):
-        pairs = [*_calibrated(rows, slowdown)]
-        before, after = map(median, zip(*pairs, strict=True))
-        yield Result(f"calibrated, {name}", after, "%", limit, before)
+    yield from _on_a_new_cluster([row for row in rows if row.step_s and not row.is_held_out])
 
 
-def _calibrated(rows: list[simulator_fit.Row], slowdown: float) -> Iterator[tuple[float, float]]:
-    """A run's error before and after a calibration on another layout of its model and cluster."""
-    timed = [replace(row, step_s=row.step_s * slowdown) for row in rows if row.step_s]
-    for known, row in itertools.permutations(timed, 2):
-        is_alike = (row.source, row.gpu, row.family) == (known.source, known.gpu, known.family)
-        if is_alike and calibration.sizes(row.run) != calibration.sizes(known.run):
-            plain = row.scenario(None)
-            fitted = calibration.fit([calibration.Measurement(known.run, plain, known.step_s or 0)])
-            after = row.time_ratio(replace(plain, scales=fitted.for_run(row.run)))
-            yield _percent(row.time_ratio(plain)), _percent(after)
+def _on_a_new_cluster(rows: list[simulator_fit.Row]) -> Iterator[Result]:
+    """A user's cluster had no say in the constants. So each source gets those of the others."""
+    sources = {row.source for row in rows}
+    tunings = {s: simulator_fit.fit([row for row in rows if row.source != s]) for s in sources}
+    plain = {row.name: row.scenario(tunings[row.source]) for row in rows}
+    errors = {row.name: _percent(row.time_ratio(plain[row.name])) for row in rows}
+    outside = [not row.is_within_range(plain[row.name]) for row in rows]
+    yield Result(f"new source: step, median of {len(rows)}", median(errors.values()), "%", math.inf)
+    yield Result("new source: outside its range", 100 * mean(outside), "%", math.inf)
+
+    before, after = [], []
+    for known in rows:
+        measured = calibration.Measurement(known.run, plain[known.name], known.step_s or 0)
+        fitted = calibration.fit([measured])
+        for row in filter(known.is_another_layout, rows):
+            calibrated = replace(plain[row.name], scales=fitted.for_run(row.run))
+            before.append(errors[row.name])
+            after.append(_percent(row.time_ratio(calibrated)))
+    yield Result(f"calibrated, {len(after)} pairs", median(after), "%", 0.5, median(before))
 
 
 def _seconds(work: Callable[[], object], repeats: int) -> float:

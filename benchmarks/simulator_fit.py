@@ -40,12 +40,8 @@ _PRIORS = {
     "blackwell-ultra": replace(_COMMON, products=0.62, attention=0.65),
 }
 _BY_GENERATION = ("products", "attention")
-_SPREADS = {
-    "call_s": 0.3,
-    "skew": 0.4,
-    "scan": 0.4,
-    "scale_up": 0.25,
-}  # of a log; 0.15 for the rest
+# Of a log; 0.15 for the rest.
+_SPREADS = {"call_s": 0.3, "skew": 0.4, "scan": 0.4, "scale_up": 0.25}
 _NOISE = 0.06  # beyond this a residual counts for less: some runs are far from any model
 _TIER_WEIGHTS = {"A": 1.0, "B": 1.0, "C": 0.6}
 
@@ -61,7 +57,7 @@ class Row:
     step_s: float | None
     peak_gib: float | None
     peak_rank: str
-    is_held_out: bool  # set aside before any was compared with the model, and never fitted to
+    is_held_out: bool  # set aside: no constant is fitted to it
 
     def scenario(self, tunings: dict[str, Tuning] | None) -> Scenario:
         gpu = GPUS[self.gpu]
@@ -70,15 +66,24 @@ class Row:
     def time_ratio(self, scenario: Scenario) -> float:
         return estimate(self.run, scenario).step_s / (self.step_s or math.nan)
 
-    @property
-    def is_within_range(self) -> bool:
-        low, high = estimate(self.run, self.scenario(None)).step_range_s
+    def is_within_range(self, scenario: Scenario) -> bool:
+        low, high = estimate(self.run, scenario).step_range_s
         return low <= (self.step_s or math.nan) <= high
+
+    def is_another_layout(self, other: "Row") -> bool:
+        """Of the same model, on the same cluster."""
+        is_alike = (self.source, self.gpu, self.family) == (other.source, other.gpu, other.family)
+        return is_alike and _sizes(self.run) != _sizes(other.run)
 
     def memory_ratio(self, scenario: Scenario) -> float:
         found = estimate(self.run, scenario)
         stage = found.stages[{"first": 0, "last": -1, "max": found.fullest}[self.peak_rank]]
         return stage.peak / GIB / (self.peak_gib or math.nan)
+
+
+def _sizes(run: MegatronConfig) -> tuple[int, ...]:
+    layout = run.ranks, run.tp, run.cp, run.pp, run.vpp, run.ep, run.etp
+    return *layout, run.layers, run.sequence, run.micro_batch, run.microbatches
 
 
 def published() -> list[Row]:

@@ -12,6 +12,12 @@ def profiles_folder() -> Path:
     return _root(platformdirs.user_config_path("moetui")) / "profiles"
 
 
+def shared_profile_folders() -> list[Path]:
+    """A team's, in the order in which they are searched."""
+    listed = os.environ.get("MOETUI_SHARED_PROFILES", "").split(os.pathsep)
+    return [typed_path(folder) for folder in listed if folder]
+
+
 def jobs_folder() -> Path:
     return _root(platformdirs.user_state_path("moetui")) / "jobs"
 

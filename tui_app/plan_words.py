@@ -61,8 +61,11 @@ def remarks(plan: Plan) -> list[str]:
 def next_steps(plan: Plan, reference: str) -> list[str]:
     lacks_data = any(finding.rule == "no-data" for finding in plan.findings)
     count = min(plan.continuations, _LONGEST_CHAIN)
-    lines = ["It has no data yet: set megatron.data-path."] * lacks_data
-    lines.append(f"To submit it: moetui run {reference}" + f" --chain {count}" * bool(count))
+    options = " --set megatron.data-path=PREFIX" * lacks_data + f" --chain {count}" * bool(count)
+    lines = ["It has no data yet: without any, Megatron trains on generated tokens."] * lacks_data
+    if script := plan.missing_script:
+        lines.append(f"{script} is not here: run it in Megatron's folder, or set launch.cwd.")
+    lines.append(f"To submit it: moetui run {reference}{options}")
     if plan.jobs > _LONGEST_CHAIN + 1:
         lines.append(f"That queues {count + 1} of the jobs: `moetui resume` adds the rest later.")
     return lines

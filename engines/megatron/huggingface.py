@@ -214,6 +214,8 @@ def _latent(result: Translation, found: list[LatentAttention]) -> Flags:
     flags: Flags = {
         "num-attention-heads": first.heads,
         "multi-latent-attention": True,
+        # Megatron wants a width for a head, though latent attention has its own.
+        "kv-channels": bool(result.model.hidden % first.heads) and first.value_width,
         "q-lora-rank": first.query_rank or False,
         "kv-lora-rank": first.kv_rank,
         "qk-head-dim": first.plain_width,

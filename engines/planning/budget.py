@@ -54,7 +54,8 @@ class Choices:
             self.set(flag, value, why)
 
     def assume(self, key: str, value: object, why: str) -> None:
-        self.assumptions.append(Assumption(key, str(value), why))
+        if key not in self._kept:
+            self.assumptions.append(Assumption(key, str(value), why))
 
 
 def schedule(choices: Choices, found: Estimate, tokens: float) -> None:
@@ -78,7 +79,7 @@ def schedule(choices: Choices, found: Estimate, tokens: float) -> None:
     least = 33 * _number(choices.run, "eval-iters")
     interval = min(_round(max(steps / 100, least)), steps)
     choices.set("eval-interval", interval, "so that validation takes about 1% of the time or less")
-    choices.fill("log-interval", min(10, steps))
+    choices.fill("log-interval", min(10, steps), "steps to a line of the log")
     choices.fill("log-throughput", True)
     if data.flag_of(choices.run) in (None, "data-path", "data-args-path"):
         split = "999,1,0" if tokens > 1e11 else "990,10,0"
@@ -91,10 +92,14 @@ def for_real(choices: Choices) -> None:
         choices.set(flag, None, "it is for trials, and would spoil a real run")
 
 
+def folder_of(name: str) -> str:
+    return f"checkpoints/{name}"
+
+
 def checkpoints(choices: Choices, found: Estimate, name: str) -> None:
-    choices.fill("save", f"checkpoints/{name}", "under the folder that the job starts in")
+    choices.fill("save", folder_of(name), "under the folder that the job starts in")
     if isinstance(folder := next(iter(choices.run.given.get("save", [])), None), str):
-        choices.fill("load", folder)
+        choices.fill("load", folder, "so that each job continues the one before")
     save_s, steps = (
         duration.save_s(choices.run, found.scenario),
         _number(choices.run, "train-iters"),
@@ -131,7 +136,7 @@ def time_limit(choices: Choices, found: Estimate, given: str | None) -> str:
     if given is None:
         needed = ((whole.days or 0) * 24 * 60 * slowest + 2 * leaving) / 60
         given = f"{min(math.ceil(needed), _USUAL_LIMIT_MIN // 60):02}:00:00"
-        choices.assume(TIME, given, "for each job; set it to your partition's limit")
+    choices.assume(TIME, given, "for each job; set it to your partition's limit")
     if limit := minutes(given):
         if limit <= 2 * leaving:
             raise UserError(

@@ -1,7 +1,7 @@
 """Decides whether a launch can be estimated. Only its shape, batch and layout must be right."""
 
 from engines.errors import UserError
-from engines.findings import Finding
+from engines.findings import Finding, Fix
 from engines.megatron import checker, parameters
 from engines.megatron.args import key_of
 from engines.megatron.config import MegatronConfig
@@ -56,7 +56,8 @@ def as_built_in(run: MegatronConfig) -> MegatronConfig:
     """The launch that moetui's own trainer makes of this one."""
     trained = support.as_trained(run)
     vocabulary = {} if "vocab-size" in run.given else {VOCABULARY: _BUILT_IN_VOCABULARY}
-    return trained.changed({key_of("transformer-impl"): "local", **vocabulary})
+    plain: Fix = {key_of("transformer-impl"): "local", key_of("no-masked-softmax-fusion"): True}
+    return trained.changed({**plain, **vocabulary})
 
 
 def completed(run: MegatronConfig) -> MegatronConfig:

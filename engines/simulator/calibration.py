@@ -17,12 +17,7 @@ _NOISE = 0.005
 _MODEL_OVER_CLUSTER = 3  # the ratio of their variances
 _MOST_OF_A_MODEL = 0.3  # of a miss, as a log; the rest is the cluster's
 
-# One layout's miss differs from another's by about this much, as a log. So a miss that is no larger
-# says little of the cluster, and carried over in full it makes other estimates worse.
-_OWN_MISS = 0.08
-
 Signature = tuple[int, int, int, int]
-Sizes = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -40,17 +35,14 @@ class Measurement:
 class Calibration:
     scales: Scales
     models: frozenset[Signature]  # that it has seen
-    layouts: frozenset[Sizes] = frozenset()
-    trust: float = 1.0  # the share of the correction that holds for other layouts
 
     def knows(self, run: MegatronConfig) -> bool:
         return signature(run) in self.models
 
     def for_run(self, run: MegatronConfig) -> Scales:
-        """Part of a miss belongs to the measured layouts and models, and does not carry over."""
+        """Part of a miss belongs to the measured models, and does not carry over."""
         if self.knows(run):
-            share = 1 if sizes(run) in self.layouts else self.trust
-            return Scales(*(scale**share for scale in self.scales))
+            return self.scales
 
         def carried(scale: float) -> float:
             own = math.log(scale) * _MODEL_OVER_CLUSTER / (len(self.models) + _MODEL_OVER_CLUSTER)
@@ -62,11 +54,6 @@ class Calibration:
 def signature(run: MegatronConfig) -> Signature:
     """The same for a model that is cut to fewer layers."""
     return run.hidden, run.heads, run.experts, run.expert_ffn
-
-
-def sizes(run: MegatronConfig) -> Sizes:
-    layout = run.ranks, run.tp, run.cp, run.pp, run.vpp, run.ep, run.etp
-    return *layout, run.layers, run.sequence, run.micro_batch, run.microbatches
 
 
 def fit(measurements: Sequence[Measurement]) -> Calibration:
@@ -82,10 +69,4 @@ def fit(measurements: Sequence[Measurement]) -> Calibration:
     # A large miss is more likely to lie in everything than in one part.
     overall = 0.05 + 3 * mean(each.miss(Scales()) for each in measurements) ** 2
     logs = least_squares(residuals, [0.0] * 4, (overall, *_SPREADS))
-    evidence = sum(each.miss(Scales()) ** 2 for each in measurements)
-    return Calibration(
-        scales(logs),
-        frozenset(signature(each.run) for each in measurements),
-        frozenset(sizes(each.run) for each in measurements),
-        evidence / (evidence + _OWN_MISS**2),
-    )
+    return Calibration(scales(logs), frozenset(signature(each.run) for each in measurements))

@@ -1,9 +1,10 @@
 """Bounds on the time and memory of every pipeline over one grid."""
 
 from engines.megatron import parameters
+from engines.megatron.balancing import Work
 from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.rule import Change
-from engines.simulator import balancing, layouts
+from engines.simulator import layouts
 from engines.simulator.activations import Activations
 from engines.simulator.layer_time import LayerTimes
 from engines.simulator.layouts import Grid
@@ -36,13 +37,13 @@ class Costing:
         self._steady = sum(sharded)
         self._divided = weights + gradients + optimizer - self._steady
         self._kept = Activations(share, 1).of(whole)[0]
-        self._work: balancing.Work | None = None
+        self._work: Work | None = None
         self._busiest: dict[int, float] = {}  # by PP
 
     @property
-    def work(self) -> balancing.Work:
+    def work(self) -> Work:
         if self._work is None:
-            self._work = balancing.work_of(self.run, LayerTimes(self._share))
+            self._work = _work_of(self.run, LayerTimes(self._share))
         return self._work
 
     def least_state(self, pp: int) -> float:
@@ -62,3 +63,17 @@ class Costing:
         if pp not in self._busiest:
             self._busiest[pp] = self.work.busiest(pp)
         return microbatches * self._busiest[pp] + (self.work.total - self._busiest[pp]) / vpp
+
+
+def _work_of(run: MegatronConfig, times: LayerTimes) -> Work:
+    each = sum(count * sum(times.again[kind]) for kind, count in parameters.census(run).items())
+    depths = run.mtp_num_layers or 0
+    last = sum(times.again[parameters.mtp_kind(run)]) if depths else 0
+    return Work(
+        run.layers,
+        each / run.layers,
+        sum(times.embedding),
+        depths * (last + sum(times.join) + sum(times.embedding)),
+        (1 + depths) * sum(times.head),
+        tuple(sum(times.again[kind]) for kind in parameters.kinds(run) if run.hybrid_stages),
+    )

@@ -82,8 +82,10 @@ class Estimate:
 
     @property
     def token_budget(self) -> float | None:
-        if self.scenario.tokens is not None:
-            return self.scenario.tokens
+        return self.trained_tokens if self.scenario.tokens is None else self.scenario.tokens
+
+    @property
+    def trained_tokens(self) -> float | None:
         run = self.run
         if run.undecided & {"train-iters", "train-samples"}:
             return None

@@ -76,10 +76,14 @@ def fp8(run: MegatronConfig, gpu: Gpu) -> Change:
     return {**change, "moe-router-padding-for-quantization": run.has_moe_layers or None}
 
 
-def flex(run: MegatronConfig, gpu: Gpu) -> Change:
-    """Both libraries take the router's weights in FP32."""
+def dispatchers(run: MegatronConfig, gpu: Gpu) -> list[Change]:
     if run.given.get(DISPATCHER) == ["flex"]:
-        return {}
+        return [ALL_TO_ALL, {}]
+    return [ALL_TO_ALL, *[_flex(run, gpu)] * gpu.has_deepep]
+
+
+def _flex(run: MegatronConfig, gpu: Gpu) -> Change:
+    """Both libraries take the router's weights in FP32."""
     backend = "hybridep" if gpu.is_rack else "deepep"
     return {
         SHARED_OVERLAP: SHARED_OVERLAP in run.given or None,  # only the newest Megatron has both

@@ -19,6 +19,7 @@ class Gpu:
     verified: bool = False  # two sources agree, and one draws on the vendor's data
     fp4_tflops: float | None = None
     is_rack: bool = False  # NVL72: four to a node, on Grace CPUs, and cooled for more power
+    has_deepep: bool = True  # it is written for NVIDIA's GPUs from Hopper on
 
     @property
     def per_node(self) -> int:
@@ -35,8 +36,8 @@ class Gpu:
 GPUS = {
     gpu.name: gpu
     for gpu in (
-        Gpu("A100-SXM-80GB", "ampere", 312, None, 80, 2039, 300, 8, 25, True),
-        Gpu("A100-PCIe-80GB", "ampere", 312, None, 80, 1935, 31, 8, 25, True),
+        Gpu("A100-SXM-80GB", "ampere", 312, None, 80, 2039, 300, 8, 25, True, has_deepep=False),
+        Gpu("A100-PCIe-80GB", "ampere", 312, None, 80, 1935, 31, 8, 25, True, has_deepep=False),
         Gpu("H100-SXM", "hopper", 989, 1979, 79.6, 3350, 450, 8, 50, True),
         Gpu("H800-SXM", "hopper", 989, 1979, 79.6, 3350, 200, 8, 50, True),
         Gpu("H200-SXM", "hopper", 989, 1979, 140.4, 4800, 450, 8, 50, True),
@@ -44,9 +45,9 @@ GPUS = {
         Gpu("GB200", "blackwell", 2500, 5000, 185, 8000, 900, 72, 50, True, 10000, True),
         Gpu("B300", "blackwell-ultra", 2250, 4500, 268.6, 8000, 900, 8, 100, True, 14000),
         Gpu("GB300", "blackwell-ultra", 2500, 5000, 277.5, 8000, 900, 72, 100, True, 15000, True),
-        Gpu("MI300X", "blackwell", 1307, 2610, 192, 5300, 448, 8, 50),
+        Gpu("MI300X", "blackwell", 1307, 2610, 192, 5300, 448, 8, 50, has_deepep=False),
         Gpu("H20", "ampere", 148, 296, 96, 4000, 450, 8, 50),
-        Gpu("Ascend-910B", "hopper", 320, None, 64, 1600, 196, 8, 50),
+        Gpu("Ascend-910B", "hopper", 320, None, 64, 1600, 196, 8, 50, has_deepep=False),
     )
 }
 DEFAULT_GPU = "H100-SXM"

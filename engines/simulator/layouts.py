@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from engines.findings import Fix
-from engines.megatron import parameters
+from engines.megatron import balancing, parameters
 from engines.megatron.args import key_of
 from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.dispatch import DISPATCHER
@@ -21,7 +21,6 @@ from engines.megatron.rules.pipeline import (
     PER_STAGE,
 )
 from engines.megatron.rules.rule import CP, EP, ETP, PP, TP, Change, divisors, without
-from engines.simulator import balancing
 from engines.simulator.features import is_as
 
 MAX_PP, MAX_CP, MAX_TP, MAX_ETP = 128, 64, 16, 8
@@ -135,7 +134,7 @@ def of_grid(run: MegatronConfig, grid: Grid) -> Change:
     if "hierarchical-context-parallel-sizes" in run.given:
         change |= without("hierarchical-context-parallel-sizes", "cp-comm-type")
     if run.hybrid_stages:
-        change[balancing.pattern_flag(run)] = "".join(run.hybrid_stages)
+        change |= balancing.of_pattern(run, "".join(run.hybrid_stages))
     if grid.tp == 1:
         change["tp-comm-overlap"] = None
     if grid.ep == 1:

@@ -14,12 +14,13 @@ from typing import NamedTuple
 
 from engines.errors import UserError
 from engines.findings import Fix
+from engines.megatron import balancing
 from engines.megatron.config import MegatronConfig
 from engines.megatron.flags.spec import Undecided
 from engines.megatron.rules.overlap import OVERLAP
 from engines.megatron.rules.rule import Change
 from engines.megatron.schedule import Plan
-from engines.simulator import admission, balancing, batch, features, layouts, pipeline
+from engines.simulator import admission, batch, features, layouts, pipeline
 from engines.simulator.costing import Costing
 from engines.simulator.estimate import Estimate, estimate
 from engines.simulator.features import Wishes
@@ -100,7 +101,7 @@ class Space:
         ]
         self._overlaps_tp = self._is_tuned and features.TP_OVERLAP not in wishes.flags
         self._overlaps_tp &= not (run.multi_latent_attention or run.hybrid_stages or run.uses_fsdp)
-        self._costings: dict[tuple[Grid, int], Costing] = {}
+        self._costings: dict[tuple[Grid, int, bool], Costing] = {}
         self._stalls: dict[tuple[str | None, int, int], bool] = {}
         self._best: dict[Sizes, Layout] = {}
         self._limit, self._tried = math.inf, 0  # the time to beat for a place in the list
@@ -117,9 +118,11 @@ class Space:
         is_spared = self._wishes.spare(self.run, change)
         return is_spared and features.complaints(base.changed(fix)) <= features.complaints(base)
 
-    def _of_grid(self, grid: Grid) -> list[Change]:
+    def _of_grid(self, grid: Grid, *, at_best: bool = False) -> list[Change]:
+        """TP's overlap wants one connection to the GPU and EP's many, so only a bound has both."""
         overlap = features.EP_OVERLAP if grid.overlaps else layouts.NO_EP_OVERLAP
-        with_tp = {features.TP_OVERLAP: True} if self._overlaps_tp else {}
+        has_tps = at_best or not grid.overlaps
+        with_tp = {features.TP_OVERLAP: has_tps or None} if self._overlaps_tp else {}
         return [with_tp, self._exchange(grid)[0], overlap, layouts.of_grid(self.run, grid)]
 
     def _exchange(self, grid: Grid) -> tuple[Change, list[bool]]:
@@ -140,7 +143,7 @@ class Space:
             times = LayerTimes(Share(run, self.scenario))
             return sum(sum(cost) for kind, cost in times.once.items() if kind.block == "moe")
 
-        ways = [features.ALL_TO_ALL, features.flex(self.run, self.scenario.gpu)]
+        ways = features.dispatchers(self.run, self.scenario.gpu)
         ways = [way for way in ways if self._wishes.spare(self.run, way)]
         ways.sort(
             key=lambda way: seconds(way) * (1 if way is features.ALL_TO_ALL else _WORTH_A_LIBRARY)
@@ -152,11 +155,12 @@ class Space:
         may_overlap = not self._plain.hybrid_stages and self._is_welcome(features.EP_OVERLAP, base)
         return best, [False, *[True] * may_overlap]
 
-    def _costing(self, grid: Grid, rung: int) -> Costing:
-        if (grid, rung) not in self._costings:
-            changes = [self.fixed, *self._of_grid(grid), self.rungs[rung]]
-            self._costings[grid, rung] = Costing(self.run, self.scenario, grid, rung, changes)
-        return self._costings[grid, rung]
+    def _costing(self, grid: Grid, rung: int, *, at_best: bool = False) -> Costing:
+        key = grid, rung, at_best and self._overlaps_tp and grid.overlaps and grid.tp > 1
+        if key not in self._costings:
+            changes = [self.fixed, *self._of_grid(grid, at_best=at_best), self.rungs[rung]]
+            self._costings[key] = Costing(self.run, self.scenario, grid, rung, changes)
+        return self._costings[key]
 
     def _families(self, progress: Progress) -> Iterator[tuple[float, list[Grid]]]:
         """Grids that differ only in micro-batch. The largest takes least for a sequence."""
@@ -166,12 +170,12 @@ class Space:
         for number, grids in enumerate(families.values()):
             progress(0.3 * number / len(families))
             fastest = grids[-1]._replace(overlaps=self._exchange(grids[-1])[1][-1])
-            yield self._costing(fastest, 0).least_of_family(), grids
+            yield self._costing(fastest, 0, at_best=True).least_of_family(), grids
 
     def _roots(self, grids: list[Grid]) -> Iterator[_Branch]:
         """Bounded by the family's fastest grid, so that the others need no costing yet."""
         choices = self._exchange(grids[-1])[1]
-        fastest = self._costing(grids[-1]._replace(overlaps=choices[-1]), 0)
+        fastest = self._costing(grids[-1]._replace(overlaps=choices[-1]), 0, at_best=True)
         for plain in grids:
             share = plain.micro_batch / grids[-1].micro_batch
             for pp, microbatches in self._pipelines(plain):

@@ -29,7 +29,7 @@ def doubts(run: MegatronConfig, scenario: Scenario, times: Times) -> list[Doubt]
     mixers = {kind.mixer for kind in parameters.census(run)} - {"", "attention", "mamba"}
     is_learned = run.has_moe_layers and run.ep > 1 and scenario.imbalance is None
     is_learned &= not run.moe_router_force_load_balancing and run.capacity is None
-    is_plain = run.moe_token_dispatcher_type != "flex" and run.has_moe_layers
+    is_plain = run.moe_token_dispatcher_type != "flex"
     is_ring = run.cp > 2 and run.cp_comm_type[0] != "a2a"
     found: list[Doubt] = []
 
@@ -43,6 +43,8 @@ def doubts(run: MegatronConfig, scenario: Scenario, times: Times) -> list[Doubt]
         doubt(is_tuning, "fine-tuning data may route unevenly, and be padded", 1.1, 2)
         doubt(run.version < _OLDEST_MEASURED, "this Megatron is older than most measured", 1, 1.6)
         doubt(is_unmeasured, f"no run on {gpu.name} was measured", 1.3, 1.6)
+        is_early = gpu.name.startswith("A100") and run.has_moe_layers
+        doubt(is_early, "only one run with experts was timed on an A100", 1, 1.4)
         doubt(mixers, "no run with linear or sparse attention was timed", 1.2, 1.6)
         doubt(run.transformer_impl == "local", "no run with local layers was timed", 1.2, 1.5)
         doubt(parameters.left_out(run), "some flags are not modelled", 1.3, 1.5)
@@ -52,7 +54,9 @@ def doubts(run: MegatronConfig, scenario: Scenario, times: Times) -> list[Doubt]
     doubt(offloads, "few runs with offloading were timed", 1.1, 1.3)
     doubt(run.uses_fsdp and run.has_moe_layers, "no run with FSDP and experts was timed", 1.15, 1.4)
     doubt(is_ring, "no run with ring CP above 2 was timed", 1.1, 1.3)
-    doubt(is_plain and run.ep * run.etp > 8, "all-to-all traffic between nodes varies", 1, 1.4)
+    peers = run.ep * run.etp * run.has_moe_layers
+    is_far = peers > (8 if is_plain else gpu.scale_up_domain)
+    doubt(is_far, "experts' traffic between nodes varies", 1.15, 1.4)
     doubt(times.host > 0.25 * step_s, "the host sets the pace, and hosts differ", 1.3, 1.6)
     doubt(traffic > 0.35 * step_s, "the network sets the pace, and networks differ", 1.15, 1.4)
     doubt(run.ranks > _MOST_GPUS_MEASURED, "no run on so many GPUs was measured", 1, 1.2)

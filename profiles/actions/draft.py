@@ -7,6 +7,7 @@ from pathlib import Path
 
 from engines.errors import UserError
 from engines.findings import Finding, Fix
+from profiles.core import splits
 from profiles.core.profile import EXTENDS, Profile, merge, parents_of, resolve
 from profiles.core.script_keys import SOURCE, is_the_scripts, is_written
 from profiles.document import document, store
@@ -78,7 +79,8 @@ class Draft:
         return resolve(self._document)
 
     def set(self, values: Values, *, without: Key | None = None) -> None:
-        """One step for undo, however many values."""
+        """One step for undo, however many values. An uneven split follows its sizes."""
+        values = values | splits.following(self.profile.values | values, values)
         edited = self._document.without(without) if without else self._document
         tables = {key[:-1] for key in edited.values}
         new = {k: v for k, v in values.items() if k[2:] and k[:-1] not in tables}

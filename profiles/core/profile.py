@@ -13,7 +13,7 @@ from engines.errors import UserError
 from engines.findings import Finding
 from engines.jobs import script
 from engines.masking import Masker
-from profiles.core import registry
+from profiles.core import registry, splits
 from profiles.core.kind import Kind
 from profiles.core.script_keys import COPIES, SOURCE, is_the_scripts
 from profiles.core.simulator_keys import is_an_input
@@ -106,10 +106,11 @@ class Profile:
         return replace(self, values=self.values | {key: value}, origins=origins)
 
     def overridden(self, assignments: Iterable[str], removals: Iterable[str]) -> "Profile":
-        """Apply `--unset KEY`, then `--set KEY=VALUE`."""
-        profile = self
+        """Apply `--unset KEY`, then `--set KEY=VALUE`. An uneven split follows its sizes."""
+        profile, edited = self, []
         for text in removals:
             key = parse_key(text)
+            edited.append(key)
             if self.is_a_scripts and is_the_scripts(key):
                 profile = profile.with_value(key, False)
                 continue
@@ -128,6 +129,9 @@ class Profile:
                 profile = profile.with_value(key, profile.kind.field(key).read(text))
             except UserError as error:
                 raise UserError(f"--set {name}: {error}") from None
+            edited.append(key)
+        for key, value in splits.following(profile.values, edited).items():
+            profile = profile.with_value(key, value)
         return profile
 
     def with_variables(self, variables: Mapping[str, str]) -> "Profile":

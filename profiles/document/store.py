@@ -1,4 +1,4 @@
-"""Where profiles are kept: the user's own, and the read-only ones that come with moetui."""
+"""Where profiles are kept: the user's own, a team's, and the read-only ones of moetui."""
 
 import fcntl
 import itertools
@@ -27,7 +27,9 @@ def bundled() -> list[Path]:
 
 
 def saved() -> list[Path]:
-    return in_folder(home.profiles_folder())
+    """The user's own, and then the team's."""
+    folders = dict.fromkeys([home.profiles_folder(), *home.shared_profile_folders()])
+    return [path for folder in folders for path in in_folder(folder)]
 
 
 def in_folder(folder: Path) -> list[Path]:
@@ -47,7 +49,7 @@ def exists(path: Path) -> bool:
 
 
 def find(reference: str, *, beside: Path | None = None) -> Path:
-    """A file, or the name of a saved or bundled profile.
+    """A file, or the name of a saved, bundled or shared profile.
 
     With `beside`, the file that refers to it, relative paths and names start from that folder.
     """
@@ -57,6 +59,7 @@ def find(reference: str, *, beside: Path | None = None) -> Path:
         name = reference.removesuffix(".toml") + ".toml"
         candidates += [typed.with_name(name)] if beside and reference.strip(".") else []
         candidates += [home.profiles_folder() / name, BUNDLED / name]
+        candidates += [folder / name for folder in home.shared_profile_folders()]
     for path in candidates:
         if path != beside and exists(path):
             return Path(os.path.abspath(path))  # noqa: PTH100

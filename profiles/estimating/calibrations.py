@@ -11,7 +11,7 @@ from engines import home
 from engines.errors import UserError, explained
 from engines.files import create_file, make_private_folder, replace_file
 from engines.shell.files import read_text
-from engines.simulator.calibration import Calibration, Signature, Sizes
+from engines.simulator.calibration import Calibration, Signature
 from engines.simulator.scenario import Scales
 from engines.validation import first_fault
 from profiles.document import store
@@ -39,13 +39,11 @@ class Stored(_Record):
     host: _Scale
     models: list[Signature]
     runs: list[Sample]
-    layouts: list[Sizes] = []
-    trust: Annotated[float, Field(ge=0, le=1)] = 1
 
     @property
     def calibration(self) -> Calibration:
         scales = Scales(self.kernels, self.network, self.host)
-        return Calibration(scales, frozenset(self.models), frozenset(self.layouts), self.trust)
+        return Calibration(scales, frozenset(self.models))
 
 
 def folder() -> Path:

@@ -148,6 +148,13 @@ class Case:
             for finding in run.findings
             if finding.rule == "unknown-flag" and finding not in errors
         ]
+        budget, trained = self.scenario.tokens, estimate.trained_tokens
+        is_apart = budget and trained and abs(trained - budget) > estimate.tokens_per_step
+        if is_apart and self.profile.kind.name != "simulation":
+            notes.append(
+                f"the days are for simulator.tokens, but the launch trains {trained:,.0f} tokens; "
+                "a plan makes the two agree"
+            )
         if estimate.needed > estimate.peak:
             more = (estimate.needed - estimate.peak) / GIB
             notes.append(f"CUDA graphs hold {more:.1f} GiB more than torch reports")

@@ -91,14 +91,7 @@ def calibrate(
         for run, each in zip(runs, measurements, strict=True)
     ]
     scales = fitted.scales._asdict()
-    stored = Stored(
-        gpu=gpus[0],
-        models=sorted(fitted.models),
-        runs=samples,
-        layouts=sorted(fitted.layouts),
-        trust=fitted.trust,
-        **scales,
-    )
+    stored = Stored(gpu=gpus[0], models=sorted(fitted.models), runs=samples, **scales)
     return stored, calibrations.save(name, stored, may_replace=may_replace)
 
 

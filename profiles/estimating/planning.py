@@ -14,7 +14,7 @@ from engines.megatron.args import key_of
 from engines.megatron.rules.dispatch import BACKEND
 from engines.planning import budget, data
 from engines.planning.budget import Assumption, Choices
-from engines.simulator import duration
+from engines.simulator import batch, duration
 from engines.simulator.estimate import Estimate
 from engines.simulator.search import Layout
 from profiles.actions import checks
@@ -27,7 +27,12 @@ from profiles.estimating.cases import Case
 from profiles.kinds.simulation.spec import SimulationInput
 from profiles.kinds.simulation.translation import translate
 
+_JOB_NAME = "launch.slurm.job-name"
 _MADE_UP = ("lr", "eval-iters", "log-interval")  # by the import of a config.json
+_OF_THE_LAUNCH = {
+    "launch.backend": "add your partition and account, as launch.slurm.partition and .account",
+    "launch.procs_per_node": "GPUs in a node",
+}
 _LIBRARIES = {"deepep": "DeepEP", "hybridep": "DeepEP's HybridEP branch"}
 
 
@@ -40,6 +45,7 @@ class Plan:
     findings: list[Finding]
     notes: list[str]
     parameters: tuple[int, int]  # in all, and for one token
+    missing_script: str | None  # Megatron's, if it is not where the job would look
 
     @property
     def faults(self) -> list[Finding]:
@@ -90,15 +96,15 @@ class Planner:
             profile = Profile(profile.name, translate(spec).values, {})
         if not (tokens := case.scenario.tokens):
             raise UserError("a plan needs a token budget: give --tokens, as in --tokens 2T")
+        if key_of("train-samples") in kept and "train-samples" in case.launch.given:
+            raise UserError("a plan counts in iterations: give --tokens, or set train-iters")
         self._tokens, self._choices = tokens, Choices(case.run, kept)
         choices = self._choices
+        profile = _without_anothers(profile, choices)
         if case.published:
             for flag in _MADE_UP:
                 choices.set(flag, None)
-            if key_of("seq-length") not in kept:
-                choices.assume(
-                    key_of("seq-length"), case.run.sequence, "as is usual in pretraining"
-                )
+            choices.assume(key_of("seq-length"), case.run.sequence, "as is usual in pretraining")
         if not case.spec.is_builtin:
             choices.set("mock-data", None)
             budget.for_real(choices)
@@ -121,17 +127,22 @@ class Planner:
         case = cases.of(applying.with_fix(start.profile, fix))
         choices = Choices(case.run, self._kept)
         choices.assumptions += [*self._choices.assumptions, *self._of_the_search(layout)]
+        for key, why in _OF_THE_LAUNCH.items():
+            if key in fix:
+                choices.assume(key, fix[key], why)
         budget.schedule(choices, found, self._tokens)
+        if key_of("train-iters") in self._kept:  # the days are then for those
+            found = replace(found, scenario=replace(found.scenario, tokens=None))
         budget.checkpoints(choices, found, name)
-        limit: Fix = {}
+        rest: Fix = {} if found.scenario.tokens else {"simulator.tokens": None}
         if applying.is_on_slurm(case) and not case.spec.is_builtin:
             given = case.profile.shown.values.get(parse_key(budget.TIME))
             given = None if given is None else as_text(given)
-            limit = {budget.TIME: budget.time_limit(choices, found, given)}
+            rest = {**rest, budget.TIME: budget.time_limit(choices, found, given)}
         if case.vocabulary and case.vocabulary.is_assumed:
             choices.assume(key_of("vocab-size"), case.vocabulary.size, "the tokenizer is not here")
         applying.require_free(case, {**self._choices.fix, **fix, **choices.fix})
-        profile = applying.with_fix(case.profile, {**choices.fix, **limit})
+        profile = applying.with_fix(case.profile, {**choices.fix, **rest})
         return self._judged(_without_unhonoured(profile, choices.fix), choices.assumptions)
 
     def _spared(self, fix: Fix) -> Fix:
@@ -145,12 +156,13 @@ class Planner:
         if not (applying.is_on_slurm(case) or (is_open and not case.spec.is_builtin)):
             return {}
         fix = applying.on_slurm(case, applying.per_node(case, found.run.ranks))
-        is_named = ("launch", "slurm", "job-name") in case.profile.shown.values
-        return fix if is_named else {**fix, "launch.slurm.job-name": name}
+        is_named = parse_key(_JOB_NAME) in case.profile.shown.values
+        return fix if is_named else {**fix, _JOB_NAME: name}
 
     def _of_the_search(self, layout: Layout) -> list[Assumption]:
         run, listed = layout.estimate.run, []
-        if key_of("global-batch-size") in layout.fix:
+        proposed = batch.global_batch(run, self._tokens, run.ranks)
+        if layout.fix.get(key_of("global-batch-size")) == str(proposed):
             why = "a scaling law in the run's FLOPs, with at least two sequences a GPU"
             listed.append(Assumption(key_of("global-batch-size"), str(run.global_batch), why))
         if backend := layout.fix.get(key_of(BACKEND)):
@@ -165,27 +177,17 @@ class Planner:
     def _judged(self, profile: Profile, assumptions: list[Assumption]) -> Plan:
         case = cases.of(profile)
         forecast = case.forecast()
-        run, scenario = forecast.estimate.run, forecast.estimate.scenario
+        run = forecast.estimate.run
         assumptions = [
             each for each in assumptions if each.value == "unset" or _stands(each, profile)
         ]
         if run.tokenizer_type == "NullTokenizer" and not case.spec.is_builtin:
             why = "the data is tokenised already, with this model's tokenizer"
             assumptions.append(Assumption(key_of("tokenizer-type"), "NullTokenizer", why))
-        rate = f"{duration.storage_gb_s(run, scenario):g}"
-        assumptions += [
-            Assumption("simulator.storage_gb_s", rate, "GB/s at which checkpoints are written"),
-            Assumption(
-                "simulator.startup_s",
-                f"{scenario.startup_s:g}",
-                "for each job; days leave out the queue and failures",
-            ),
-            Assumption(
-                "simulator.reserve",
-                f"{scenario.reserve:g}",
-                "of memory, for NCCL and the allocator",
-            ),
-        ]
+        if run.megatron.is_assumed and not case.spec.is_builtin:
+            why = "the newest; an older one may lack some of these flags"
+            assumptions.append(Assumption("megatron_version", run.megatron.release.name, why))
+        assumptions += [a for a in _of_the_scenario(forecast.estimate) if a.key not in self._kept]
         sources = data.sources(run, case.spec.path_of, forecast.estimate.token_budget)
         findings = [*checks.check(profile), *data.findings(case.launch, sources)]
         with suppress(UserError):
@@ -199,7 +201,42 @@ class Planner:
             findings,
             notes,
             self.case.parameters(run),
+            _missing_script(case),
         )
+
+
+def _of_the_scenario(found: Estimate) -> list[Assumption]:
+    scenario = found.scenario
+    rate = duration.storage_gb_s(found.run, scenario)
+    figures = {
+        "storage_gb_s": (rate, "GB/s at which checkpoints are written"),
+        "startup_s": (scenario.startup_s, "for each job; days leave out the queue and failures"),
+        "reserve": (scenario.reserve, "of memory, for NCCL and the allocator"),
+    }
+    if found.run.ep > 1:
+        figures["imbalance"] = round(found.imbalance, 2), "the busiest EP rank's load over the mean"
+    return [Assumption(f"simulator.{key}", f"{n:g}", why) for key, (n, why) in figures.items()]
+
+
+def _without_anothers(profile: Profile, choices: Choices) -> Profile:
+    """A preset's time limit is no partition's. An earlier plan keeps its folder and its name."""
+    folder = budget.folder_of(profile.name)
+    for flag in ("save", "load"):
+        if choices.run.given.get(flag) == [folder] and not profile.is_a_scripts:
+            choices.set(flag, None)
+    limit = profile.origins.get(parse_key(budget.TIME))
+    removals = [budget.TIME] if limit and store.is_bundled(limit.path) else []
+    if profile.values.get(name := parse_key(_JOB_NAME)) == profile.name and name in profile.origins:
+        removals.append(_JOB_NAME)
+    return profile.overridden([], removals)
+
+
+def _missing_script(case: Case) -> str | None:
+    script = case.spec.script
+    if case.spec.is_builtin or case.profile.is_a_scripts or not isinstance(script, str):
+        return None
+    path = case.spec.path_of(script)
+    return script if path and not store.exists(path) else None
 
 
 def _stands(assumption: Assumption, profile: Profile) -> bool:

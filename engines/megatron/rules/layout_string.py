@@ -1,9 +1,16 @@
 """--pipeline-model-parallel-layout, which spells out each stage."""
 
-from engines.megatron import patterns
+from collections.abc import Iterator
+
+from engines.megatron import balancing, patterns
 from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.pipeline import LAYOUT
-from engines.megatron.rules.rule import PP, Problem, Problems, divisor, error
+from engines.megatron.rules.rule import PP, Change, Problem, Problems, divisor, error
+
+
+def _anew(run: MegatronConfig) -> Iterator[Change]:
+    if change := balancing.anew(run):
+        yield change
 
 
 @error
@@ -21,6 +28,7 @@ def layout_stages_by_pp(run: MegatronConfig) -> Problems:
         yield Problem(
             [LAYOUT, PP],
             f"--{LAYOUT} has {count} stages, not divisible by PP {run.pp}",
+            _anew(run),
             divisor(PP, run.pp, count),
         )
 
@@ -47,6 +55,7 @@ def layout_layer_count(run: MegatronConfig) -> Problems:
         yield Problem(
             [LAYOUT, "num-layers"],
             f"--{LAYOUT} has {count} layers (t), but --num-layers is {run.layers}",
+            _anew(run),
         )
 
 
@@ -67,6 +76,7 @@ def layout_mtp(run: MegatronConfig) -> Problems:
         yield Problem(
             [LAYOUT, "mtp-num-layers"],
             f"--{LAYOUT} has {count} MTP layers (m), but --mtp-num-layers is {wanted}",
+            _anew(run),
             {"mtp-num-layers": count or None},
         )
     if "t" in whole.partition("m")[2]:
@@ -80,4 +90,5 @@ def layout_mtp(run: MegatronConfig) -> Problems:
             [LAYOUT],
             f"--{LAYOUT} has MTP layers (m) in stage {holders[0] + 1} of {len(stages)}; "
             f"they belong in a rank's last virtual stage, one of the last {run.pp}",
+            _anew(run),
         )

@@ -102,6 +102,8 @@ def minimax_m3(config: ModelConfig) -> Body:
         for kind in parts.kinds(config, usual.__getitem__, INDEXED, "minimax_m3_sparse")
     ]
     sparse = experts(config, BIASED, "intermediate_size", "shared_intermediate_size")
+    if config.optional("moe_intermediate_size") not in (0, sparse.expert.width):
+        raise ValueError("moe_intermediate_size and intermediate_size give the experts two widths")
     return Body(stack(config, mixers, mixed(config, sparse, "dense_intermediate_size")))
 
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from engines.findings import Finding
-from engines.megatron import patterns
-from engines.simulator import balancing
+from engines.megatron import balancing, patterns
 from profiles.core.profile import InvalidProfile
 from profiles.document.document import FORMAT
 from profiles.document.values import Number, Values

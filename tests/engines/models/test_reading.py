@@ -70,6 +70,12 @@ def test_quantisation(table, found):
     assert read("mixtral", quantization_config=table).quantization[:4] == found
 
 
+def test_a_key_that_repeats_another_must_agree_with_it():
+    assert read("minimax_m3", moe_intermediate_size=3072) == read("minimax_m3")
+    with pytest.raises(ValueError, match="give the experts two widths"):
+        read("minimax_m3", moe_intermediate_size=1024)
+
+
 def test_an_absent_key_has_the_familys_default():
     assert [read(name).rope.base for name in ("mixtral", "gpt_oss", "olmoe")] == [1e6, 1.5e5, 1e4]
     assert read("qwen3_moe", num_experts=16).experts[0].count == 16  # under its other name

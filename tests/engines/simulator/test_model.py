@@ -33,7 +33,7 @@ def test_published_runs(is_held_out, counts):
     assert median(memory) < 0.05
     assert max(memory) < 0.2
     assert median(time) < 0.1
-    assert sum(row.is_within_range for row in rows if row.step_s) >= 0.9 * len(time)
+    assert sum(row.is_within_range(row.scenario(None)) for row in rows) >= 0.9 * len(time)
 
 
 def test_the_range_widens_and_says_why():

@@ -3,11 +3,12 @@ from dataclasses import replace
 import pytest
 
 from engines.errors import UserError
-from engines.megatron import checker, parameters
+from engines.megatron import checker, judge, parameters, releases, stages
 from engines.megatron.config import MegatronConfig
 from engines.simulator import admission, calibration, search
 from engines.simulator.costing import Costing
 from engines.simulator.estimate import estimate as estimate_of
+from engines.simulator.features import Wishes
 from engines.simulator.scenario import Scales
 from tests.engines.simulator.support import DENSE, H100, MOE, estimate, run
 
@@ -18,6 +19,10 @@ DEPENDENT = """
     --tp-comm-overlap --fp8-format e4m3 --cuda-graph-impl transformer_engine --cuda-graph-modules
     attn --mtp-num-layers 1 --num-layers 13
 """
+
+
+def words_of(launch):
+    return [word for name, values in launch.given.items() for word in (f"--{name}", *values)]
 
 
 @pytest.mark.parametrize(
@@ -31,10 +36,7 @@ def test_every_result_is_accepted_and_fits(flags, gpus):
     assert best
     assert [each.estimate.step_s for each in best] == sorted(each.estimate.step_s for each in best)
     for each in best:
-        given = start.changed(each.fix).given
-        again = MegatronConfig(
-            [word for name in given for word in (f"--{name}", *given[name])], gpus
-        )
+        again = MegatronConfig(words_of(start.changed(each.fix)), gpus)
         assert checker.check(again).ok
         assert (again.global_batch, again.layers) == (64, start.layers)
         assert parameters.total(again) == parameters.total(best[0].estimate.run)
@@ -59,6 +61,21 @@ def test_layers_that_do_not_divide_get_uneven_stages():
     best = search.search(run(f"{DENSE} --num-layers 23 --num-attention-heads 1"), SMALL, 4).best
     assert best[0].estimate.run.pp > 1
     assert best[0].estimate.unevenness < 1.1
+
+
+def test_an_old_megatron_gets_its_own_flags_for_uneven_stages():
+    start = run(f"{DENSE} --num-layers 23 --num-attention-heads 1")
+    start = MegatronConfig(words_of(start), 4, megatron=judge.stock(releases.named("0.12")))
+    best = search.search(start, SMALL, 4).best[0].estimate.run
+    assert best.is_uneven
+    assert sum(stages.layer_counts(best)) == 23
+
+
+def test_tp_and_ep_are_never_both_overlapped():
+    wishes = Wishes({"tp": 2, "pp": 1, "cp": 1})
+    runs = [each.estimate.run for each in search.search(run(SHARDED), H100, 16, wishes=wishes).best]
+    overlaps = {(each.tp_comm_overlap, each.overlap_moe_expert_parallel_comm) for each in runs}
+    assert (False, True) in overlaps <= {(False, True), (True, False)}
 
 
 def test_if_nothing_fits():
@@ -104,8 +121,7 @@ def test_one_run_is_met_exactly_and_carries_over(factor):
     fitted = calibration.fit([measured(MOE, slower)])
     assert measured(MOE, slower).miss(fitted.scales) == pytest.approx(0, abs=0.005)
     other = measured(f"{MOE} PP 2 --micro-batch-size 2", slower)
-    assert other.miss(fitted.for_run(other.run)) == pytest.approx(0, abs=0.06)
-    assert (fitted.trust > 0.95) == (factor != 1.1)  # a small miss may be the layout's own
+    assert other.miss(fitted.for_run(other.run)) == pytest.approx(0, abs=0.05)
     # Of another model's miss, only part is put down to the cluster.
     carried = estimate(DENSE, scales=fitted.for_run(run(DENSE))).step_s / estimate(DENSE).step_s
     assert min(1, factor) < carried < max(1, factor)

@@ -1,19 +1,16 @@
 import json
 import struct
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from engines.errors import UserError
-from engines.megatron import checker
 from engines.planning import budget
 from profiles.actions import checks
-from profiles.core import splits
 from profiles.core.profile import load
-from profiles.document.values import Number
+from profiles.document import store
 from profiles.estimating import wishing
-from tests.support import DATA, moetui, moetui_json
+from tests.support import DATA, moetui, moetui_json, needs_trainer
 
 MODELS = DATA / "models"
 EXPECTED = json.loads((MODELS / "expected.json").read_text())
@@ -106,20 +103,43 @@ def test_a_flattened_profile_stands_alone():
     assert moetui("export", "mine.toml").stdout == before
 
 
-@pytest.mark.parametrize(
-    ("flag", "size"),
-    [("num-layers", 40), ("pipeline-model-parallel-size", 64), ("mtp-num-layers", 2)],
-)
-def test_an_uneven_split_is_made_anew(flag, size):
-    key, profile = ("megatron", flag), load("deepseek-v3")
-    profile = profile.overridden(
-        ["megatron.expert-model-parallel-size=8"], ["megatron.moe-layer-freq"]
+def test_a_teams_profiles_are_found_by_name(monkeypatch):
+    Path("team").mkdir()
+    Path("team/base.toml").write_text('extends = "mixtral-8x7b"\n[megatron]\nlr = 3e-5\n')
+    Path("mine.toml").write_text('extends = "base"\n')
+    assert "no file or profile named 'base'" in moetui("export", "mine.toml", status=2).stderr
+    monkeypatch.setenv("MOETUI_SHARED_PROFILES", f"/no/such/folder:{Path('team').absolute()}")
+    assert "--lr 3e-5" in moetui("export", "mine.toml").stdout
+    assert [path.stem for path in store.saved()] == ["base"]
+
+
+def test_the_days_are_for_what_the_launch_trains():
+    made = moetui_json("plan", SMALL, *ON_TWO, "--set=megatron.train-iters=50", "-o", "run.toml")
+    assert made["tokens"] == pytest.approx(50 * made["tokens_per_s"] * made["step_s"])
+    assert "plan makes the two agree" not in moetui("estimate", "run.toml").stdout
+    assert (
+        "plan makes the two" in moetui("estimate", "run.toml", "--set=simulator.tokens=1e9").stdout
     )
-    edited = profile.values | {key: Number(size)}
-    run = checks.config_of(replace(profile, values=edited | splits.following(edited, [key])))
-    assert checker.check(run).ok
-    assert getattr(run, flag.replace("-", "_")) == size
-    assert splits.following(profile.values, [key]) == {}
+
+
+def test_a_second_plan_leaves_the_firsts_checkpoints_alone():
+    moetui("plan", SMALL, *ON_TWO, "-o", "first.toml")
+    moetui("plan", "first.toml", "--tokens=5B", "-o", "second.toml")
+    assert "first" not in Path("second.toml").read_text()
+    assert 'load = "checkpoints/second"' in Path("second.toml").read_text()
+
+
+def test_a_presets_time_limit_is_not_taken_for_the_partitions():
+    made = moetui_json("plan", "mixtral-8x7b", "--tokens=1T", "--pin=tp=1,cp=1,pp=4,ep=8")
+    assumed = {each["key"]: each["value"] for each in made["assumptions"]}
+    assert (assumed["launch.slurm.time"], assumed["megatron_version"]) == ("24:00:00", "0.21")
+
+
+@needs_trainer
+@pytest.mark.slow
+def test_a_plan_can_be_rehearsed():
+    moetui("plan", SMALL, *ON_TWO, "--pin=ep=2", "-o", "run.toml")
+    assert moetui_json("run", "run.toml", "--rehearse", "--wait")["state"] == "succeeded"
 
 
 def test_counts_and_limits_as_they_are_typed():

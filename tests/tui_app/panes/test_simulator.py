@@ -79,8 +79,9 @@ async def test_a_run_is_planned_from_a_config():
         await user.sees("Name of the run")
         await user.enter("mine")
         await user.sees("Save as mine?")
+        await user.sees("moetui run mine --set megatron.data-path=")
         await user.press("enter")
-        await user.sees("Saved as mine")
+        await user.until(lambda: "Saved as mine" in user.messages)
         await user.sees("5B tokens in")
     text = store.find("mine").read_text()
     assert "expert-model-parallel-size = 2" in text

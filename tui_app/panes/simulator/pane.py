@@ -225,9 +225,9 @@ class SimulatorPane(ProfilePage):
         await self.app.push_screen(Prompt("Search", planning.GPUS_QUESTION, accept, gpus))
 
     async def action_plan(self) -> None:
-        def show(path: Path, next_steps: str) -> None:
+        def show(path: Path) -> None:
             self.editor.open(path)
-            self.tell(f"Saved as {path.stem}. {next_steps}")
+            self.tell(f"Saved as {path.stem}. v shows all its fields.")
 
         await self.app.push_screen(
             planning.Planning(self.editor.profiles.draft.profile, show).start()

@@ -1,6 +1,7 @@
 """The dialogs that lead from a model, GPUs and a token budget to a new profile."""
 
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -47,7 +48,7 @@ def search_for(case: Case, typed: str, apply: Callable[[Case, Layout], object]) 
 @dataclass(frozen=True)
 class Planning:
     current: Profile
-    done: Callable[[Path, str], None]  # is given the new profile, and what to do next
+    done: Callable[[Path], None]  # is given the new profile
 
     def start(self) -> Dialog:
         def accept(typed: str) -> Dialog:
@@ -105,17 +106,17 @@ class Planning:
         plan, path = made
         if plan.faults:
             return Page("This plan cannot run", _text(plan))
-        steps = " ".join(plan_words.next_steps(plan, path.stem))
-        save = partial(Waiting, "Saving", partial(plan.write, path), lambda p: self.done(p, steps))
-        return ConfirmPage(f"Save as {path.stem}?", _text(plan), save)
+        steps = plan_words.next_steps(plan, shlex.quote(path.stem))
+        save = partial(Waiting, "Saving", partial(plan.write, path), self.done)
+        return ConfirmPage(f"Save as {path.stem}?", _text(plan, steps), save)
 
 
-def _text(plan: Plan) -> Text:
+def _text(plan: Plan, next_steps: Sequence[str] = ()) -> Text:
     data = (
         f"{prefix}: {tokens} tokens, {share} of the run, {epochs} epochs" if tokens else prefix
         for prefix, tokens, share, epochs in plan_words.source_rows(plan)
     )
     assumed = (f"  {each.key} = {each.value}: {each.why}" for each in plan.assumptions)
-    lines = [*plan_words.summary(plan), *data, *plan_words.remarks(plan), ""]
+    lines = [*plan_words.summary(plan), *data, *plan_words.remarks(plan), *next_steps, ""]
     lines += ["Assumed; each is a field of the profile:", *assumed]
     return literal(plan.profile.masker()("\n".join(lines)))

@@ -98,7 +98,8 @@ class Search(Dialog):
             run = found.run
             stages = run.pipeline_model_parallel_layout or "|".join(run.hybrid_stages or ["even"])
             lines = [
-                f"{words.layout(run)}; {words.features(run)}; {words.step(found)}",
+                f"{words.layout(run)}; {words.features(run)}",
+                words.step(found),
                 f"Stages: {stages}",
                 f"Recompute: {words.recompute(run)}",
             ]

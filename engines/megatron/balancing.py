@@ -12,7 +12,6 @@ from engines.megatron.flags.spec import Undecided
 from engines.megatron.rules.pipeline import FIRST, LAST, LAYOUT, PER_RANK
 from engines.megatron.rules.rule import Change, without
 from engines.megatron.stages import layer_counts
-from engines.simulator.layer_time import LayerTimes
 
 _SLACK = 1e-9  # against rounding
 
@@ -57,42 +56,53 @@ class Work(NamedTuple):
         return self.mtp > 0 and pp > 2 and self.mtp + self.loss > self.total / pp
 
 
-def work_of(run: MegatronConfig, times: LayerTimes) -> Work:
-    each = sum(count * sum(times.again[kind]) for kind, count in parameters.census(run).items())
-    depths = run.mtp_num_layers or 0
-    last = sum(times.again[parameters.mtp_kind(run)]) if depths else 0
-    return Work(
-        run.layers,
-        each / run.layers,
-        sum(times.embedding),
-        depths * (last + sum(times.join) + sum(times.embedding)),
-        (1 + depths) * sum(times.head),
-        tuple(sum(times.again[kind]) for kind in parameters.kinds(run) if run.hybrid_stages),
-    )
-
-
 def anew(run: MegatronConfig) -> Change:
-    """For an uneven split that no longer goes with the layers or PP. Weights stand in for work."""
-    stages = run.layout_stages
+    """For an uneven split that no longer goes with the layers or PP; nothing if it still does."""
     with suppress(Undecided):
-        if stages:
-            whole = "".join(stages)
-            counts = whole.count("t"), whole.count("m"), len(stages) % run.pp
-            if counts == (run.layers, run.mtp_num_layers or 0, 0):
-                return {}
-        elif not run.is_uneven or (run.pp > 1 and min(layer_counts(run)) > 0):
-            return {}
-    try:
+        if _is_stale(run) and run.pp <= run.layers + 2:
+            return next(_replacements(run), {})
+    return {}
+
+
+def _is_stale(run: MegatronConfig) -> bool:
+    if not (stages := run.hybrid_stages if run.has_hybrid_split else run.layout_stages):
+        try:
+            return run.is_uneven and (run.pp == 1 or not _holds_every_layer(run))
+        except Undecided:
+            return not run.undecided & {FIRST, LAST, PER_RANK}
+    if len(stages) % run.pp or (run.pp == 1 and len(stages) > 1):
+        return True
+    if run.has_hybrid_split:
+        return False
+    counts = "".join(stages).count("t"), "".join(stages[-run.pp :]).count("m")
+    return counts != (run.layers, run.mtp_num_layers or 0)
+
+
+def _holds_every_layer(run: MegatronConfig) -> bool:
+    counts = layer_counts(run)
+    return min(counts) > 0 and sum(counts) == run.layers
+
+
+def _replacements(run: MegatronConfig) -> Iterator[Change]:
+    """With about as many stages as before, and in the same flags if they can say it."""
+    stages, pp = run.hybrid_stages or run.layout_stages, run.pp
+    vpp = len(stages) // pp if stages else run.num_virtual_stages_per_pipeline_rank or 1
+    vpp = max(vpp, 2) if run.overlap_moe_expert_parallel_comm else vpp  # which needs two
+    vpp = max(min(vpp, (run.layers + 2 * (not run.hybrid_stages)) // pp), 1) if pp > 1 else 1
+    found = [*splits(run, _by_weights(run), pp, vpp)]
+    if not stages and vpp == 1:
+        found += [*_lighter_ends(run.layers, pp)] or found[:1]
+    return ({**without(LAYOUT, PER_RANK, FIRST, LAST), **change} for change in reversed(found))
+
+
+def _by_weights(run: MegatronConfig) -> Work:
+    """Without a GPU to cost them on, a layer's weights stand in for its work."""
+    loss = 1.0
+    with suppress(Undecided):
         layer = max(parameters.active(run) - parameters.embeddings(run), 1) / run.layers
         loss = parameters.vocabulary(run) * run.hidden / layer
-    except Undecided:
-        loss = 1
     depths = max(run.mtp_num_layers or 0, 0)
-    work = Work(run.layers, 1, 0.1, depths, loss * (1 + depths))
-    vpp = len(stages) // run.pp if stages else run.num_virtual_stages_per_pipeline_rank or 1
-    vpp = max(min(vpp if run.pp > 1 else 1, (run.layers + 2) // run.pp), 1)
-    found = [*splits(run, work, run.pp, vpp)]
-    return {**without(LAYOUT, PER_RANK, FIRST, LAST), **found[-1]} if found else {}
+    return Work(run.layers, 1, 0.1, depths, loss * (1 + depths), (1,) * run.layers)
 
 
 def splits(run: MegatronConfig, work: Work, pp: int, vpp: int) -> Iterator[Change]:
@@ -100,14 +110,17 @@ def splits(run: MegatronConfig, work: Work, pp: int, vpp: int) -> Iterator[Chang
     count, depths = pp * vpp, run.mtp_num_layers or 0
     if run.hybrid_stages:
         if count <= work.layers:
-            yield {pattern_flag(run): _piped("".join(run.hybrid_stages), work, count)}
+            yield of_pattern(run, _piped("".join(run.hybrid_stages), work, count))
         return
     each, rest = divmod(work.layers, count)
     if not rest:
         yield {PER_RANK: vpp if vpp > 1 else None}
     if pp == 1:
         return
-    is_apart = work.keeps_mtp_apart(pp)
+    if LAYOUT not in run.megatron.names:
+        yield from _lighter_ends(work.layers, pp) if vpp == 1 else ()
+        return
+    is_apart = work.keeps_mtp_apart(pp) and run.version > (0, 15)
     fixed = [0.0] * count
     fixed[0] += work.embedding
     fixed[-1] += work.loss
@@ -117,8 +130,18 @@ def splits(run: MegatronConfig, work: Work, pp: int, vpp: int) -> Iterator[Chang
         yield {LAYOUT: spelled(layers, depths, is_apart)}
 
 
-def pattern_flag(run: MegatronConfig) -> str:
-    return "hybrid-layer-pattern" if run.hybrid_layer_pattern else "hybrid-override-pattern"
+def _lighter_ends(layers: int, pp: int) -> Iterator[Change]:
+    """The ends also hold the embedding and the loss."""
+    ends = layers - math.ceil(layers / pp) * (pp - 2)
+    if layers % pp and ends >= 2:
+        yield {FIRST: ends - ends // 2, LAST: ends // 2}
+
+
+def of_pattern(run: MegatronConfig, layers: str) -> Change:
+    """A hybrid model's pattern with these layers and stages. Its MTP part stays."""
+    flag = "hybrid-layer-pattern" if run.hybrid_layer_pattern else "hybrid-override-pattern"
+    _, slash, mtp = (run.hybrid_layer_pattern or run.hybrid_override_pattern or "").partition("/")
+    return {flag: layers + slash + mtp}
 
 
 def _piped(pattern: str, work: Work, count: int) -> str:
