@@ -9,6 +9,7 @@ from pathlib import Path
 from engines import home
 from engines.errors import UserError
 from engines.logs.diagnosis import ending
+from engines.logs.diagnosis.failure import Failure
 from engines.masking import Masker
 from tui_app import wording
 from tui_app.cli import dispatch, output, plain_logs
@@ -16,14 +17,16 @@ from tui_app.cli import dispatch, output, plain_logs
 
 def report(args: Namespace) -> int:
     path = home.typed_path(args.job)
-    if not (args.json or args.csv) and plain_logs.is_no_jobs_log(path):
-        show(path, Masker(os.environ.items()))
-    status: int = dispatch.imported("tui_app.cli.report").report(args)
+    is_for_a_person = not (args.json or args.csv) and plain_logs.is_no_jobs_log(path)
+    shown = show(path, Masker(os.environ.items())) if is_for_a_person else None
+    status: int = dispatch.imported("tui_app.cli.report").report(args, shown)
     return status
 
 
-def show(log: Path, mask: Masker) -> None:
+def show(log: Path, mask: Masker) -> Failure | None:
     with suppress(UserError):  # the report proper says why a log cannot be read
         if failure := ending.early_failure(log):
-            output.say(f"Failure: {wording.whereabouts(failure)}\n  {mask(failure.text.strip())}\n")
+            output.say(f"Failure: {wording.whereabouts(failure)}\n  {mask(failure.text.strip())}")
             sys.stdout.flush()
+            return failure
+    return None

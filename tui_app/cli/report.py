@@ -27,14 +27,15 @@ from tui_app import wording
 from tui_app.cli import early_cause, jobs, output, sections
 
 
-def report(args: Namespace) -> int:
+def report(args: Namespace, shown: Failure | None = None) -> int:
+    """`shown` has been printed already, from the log's end."""
     if args.json and args.csv:
         args.usage_error("give --json or --csv, not both")
     source = outputs.find(args.job)
     if source.job is None and folders.holds_results(source.log) and not source.is_events:
         return _report_stored(args, source)
-    if source.job and source.job.state == "failed" and not (args.json or args.csv):
-        early_cause.show(source.log, source.masker())
+    if source.job and source.job.state == "failed" and not (shown or args.json or args.csv):
+        shown = early_cause.show(source.log, source.masker())
     scan = _stream_json(source) if args.json else _read(source)
     if args.csv:
         _print_csv(source, scan)
@@ -53,12 +54,13 @@ def report(args: Namespace) -> int:
             }
         )
     elif not args.csv:
+        output.say(_verdict(source, scan, failure, alerts, shown))
+        for alert in alerts:
+            output.say(f"Alert: {alert.message}")
+        output.say("")
         _print_summary(source, scan)
         _print_tables(tables)
         _print_routing(routing)
-        for alert in alerts:
-            output.say(f"\nAlert: {alert.message}")
-        _print_verdict(source, scan, failure, alerts)
     failed = failure or (source.job and source.job.state in ("failed", "lost"))
     return output.FAILED if failed else output.FINE
 
@@ -103,7 +105,7 @@ def _print_table_as_csv(tables: sections.Tables) -> None:
 
 def explain(source: Output) -> None:
     scan = _read(source)
-    _print_verdict(source, scan, source.failure(scan), [])
+    output.say(f"\n{_verdict(source, scan, source.failure(scan), [], None)}")
 
 
 def _read(source: Output) -> LogScan:
@@ -205,15 +207,24 @@ def _grounds(failure: Failure) -> str | None:
     return f"This rests on {fixes.BASES[failure.basis]}{source}." if failure.basis else None
 
 
-def _print_verdict(
-    source: Output, scan: LogScan, failure: Failure | None, alerts: list[Alert]
-) -> None:
-    if failure:
-        said = [f"  {failure.text.strip()}", failure.cause, failure.advice, _grounds(failure)]
-        lines = "\n".join(filter(None, said))
-        output.say(f"\nFailure: {wording.whereabouts(failure)}\n{source.masker()(lines)}")
+def _verdict(
+    source: Output,
+    scan: LogScan,
+    failure: Failure | None,
+    alerts: list[Alert],
+    shown: Failure | None,
+) -> str:
+    if failure is None:
+        return _without_a_failure(source.job, scan.parser.progress, alerts)
+    where, line = wording.whereabouts(failure), f"  {failure.text.strip()}"
+    if shown is None:
+        opening = [f"Failure: {where}", line]
+    elif (shown.file, shown.offset) == (failure.file, failure.offset):
+        opening = [f"Where: {where}"]
     else:
-        output.say(f"\n{_without_a_failure(source.job, scan.parser.progress, alerts)}")
+        opening = [f"The whole log shows another cause: {where}", line]
+    said = [*opening, failure.cause, failure.advice, _grounds(failure)]
+    return source.masker()("\n".join(filter(None, said)))
 
 
 def _without_a_failure(job: Job | None, progress: Progress | None, alerts: list[Alert]) -> str:
@@ -227,7 +238,7 @@ def _without_a_failure(job: Job | None, progress: Progress | None, alerts: list[
             f"The run has stopped taking steps, and has logged no error. {look} for a stuck rank."
         )
     if kinds:
-        return f"The log has no fatal error, but see the alert{'s' * (len(alerts) > 1)} above."
+        return "The log has no fatal error, but the run needs a look."
     if job and job.is_live:
         return "The job has not ended, and has logged no fatal error so far."
     if progress and progress.is_complete:
@@ -235,4 +246,6 @@ def _without_a_failure(job: Job | None, progress: Progress | None, alerts: list[
     if progress and progress.total:
         ending = f"The log ends at step {progress.done} of {progress.total}, with no fatal error."
         return ending if job else f"{ending} If the job has ended, sacct or dmesg may say why."
-    return "The log has no fatal error." + " It does not show whether the run finished." * (not job)
+    if job:
+        return "The job logged no fatal error."
+    return "The log has no fatal error. It does not show whether the run finished."

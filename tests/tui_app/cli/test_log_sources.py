@@ -175,7 +175,8 @@ def test_a_large_logs_cause_comes_before_its_figures(monkeypatch):
     write("x.log", f"{STEPS}[rank3]: {OOM}")
     said = moetui("report", "x.log", status=1).stdout
     assert said.startswith("Failure: gpu oom, rank 3, near the end\n")
-    assert "Failure: gpu oom, rank 3, line 5\n" in said
+    assert "Where: gpu oom, rank 3, line 5\n" in said
+    assert said.count("out of memory") == 1
 
 
 @pytest.mark.parametrize("name", ["{}.log", "train_{}.txt", "job-41.{}", "std{}"])

@@ -91,7 +91,7 @@ def test_a_job_is_found_by_its_folder_and_a_copy_is_a_log():
     ("losses", "idle_s", "verdict"),
     [
         ([2.5] * 5, 1200, "The run has stopped taking steps"),
-        ([2.5] * 20 + [9.5], 86400, "but see the alert above"),
+        ([2.5] * 20 + [9.5], 86400, "the run needs a look"),
         ([2.5] * 5, 86400, "The log ends at step 5 of 100"),
         ([2.5] * 100, 86400, "The run reached its last step"),
         ([], 86400, "does not show whether the run finished"),
@@ -101,4 +101,4 @@ def test_a_log_without_an_error_gets_no_false_all_clear(losses, idle_s, verdict)
     steps = (f"step {n}/100 | loss {loss} | step_time 2\n" for n, loss in enumerate(losses, 1))
     Path("quiet.log").write_text("starting\n" + "".join(steps))
     os.utime("quiet.log", (time.time() - idle_s,) * 2)
-    assert verdict in moetui("report", "quiet.log").stdout.splitlines()[-1]
+    assert verdict in moetui("report", "quiet.log").stdout.splitlines()[0]
