@@ -44,5 +44,5 @@ def probe(python: str, *packages: str, cwd: Path | None = None) -> Interpreter:
             )
             version, found = json.loads(done.stdout.splitlines()[-1])
         except (subprocess.SubprocessError, ValueError, IndexError, TypeError) as error:
-            raise UserError(f"{python} does not answer as Python 3.8 or later would") from error
+            raise UserError(f"{python} is not a working Python 3.8 or later") from error
     return Interpreter(tuple(version), found)

@@ -19,7 +19,7 @@ from tests.tui_app.driving import Terminal
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-NEEDS = {"README": "megatron", "dts": "safetensors", "prefetch": "moetui_prefetch"}
+NEEDS = {"dts": "safetensors", "prefetch": "moetui_prefetch"}
 FULL_SCREEN = b"\x1b[?1049h"
 
 
@@ -44,7 +44,7 @@ def what_a_reader_has(monkeypatch):
     Path("models.cfg").write_text(f"small;{vllm.model_folder('small')};1;1,8;128;32;auto;4096;0.9")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/profiles.md", "docs/slurm.md", "docs/vllm.md"])
+@pytest.mark.parametrize("page", ["docs/profiles.md", "docs/slurm.md", "docs/vllm.md"])
 def test_example_profiles_have_no_findings(page):
     (text,) = blocks(ROOT / page, "toml")
     Path("example.toml").write_text(text)

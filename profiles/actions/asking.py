@@ -42,7 +42,7 @@ def _question(spec: TrainSpec, unresolved: list[str]) -> Question | str:
     if isinstance(spec, Training):
         launch = spec.found.launch
         if spec.found.is_a_front_end:
-            return "a front end makes its flags"
+            return "ms-swift or slime builds its Megatron flags"
         is_contained = bool(launch.placement.container)
     else:
         is_contained = any(

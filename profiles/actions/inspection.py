@@ -179,7 +179,7 @@ def _message(verdict: Blame, rows: dict[int, dict[str, Any]], found: Sequence[An
             else "Its one rank waits for no other."
         )
     if verdict.fault == "pause":
-        return "The ranks wait for a checkpoint, a compilation or a data index: that is no fault."
+        return "The ranks wait for a checkpoint, a compilation or a data index: this is not a hang."
     if verdict.fault == "mismatch":
         return f"Cannot tell which is wrong: {among} have called different collectives."
     if problem := next((each.problem for each in found if each.problem), None):

@@ -58,9 +58,9 @@ def prepare(
     if not keeps_its_work(profile := profile_of(job)):
         return _from_checkpoint(job, without_hosts, changes, in_place)
     if without_hosts:
-        raise UserError("such a job leaves out hosts by launch.slurm.exclude in its profile")
+        raise UserError("to exclude a host from a sweep, set launch.slurm.exclude in its profile")
     if changes.from_step is not None:
-        raise UserError("such a job has no checkpoints to go back to")
+        raise UserError("only a training job has checkpoints to go back to")
     if not in_place and (job := lookup.refreshed(job)).is_live:  # the list may be a second behind
         raise UserError(f"{job.name} is still {job.state}")
     if (continued := profile.kind.hooks.continued) and not is_a_sweep(profile):
@@ -126,7 +126,7 @@ def require_continuable(profile: Profile) -> TrainSpec:
         )
     is_by_job = any(name.startswith("SLURM_JOB") for name in variables_in(save[0]))
     if is_by_job or (profile.is_a_scripts and save_name(spec) is None):
-        raise UserError("--save names the job, so each segment would have a folder of its own")
+        raise UserError("--save holds the job's id, so each continuation would save elsewhere")
     if given := {"load", *restarts.FOR_A_FIRST_START} & MegatronArgs(spec.extra_args).given.keys():
         raise UserError(
             f"move --{min(given)} from extra_args to [megatron], where it can be changed"
@@ -248,7 +248,7 @@ def _prechecks(save: str, total: int | None) -> tuple[str, ...]:
 
 def excluding(profile: Profile, hosts: Sequence[str]) -> Profile:
     if str(profile.shown.values.get(("launch", "backend"))).strip().lower() != "slurm":
-        raise UserError("only a Slurm job can do without a host")
+        raise UserError("only a Slurm job can exclude a host")
     if odd := [host for host in hosts if not re.fullmatch(r"[\w.,\[\]-]+", host)]:
         raise UserError(f"{odd[0]!r} is not the name of a host")
     key = ("launch", "slurm", "exclude")

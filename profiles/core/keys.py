@@ -49,7 +49,9 @@ COMMON = (
     _guard("max_restarts", "integer", "Restarts in a row with no newer checkpoint.", "3"),
     _guard("notify", "words", "Command that gets each event as JSON on standard input."),
     _guard(
-        "save_before_limit", "any", "Save this long before the time limit, as in 10m, and go on."
+        "save_before_limit",
+        "any",
+        "Save this long before the time limit, as in 10m; then continue.",
     ),
     _guard("probe", "switch", "Look inside the ranks, to name the one that hangs."),
 )
@@ -58,7 +60,7 @@ RESUME = Field(
     ("sweep", "resume"),
     "Sweep",
     "text",
-    "When to go on with the last identical sweep; always also retries one that ended.",
+    "When to resume the last identical sweep; always also retries failed steps.",
     "stopped",
     ("stopped", "always", "never"),
 )
@@ -68,7 +70,7 @@ RANKS = (
     launch(
         "launcher",
         "text",
-        "What starts the ranks; none runs the script alone.",
+        "What starts the ranks. With none, the script runs once under Python.",
         "torchrun",
         "torchrun srun none",
     ),

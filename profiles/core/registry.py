@@ -8,7 +8,7 @@ _LISTED = (
     Kind("vllm", "a throughput sweep or a server, with your own vLLM"),
     Kind("dts", "work spread over ranks by the task scheduler"),
     Kind("prefetch", "an MLX model that streams its experts from disk"),
-    Kind("simulation", "a model and a layout in a few numbers, for the Simulator"),
+    Kind("simulation", "a model and layout to estimate in the Simulator, with no Megatron flags"),
     Kind("command", "any command", keys="keys"),
 )
 KINDS = {kind.name: kind for kind in _LISTED}

@@ -3,7 +3,7 @@
 from profiles.core.keys import top
 from profiles.document.values import Key
 
-SOURCE = top("source", "text", "Your bash or sbatch script. It stays the job; the rest are edits.")
+SOURCE = top("source", "text", "Your bash or sbatch script. moetui runs it with the edits below.")
 COPIES = top("copies", "text", "Folder of a job's copies of its files, read in their place.")
 _BESIDE_THE_TABLES = {("extra_args",), ("launch", "nodes"), ("launch", "procs_per_node")}
 _TABLES = {("megatron",), ("env",), *(("launch", name) for name in ("slurm", "srun", "torchrun"))}

@@ -19,7 +19,7 @@ DEVICE_LISTS = (
 _TRAP = re.compile(r"\btrap\b")
 _NOT_ONE_JOB = {
     "array": "an array's tasks would share one job folder; sbatch takes `moetui export`'s script",
-    "wrap": "the profile's own command is the batch script",
+    "wrap": "moetui writes the batch script itself",
     "wait": "sbatch would not return; `moetui run --wait` waits",
     "test-only": "no job would be submitted",
 }

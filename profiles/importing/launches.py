@@ -81,7 +81,7 @@ def beyond_a_profile(launch: Launch) -> str | None:
         "ms-swift": launch.is_swift,
         **{name: is_scheduled or name not in ("mpirun", "mpiexec") for name in names},
         "a module under Python": command.python[-1] == "-m",
-        "a wrapper that supplies Python": not command.python[0],
+        "a wrapper that brings its own Python": not command.python[0],
     }
     return next((cause for cause, holds in causes.items() if holds), None)
 

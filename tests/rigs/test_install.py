@@ -40,9 +40,9 @@ class Newcomer:
         env = ["env", "-C", self.home / "work", *unset, f"HOME={self.home}", "PATH=/usr/bin:/bin"]
         return [*NOBODY * (os.geteuid() == 0), *env, *words]
 
-    def run(self, *words):
+    def run(self, *words, status=0):
         done = subprocess.run(self.command(*words), capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
+        assert done.returncode == status, done.stdout + done.stderr
         return done.stdout
 
     def make_environment(self, version):
@@ -70,6 +70,16 @@ def newcomer():
         yield Newcomer(Path(home))
 
 
+def where_a_guarded_rank_hangs(newcomer):
+    rank = ["env", "RANK=0", "WORLD_SIZE=1", newcomer.home / "venv/bin/python"]
+    guard = ["--set=guard.on_stall=stop", "--set=guard.stall_s=3"]
+    steps = "import time\nfor n in range(9): print(f'step={n} loss=2.5'); time.sleep(0.2)"
+    words = ["run", *guard, "--wait", "--json", "--", *rank, "-c", f"{steps}\ntime.sleep(300)"]
+    job = json.loads(newcomer.run(newcomer.moetui, *words, status=1))
+    (evidence,) = Path(job["folder"]).glob("guard/stall-*.json")
+    return json.loads(evidence.read_text())["ranks"][0]["where"]
+
+
 def test_the_wheel_needs_no_compiler_and_opens_with_its_examples(newcomer):
     newcomer.make_environment("3.12")
     newcomer.pip("wheel", "--no-deps", "--wheel-dir=..", "../source")
@@ -84,8 +94,9 @@ def test_the_wheel_needs_no_compiler_and_opens_with_its_examples(newcomer):
     assert newcomer.run(newcomer.moetui, "--version") == f"moetui {wheel.name.split('-')[1]}\n"
     assert "accepted" in newcomer.run("PYTHONPATH=.", newcomer.moetui, "check", "deepseek-v3")
     assert "succeeded" in newcomer.run(newcomer.moetui, "run", "--wait", "--", "true")
+    assert "in <module>" in where_a_guarded_rank_hangs(newcomer)
     with Terminal(*newcomer.command(newcomer.moetui)) as terminal:
-        for example in ("tiny-moe", "prefetch-demo", "mixtral-8x7b"):
+        for example in ("tiny-moe", "deepseek-v3"):
             terminal.sees(example)
         terminal.type("r")
         terminal.sees("megatron-core")
@@ -102,10 +113,10 @@ def test_the_extras_from_a_git_url_run_the_three_examples(newcomer):
     newcomer.pip("install", pinned, f"moetui[train,dts] @ {url}", compiler=False)
     newcomer.pip("install", pinned, f"moetui-prefetch @ {url}#subdirectory=ext")
 
-    examples = {"tiny-moe": "iterations", "dts-quantize": "dts", "prefetch-demo": "prefetch"}
-    for example, table in examples.items():
-        shorter = ["--set=megatron.train-iters=5"] * (example == "tiny-moe")
-        job = json.loads(
-            newcomer.run(newcomer.moetui, "run", example, *shorter, "--wait", "--json")
-        )
+    newcomer.run(newcomer.moetui, "example", ".")
+    guarded = ["--set=guard.on_stall=restart", "--set=guard.stall_s=10", "--name=hang", "--wait"]
+    newcomer.run(newcomer.moetui, "run", "train.sh", "--var=FAULT=hang", *guarded)
+    assert "in read_shard" in newcomer.run(newcomer.moetui, "goodput", "hang")
+    for example, table in {"dts-quantize": "dts", "prefetch-demo": "prefetch"}.items():
+        job = json.loads(newcomer.run(newcomer.moetui, "run", example, "--wait", "--json"))
         assert json.loads(newcomer.run(newcomer.moetui, "report", job["id"], "--json"))[table]

@@ -56,7 +56,7 @@ def _describe(each: Checkpoint, found: Saved) -> dict[str, object]:
 def _delete_old(args: Namespace, found: Saved) -> int:
     going, agrees = saved.expendable(found.folder, args.keep), args.yes
     if not args.json:
-        output.say(guard_words.deletion(going) if going else "There is none to delete.")
+        output.say(guard_words.deletion(going) if going else "There is no checkpoint to delete.")
     if going and not agrees and sys.stdin.isatty() and not args.json:
         print("Delete them? [y/N] ", end="", file=sys.stderr, flush=True)
         agrees = sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -112,7 +112,7 @@ def _launch(args: Namespace, request: LaunchRequest, preface: str = "") -> int:
             while later := journal.continuation(chain[-1]):
                 chain.append(store.wait(later))
         except KeyboardInterrupt:
-            output.complain(f"the job goes on; `moetui stop {chain[0].id}` ends it")
+            output.complain(f"the job keeps running; `moetui stop {chain[0].id}` ends it")
             raise
     first, last = chain[0], chain[-1]
     if args.json:

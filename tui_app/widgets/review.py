@@ -18,7 +18,7 @@ from tui_app.widgets.keys import Scroller, key
 from tui_app.widgets.text import diff_text, findings_text, literal
 
 _REFUSALS: dict[type[UserError], str] = {
-    gate.Blocked: "Not launched: mend the errors, or press ! to launch anyway.",
+    gate.Blocked: "Not launched: fix the errors, or press ! to launch anyway.",
     gate.NeedsConsent: "This is a login node. Press ! to run it here all the same.",
 }
 
@@ -87,7 +87,7 @@ class Review(Dialog):
         await self._checked.wait()  # enter may come before the checks are done
         try:
             if self._request is None:
-                raise UserError("Not launched: mend the profile first.")
+                raise UserError("Not launched: fix the profile first.")
             job = await asyncio.to_thread(gate.launch, self._request, force=force)
         except UserError as error:
             self._is_launching = False

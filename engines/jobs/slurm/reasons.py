@@ -4,12 +4,12 @@ import re
 
 _MEANINGS = {
     "Priority": "jobs of higher priority are ahead of it",
-    "Resources": "it is next, once enough nodes are free",
+    "Resources": "it is next in the queue, and waits for free nodes",
     "DependencyNeverSatisfied": "what it depends on can no longer happen, so it will never start",
     "Dependency": "it starts when an earlier job has ended",
     "BeginTime": "its earliest start has not come yet",
-    "JobHeldUser": "you hold it; scontrol release lets it go",
-    "JobHeldAdmin": "an administrator holds it",
+    "JobHeldUser": "you have held it; scontrol release lets it start",
+    "JobHeldAdmin": "an administrator has held it",
     "launch failed": "a node could not start it; scontrol release tries again",
     "ReqNodeNotAvail|Nodes required": "nodes are down or reserved; a shorter time limit may fit",
     "Reservation": "its reservation has not begun",
@@ -18,7 +18,7 @@ _MEANINGS = {
     "PartitionConfig|BadConstraints": "the partition has no such nodes, so it will not start",
     "PartitionDown|PartitionInactive": "the partition is closed",
     r"(?:QOS|Assoc)\w*PerJob": "it asks for more than one job may have, so it will not start",
-    "QOS|Assoc": "you or your project are at a limit on use",
+    "QOS|Assoc": "you or your account have reached a usage limit",
 }
 
 

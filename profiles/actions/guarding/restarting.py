@@ -41,7 +41,7 @@ def begin(run: Guarded, *, is_requeued: bool) -> None:
         Start(folder, step, folder).arrange()
     if is_requeued:
         ends = journal.end_of(run.job().log)
-        run.note(run.event("requeued", "Slurm has started it again", checkpoint=step, **ends))
+        run.note(run.event("requeued", "Slurm has requeued it", checkpoint=step, **ends))
 
 
 def past_the_limit(run: Guarded) -> None:
@@ -78,7 +78,7 @@ def end(run: Guarded, code: int) -> int:
     if job.state == "succeeded" and failure is None:
         total = parser.timing.total
         where = f", at step {step} of {total}" if step is not None and total else ""
-        run.note(run.event("succeeded", f"it has succeeded{where}", step=step), job)
+        run.note(run.event("succeeded", f"the job succeeded{where}", step=step), job)
         return 0
     if not goes_on and not (failure and failure.kind in SLURMS_VERDICTS):
         return 0  # it was cancelled

@@ -130,7 +130,7 @@ class _Watcher:
         limit_s = self.stalls.limit_s
         if self._stall and self.stalls.active > self._stalled_since:
             self._stall = None
-            self.run.note(self.run.event("recovered", "it goes on after its stall"))
+            self.run.note(self.run.event("recovered", "it is training again after its stall"))
         if limit_s is None or self.silent_s <= limit_s or self.now < self._next_look:
             return
         died = self.scan.failures.failure

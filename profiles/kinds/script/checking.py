@@ -26,7 +26,7 @@ _STRAY = (
     "starts a command of its own, and never reaches the launch:"
     " look above it for a comment, a blank line, or a missing or misplaced backslash"
 )
-FRONT_END = "its front end reads the model, so only the layout is checked"
+FRONT_END = "ms-swift or slime sets the model's flags, so only the layout is checked"
 _NOT_A_JOB = ("wrap", "wait", "test-only")
 _MOST_LAUNCHES = 16  # that are judged on every edit
 

@@ -44,7 +44,7 @@ def edited(spec: ScriptSpec) -> Script:
         _require_followed(spec, edit.key)
     for name, words in spec.megatron.items():
         for variable in filter(_STAND_IN.match, (v for w in words or () for v in variables_in(w))):
-            cause = f"${variable} only stands for something that the script works out"
+            cause = f"${variable} is computed by the script, so an edit cannot use it"
             raise CannotHold(f"megatron.{name}", cause)
     edited = apply(_with_unseen(script, spec.removed_env), edits)
     edited = script.with_texts(edited.texts) if spec.removed_env else edited

@@ -6,7 +6,7 @@ from profiles.core.simulator_keys import SETTINGS
 from profiles.document.fields import of_flag
 
 VERSION = top(
-    "megatron_version", "text", "Release to judge by, as in 0.14; if unset, your checkout."
+    "megatron_version", "text", "Megatron release to check against, as in 0.14; if unset, your own."
 )
 FIELDS = [
     top("script", "word", "Training script, or builtin for moetui's own trainer."),

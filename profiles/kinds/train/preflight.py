@@ -60,7 +60,7 @@ def _missing_script(spec: TrainSpec) -> list[Finding]:
     path = launching.working_folder(spec) / script
     if not (cause := why_missing(path)):
         return []
-    message = f"the script {path} {cause}: mend script, or launch.cwd"
+    message = f"the script {path} {cause}: correct script or launch.cwd"
     return [launching.missing(spec, message, "script")]
 
 

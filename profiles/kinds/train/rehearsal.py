@@ -37,7 +37,7 @@ class Rehearsal:
 def of(profile: Profile, *, on_slurm: bool = False) -> Rehearsal:
     if (spec := profile.kind.hooks.training(profile.spec())) is None:
         what = f"this is a {profile.kind.name} profile"
-        what = "no launch is found in this script" if profile.is_a_scripts else what
+        what = "moetui finds no training launch in this script" if profile.is_a_scripts else what
         raise UserError(f"only training can be rehearsed, and {what}")
     if profile.is_a_scripts:
         profile = profile.shown.with_value(("launch", "setup"), [*spec.launch.setup])

@@ -27,14 +27,16 @@ def declare(add: shared.AddCommand) -> None:
 
     rerun = add("rerun", "grid.rerun", "launch a group's failed points again", json=True)
     rerun.add_argument("group", metavar="GROUP", help="its id, or its last six characters")
-    rerun.add_argument("--force", action="store_true", help="launch in spite of errors, unasked")
+    rerun.add_argument(
+        "--force", action="store_true", help="launch in spite of errors, and ask nothing"
+    )
     rerun.add_argument("--wait", action="store_true", help="return only when they have ended")
     _add_grid_options(rerun)
 
     label = add("label", "grid.label", "rename a job, or write a note on it", json=True)
     label.add_argument("job", metavar="JOB", help=shared.JOB)
     label.add_argument("--name", help="its new name")
-    label.add_argument("--note", help="an empty one removes the note")
+    label.add_argument("--note", help="the note; an empty one removes it")
 
     code = add("code", "grid.code", "print the commit and uncommitted changes that a job ran")
     code.add_argument("job", metavar="JOB", help=shared.JOB)
@@ -44,10 +46,10 @@ def declare(add: shared.AddCommand) -> None:
     )
     resume.add_argument("job", metavar="JOB", help=shared.JOB)
     resume.add_argument(
-        "--exclude", action="append", default=[], metavar="HOST", help="do without this host"
+        "--exclude", action="append", default=[], metavar="HOST", help="exclude this host"
     )
     resume.add_argument(
-        "--exclude-failed", action="store_true", help="do without the host that the log blames"
+        "--exclude-failed", action="store_true", help="exclude the host that the log blames"
     )
     resume.add_argument(
         "--from-step",
@@ -59,8 +61,13 @@ def declare(add: shared.AddCommand) -> None:
     _add_launch_options(resume)
 
     jobs = add("jobs", "jobs.list_jobs", "list jobs, newest first", json=True)
-    jobs.add_argument("--find", default="", metavar="WORDS", help="in a name, note, group or id")
-    jobs.add_argument("--all", action="store_true", help="with your other Slurm jobs")
+    jobs.add_argument(
+        "--find",
+        default="",
+        metavar="WORDS",
+        help="only jobs with these words in a name, note, group or id",
+    )
+    jobs.add_argument("--all", action="store_true", help="also list your other Slurm jobs")
     jobs.add_argument(
         "--alerts", action="store_true", help="only those that need a person, and why"
     )
@@ -102,7 +109,9 @@ def _add_grid_options(command: argparse.ArgumentParser) -> None:
 
 
 def _add_launch_options(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--force", action="store_true", help="launch in spite of errors, unasked")
+    command.add_argument(
+        "--force", action="store_true", help="launch in spite of errors, and ask nothing"
+    )
     command.add_argument(
         "--chain",
         type=shared.not_negative(int),

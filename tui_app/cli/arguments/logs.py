@@ -16,8 +16,12 @@ def declare(add: shared.AddCommand) -> None:
     logs.add_argument("--find", metavar="TEXT", help="only the lines that hold TEXT")
     logs.add_argument("--regex", metavar="PATTERN", help="only the lines that match")
     logs.add_argument("--rank", metavar="LIST", help="only these ranks' lines, as in 0,4-7")
-    logs.add_argument("--severity", choices=["warning", "error"], help="only this and worse")
-    logs.add_argument("--fold", action="store_true", help="once for a line that many ranks print")
+    logs.add_argument(
+        "--severity", choices=["warning", "error"], help="only lines of this severity or worse"
+    )
+    logs.add_argument(
+        "--fold", action="store_true", help="print a line that many ranks repeat only once"
+    )
 
     report = add(
         "report", "early_cause.report", "print a log's metrics and why it failed", json=True

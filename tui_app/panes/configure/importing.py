@@ -65,7 +65,7 @@ class Importer:
             folder = home.profiles_folder()
             return Waiting(f"Writing to {folder}", partial(writing.write, found, folder), report)
         if wanted.name in variables:
-            raise UserError(f"{wanted.where}: that value of {wanted.name} does not settle it")
+            raise UserError(f"{wanted.where}: {wanted.name} is still unknown with that value")
 
         def accept(value: str) -> Dialog:
             return self._read(path, {**variables, wanted.name: value})

@@ -108,7 +108,7 @@ class Preview(Scroller):
             try:
                 lines += painters[name]((height - len(lines) - 2 * (left - 1)) // left).split()
             except Undecided:
-                lines.append(Text("Drawn once its sizes are known and fit together.", "dim"))
+                lines.append(Text("Pictures appear once the parallel sizes are valid.", "dim"))
         for line in lines:
             line.truncate(width, overflow="ellipsis")
         return Text("\n").join(lines)

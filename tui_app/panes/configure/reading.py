@@ -81,5 +81,5 @@ def asked(profile: Profile) -> list["Report"]:
     from profiles.actions import checks, verdicts
 
     if checks.training_of(profile) is None:
-        raise UserError("only a Megatron launch can be put to Megatron")
+        raise UserError("this is not a Megatron launch, so Megatron cannot check it")
     return verdicts.of_profile(profile, profile.name, ask=True)

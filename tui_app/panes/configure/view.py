@@ -188,7 +188,7 @@ class ProfileView(Part):
         self._is_read.set()
         self._broken.display = isinstance(draft, UserError)
         if isinstance(draft, UserError):
-            advice = "The file is untouched. Mend it, and select it again."
+            advice = "The file is unchanged. Fix it, and select it again."
             self._broken.update(literal(f"✗ {draft}\n\n{advice}"))
             self._presented, shown = None, None
         else:

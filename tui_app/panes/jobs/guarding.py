@@ -46,7 +46,7 @@ def ranks(job: Job) -> Dialog:
             parts += [literal(f"  {frame}") for frame in stack]
         return Page(f"Ranks of {job.name}", Group(*parts))
 
-    return Waiting("Watching its ranks for some seconds", partial(inspection.of, job), show)
+    return Waiting("Watching its ranks for a few seconds", partial(inspection.of, job), show)
 
 
 def timeline(job: Job) -> Dialog:
@@ -98,7 +98,10 @@ def its_checkpoints(job: Job) -> Dialog:
 
 
 class Checkpoints(Dialog):
-    BINDINGS = [key("enter", "go_back", "go on from here"), key("D", "delete", "delete older ones")]
+    BINDINGS = [
+        key("enter", "go_back", "continue from here"),
+        key("D", "delete", "delete older ones"),
+    ]
 
     def __init__(self, job: Job, found: Saved) -> None:
         super().__init__(f"Checkpoints of {job.name}", str(found.folder))
@@ -134,7 +137,7 @@ class Checkpoints(Dialog):
             )
 
         about = "Settings to change, if any, as in megatron.lr=1e-4. The later checkpoints stay."
-        await self.finish(lambda: Prompt(f"Go on from step {step}", about, review))
+        await self.finish(lambda: Prompt(f"Continue from step {step}", about, review))
 
     async def action_delete(self) -> None:
         found, step = self._found, self._step
@@ -154,5 +157,5 @@ def _ask_to_delete(app: App[Any], going: list[Checkpoint]) -> Dialog:
         return Waiting("Deleting", delete, lambda _: app.notify(f"Deleted {len(going)}."))
 
     if not going:
-        raise UserError("no older one can go")
+        raise UserError("no older checkpoint can be deleted")
     return ConfirmPage("Delete old checkpoints?", literal(guard_words.deletion(going)), accept)

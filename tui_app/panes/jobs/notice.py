@@ -30,7 +30,9 @@ def of(snapshot: JobSnapshot, index: JobIndex, mask: Masker) -> Text | None:
         lines.append(one_line(mask(f"! {said}"), "bold yellow"))
     lines += [one_line(f"! {alert.message}", "bold yellow") for alert in snapshot.alerts]
     if job.is_unguarded:
-        lines.append(one_line("! Unguarded: its guard is not running. The job goes on.", "yellow"))
+        lines.append(
+            one_line("! Unguarded: its guard is not running. The job keeps running.", "yellow")
+        )
     if job.problem:
         lines.append(one_line(f"? {job.problem}", "magenta"))
     return Text("\n").join(lines[:_MOST_LINES]) if lines else None

@@ -61,7 +61,7 @@ class JobPage(Pane):
         job, snapshot = self.view.chosen(), self.view.snapshot
         failure = snapshot.failure if snapshot else None
         if not (failure and remedies.is_offered(job, failure)):
-            raise UserError(f"no setting is known that would mend {job.name}")
+            raise UserError(f"moetui knows no setting that would fix {job.name}")
 
         def show(draft: Draft) -> None:
             self.post_message(ProfileWanted(draft.path, draft.profile.kind.name))

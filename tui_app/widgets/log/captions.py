@@ -26,7 +26,7 @@ def subtitle(frame: Frame, finder: Finder, mask: Masker, indent: int | None) -> 
 
 def in_place_of_rows(frame: Frame, view: Widget) -> list[Strip]:
     is_all_hidden = frame.end and frame.end.offset and frame.stopped_at is None
-    note = frame.problem or ("No line passes the filter. & changes it." if is_all_hidden else "")
+    note = frame.problem or ("No line matches the filter. & changes it." if is_all_hidden else "")
     if not (note and view.size.width):
         return []
     console = view.app.console

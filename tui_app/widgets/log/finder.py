@@ -49,7 +49,7 @@ class Finder:
             if found is None:
                 self.status = "✗ no match" + " in the lines shown" * bool(search.selection)
             elif found.went_round:
-                self.status = f"went round to the {'end' if search.backwards else 'start'}"
+                self.status = f"wrapped to the {'end' if search.backwards else 'start'}"
             else:
                 self.status = ""
         self.is_running = False

@@ -21,7 +21,7 @@ async def test_the_dialog_filters_by_severity_and_rank_and_undoes_both():
         assert "'one' is no rank" in user.screen
         await user.press("ctrl+u")
         await user.enter("0-1")
-        await shows(user, "No line passes the filter. & changes it.")
+        await shows(user, "No line matches the filter. & changes it.")
         assert view.border_title == "Log · errors · ranks 0-1"
         await user.press("ampersand", "G", "enter")
         await shows(user, *RANKS.decode().splitlines())
