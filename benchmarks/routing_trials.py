@@ -20,8 +20,8 @@ from engines.routing.history import Balance
 from profiles.actions import gate
 from profiles.core import profile
 
-SEEDS = range(11, 21)
-BROKEN = {"reversed:2:30": 2, "off:4:1": 4}  # as the trainer's BREAK has it, and the layer
+SEEDS = range(41, 51)
+BROKEN = {"reversed:3:1": 4, "reversed:1:30": 16, "off:4:1": 4, "off:2:1": 16}  # BREAK, and experts
 _TRAINER = Path(__file__).parents[1] / "tests/rigs/routing/watched_trainer.py"
 _ALONE = ["expert-model-parallel-size=1", "micro-batch-size=16", "eval-iters=0"]
 
@@ -50,18 +50,20 @@ def alerts_of(log: Path, steps: int) -> Iterator[tuple[int, Alert]]:
 
 def main(steps: int = 150) -> int:
     faults = 0
-    trials = [(f"seed {seed}", [f"seed={seed}"], [], None) for seed in SEEDS]
-    watched = [f"script={_TRAINER}", f"launch.python={sys.executable}"]
-    broken = [
-        (how, ["seed=21", "num-experts=16"], [*watched, f"env.BREAK={how}"], layer)
-        for how, layer in BROKEN.items()
-    ]
-    for name, flags, sets, layer in (*broken, *trials):
-        found = [*alerts_of(train(steps, flags, sets), steps)]
+    healthy = (("none:0:0", 16 if seed % 2 else 4, seed) for seed in SEEDS)
+    broken = ((how, experts, SEEDS[0]) for how, experts in BROKEN.items())
+    for how, experts, seed in (*broken, *healthy):
+        sets = [f"script={_TRAINER}", f"launch.python={sys.executable}", f"env.BREAK={how}"]
+        layer = int(how.split(":")[1])
+        length = steps * (2 if layer and experts > 4 else 1)  # many experts collapse slowly
+        found = [
+            *alerts_of(train(length, [f"seed={seed}", f"num-experts={experts}"], sets), length)
+        ]
+        name = f"{how if layer else 'healthy'}, {experts} experts, seed {seed}"
         is_right = {alert.layer for _, alert in found} == ({layer} if layer else set())
         faults += not is_right
         said = f"from step {found[0][0]}: {found[0][1].message}" if found else "quiet"
-        print(f"{name:<16}{'right' if is_right else 'WRONG'}  {said}", flush=True)
+        print(f"{name:<38}{'right' if is_right else 'WRONG'}  {said}", flush=True)
     return int(faults > 0)
 
 

@@ -1,5 +1,6 @@
 """The jobs of one grid, and finding jobs by what they are called."""
 
+import os
 import time
 from collections import Counter
 from collections.abc import Iterable
@@ -52,11 +53,18 @@ def of(jobs: Iterable[Job]) -> dict[str, Group]:
 
 
 def find(reference: str) -> Group | None:
-    """By its id, or the last part of that."""
+    """By its id, the last part of that, or its name if no job or file has that name."""
     if "/" in reference or store.find(reference):
         return None
-    every = of(store.list_jobs()).values()
-    return next((g for g in every if reference in (g.id, g.id[-store.SHORT_ID_LENGTH :])), None)
+    jobs = store.list_jobs()
+    every = of(jobs).values()
+    found = [g for g in every if reference in (g.id, g.id[-store.SHORT_ID_LENGTH :])]
+    if not (found or os.path.lexists(reference) or any(job.name == reference for job in jobs)):
+        found = [group for group in every if group.id.rsplit("-", 2)[0] == reference]
+    if len(found) > 1:
+        ids = ", ".join(group.id for group in found[-5:])
+        raise UserError(f"{len(found)} groups are called {reference}: name one, such as {ids}")
+    return found[0] if found else None
 
 
 def named(name: str) -> Job | None:

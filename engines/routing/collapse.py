@@ -11,13 +11,15 @@ from statistics import median
 from engines.logs.metrics.alerts import Alert
 from engines.routing.history import Balance, Measure, Reading
 
-_FIRST_STEPS, _UNSETTLED = 20, 200  # that do not count; in which all layers may be uneven
+_FIRST_STEPS, _FIRST_VERDICT = 20, 40  # steps
+_UNSETTLED = 200  # steps in which all layers may be uneven
 _WARM_UP, _LONGEST_WARM_UP = 0.01, 2000  # a share of the run; steps
 _FEWEST, _LASTS = 3, 10  # readings that a collapse has to last for
 _LONG, _NEIGHBOURS = 40, 4  # readings; layers
 _OVER_PAST, _OVER_NEIGHBOURS, _RECOVERING = 2, 2.5, 0.85  # factors
 _VIOLATION, _AUX = 1.5, 0.25  # less than these is no collapse, where far worse is possible
-_DEAD, _SATURATED = 0.25, 0.85  # shares of the experts, and of the worst possible
+_DEAD, _LONG_DEAD = 0.25, 0.1  # shares of the experts
+_SATURATED = 0.85  # of the worst possible
 _MOST_ALERTS = 8
 
 
@@ -44,6 +46,8 @@ class _Layer:
             self.now >= _OVER_NEIGHBOURS * self.beside
             or self.now >= _SATURATED * worst >= 1.5 * self.beside
         )
+        if self.latest < _FIRST_VERDICT:
+            return False
         if self.latest <= warm_up:
             return stands_out and is_severe and self.has_risen
         if self.latest <= _UNSETTLED:
@@ -67,7 +71,8 @@ def _by_counts(balance: Balance, top_k: int, warm_up: float) -> Iterator[Alert]:
     for number, layer in _layers(balance.max_violation).items():
         experts, dead = len(balance.tokens[number]), deaths[number]
         worst, has_many_dead = max(experts / top_k - 1, 1), dead.now >= _DEAD * experts
-        is_severe = has_many_dead or layer.now >= _SATURATED * worst or layer.lasting >= worst / 2
+        is_severe = has_many_dead or layer.now >= _SATURATED * worst
+        is_severe |= layer.lasting >= worst / 2 or dead.lasting >= _LONG_DEAD * experts
         said = f"{balance.tokens[number].count(0)} of {experts} experts dead"
         is_uneven = layer.now >= min(_VIOLATION, worst / 2)
         if is_uneven and layer.has_collapsed(is_severe, worst, warm_up):
@@ -125,12 +130,21 @@ def _judged(readings: list[Reading], count: int, beside: float | None) -> _Layer
         now=now,
         level=median(latest),
         before=median(past[-count:] or latest[:1]),
-        lasting=sorted(values[-_LONG:])[_LONG // 4] if len(values) >= _LONG else 0,
+        lasting=_lasting(values[-_LONG:]),
         best=best,
         beside=beside,
         since=readings[start].step,
         latest=readings[-1].step,
     )
+
+
+def _lasting(values: list[float]) -> float:
+    """A figure that is falling counts for less, as the layer may be on its way to even."""
+    if len(values) < _LONG:
+        return 0
+    quarter = _LONG // 4
+    is_falling = median(values[-quarter:]) < _RECOVERING * median(values[:quarter])
+    return sorted(values)[quarter] * (2 / 3 if is_falling else 1)
 
 
 def _opening(number: int, layer: _Layer) -> str:

@@ -88,7 +88,12 @@ class Ranking:
             return f"step {mean.last_step}"
         return f"mean of steps {mean.first_step}-{mean.last_step}"
 
-    def tie(self, column: str) -> str | None:
+    def remarks(self, column: str) -> list[str]:
+        values = self.means[column].values if column in self.means else []
+        gap = "- marks a run that lacks it, or has not come half as far as the others."
+        return [*filter(None, [self._tie(column), gap * (None in values)])]
+
+    def _tie(self, column: str) -> str | None:
         """Whether the first two differ by less than twice their standard error."""
         if (mean := self.means.get(column)) is None or len(self.jobs) < 2:
             return None

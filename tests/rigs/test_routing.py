@@ -53,9 +53,9 @@ def test_the_log_and_the_probe_count_what_the_routers_chose():
 
 @pytest.mark.slow
 @needs_trainer
-def test_a_layer_that_loses_its_balancing_is_named():
-    flags = "expert-model-parallel-size=1 micro-batch-size=16 num-experts=16 eval-iters=0"
-    sets = "launch.procs_per_node=1", "env.BREAK=off:3:1"
+def test_a_layer_that_is_paid_for_imbalance_is_named():
+    flags = "expert-model-parallel-size=1 micro-batch-size=16 eval-iters=0"
+    sets = "launch.procs_per_node=1", "env.BREAK=reversed:3:1"
     alerts = moetui_json("report", train("watched_trainer.py", flags, *sets).id)["alerts"]
     assert [(alert["kind"], alert["layer"]) for alert in alerts] == [("routing", 3)]
 

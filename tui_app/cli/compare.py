@@ -36,10 +36,13 @@ def compare(args: Namespace) -> int:
     overlays = comparison.overlaid({n: [] if points else s.charts for n, s in snapshots.items()})
     table = ranking.of(dict(zip(labels, jobs, strict=True)), comparison.differences(jobs), overlays)
     column = table.column(args.sort) if args.sort else None
+    is_a_group = any(group for group, _ in named)
+    if column is None and is_a_group and not args.json:
+        column = next(iter(table.means), None)
     table = table.sorted_by(column) if column else table
     if args.json:
         output.as_json(_describe(table, overlays) | ({"points": points} if points else {}))
-    elif column or len(jobs) > _MOST_COLUMNS or any(group for group, _ in named):
+    elif column or len(jobs) > _MOST_COLUMNS or is_a_group:
         _print_rows(table, column)
     else:
         rows = [("", *labels), *((key, *table.cells(key)) for key in table.settings)]
@@ -75,8 +78,8 @@ def _print_rows(table: Ranking, column: str | None) -> None:
     output.table([("Name", "State", *map(table.heading, columns)), *cells])
     for title in results:
         output.say(f"{table.heading(title)}: {table.steps(title)}")
-    if column and (tie := table.tie(column)):
-        output.say(tie)
+    for remark in table.remarks(column) if column else ():
+        output.say(remark)
 
 
 def _print_points(sweeps: side_by_side.Sweeps) -> None:

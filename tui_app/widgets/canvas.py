@@ -12,7 +12,7 @@ _BRAILLE = 0x2800
 
 
 class Canvas:
-    """Characters hide lines, and lines hide the backdrop. Lines in one cell add up."""
+    """A cell has one colour, so a line hides the backdrop and the lines before it."""
 
     def __init__(self, columns: int, rows: int) -> None:
         self.columns, self.rows = columns, rows
@@ -21,7 +21,7 @@ class Canvas:
         self._characters: dict[tuple[int, int], Cell] = {}
 
     def line(self, dots: Sequence[Dot], style: str, *, is_backdrop: bool = False) -> None:
-        """A stretch that lies wholly above or below the canvas is left out."""
+        """What lies above or below the canvas is left out."""
         layer, height = self._backdrop if is_backdrop else self._lines, self.rows * DOWN
         for (x0, y0), (x1, y1) in pairwise([*dots[:1], *dots]):
             steps = max(abs(x1 - x0), abs(y1 - y0), 1)
@@ -30,7 +30,7 @@ class Canvas:
                 y = y0 + round((y1 - y0) * step / steps)
                 if 0 <= y < height:
                     cell = x // ACROSS, y // DOWN
-                    before = layer[cell][0] if cell in layer else 0
+                    before = layer[cell][0] if cell in layer and layer[cell][1] == style else 0
                     layer[cell] = before | _BITS[x % ACROSS][y % DOWN], style
 
     def put(self, column: int, row: int, character: str, style: str) -> None:

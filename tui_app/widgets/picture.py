@@ -164,11 +164,15 @@ def _scaled(points: list[Point], view: View) -> list[Point]:
 
 def _limits(chart: RunChart, drawn: dict[str, list[Point]]) -> tuple[float, float]:
     """Of a whole run, its later half sets them."""
-    view, (first, last), inside = chart.view, chart.extent, list[float]()
-    since = first if view.window else (first + last) / 2
+    view, (first, last) = chart.view, chart.extent
+    since, usual = first if view.window else (first + last) / 2, {}
+    for name, series in chart.series.items():
+        if not view.fits_all and max(series.ends, default=first) >= since:
+            usual[name] = scales.usual(series, since, last, is_log=view.is_log)
+    is_judged, inside = any(usual.values()), list[float]()
     for name, points in drawn.items():
-        low, high = -math.inf, math.inf
-        if not view.fits_all:
-            low, high = scales.usual(chart.series[name], since, last, is_log=view.is_log)
-        inside += [y for _, y in points if low <= y <= high and math.isfinite(y)]
-    return scales.padded(inside)
+        if bounds := usual.get(name):
+            inside += [y for _, y in points if bounds[0] <= y <= bounds[1]]
+        else:  # a validation at step 0, or a run that crashed early, must not flatten the rest
+            inside += [y for x, y in points if x >= since or not is_judged]
+    return scales.padded([*filter(math.isfinite, inside)])

@@ -103,10 +103,13 @@ class Plot(Widget):
         self.refresh()
 
     def _caption(self, chart: RunChart) -> Strip:
-        caption, sweep = Text.assemble(" ", one_line(chart.title, "bold")), self._chart
+        caption, sweep = (
+            Text.assemble(" ", one_line(chart.title.removesuffix(": value"), "bold")),
+            self._chart,
+        )
         for label, (colour, marker) in [*looks_of(chart).items()][: 1 if chart.looks else None]:
             value = "" if isinstance(sweep, SweepChart) else _reading(chart, chart.series[label])
-            name = "" if label == "value" else f" {label}"
+            name = "" if label == "value" else f" {label}{':' * bool(chart.looks)}"
             caption.append_text(Text.assemble("  ", (marker, colour), one_line(name + value)))
         if isinstance(sweep, SweepChart) and sweep.best:
             caption.append_text(one_line(f"  {BEST} {sweep.note}"))

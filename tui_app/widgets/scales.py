@@ -22,20 +22,20 @@ class Scale(NamedTuple):
     ticks: dict[float, str]
 
 
-def usual(series: Series, first: float, last: float, *, is_log: bool) -> tuple[float, float]:
-    """What lies outside is an outlier, judged by the stretch from `first` to `last`."""
+def usual(series: Series, first: float, last: float, *, is_log: bool) -> tuple[float, float] | None:
+    """What lies outside is an outlier, by the stretch from `first` to `last`. None for too few."""
     recent = series.between(first, last)
     if len(recent.ys) < _FEW // 2:
         recent = series.between(-math.inf, last)
         half = len(recent.ys) // 2
         if len(recent.ys) < _FEW:
-            return -math.inf, math.inf
+            return None
         recent = Series(recent.xs[half:], recent.ys[half:], recent.broken)
     values, now = recent.sample(), recent.ys[-5:]
     if is_log:
         values, now = np.log10(values[values > 0]), np.log10(now[now > 0])
     if not (len(values) and len(now)):
-        return -math.inf, math.inf
+        return None
     share = _RARE if series.is_whole else _RARE_OF_EXTREMES
     rare = min(max(2, round(share * len(values))), len(values) // 4)
     low, high = map(float, np.sort(values)[[rare, -1 - rare]])

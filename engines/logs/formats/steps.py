@@ -32,6 +32,7 @@ _TITLES = {
     "Aux": "Auxiliary losses",
 }
 LOSS, STEP, THROUGHPUT, TFLOPS, GRADIENT, MEMORY, AUXILIARY = _TITLES
+_SHORT = {"learning_rate": "LR"}
 _MOST_CHARTS = len(_TITLES) + 12  # any further field is only in the rows
 # verl prints some 70 fields, so these get their charts first.
 _TELLING = re.compile(
@@ -166,7 +167,9 @@ class StepParser(ABC):
     def _has_chart(self, name: str) -> bool:
         """Adds one while there is room."""
         if name not in self.all_charts and len(self.all_charts) < _MOST_CHARTS:
-            self.all_charts[name] = Chart(name, name.replace("_", " ").capitalize())
+            self.all_charts[name] = Chart(
+                _SHORT.get(name, name), name.replace("_", " ").capitalize()
+            )
         return name in self.all_charts
 
     def _plot(self, chart: str, label: str, row: Row, value: float | None) -> None:

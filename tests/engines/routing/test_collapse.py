@@ -58,6 +58,15 @@ def test_with_four_experts_a_layer_stands_out_by_less():
     assert [alert.layer for alert in collapse.alerts(balance, 2, 60)] == [2]
 
 
+def test_a_layer_that_is_slow_to_settle_is_no_collapse():
+    """As a healthy seed of tiny-moe was."""
+    balance = Balance()
+    for step in range(1, 151):
+        hot = round(100 * (1.35 + 0.55 * 0.975 ** abs(step - 28)))
+        balance.count(step, {1: [hot, 100, 100, 200 - hot], 2: [118, 94, 94, 94]})
+        assert not collapse.alerts(balance, 2, 150)
+
+
 def test_early_in_a_long_run_imbalance_is_ordinary():
     assert not alerted(lambda step, layer: (5,) if layer == 3 and step > 80 else (), total=100_000)
 

@@ -133,10 +133,13 @@ def test_a_group_is_ranked_with_its_noise_and_without_an_early_crash():
 def test_a_point_that_has_just_begun_does_not_set_the_step_that_ranks_the_others():
     for name, steps, loss in (("a", 200, 3.0), ("b", 200, 2.0), ("c", 3, 1.0)):
         Path(name).write_text("".join(iteration_line(n, loss, 200) for n in range(1, steps + 1)))
-    jobs = launch("cat $F; [ $F != c ] || { touch begun; sleep 600; }", "--grid=env.F=a,b,c")
+    jobs = launch(
+        "cat $F; [ $F != c ] || { touch begun; sleep 600; }", "--grid=env.F=a,b,c", "--name=x"
+    )
     eventually(Path("begun").exists)
-    found = moetui_json("compare", jobs[0]["group"], "--sort", "loss")
-    assert found["names"] == ["F=b", "F=a", "F=c"]
+    found = moetui_json("compare", "x", "--sort", "loss")
+    assert found["jobs"] == [jobs[at]["id"] for at in (1, 0, 2)]
+    assert "has not come half as far" in moetui("compare", "x").stdout
     assert found["means"]["Loss: train"]["last_step"] == 200
 
 

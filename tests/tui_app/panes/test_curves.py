@@ -5,7 +5,6 @@ from engines.jobs import outside
 from tests.support import iteration_line
 from tests.tui_app.driving import dashboard
 from tui_app.panes.jobs.curves import CurveBoard
-from tui_app.panes.jobs.pane import JobsPane
 from tui_app.widgets.plot import Plot
 
 STEPS, SPIKE = 5000, 3210
@@ -63,7 +62,7 @@ async def test_with_a_stock_log_the_routing_view_has_the_mean_and_says_what_give
     Path("run.log").write_text("".join(lines))
     async with dashboard(watched=outside.of_log(Path("run.log").absolute())) as user:
         await user.sees("Loss  ─ train")
-        await user.app.run_action("routing", user.app.query_one(JobsPane))
+        await user.press("H")
         await user.sees("load balancing 1.25")
         assert "guard.probe = true" in user.screen
 
@@ -77,7 +76,7 @@ async def test_the_routing_view_opens_on_the_layer_that_collapsed():
             log.write(f" tokens per expert at iteration {n} | {said} |\n{iteration_line(n)}")
     async with dashboard(watched=outside.of_log(Path("run.log").absolute())) as user:
         await user.sees("Layer 37's routing collapsed at iteration 51")
-        await user.press("R")
+        await user.press("H")
         await user.sees("Layer 37: expert 0 has 400 of 800 tokens; 6 dead")
         assert user.screen.count(" 0.10") >= 59
         await user.press("enter")

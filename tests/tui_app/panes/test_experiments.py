@@ -36,7 +36,7 @@ async def test_twelve_runs_are_told_apart_sorted_named_and_found():
         await user.sees("12/12 runs")
         await user.press("C")
         await user.sees("12 runs by loss, mean of steps 17-20")
-        await user.sees("Loss: train  E F=5 2")
+        await user.sees("Loss: train  E F=5: 2")
         assert all(f"{letter} F={n} " in user.screen for n, letter in enumerate("ABCDEFGHIJKL", 1))
         await user.press("h", "I", "g")
         await user.sees(">L F=12")

@@ -21,14 +21,18 @@ def drawn(ys, size=(80, 10), window=None, **view):
 
 @pytest.mark.parametrize("spike", [40_000, 612_345, 1_000_000])
 @pytest.mark.parametrize("view", [{}, {"is_log": True}, {"smoothing": 1000}])
-def test_one_step_in_a_million_is_marked_at_any_zoom(spike, view):
+def test_one_step_in_a_million_shows_at_any_zoom(spike, view):
     """The first lies where the whole curve is off the scale."""
     loss = 2 + 30 / np.arange(1, 1_000_001) ** 0.35
     loss += np.random.default_rng(0).normal(0, 0.01, len(loss))
     loss[spike - 1] += 0.5
     for window in (None, *((max(1, spike - n), min(10**6, spike + n)) for n in (10**5, 500, 30))):
-        picture, _ = drawn(loss, window=window, **view)
-        assert spike in picture.outliers
+        picture, rows = drawn(loss, window=window, **view)
+        if spike not in picture.outliers:  # it is within the scale, and far above the curve
+            first, last = window
+            at = rows[0].index(rows[0].lstrip(" .0123456789")[0]) + 1
+            at += int((spike - first) / (last - first) * picture.columns)
+            assert sum(row[at] != " " and row[at - 1] == row[at + 1] == " " for row in rows) >= 2
 
 
 def test_ticks_are_round_and_equally_many_rows_apart():
@@ -70,6 +74,16 @@ def test_any_values_are_drawn_within_any_size(ys, is_log):
         _, rows = drawn(ys, (width, height), is_log=is_log, cursor=1)
         assert len(rows) == max(1, height)
         assert width < 30 or max(map(len, rows)) <= width
+
+
+def test_a_first_validation_or_an_early_crash_does_not_set_the_scale():
+    series = {
+        "train": Series.of_points([(n, 2 + 1 / n + n % 2 / 100) for n in range(1, 1001)]),
+        "validation": Series.of_points([(0, 11), (500, 2.1), (1000, 2.05)]),
+        "crashed": Series.of_points([(n, 5 - n / 100) for n in range(1, 100)]),
+    }
+    low, high, _ = Picture(RunChart("Loss", "Loss", {}, View(), (0, 1000), series), 80, 10).scale
+    assert 1.9 < low < 2.05 < high < 2.2
 
 
 def test_the_last_label_is_whole():

@@ -177,7 +177,7 @@ class Comparison(ModalScreen[None]):
         about += f", {table.steps(column)}" if column and column in table.means else ""
         self.table.border_title = one_line(f"{len(table.jobs)} runs {about}".strip())
         more = len(self._columns) + 1 - len(shown)
-        notes = [column and table.tie(column), f"{more} more columns" * bool(more)]
+        notes = [f"{more} more columns" * bool(more), *table.remarks(column or "")[:1]]
         self.table.border_subtitle = Text(" · ".join(filter(None, notes)))
 
     def _label(self, label: str) -> Text:
