@@ -71,7 +71,7 @@ def _round_s(model: Any, batch: Any, counter: experts.Counter | None, first: int
 
 
 def main(folder: str) -> int:
-    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=0, world_size=1)
+    torch.distributed.init_process_group("nccl", f"file://{folder}/store", rank=0, world_size=1)
     sys.modules["megatron.core.parallel_state"] = SimpleNamespace(  # type: ignore[assignment]
         get_tensor_model_parallel_rank=int, get_data_parallel_rank=int
     )
