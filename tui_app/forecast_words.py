@@ -1,6 +1,8 @@
 """How both front ends put an estimate into words."""
 
-from engines.megatron import parameters
+import itertools
+
+from engines.megatron import parameters, stages
 from engines.megatron.config import MegatronConfig
 from engines.simulator.estimate import GIB, Estimate
 from engines.simulator.search import Outcome
@@ -38,9 +40,13 @@ def timing(estimate: Estimate) -> list[str]:
 def budget(estimate: Estimate) -> str:
     tokens, days, hours = estimate.token_budget, estimate.days, estimate.gpu_hours
     if tokens is None or days is None or hours is None:
-        return "no token budget: set simulator.tokens"
+        return "no token budget: set simulator.tokens, as in 2T"
     count = wording.parameters(round(tokens)).removesuffix(" params")
-    time = f"{seconds(days)} days" if days >= 1 else wording.duration(days * 86400)
+    low, high = estimate.days_range or (days, days)
+    if days >= 1:
+        time = f"{seconds(days)} days ({seconds(low)} to {seconds(high)})"
+    else:
+        time = "{} ({} to {})".format(*(wording.duration(n * 86400) for n in (days, low, high)))
     return f"{count} tokens in {time}, {wording.number(hours)} GPU-hours"
 
 
@@ -70,6 +76,14 @@ def layout(run: MegatronConfig) -> str:
     product = " x ".join(f"{name}{size}" for name, size in sizes.items() if size > 1)
     experts = f", EP{run.ep}" * (run.ep > 1) + f" x ETP{run.etp}" * (run.ep > 1 and run.etp > 1)
     return f"{run.ranks} GPUs = {product}{experts}" if product else "1 GPU"
+
+
+def layers_by_rank(run: MegatronConfig) -> str:
+    """Those that are alike as a product, as in `7 x 12 + 10`."""
+    counts = stages.layer_counts(run)
+    alike = itertools.groupby(sum(counts[rank :: run.pp]) for rank in range(run.pp))
+    runs = ((len([*ranks]), layers) for layers, ranks in alike)
+    return " + ".join(f"{times} x " * (times > 1) + str(layers) for times, layers in runs)
 
 
 def recompute(run: MegatronConfig) -> str:

@@ -16,7 +16,8 @@ def summary(plan: Plan) -> list[str]:
     lines = [
         f"{words.budget(found)} on {found.scenario.gpu.name}",
         f"{words.model(run, plan.parameters)}; {words.layout(run)}",
-        f"{words.features(run)}; recompute: {words.recompute(run)}",
+        f"with {words.features(run)}; recompute: {words.recompute(run)}"
+        + f"; layers by PP rank: {words.layers_by_rank(run)}" * (run.pp > 1),
         words.fit(found),
         ", ".join([words.step(found), *words.timing(found)]),
         f"{run.train_iters or 0:,} steps of {found.tokens_per_step:,} tokens{words.pauses(found)}",

@@ -30,7 +30,7 @@ class Kind(NamedTuple):
     block: str = "dense"  # or moe, or none
 
 
-_LETTERS = {
+LETTERS = {
     **{letter: Kind(mixer, "") for letter, mixer in zip("MGK", RECURRENT, strict=True)},
     **{letter: Kind(mixer, "") for letter, mixer in zip("WCH", COMPRESSED, strict=True)},
     **dict.fromkeys("*+", Kind("attention", "")),
@@ -58,7 +58,7 @@ def kinds(run: MegatronConfig) -> tuple[Kind, ...]:
     variant = run.experimental_attention_variant
     try:
         if run.hybrid_stages:
-            return tuple(_LETTERS[letter] for stage in run.hybrid_stages for letter in stage)
+            return tuple(LETTERS[letter] for stage in run.hybrid_stages for letter in stage)
         pattern = run.csa_compress_ratios if variant == "dsv4_hybrid" else run.linear_attention_freq
         return _kinds(tuple(run.moe_layers), variant, pattern)
     except (KeyError, ValueError):

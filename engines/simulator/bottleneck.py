@@ -6,7 +6,7 @@ from engines.simulator.estimate import Estimate
 LABELS = {
     "products": "matrix products",
     "attention": "attention",
-    "memory_bound": "memory-bound",
+    "memory_bound": "elementwise ops",
     "recompute": "recompute",
     "tp": "TP traffic",
     "cp": "CP traffic",
@@ -14,7 +14,7 @@ LABELS = {
     "offload": "offloading",
     "host": "kernel launches",
     "pp": "PP traffic",
-    "bubble": "bubble",
+    "bubble": "pipeline bubble",
     "dp": "DP traffic",
     "optimizer": "optimizer",
     "margin": "margin",
@@ -57,7 +57,7 @@ def _explained(name: str, estimate: Estimate) -> tuple[str, str]:
     overlaps, less_tp = run.overlap_grad_reduce, ", or lower TP" * (run.tp > 1)
     return {
         "memory_bound": (
-            "Memory-bound work takes",
+            "Elementwise ops (norms, activations, token sorting) take",
             _fusions(run) or f"Raise the micro-batch{less_tp}.",
         ),
         "recompute": ("Recompute takes", "More GPUs or more PP may make room to do without it."),

@@ -104,6 +104,14 @@ class Estimate:
         return self.duration.total_s / 86400 if self.duration else None
 
     @property
+    def days_range(self) -> tuple[float, float] | None:
+        """If the steps were at either end of their range."""
+        if (days := self.days) is None:
+            return None
+        faster, slower = uncertainty.factors(self.doubts)
+        return days * faster, days * slower
+
+    @property
     def gpu_hours(self) -> float | None:
         days = self.days
         return None if days is None else days * 24 * self.run.ranks

@@ -15,6 +15,7 @@ SHARED_OVERLAP, TP_OVERLAP = "moe-shared-expert-overlap", "tp-comm-overlap"
 EP_OVERLAP: Change = {OVERLAP: True, "delay-wgrad-compute": True, SHARED_OVERLAP: None}
 ALL_TO_ALL: Change = {DISPATCHER: "alltoall", BACKEND: None, "moe-enable-deepep": None}
 RECOMPUTE = "recompute-granularity"
+MOST_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Wishes:
     flags: Collection[str] = ()  # that stay as the launch has them, set or not
     allows_fp8: bool = False
     is_upper_bound: bool = False  # the number of GPUs
+    rows: int = MOST_ROWS  # of the fastest layouts; fewer are found sooner
 
     def allow(self, **sizes: int) -> bool:
         return all(self.sizes.get(name, size) == size for name, size in sizes.items())

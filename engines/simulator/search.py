@@ -8,7 +8,7 @@ from engines.errors import UserError
 from engines.megatron.config import MAX_RANKS, MegatronConfig
 from engines.simulator.features import Wishes
 from engines.simulator.scenario import Scenario
-from engines.simulator.space import HEADROOM, RESULTS, SLOWEST, Layout, Progress, Space, sizes_of
+from engines.simulator.space import HEADROOM, SLOWEST, Layout, Progress, Space, sizes_of
 
 __all__ = ["NO_WISHES", "Layout", "Outcome", "Progress", "search"]
 NO_WISHES = Wishes()
@@ -54,7 +54,7 @@ def search(
         space = Space(run, scenario, count, excused, wishes, is_fp8)
         best += space.fastest(partial(_part_of, progress, number, len(tries)))
     if best:
-        return Outcome(gpus, _ranked(best))
+        return Outcome(gpus, _ranked(best)[: wishes.rows])
     space = Space(run, scenario, counts[0], excused, wishes)
     closest = space.smallest(lambda _: progress(1))
     if closest and closest.estimate.needed <= space.room:  # the search gave up before it came to it
@@ -87,4 +87,4 @@ def _ranked(layouts: list[Layout]) -> list[Layout]:
         (*sizes_of(each.estimate.run), each.estimate.run.ranks): each for each in ranked[::-1]
     }
     kept = (each for each in ranked if each.estimate.tokens_per_s >= slowest)
-    return [each for each in kept if any(each is other for other in distinct.values())][:RESULTS]
+    return [each for each in kept if any(each is other for other in distinct.values())]

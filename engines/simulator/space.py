@@ -29,7 +29,6 @@ from engines.simulator.layouts import Grid
 from engines.simulator.scenario import Scenario
 from engines.simulator.share import Share
 
-RESULTS = 10
 SLOWEST = 1.5  # times the best; a slower layout is of no interest
 HEADROOM = 0.04  # of usable memory, beyond the reserve: the memory model's median error target
 MAX_LAYERS = 1000
@@ -209,7 +208,7 @@ class Space:
             )
             for branch in found:
                 heapq.heappush(branches, branch)
-        return sorted(self._best.values(), key=_step_s)[:RESULTS]
+        return sorted(self._best.values(), key=_step_s)[: self._wishes.rows]
 
     def _try(self, branch: _Branch) -> Iterator[_Branch]:
         """Yields the same with more recompute, if something fast did not fit."""
@@ -243,7 +242,8 @@ class Space:
     def _keep(self, key: Sizes, layout: Layout) -> None:
         self._best[key] = layout
         times = sorted(map(_step_s, self._best.values()))
-        self._limit = min([SLOWEST * times[0], *times[RESULTS - 1 : RESULTS]])
+        rows = self._wishes.rows
+        self._limit = min([SLOWEST * times[0], *times[rows - 1 : rows]])
 
     def _start_with_the_launch_itself(self) -> None:
         """It may be one that the search would not think of."""

@@ -1,19 +1,22 @@
 """The help for the keys of `[simulator]`."""
 
-from engines.simulator.hardware import DEFAULT_GPU
 from profiles.core.keys import in_table
 from profiles.document.values import Values
 
 _setting, _figure = in_table("simulator", "Simulator"), in_table("simulator", "GPU and network")
 
-GPU = _setting("gpu", "text", f"GPU to predict for; {DEFAULT_GPU} if unset.")
+GPU = _setting("gpu", "text", "GPU to predict for.")
 CALIBRATION = _setting("calibration", "text", "A stored fit to your own runs.")
 COMMON_SETTINGS = (
     CALIBRATION,
     _setting("imbalance", "real", "Tokens of the busiest EP rank over the mean; else predicted."),
     _setting("reserve", "real", "Share of memory left for NCCL and the allocator.", "0.08"),
-    _setting("storage_gb_s", "real", "For checkpoints, in all; else 1 a node, and at most 40."),
-    _setting("startup_s", "real", "From a job's start to its loading of a checkpoint.", "300"),
+    _setting(
+        "storage_gb_s",
+        "real",
+        "Checkpoint GB/s; if unset, 1 a node, up to 40.",
+    ),
+    _setting("startup_s", "real", "Seconds that a job takes to start, before it loads.", "300"),
     _figure("memory_gib", "real", "Memory of one GPU, in place of the table's figure."),
     _figure("bf16_tflops", "real", "Dense BF16 peak, in place of the table's figure."),
     _figure("fp8_tflops", "real", "Dense FP8 peak, in place of the table's figure."),
@@ -24,7 +27,7 @@ COMMON_SETTINGS = (
 )
 SETTINGS = (
     GPU,
-    _setting("tokens", "real", "Token budget; if unset, from train-iters or train-samples."),
+    _setting("tokens", "any", "Token budget, as in 2T; if unset, what the launch trains."),
     _setting("margin", "real", "Share added to the step time, and to the peak for the fit.", "0"),
     *COMMON_SETTINGS,
 )

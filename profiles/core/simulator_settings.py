@@ -4,10 +4,19 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
+from engines.errors import UserError
+from engines.planning import tokens
 from profiles.core.schema import Count, Table, Text
 
 Real = Annotated[float, BeforeValidator(str)]  # as text, or `true` would count as 1
 Rate = Annotated[Real, Field(ge=0.001, le=1e9)]
+
+
+def _tokens(given: object) -> float:
+    try:
+        return tokens.parse(str(given))
+    except UserError:
+        raise ValueError("must be a count such as 2T, 300B or 1.5e12") from None
 
 
 class Figures(Table):
@@ -32,5 +41,5 @@ class CommonSettings(Figures):
 
 class Settings(CommonSettings):
     gpu: Text | None = None
-    tokens: Annotated[Real, Field(ge=1, le=1e24)] | None = None
+    tokens: Annotated[float, BeforeValidator(_tokens)] | None = None
     margin: Real = Field(default=0, ge=0, le=10)

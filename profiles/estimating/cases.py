@@ -166,7 +166,10 @@ class Case:
 def of(profile: Profile, gpu: str | None = None, calibration: str | None = None) -> Case:
     """The two names, if given, count before the profile's own. Raises UserError."""
     if profile.kind.name not in KINDS:
-        raise UserError(f"{profile.name} is a {profile.kind.name} profile, and no training run")
+        raise UserError(
+            f"{profile.name} is a {profile.kind.name} profile, which this cannot estimate: give a "
+            "training profile or script, or a model's config.json"
+        )
     given, notes = profile.spec(), []
     spec = as_training(given) if isinstance(given, SimulationInput) else given
     if profile.is_a_scripts:

@@ -8,7 +8,7 @@ from engines.errors import UserError
 from engines.simulator.estimate import Estimate
 from profiles.core.profile import Profile
 from profiles.document.fields import Field
-from profiles.document.values import Value, as_text
+from profiles.document.values import as_text, dotted
 from profiles.estimating import cases
 from profiles.kinds.simulation import definitions
 
@@ -29,8 +29,8 @@ def over(profile: Profile, field: Field) -> list[Variant]:
     found = []
     for text in _texts(field, now):
         with suppress(UserError):
-            value: Value = field.read(text)
-            estimate = cases.of(profile.with_value(field.key, value)).forecast().estimate
+            changed = profile.overridden([f"{dotted(field.key)}={text}"], [])
+            estimate = cases.of(changed).forecast().estimate
             found.append(Variant(text, estimate, _is_same(text, now)))
     at = next((number for number, each in enumerate(found) if each.is_current), 0)
     return found[max(at - _EACH_SIDE, 0) :][: 2 * _EACH_SIDE + 1] if is_number(field) else found

@@ -11,6 +11,7 @@ from engines.megatron.rules.dispatch import BACKEND, DISPATCHER
 from engines.megatron.rules.overlap import OVERLAP
 from engines.megatron.rules.pipeline import PER_RANK
 from engines.megatron.rules.rule import CP, EP, ETP, PP, TP
+from engines.planning.tokens import parse
 from engines.simulator import features, layouts
 from engines.simulator.features import Wishes
 from profiles.actions import checks
@@ -23,16 +24,10 @@ _SHORT = {**SIZES, "micro": "micro-batch-size", "mbs": "micro-batch-size", "over
 _SHORT |= {"batch": "global-batch-size", "gbs": "global-batch-size", "dispatcher": DISPATCHER}
 _SHORT |= {"recompute": features.RECOMPUTE}
 _LIBRARIES = ("deepep", "hybridep")
-_COUNT = re.compile(r"(\d+\.?\d*(?:e\+?\d{1,2})?) ?([kmbgt]?)")
-_POWERS = {"": 0, "k": 3, "m": 6, "b": 9, "g": 9, "t": 12}
 
 
 def tokens(text: str) -> float:
-    plain = re.sub(r",(?=\d{3})", "", text.strip().lower().replace("_", ""))
-    found = _COUNT.fullmatch(plain)
-    if not found or not 1 <= (count := float(found[1]) * 10.0 ** _POWERS[found[2]]) <= 1e24:
-        raise UserError(f"a number of tokens is like 2T, 300B or 1.5e12, and not {text!r}")
-    return count
+    return parse(text)
 
 
 def pinned(profile: Profile, pins: Sequence[str]) -> tuple[Profile, list[str]]:

@@ -4,7 +4,7 @@ import pytest
 
 from tests.engines.simulator.real_tensors import assert_predicted
 from tests.rigs.test_checker import PYTHON, ask
-from tests.support import moetui_json
+from tests.support import DATA, moetui_json
 
 pytestmark = pytest.mark.rig
 
@@ -17,6 +17,7 @@ def test_real_tensors_on_four_ranks():
 
 def test_megatron_accepts_what_a_search_finds():
     sizes = {"deepseek-v3": 2048, "qwen3-235b-a22b": 256, "llama-3-70b": 64}
+    sizes[str(DATA / "models/hybrid_layers.json")] = 4
     found = [
         {"id": f"{name}-{number}", "world_size": gpus, "args": each["args"]}
         for name, gpus in sizes.items()

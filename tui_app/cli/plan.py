@@ -4,11 +4,13 @@ import os
 import shlex
 import sys
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from engines import home
 from engines.errors import UserError
 from engines.simulator.estimate import GIB
+from engines.simulator.features import MOST_ROWS
 from profiles.core.profile import EXTENDS, load
 from profiles.document import store
 from profiles.document.values import dotted, dumps, parse_key
@@ -19,6 +21,8 @@ from tui_app.cli import output, simulator
 
 
 def plan(args: Namespace) -> int:
+    if not 1 <= args.row <= MOST_ROWS:
+        raise UserError(f"--row is from 1 to {MOST_ROWS}, not {args.row}")
     path = _destination(args.output)
     keys = [dotted(parse_key(text.partition("=")[0])) for text in (*args.set, *args.unset)]
     set_flags = [key.removeprefix("megatron.") for key in keys if key.startswith("megatron.")]
@@ -26,12 +30,13 @@ def plan(args: Namespace) -> int:
     kept = {*keys, *(f"megatron.{flag}" for flag in request.wishes.flags)}
     with simulator.placed(request.where, request.case.profile):
         planner = Planner(request.case, kept)
-    outcome = simulator.searched(request._replace(case=planner.case))
+    wishes = replace(request.wishes, rows=args.row)
+    outcome = simulator.searched(request._replace(case=planner.case, wishes=wishes))
     if not (outcome and outcome.best):
         if outcome:
             output.complain(forecast_words.no_fit(outcome))
         return output.FAILED
-    if not 1 <= args.row <= len(outcome.best):
+    if args.row > len(outcome.best):
         raise UserError(f"--row {args.row}: the search found {len(outcome.best)} layouts")
     (name,) = names_for(path or Path(f"{request.case.profile.name}.toml"), 1)
     made = planner.plan(outcome.best[args.row - 1], name)

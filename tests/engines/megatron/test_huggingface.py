@@ -70,6 +70,12 @@ def test_a_hybrid_model_gets_its_pattern_and_its_script():
     assert "Mamba-2 stands in for Mamba-1" in result.notes[0]
 
 
+def test_latent_heads_need_not_divide_the_hidden_size():
+    config = {"model_type": "deepseek_v3", "num_attention_heads": 96, "num_key_value_heads": 96}
+    assert translate(config).flags["kv-channels"] == 128
+    assert "kv-channels" not in translate({"model_type": "deepseek_v3"}).flags
+
+
 def test_yarn():
     yarn = {"type": "yarn", "factor": 4, "original_max_position_embeddings": 8192, "beta_fast": 16}
     flags = translate({"model_type": "qwen3_moe", "rope_scaling": yarn}).flags

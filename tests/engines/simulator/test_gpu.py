@@ -1,4 +1,4 @@
-"""The predicted peak beside the one that torch reports of the built-in trainer, on a real GPU."""
+"""The predicted peak and step beside those of the built-in trainer, on a real GPU."""
 
 import re
 from pathlib import Path
@@ -35,28 +35,45 @@ SHAPES = {
 }
 
 
+def settings(shape):
+    flags = f"{COMMON} {SHAPES[shape]}".split()
+    return ["launch.procs_per_node=1", *(f"megatron.{flag}" for flag in flags)]
+
+
+def start(shape):
+    return moetui_json("run", "tiny-moe", *(f"--set={each}" for each in settings(shape)))
+
+
+def log_of(job):
+    moetui("logs", job["id"], "--follow", "--tail", 0)
+    return Path(job["log"]).read_text()
+
+
+def predicted(shape):
+    run = checks.config_of(load("tiny-moe").overridden(settings(shape), []))
+    gpu = next((GPUS[n] for n in GPUS if n.partition("-")[0] in gpus.names()[0]), GPUS["H100-SXM"])
+    return admission.admit(admission.as_built_in(run), Scenario(gpu))[0]
+
+
 def test_the_peak_is_as_predicted():
-    sets = {
-        name: ["launch.procs_per_node=1", *(f"megatron.{f}" for f in f"{COMMON} {flags}".split())]
-        for name, flags in SHAPES.items()
-    }
     # All at once, since most of each job is importing torch. Together they take about 45 GiB.
-    jobs = {
-        name: moetui_json("run", "tiny-moe", *(f"--set={each}" for each in assignments))
-        for name, assignments in sets.items()
-    }
-    errors = {}
-    for name, job in jobs.items():
-        moetui("logs", job["id"], "--follow", "--tail", 0)
-        log = Path(job["log"]).read_text()
+    jobs, errors = {shape: start(shape) for shape in SHAPES}, {}
+    for shape, job in jobs.items():
+        log = log_of(job)
         peaks = re.findall(r"max allocated: ([\d.]+)", log)
         assert len(peaks) == 2, log
-        run = admission.as_built_in(checks.config_of(load("tiny-moe").overridden(sets[name], [])))
-        estimate, _ = admission.admit(run, Scenario(GPUS["H100-SXM"]))
-        real, parts = float(peaks[-1]), [round(part / 2**20) for part in estimate.stages[0]]
-        errors[name] = sum(parts) / real - 1
-        fastest = min(map(float, re.findall(r"per iteration \(ms\): ([\d.]+)", log)))
-        print(f"{name}: {real:.0f} MiB, predicted {sum(parts)} ({errors[name]:+.1%}) = {parts}")
-        print(f"  {fastest:.0f} ms on a shared GPU, predicted {1000 * estimate.step_s:.0f} alone")
-        print(" ", *re.findall(r"memory \(MB\).*", log)[-1:])
+        real, parts = float(peaks[-1]), [round(part / 2**20) for part in predicted(shape).stages[0]]
+        errors[shape] = sum(parts) / real - 1
+        print(f"{shape}: {real:.0f} MiB, predicted {sum(parts)} ({errors[shape]:+.1%}) = {parts}")
     assert max(map(abs, errors.values())) < 0.12, errors
+
+
+@pytest.mark.parametrize("shape", ["no recompute", "full recompute"])
+def test_the_step_is_within_its_range(shape):
+    """With the GPU to itself. The fastest step is the one that was least disturbed."""
+    log, found = log_of(start(shape)), predicted(shape)
+    real = min(map(float, re.findall(r"per iteration \(ms\): ([\d.]+)", log))) / 1000
+    low, high = found.step_range_s
+    print(f"{shape}: {real:.3f} s, predicted {found.step_s:.3f} ({low:.3f} to {high:.3f})")
+    print(f"  on {found.scenario.gpu.name}: {found.times}")
+    assert low <= real <= high

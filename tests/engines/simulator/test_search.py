@@ -9,6 +9,7 @@ from engines.simulator import admission, calibration, search
 from engines.simulator.costing import Costing
 from engines.simulator.estimate import estimate as estimate_of
 from engines.simulator.features import Wishes
+from engines.simulator.hardware import GPUS
 from engines.simulator.scenario import Scales
 from tests.engines.simulator.support import DENSE, H100, MOE, estimate, run
 
@@ -76,6 +77,16 @@ def test_tp_and_ep_are_never_both_overlapped():
     runs = [each.estimate.run for each in search.search(run(SHARDED), H100, 16, wishes=wishes).best]
     overlaps = {(each.tp_comm_overlap, each.overlap_moe_expert_parallel_comm) for each in runs}
     assert (False, True) in overlaps <= {(False, True), (True, False)}
+
+
+def test_deepep_is_offered_only_where_it_runs():
+    def dispatchers(gpu):
+        wishes = Wishes({"tp": 1, "pp": 1, "cp": 1, "ep": 16})
+        wide = run(f"{SHARDED} --moe-router-topk 8")
+        best = search.search(wide, replace(H100, gpu=GPUS[gpu]), 16, wishes=wishes).best
+        return [each.estimate.run.moe_token_dispatcher_type for each in best]
+
+    assert (dispatchers("H100-SXM"), dispatchers("A100-SXM-80GB")) == (["flex"], ["alltoall"])
 
 
 def test_if_nothing_fits():

@@ -5,11 +5,10 @@ from pathlib import Path
 import pytest
 
 from engines.errors import UserError
-from engines.planning import budget
+from engines.planning import budget, tokens
 from profiles.actions import checks
 from profiles.core.profile import load
 from profiles.document import store
-from profiles.estimating import wishing
 from tests.support import DATA, moetui, moetui_json, needs_trainer
 
 MODELS = DATA / "models"
@@ -80,6 +79,14 @@ def test_data():
     assert "not a whole index" in moetui("plan", SMALL, *ON_TWO, *blend).stdout
 
 
+def test_a_plan_is_a_row_of_the_search():
+    moetui("plan", SMALL, *ON_TWO, "-o", "run.toml")
+    rows = moetui_json("search", "run.toml")
+    for number, row in enumerate(rows[:3], 1):
+        assert moetui_json("plan", "run.toml", "--row", number)["step_s"] == row["step_s"]
+    assert "from 1 to 10" in moetui("plan", "run.toml", "--row=0", status=2).stderr
+
+
 def test_an_upper_bound_and_fp8():
     rows = moetui_json("search", "qwen3-30b-a3b", "--max-gpus=20", "--fp8", "--pin=tp=1,cp=1")
     assert {row["world_size"] for row in rows} == {16}
@@ -118,7 +125,7 @@ def test_the_days_are_for_what_the_launch_trains():
     assert made["tokens"] == pytest.approx(50 * made["tokens_per_s"] * made["step_s"])
     assert "plan makes the two agree" not in moetui("estimate", "run.toml").stdout
     assert (
-        "plan makes the two" in moetui("estimate", "run.toml", "--set=simulator.tokens=1e9").stdout
+        "plan makes the two" in moetui("estimate", "run.toml", "--set=simulator.tokens=1B").stdout
     )
 
 
@@ -143,9 +150,9 @@ def test_a_plan_can_be_rehearsed():
 
 
 def test_counts_and_limits_as_they_are_typed():
-    assert [*map(wishing.tokens, ["2T", "1.5 b", "3e9", "1,000_000"])] == [2e12, 1.5e9, 3e9, 1e6]
+    assert [*map(tokens.parse, ["2T", "1.5 b", "3e9", "1,000_000"])] == [2e12, 1.5e9, 3e9, 1e6]
     for wrong in ("", "0", "-1T", "1,5T", "nan"):
         with pytest.raises(UserError, match="like 2T"):
-            wishing.tokens(wrong)
+            tokens.parse(wrong)
     limits = ["90", "90:30", "4:00:00", "2-0", "1-2:30", "UNLIMITED"]
     assert [*map(budget.minutes, limits)] == [90, 90, 240, 2880, 1590, None]

@@ -53,7 +53,7 @@ def test_a_script_with_a_launch_that_is_refused():
         ("estimate mixtral-8x7b --gpu a100", "may be A100-SXM-80GB or A100-PCIe-80GB"),
         ("estimate mixtral-8x7b --calibration ../x", "a calibration's name"),
         ("estimate mixtral-8x7b --set simulator.nic_gb_s=0", "simulator.nic_gb_s must be"),
-        ("estimate dts-what-if", "no training run"),
+        ("estimate dts-what-if", "give a training profile"),
         ("search mixtral-8x7b --gpus 0", "must be from 1"),
         ("calibrate mixtral-8x7b --name a --step-s nan", "must be above 0"),
         ("calibrate mixtral-8x7b --name a --step-s 390", "--step-s is in seconds"),

@@ -52,7 +52,7 @@ async def test_one_key_applies_what_a_search_finds():
         await user.sees("16 GPUs would do")
         await user.press("enter")
         await user.sees("The fastest that fit")
-        best = float(re.search(r"([\d.]+) s a step[^\n]*\n[^\n]*Stages", user.screen)[1])
+        best = float(re.search(r"([\d.]+) s a step[^\n]*\n[^\n]*Layers, by", user.screen)[1])
         await user.press("enter")
         await user.sees("✓ fits")
         assert step(user) == best

@@ -9,6 +9,7 @@ from pathlib import Path
 from rich.text import Text
 
 from engines.errors import UserError
+from engines.planning import tokens
 from engines.simulator.search import Layout
 from profiles.core.profile import Profile
 from profiles.document import store
@@ -23,7 +24,10 @@ from tui_app.widgets.dialogs import Choice, Choose, ConfirmPage, Dialog, Page, P
 from tui_app.widgets.text import literal
 
 _MODEL = "Which model? A config.json, its folder, a Hugging Face name, or any profile or script."
-GPUS_QUESTION = "On how many GPUs? You may add pins and fp8, as in: <=256 ep=8 fp8"
+GPUS_QUESTION = (
+    "On how many GPUs? You may also fix sizes and allow FP8:\n"
+    "256 ep=8 fp8 keeps EP at 8, and <=256 also tries fewer GPUs."
+)
 
 
 def search_for(case: Case, typed: str, apply: Callable[[Case, Layout], object]) -> Dialog:
@@ -71,16 +75,16 @@ class Planning:
         return Choose("Plan a run", "On which GPU?", choices, case.scenario.gpu.name)
 
     def _ask_tokens(self, case: Case, gpu: str, name: str) -> Dialog:
-        def prepare(tokens: float) -> Planner:
-            scenario = replace(cases.of(case.profile, gpu).scenario, tokens=tokens)
+        def prepare(budget: float) -> Planner:
+            scenario = replace(cases.of(case.profile, gpu).scenario, tokens=budget)
             return Planner(replace(case, scenario=scenario))
 
         def accept(typed: str) -> Dialog:
-            work = partial(prepare, wishing.tokens(typed))
+            work = partial(prepare, tokens.parse(typed))
             return Waiting("Preparing", work, partial(self._ask_count, name))
 
-        budget = f"{case.scenario.tokens:g}" if case.scenario.tokens else ""
-        return Prompt("Plan a run", "For how many tokens? As in 300B or 2T.", accept, budget)
+        usual = f"{case.scenario.tokens:g}" if case.scenario.tokens else ""
+        return Prompt("Plan a run", "For how many tokens? As in 300B or 2T.", accept, usual)
 
     def _ask_count(self, name: str, planner: Planner) -> Dialog:
         def chosen(_: Case, layout: Layout) -> Dialog:

@@ -96,11 +96,10 @@ class Search(Dialog):
         if self._outcome and self._outcome.best:
             found = self._outcome.best[self._table.cursor].estimate
             run = found.run
-            stages = run.pipeline_model_parallel_layout or "|".join(run.hybrid_stages or ["even"])
             lines = [
                 f"{words.layout(run)}; {words.features(run)}",
                 words.step(found),
-                f"Stages: {stages}",
+                f"Layers, by PP rank: {words.layers_by_rank(run)}",
                 f"Recompute: {words.recompute(run)}",
             ]
             self._detail.update(Text("\n".join(lines), "dim"))
