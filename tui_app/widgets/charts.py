@@ -66,3 +66,9 @@ class RunChart(Chart):
     series: dict[str, "Series"] = field(default_factory=dict)  # as exact as they are known
     marks: list[Mark] = field(default_factory=list)
     looks: dict[str, Look] = field(default_factory=dict)  # where a table beside it is the legend
+
+    def is_smoothed(self, label: str) -> bool:
+        """Not a curve of far fewer points than the one beside it, as validation's is."""
+        counts = {name: len(series.xs) for name, series in self.series.items()}
+        is_sparse = not self.looks and 4 * counts[label] < max(counts.values())
+        return 1 < self.view.smoothing < counts[label] and not is_sparse

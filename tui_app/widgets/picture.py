@@ -60,7 +60,7 @@ class Picture:
         lines, backdrop = dict(raw), list[list[Point]]()
         for name, series in chart.series.items():
             band = [_scaled(line, view) for line in series.band(*chart.extent, columns)]
-            if view.smoothing > 1 and len(series.xs) > view.smoothing:
+            if chart.is_smoothed(name):
                 lines[name] = _scaled(series.smoothed(*chart.extent, columns, view.smoothing), view)
             elif band:
                 lines[name] = band[1]

@@ -108,7 +108,7 @@ class Plot(Widget):
             self._chart,
         )
         for label, (colour, marker) in [*looks_of(chart).items()][: 1 if chart.looks else None]:
-            value = "" if isinstance(sweep, SweepChart) else _reading(chart, chart.series[label])
+            value = "" if isinstance(sweep, SweepChart) else _reading(chart, label)
             name = "" if label == "value" else f" {label}{':' * bool(chart.looks)}"
             caption.append_text(Text.assemble("  ", (marker, colour), one_line(name + value)))
         if isinstance(sweep, SweepChart) and sweep.best:
@@ -144,10 +144,10 @@ def _manner(chart: Chart) -> object:
     return chart.view, chart.marks, chart.looks, [each.is_whole for each in chart.series.values()]
 
 
-def _reading(chart: RunChart, series: Series) -> str:
+def _reading(chart: RunChart, label: str) -> str:
     """At the cursor, or at the end."""
-    view, ends = chart.view, series.ends
-    x = max(ends, default=0) if view.cursor is None else view.cursor
+    view, series = chart.view, chart.series[label]
+    x = max(series.ends, default=0) if view.cursor is None else view.cursor
     if len(series.between(x, x).broken):
         return " nan"
     if (at := series.nearest(x)) is None:
@@ -155,7 +155,7 @@ def _reading(chart: RunChart, series: Series) -> str:
     near = "" if series.xs[at] == x else "≈"
     value, mean = float(series.ys[at]), series.mean_around(at, view.smoothing)
     said = f" {near}{wording.number(value) if view.cursor is None else scales.figure(value, 5)}"
-    return said + f" (mean {wording.number(mean)})" * (view.smoothing > 1)
+    return said + f" (mean {wording.number(mean)})" * chart.is_smoothed(label)
 
 
 def _creeps(drawn: list[Point], now: list[Point], slack: float) -> bool:

@@ -85,7 +85,7 @@ def _ranks(routing: Routing, step_s: float | None) -> list[Text]:
         waits += " slows the experts by as much"
     else:
         cost = load.cost(routing.experts_share)
-        waits += f" costs about {cost:.0%} of the step"
+        waits += f": about {cost:.0%} of the step"
         waits += f", {cost * step_s:.2g} s" if step_s else ""
     return [Text.assemble(("EP ranks ", "dim"), (bars, CYAN), busiest), Text(waits)]
 
