@@ -21,7 +21,8 @@ def fit(estimate: Estimate) -> str:
     if found.weights >= found.usable:
         return f"Does not fit on {where}: the weights alone are over {found.usable / GIB:.1f} GiB"
     longest = memory.longest_request(found, sizes)
-    return f"Does not fit on {where}: the cache holds {longest:,} of {sizes.max_length:,} tokens"
+    needs = f"max_model_len is {sizes.max_length:,}"
+    return f"Does not fit on {where}: the cache holds {longest:,} tokens, and {needs}"
 
 
 def sizes(estimate: Estimate) -> str:
@@ -38,6 +39,8 @@ def capacity(estimate: Estimate) -> str:
 
 
 def speed(estimate: Estimate, traffic: Traffic, found: Latency) -> list[str]:
+    """The rates, the latencies, and then what explains them."""
+
     def time(name: str, seconds: float, within: tuple[float, float]) -> str:
         return (
             f"{name} {figure(seconds * 1000)} ms ({' to '.join(figure(s * 1000) for s in within)})"
@@ -48,12 +51,13 @@ def speed(estimate: Estimate, traffic: Traffic, found: Latency) -> list[str]:
     lines = [
         f"{users} at {traffic.input_len}+{traffic.output_len}: {figure(rate)} tokens/s, "
         f"{figure(rate / estimate.deployment.gpus)} a GPU, {figure(1 / found.tpot_s)} a user",
-        f"{time('TTFT', found.ttft_s, first)}, {time('TPOT', found.tpot_s, each)}",
+        f"Mean {time('TTFT', found.ttft_s, first)}, {time('TPOT', found.tpot_s, each)}",
         estimate.bottleneck(traffic, found),
     ]
+    ranges = "The ranges hold 9 in 10 published measurements."
     if ways := estimate.unmeasured(found):
-        lines.append(f"The ranges are wider, as little was measured with {' or '.join(ways)}.")
-    return lines
+        ranges = f"The ranges are widened: few runs with {' or '.join(ways)} are published."
+    return [*lines, ranges]
 
 
 def layout_cells(layout: Layout) -> tuple[str, ...]:
@@ -72,8 +76,11 @@ def remarks(outcome: Outcome, gpus: int, given: Limits) -> list[str]:
     """Why there is no layout, and whether separate servers would do better."""
     lines = []
     if not outcome.quickest:
+        more = (
+            f"{outcome.enough} GPUs, on which it starts, or" if outcome.enough else "larger GPUs,"
+        )
         lines.append(
-            f"No layout of {gpus} GPUs divides the model and has room for it: try more GPUs, "
+            f"No layout of {gpus} GPUs divides the model and has room for it. Try {more} "
             "a shorter max_model_len or an FP8 cache."
         )
     elif not outcome.best:

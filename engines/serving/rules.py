@@ -37,6 +37,8 @@ _NEEDS = {
     "enable-auto-tool-choice": "tool-call-parser",
     "enable-log-outputs": "enable-log-requests",
     "enable-eplb": EP,
+    "enable-elastic-ep": "enable-eplb",
+    "collect-detailed-traces": "otlp-traces-endpoint",
 }
 _AT_MOST = {"max-num-active-seqs": SEQUENCES, _LOCAL: DP}
 
@@ -73,9 +75,8 @@ class Launch:
 def faults(launch: Launch) -> list[Fault]:
     """Memory is judged only for a layout that can be built."""
     found = [fault for rule in _RULES for fault in rule(launch)]
-    return (
-        found if any(fault.rule in _OF_THE_SHAPE for fault in found) else [*found, *_room(launch)]
-    )
+    is_built = not any(fault.rule in _OF_THE_SHAPE for fault in found)
+    return [*found, *_room(launch)] if is_built else found
 
 
 def _error(rule: str, message: str, *flags: str, **fix: int | None) -> Fault:
@@ -128,8 +129,13 @@ def _engines(launch: Launch) -> Iterator[Fault]:
         yield Fault("error", "sweep-dp", message, (DP,), [as_tp, {DP: None}])
     if given(flag := "data-parallel-rank", 0) >= sizes.dp > 1:
         yield _error("above-flag", f"--{flag} counts from 0, and DP is {sizes.dp}", flag)
-    if given(flag := "data-parallel-external-lb") and sizes.dp == 1:
-        yield Fault("error", "needs-flag", f"--{flag} needs DP above 1", (flag,), [{flag: None}])
+    for flag in ("data-parallel-external-lb", "data-parallel-rank") if sizes.dp == 1 else ():
+        if given(flag, False) is not False:
+            message = f"--{flag} needs DP above 1"
+            yield Fault("error", "needs-flag", message, (flag,), [{flag: None}])
+    is_placed = _LOCAL in launch.arguments.values or given("nnodes", 1) > 1
+    if given(flag := "data-parallel-hybrid-lb") and not is_placed:
+        yield Fault("error", "needs-flag", f"--{flag} needs --{_LOCAL}", (flag,), [{flag: None}])
     if (nodes := given("nnodes", 1)) > 1 and sizes.gpus % nodes:
         yield _error("nodes", f"--nnodes {nodes} does not divide {sizes.gpus} GPUs", "nnodes")
     if 1 < nodes <= given("node-rank", 0):
@@ -138,7 +144,9 @@ def _engines(launch: Launch) -> Iterator[Fault]:
 
 def _length(launch: Launch) -> Iterator[Fault]:
     longest, asked = launch.subject and launch.subject.longest, launch.arguments.get(LENGTH, 0)
-    if longest and asked > longest and not launch.allows_any_length:
+    if launch.arguments.get(LENGTH) == 0:
+        yield _error("max-model-len", f"--{LENGTH} cannot be 0", LENGTH, max_model_len=None)
+    elif longest and asked > longest and not launch.allows_any_length:
         message = f"max_model_len {asked} is above the {longest} that its config.json allows"
         yield _error("max-model-len", message, LENGTH, max_model_len=longest)
 
@@ -172,8 +180,8 @@ def _widths(launch: Launch) -> Iterator[Fault]:
             "error", "no-experts", f"--{EP} needs a model with experts", (EP,), [{EP: None}]
         )
     if sizes.pp > len(model.layers):
-        message = f"PP {sizes.pp} is above its {len(model.layers)} layers"
-        yield _error("stages", message, PP, pipeline_parallel_size=len(model.layers))
+        message = f"PP {sizes.pp} is above its {len(model.layers)} layers, so a stage has none"
+        yield Fault("warning", "stages", message, (PP,), [{PP: str(len(model.layers))}])
     padded = math.ceil(model.vocabulary / _VOCABULARY_PADDING) * _VOCABULARY_PADDING
     parts = {("padded vocabulary", padded, tp, formats.plain): None}
     for layer in shard.distinct_layers(served):
@@ -185,7 +193,8 @@ def _widths(launch: Launch) -> Iterator[Fault]:
             width = layer.experts.expert.width
             parts["expert width", width, sizes.expert_ranks, formats.experts] = None
         if layer.experts and layer.experts.shared:
-            parts["shared expert width", layer.experts.shared.width, tp, formats.shared] = None
+            width, ranks = layer.experts.shared.width, shard.shared_ranks(served, sizes)
+            parts["shared expert width", width, ranks, formats.shared] = None
     found = [fault for part in parts if (fault := _division(launch, *part))]
     yield from sorted(found, key=lambda fault: fault.severity != "error")[:1]
 
@@ -220,7 +229,22 @@ def _quantization(launch: Launch) -> Iterator[Fault]:
         yield _error("quantization", message, "quantization", quantization=None)
     elif estimate and not stored and asked.startswith(("awq", "gptq")):
         message = f"--quantization {asked} needs weights that are stored so; config.json has none"
-        yield Fault("warning", "quantization", message, ("quantization",), [{"quantization": None}])
+        if not (launch.subject and launch.subject.has_quantization_file):
+            yield _error("quantization", message, "quantization", quantization=None)
+
+
+def _cache_dtype(launch: Launch) -> Iterator[Fault]:
+    asked, halves = launch.deployment.cache_dtype, ("float16", "bfloat16")
+    dtype = launch.arguments.get("dtype", "auto").replace("half", "float16")
+    if dtype == "auto":  # under which 32-bit weights are narrowed to what the GPU prefers
+        stored = launch.estimate and launch.estimate.served.model.dtype
+        dtype = stored if stored in halves else asked
+    if asked in halves and asked != dtype:
+        severity: Severity = "error" if launch.deployment.version >= (0, 35) else "warning"
+        message = f"--kv-cache-dtype {asked} differs from the model's {dtype}"
+        yield Fault(
+            severity, "cache-dtype", message, ("kv-cache-dtype",), [{"kv-cache-dtype": None}]
+        )
 
 
 def _room(launch: Launch) -> Iterator[Fault]:
@@ -270,5 +294,5 @@ def _too_small(launch: Launch, estimate: Estimate, share: float, hint: str) -> F
 
 
 _RULES: tuple[Callable[[Launch], Iterator[Fault]], ...]
-_RULES = (_companions, _batches, _engines, _length, _heads, _widths, _quantization)
+_RULES = (_companions, _batches, _engines, _length, _heads, _widths, _quantization, _cache_dtype)
 _OF_THE_SHAPE = ("heads", "widths", "stages", "max-model-len")

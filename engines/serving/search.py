@@ -16,6 +16,7 @@ from engines.vllm.arguments import Change
 
 MOST_GPUS = 1024
 _MOST_STAGES = 16
+_OF_A_LAYOUT = ("stages", "no-experts")  # beside the rules that name TP
 
 
 class Limits(NamedTuple):
@@ -42,6 +43,7 @@ class Outcome:
     best: list[Layout]
     quickest: Layout | None  # for one user, of those that start, whatever the limits
     smaller: Layout | None  # on a part of the GPUs, if copies of that would serve more
+    enough: int | None = None  # GPUs on which it would start, if it does not on these
 
 
 def search(launch: Launch, gpus: int, traffic: Traffic, limits: Limits, scales: Scales) -> Outcome:
@@ -63,7 +65,9 @@ def search(launch: Launch, gpus: int, traffic: Traffic, limits: Limits, scales: 
         parts += ranked([*_starting(launch, size, scales)], share)[:1]
     smaller = max(parts, key=lambda layout: layout.tokens_per_gpu, default=None)
     is_better = smaller and (not best or smaller.tokens_per_gpu > 1.05 * best[0].tokens_per_gpu)
-    return Outcome(best, quickest, smaller if is_better else None)
+    larger = (2**power for power in range(gpus.bit_length(), 8) if not starting)
+    enough = next((size for size in larger if any(_starting(launch, size, scales))), None)
+    return Outcome(best, quickest, smaller if is_better else None, enough)
 
 
 def _starting(launch: Launch, gpus: int, scales: Scales) -> Iterator[tuple[Change, Estimate]]:
@@ -79,16 +83,13 @@ def _starting(launch: Launch, gpus: int, scales: Scales) -> Iterator[tuple[Chang
                 changed = replace(launch, arguments=launch.arguments.changed(change))
                 changed = replace(changed, is_offline=False)
                 is_sound = not any(
-                    TP in f.flags or f.rule in _OTHERS for f in rules.faults(changed)
+                    TP in f.flags or f.rule in _OF_A_LAYOUT for f in rules.faults(changed)
                 )
                 if is_sound and (estimate := changed.estimate) and _has_experts_for_all(estimate):
                     yield (
                         change,
                         estimate if scales == UNSCALED else replace(estimate, scales=scales),
                     )
-
-
-_OTHERS = ("stages", "no-experts")
 
 
 def _has_experts_for_all(estimate: Estimate) -> bool:

@@ -83,6 +83,14 @@ def distinct_layers(served: Served) -> list[Layer]:
     return _kinds(served)[0]
 
 
+def shared_ranks(served: Served, deployment: Deployment) -> int:
+    """That a shared expert is divided over."""
+    splits_tokens = deployment.has_ep and deployment.dp > 1 and deployment.version >= (0, 11)
+    # vLLM now runs this family by Transformers' plan, which leaves its shared expert whole.
+    is_whole = served.model.family == "qwen2_moe" and deployment.version >= (0, 35)
+    return 1 if splits_tokens or is_whole else deployment.tp
+
+
 def cache_element_bytes(served: Served, deployment: Deployment) -> float:
     stored, asked = served.model.quantization, deployment.cache_dtype
     if asked == "auto":
@@ -147,7 +155,10 @@ def _add(
         # Choosing, sorting, the activation and the sum; and more to choose with a bias.
         stage.kernels += count * (4 + 2 * experts.router.balances_by_bias)
         if experts.shared:
-            add(experts.shared.parameters(hidden) / tp, formats.shared, 2)
+            shared = experts.shared.parameters(hidden)
+            add(shared / tp, formats.shared, 2)
+            repeated = shared / shared_ranks(served, deployment) - shared / tp
+            stage.dense_bytes += count * repeated * formats.shared.bytes
         stage.routed.append(_routed(experts, count, hidden, deployment, formats.experts))
     stage.reductions += count * (bool(mixer) + bool(layer.mlp or experts))
 

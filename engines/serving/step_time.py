@@ -57,6 +57,8 @@ class StepTimer:
             read_s = each.layers * each.bytes / self._bytes_per_s
             self._routed.append((each, read_s, each.layers * each.flops / (peak * share)))
         kernels = sum(stage.kernels for stage in stages)
+        sizes = [stage.weight_bytes - stage.table_bytes for stage in stages]
+        self.imbalance = max(sizes) * len(sizes) / sum(sizes)  # the fullest stage over the mean
         collectives, self._link_s = self._collectives(served, stages, gpu)
         self._latency_s = (kernels * tuning.kernel_us + collectives * tuning.collective_us) * 1e-6
         self._launch_s = kernels * tuning.launch_us * 1e-6 / deployment.pp
@@ -143,8 +145,9 @@ def _speedup(held: Format, gpu: Gpu) -> float:
     """Over 16-bit products. 0 where the GPU has no units for the format, and widens it."""
     if not held.is_quantized:
         return 1
+    # No measurement shows 4-bit products any faster than 8-bit ones.
     fp8 = (gpu.fp8_tflops or 0) / gpu.bf16_tflops
-    return fp8 if held.is_float and (held.bits == 8 or gpu.name.startswith(("B", "GB"))) else 0
+    return fp8 if held.is_float and (held.bits == 8 or gpu.fp4_tflops) else 0
 
 
 def _merged(groups: list[Group]) -> list[Group]:

@@ -1,6 +1,7 @@
 """What is known of the model that a launch loads."""
 
 import json
+import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from engines.serving.storage import Served, formats_of
 from engines.vllm.arguments import Arguments
 
 CHANGE_THE_CONFIG = frozenset({"hf-overrides", "hf-config-path", "rope-scaling"})
+_QUANTIZATION_FILES = ("quant_config.json", "quantize_config.json")
 _ASSUMED_LENGTH = 2048  # by vLLM, where a config states none
 
 
@@ -25,6 +27,7 @@ class Subject:
     problem: str  # why it cannot be sized from its config
     is_named: bool  # by a model_type
     stored_bytes: Callable[[int], float]  # at the least, if loaded with elements of this size
+    has_quantization_file: bool = False  # older AWQ and GPTQ models have one beside the config
 
     @property
     def length(self) -> int:
@@ -48,7 +51,9 @@ def of(checkpoint: Checkpoint, arguments: Arguments) -> Subject:
         return _fewest_parameters(checkpoint.config) * (0.5 if checkpoint.is_quantized else 2)
 
     sizes = checkpoint.heads, checkpoint.kv_heads, checkpoint.max_length
-    return Subject(*sizes, served, problem, "model_type" in checkpoint.config, stored_bytes)
+    has_file = any(os.path.lexists(checkpoint.folder / name) for name in _QUANTIZATION_FILES)
+    is_named = "model_type" in checkpoint.config
+    return Subject(*sizes, served, problem, is_named, stored_bytes, has_file)
 
 
 def _table(value: object) -> dict[str, Any]:

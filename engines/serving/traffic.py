@@ -35,7 +35,13 @@ def latency(timer: StepTimer, traffic: Traffic, room: float, request_s: float) -
     affordable = lanes * budget * output / (prompt + output)
     running = max(1, min(waiting, room, deployment.max_sequences, affordable))
     batch = max(1, running / lanes)
-    alone = timer.step(batch, context)
+    # A full pipeline moves at the pace of its slowest stage.
+    pace = max(1, timer.imbalance * lanes / deployment.pp)
+
+    def step(*sizes: float) -> Step:
+        return Step(*(pace * seconds for seconds in timer.step(*sizes)))
+
+    alone = step(batch, context)
     chunk = max(1, budget - batch)
 
     def decoding(prompts: float) -> Step:
@@ -44,8 +50,10 @@ def latency(timer: StepTimer, traffic: Traffic, room: float, request_s: float) -
             return alone
         size = min(chunk, prompt * max(1, batch / output))
         share = min(1, prompts * prompt / lanes / size / output)
-        held_up = 1 - (1 - share) ** engines  # a prompt on any engine makes the others wait
-        mixed = timer.step(batch, context, size, prompt, engines * share / (held_up or 1))
+        # A prompt holds up every engine, and every batch behind it in a pipeline.
+        held_up = 1 - (1 - share) ** (engines * lanes)
+        prefilling = engines * share / (1 - (1 - share) ** engines or 1)
+        mixed = step(batch, context, size, prompt, prefilling)
         return Step(*(a + held_up * (m - a) for a, m in zip(alone, mixed, strict=True)))
 
     steady = decoding(running - 1)
@@ -61,7 +69,7 @@ def latency(timer: StepTimer, traffic: Traffic, room: float, request_s: float) -
 
     # At the start all users arrive at once, and their prompts fill whole steps.
     size = min(max(1, budget - batch / 2), running * prompt)
-    full_step_s = sum(timer.step(batch / 2, prompt, size, prompt, engines))
+    full_step_s = sum(step(batch / 2, prompt, size, prompt, engines))
     fill_s = running * prompt / size * full_step_s / lanes
     first_s = max(own_s, fill_s / 2 + fill_s * min(1, max(size, prompt) / running / prompt) / 2)
     late = max(0, 1 - running / waiting)

@@ -20,7 +20,8 @@ def judge(launch: Launch, gpus: float = math.inf, least_length: int = 0) -> list
     """Each has at most one fix. That keeps within `gpus` if it can, and to `least_length`."""
     arguments, found = launch.arguments, rules.faults(launch)
     unsure = any(arguments.values.get(flag, 1) is None for flag in (TP, PP, LENGTH))
-    is_changed = not CHANGE_THE_CONFIG.isdisjoint(arguments.values)
+    changes = [arguments.values[flag] for flag in CHANGE_THE_CONFIG & arguments.values.keys()]
+    unsure |= not all(isinstance(change, dict) for change in changes)
 
     def mended(fault: Fault) -> Fault:
         others = {each.rule for each in found if each != fault} - {*_BY_A_LAYOUT}
@@ -28,7 +29,9 @@ def judge(launch: Launch, gpus: float = math.inf, least_length: int = 0) -> list
         return fault._replace(fixes=[fix] if fix else [])
 
     def softened(fault: Fault) -> Fault:
-        is_open = arguments.unknown or (fault.rule in _BY_THE_CONFIG and (unsure or is_changed))
+        is_open = arguments.unknown or (fault.rule in _BY_THE_CONFIG and unsure)
+        # Releases differ in how they merge a new RoPE scaling with the config's.
+        is_open = is_open or (fault.rule == "max-model-len" and any(changes))
         return fault._replace(severity="warning") if is_open else fault
 
     return [*(_of_a_flag(launch, each, found) for each in arguments.faults)] + [

@@ -21,9 +21,10 @@ _NEGATIVE = re.compile(r"-[0-9]*\.?[0-9]+")
 _BOUND = re.compile(r"([<>]=?)(.*)")
 _COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 _IN_WORDS = {">": "above", ">=": "at least", "<": "below", "<=": "at most"}
-_KINDS = {"whole": "a whole number", "real": "a number", "json": "JSON"}
+_KINDS = {"whole": "a whole number", "real": "a number", "json": "JSON", "table": "JSON"}
 _KINDS |= dict.fromkeys(["size", "length"], "a whole number, such as 8192 or 8K")
 _CAME_BACK = ("--disable-log-requests",)
+_OF_KNOWN_PLUGINS = ("ascend",)
 _MOST_FAULTS = 50
 
 
@@ -82,6 +83,8 @@ class _Parser:
     def __init__(self, release: Release, version: Version, command: Command) -> None:
         self._release, self._version, self._command = release, version, command
         self._flags, self._read = flags_of(version, command), Arguments(release)
+        # What vLLM finds only after parsing, and so only in a flag's last value.
+        self._late: dict[str, Fault] = {}
 
     def read(self, words: Sequence[Word]) -> Arguments:
         left = deque(words)
@@ -93,7 +96,21 @@ class _Parser:
                 self._refuse("stray-word", f"{word!r:.60} belongs to no flag")
             else:
                 self._read.unknown.append(word.template)
+        self._read.faults.extend(self._as_used(*each) for each in self._late.items())
         return self._read
+
+    def _as_used(self, name: str, fault: Fault) -> Fault:
+        """vLLM does not look at a setting of something that is off."""
+        switch = "enable-auto-tool-choice" if name == "tool-call-parser" else "enable-lora"
+        is_idle = (name == "tool-call-parser" or "lora" in name) and not self._read.get(switch)
+        has_plugin = any(each.endswith("parser-plugin") for each in self._read.values)
+        if is_idle:
+            message = f"{fault.message}; vLLM ignores it without --{switch}"
+        elif has_plugin and name.endswith("-parser"):
+            message = f"{fault.message}; your plug-in may add it"
+        else:
+            return fault
+        return fault._replace(severity="warning", message=message)
 
     def _take(self, word: Word, left: deque[Word]) -> None:
         typed, equals, text = _text(word).partition("=")
@@ -113,15 +130,17 @@ class _Parser:
             given = attached or ([left.popleft()] if left else [])
             if not given:
                 self._refuse("no-value", f"{_text(word)} needs a value", flag.name)
-            elif flag.kind.rstrip("?") not in ("json", "text"):
+            elif flag.kind.rstrip("?") not in ("json", "text", "table"):
                 self._refuse("bad-value", f"{spelling} takes no JSON, so no .{key}", flag.name)
             else:
                 self._read.values[flag.name] = None
+                self._check_keys(flag, flag.name, [key.partition(".")[0].removesuffix("+")])
         else:
             self._store(flag, spelling, attached or _values(left, flag.nargs), left)
 
     def _store(self, flag: Flag, spelling: str, given: list[Word], left: deque[Word]) -> None:
         values, name = self._read.values, spelling.lstrip("-")
+        self._late.pop(flag.name, None)
         if flag.nargs == "0":
             values[flag.name] = not flag.is_off
             if given or (left and isinstance(left[0], str) and not _is_a_flag(left[0])):
@@ -147,9 +166,13 @@ class _Parser:
             wanted = _KINDS[flag.kind.rstrip("?")]
             self._refuse("bad-value", f"--{name} must be {wanted}, not {word!r:.60}", name)
             return None
-        if value is None or (word == "None" and "None" in flag.choices):
+        if value is None or (word == "None" and (flag.is_open or "None" in flag.choices)):
             return None
-        if flag.choices and str(value) not in flag.choices:
+        if flag.name == "reasoning-parser" and word.lower() in ("", "none"):
+            return None
+        if flag.kind.startswith("json"):
+            self._check_keys(flag, name, [*value] if isinstance(value, dict) else [])
+        elif flag.choices and str(value) not in flag.choices:
             self._refuse_choice(flag, name, word)
             return value if flag.is_open else None
         for bound in filter(None, map(_BOUND.fullmatch, flag.bounds)):
@@ -157,9 +180,20 @@ class _Parser:
                 value, float(bound[2])
             ):
                 message = f"--{name} must be {_IN_WORDS[bound[1]]} {bound[2]}, not {word}"
-                self._refuse("bad-value", message, name, {name: None})
+                is_percent = flag.name.endswith("utilization") and 10 <= value <= 100
+                fix: Change = {name: f"{value / 100:g}" if is_percent else None}
+                self._late[flag.name] = Fault("error", "bad-value", message, (name,), [fix])
                 return None
         return value
+
+    def _check_keys(self, flag: Flag, name: str, keys: Sequence[str]) -> None:
+        if flag.name == "speculative-config":  # which alone also takes dashes
+            keys = [key.replace("-", "_") for key in keys]
+        if flag.choices and (odd := [key for key in keys if key not in flag.choices]):
+            close = difflib.get_close_matches(odd[0][:100], flag.choices, 1, cutoff=0.8)
+            message = f"--{flag.name} has no key {odd[0]!r:.60} in {self._release}"
+            hint = f"; did you mean {close[0]}?" if close else self._if_another
+            self._refuse("bad-key", message + hint, name)
 
     def _refuse_choice(self, flag: Flag, name: str, word: str) -> None:
         close = difflib.get_close_matches(word.lower()[:100], flag.choices, 1, cutoff=0.6)
@@ -168,13 +202,21 @@ class _Parser:
             message += f"; did you mean {close[0]}?"
         else:
             message += f": {', '.join(flag.choices)}"
-        is_a_slip = close and difflib.SequenceMatcher(None, word.lower(), close[0]).ratio() > 0.8
-        severity: Severity = "warning" if flag.is_open and not is_a_slip else "error"
-        if flag.is_open and any(each.endswith("-plugin") for each in self._read.values):
-            severity = "warning"
-        message += "; a plug-in may add it" * (severity == "warning")
-        fixes = [{name: each} for each in close]
-        self._read.faults.append(Fault(severity, "bad-choice", message, (name,), fixes))
+        fault = Fault("error", "bad-choice", message, (name,), [{name: each} for each in close])
+        if flag.is_open and self._may_be_a_plugins(flag, word):
+            fault = Fault("warning", fault.rule, f"{message}; a plug-in has to add it", (name,))
+        if flag.is_open or flag.name == "kv-cache-dtype":
+            self._late[flag.name] = fault
+        else:
+            self._read.faults.append(fault)
+
+    def _may_be_a_plugins(self, flag: Flag, word: str) -> bool:
+        """A class's path, a vendor's method, or a format that has been moved out of vLLM."""
+        earlier = (flags_of(each, self._command) for each in tabled() if each < self._version)
+        was_built_in = not flag.name.endswith("-parser") and any(
+            word in table[key].choices for table in earlier if (key := f"--{flag.name}") in table
+        )
+        return was_built_in or "." in word or word in _OF_KNOWN_PLUGINS
 
     def _find(self, spelling: str) -> Flag | None:
         """As in argparse, the start of a name will do if no other starts so."""
@@ -237,6 +279,10 @@ def _converted(flag: Flag, text: str) -> Any:
     if kind in ("size", "length") and (size := _SIZE.fullmatch(text.strip())):
         unit = 1000 if size[2] else 1024
         return int(float(size[1] or size[3]) * unit ** ("kmgt".index(text.strip()[-1].lower()) + 1))
+    if kind == "name":
+        return text.lower().replace("-", "_")
+    if kind == "table":
+        return json.loads(text) if re.fullmatch(r"(?s)\{.*\}", text.strip()) else text
     if kind == "json":
         with suppress(ValueError):  # vLLM also takes such sizes as 1k in JSON
             return json.loads(text)

@@ -27,7 +27,7 @@ def words_in(path: Path) -> list[str]:
     words = []
     for name, value in settings.items():
         values = value if isinstance(value, list) else [] if value is True else [value]
-        if name != "model" and value is not False and value is not None and value != []:
+        if value is not False and value is not None and value != []:
             words += [f"--{name}", *map(_text, values)]
     return words
 

@@ -20,8 +20,9 @@ class Flag(NamedTuple):
     name: str  # without dashes; the same for each of its spellings
     is_off: bool  # this spelling turns a switch off
     nargs: str  # as in argparse
-    kind: str  # text, whole, size, length, real or json; with ? it also takes None
-    choices: tuple[str, ...]
+    # text, whole, size, length, real or json; name is text in any case, and table is JSON or text.
+    kind: str  # with ? it also takes None
+    choices: tuple[str, ...]  # for JSON, its keys
     is_open: bool  # a plug-in can add to the choices
     bounds: tuple[str, ...]  # such as >0
     default: str

@@ -13,7 +13,7 @@ from profiles.core.registry import KINDS, SCRIPT, SIMULATION
 from profiles.importing import exported
 from profiles.importing.found import Import
 
-_VLLM = r"\bvllm[ .]|benchmark_throughput"
+_VLLM = r"\bvllm[ .]|vllm-openai|benchmark_throughput"
 _TRAINING = (
     r"torchrun|pretrain_|megatron (?:sft|pt|rlhf)|ray job submit|--(?:num-layers|train-iters)"
 )

@@ -17,6 +17,7 @@ from profiles.document.values import as_text
 from profiles.estimating.cases import profiles_in
 from profiles.estimating.serving import cases, load_tests
 from profiles.estimating.serving.cases import Case, Refused
+from profiles.estimating.serving.files import is_a_model
 from tui_app import serving_words as words
 from tui_app.cli import output
 from tui_app.cli.importing import variables_of
@@ -76,8 +77,10 @@ def search(args: Namespace) -> int:
         output.table([words.LAYOUT_HEADINGS, *map(words.layout_cells, best[:_MOST_SHOWN])])
         output.say(f"\nFor the first, on {gpus} x {case.launch.gpu.name}:")
         output.say(f"  {shlex.join(_args(case, best[0]))}")
-        output.say(f"  {best[0].estimate.bottleneck(best[0].traffic, best[0].latency)}")
-    for line in words.remarks(outcome, gpus, limits):
+        for line in words.speed(*best[0][1:])[1:]:
+            output.say(f"  {line}")
+    notes = [case.profile.masker()(f"note: {note}") for note in case.lasting_notes]
+    for line in [*words.remarks(outcome, gpus, limits), *notes]:
         (output.complain if args.json else output.say)(line)
     return output.FINE if best else output.FAILED
 
@@ -88,15 +91,17 @@ def calibrate(args: Namespace, jobs: Sequence[Job]) -> int:
         output.as_json({"name": path.stem, "path": str(path), **stored.model_dump(mode="json")})
     else:
         output.say(
-            f"On {stored.gpu}, fixed costs take {stored.fixed:.2f}x, reading memory "
-            f"{stored.memory:.2f}x and arithmetic {stored.compute:.2f}x.\n"
+            f"Against the estimate for {stored.gpu}, fixed costs take {stored.fixed:.2f}x as long, "
+            f"reading memory {stored.memory:.2f}x and arithmetic {stored.compute:.2f}x.\n"
             f"Over {stored.points} points the median error goes from {stored.error_before:.0%} "
-            f"to {stored.error_after:.0%}.\nWrote {path}"
+            f"to {stored.error_after:.0%}.\nWrote {path}; --calibration {path.stem} applies it."
         )
     return output.FINE
 
 
 def _launches(args: Namespace, file: str) -> list[tuple[str, Profile]]:
+    if is_a_model(file):
+        return [(file, cases.server_of(file).overridden(args.set, args.unset))]
     launches = profiles_in(file, args.set, args.unset, variables_of(args.var))
     if any(profile.kind is not VLLM for _, profile in launches):
         raise UserError(f"{file} is not vLLM's: estimate training in a command of its own")
@@ -117,9 +122,8 @@ def _estimated(args: Namespace, case: Case) -> tuple[dict[str, object], list[str
     if traffic and found.room(*traffic[:2]) >= 1:
         traffic = traffic._replace(concurrency=traffic.concurrency or 1)
         latency = found.latency(traffic)
-        return figures | _of_speed(found, traffic, latency), lines + words.speed(
-            found, traffic, latency
-        )
+        figures |= _of_speed(found, traffic, latency)
+        lines += words.speed(found, traffic, latency)
     return figures, lines
 
 
@@ -146,15 +150,15 @@ def _of_memory(case: Case, found: Estimate) -> dict[str, object]:
 
 
 def _of_speed(found: Estimate, traffic: Traffic, latency: Latency) -> dict[str, object]:
-    first, each = found.ranges(latency)
+    (first, each), rate = found.ranges(latency), latency.output_tokens_per_s
     return {
         **traffic._asdict(),
         "ttft_ms": latency.ttft_s * 1000,
         "ttft_range_ms": [seconds * 1000 for seconds in first],
         "tpot_ms": latency.tpot_s * 1000,
         "tpot_range_ms": [seconds * 1000 for seconds in each],
-        "output_tokens_per_s": latency.output_tokens_per_s,
-        "output_tokens_per_s_per_gpu": latency.output_tokens_per_s / found.deployment.gpus,
+        "output_tokens_per_s": rate,
+        "output_tokens_per_s_per_gpu": rate / found.deployment.gpus,
         "bottleneck": found.bottleneck(traffic, latency),
         "time_ms": {name: s * 1000 for name, s in latency.parts._asdict().items()},
     }

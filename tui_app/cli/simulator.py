@@ -22,7 +22,7 @@ from profiles.core.profile import Profile
 from profiles.core.registry import SIMULATION, VLLM
 from profiles.estimating import applying, cases, wishing
 from profiles.estimating.cases import Case, Forecast
-from profiles.estimating.serving.files import is_vllms
+from profiles.estimating.serving.files import is_a_model, is_vllms
 from tui_app import forecast_words as words
 from tui_app.cli import output
 from tui_app.cli.importing import variables_of
@@ -183,6 +183,8 @@ def _is_for_vllm(args: Namespace, files: list[str]) -> bool:
     if any(map(is_vllms, files)):
         return True
     if any(getattr(args, name, None) is not None for name in _OF_TRAFFIC):
+        if all(map(is_a_model, files)):
+            return True
         raise UserError("lengths, concurrency and latency limits are for vLLM, not for training")
     return False
 

@@ -85,6 +85,7 @@ def _read_pipe(shell: Shell, name: str, arguments: list[str]) -> None:
 
 def _start(shell: Shell, argv: list[str]) -> Status | None:
     """None unless the command is a launch, or runs another."""
+    argv = vllm.spelled_out(argv)
     command = _launch(shell, argv)
     is_indirect = command and "no-python" in (command.torchrun or {}) and shell.assumptions.is_job
     if command and not is_indirect:

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from typing import Literal
 
 from engines.shell.launches import Command, is_python, program_name, under_python
+from engines.vllm import release
 from engines.vllm.commands import split_flags
 from engines.vllm.models import FLAG_OF
 
 MODULE = "vllm.entrypoints.cli.main"
 _OLD_SERVER = "vllm.entrypoints.openai.api_server"
 _BENCHMARK = re.compile(r"benchmark_throughput.*\.py")
+_IMAGE = re.compile(r"(?:[\w.:-]+/)*vllm/vllm-openai[\w-]*(?:[:@].+)?")
 _OWN = "vllm"
 
 
@@ -55,5 +57,20 @@ def arguments_of(command: Command) -> list[str]:
     """With the model behind `--model`, where `vllm serve` takes it bare."""
     if command.script != _OWN or mode_of(command) != "serve":
         return [*command.args[2 * (command.script == _OWN) :]]
-    args = command.args[1:]
-    return ["--model", *args] if args and not args[0].startswith("-") else [*args]
+    args, at = command.args[1:], 0
+    while at < len(args) and args[at].startswith("-"):
+        spelling, equals, _ = args[at].partition("=")
+        flag = release.newest().flag(spelling.replace("_", "-"))
+        if not flag or flag.name == "model" or (flag.nargs not in "01" and not equals):
+            return [*args]
+        at += 1 + (flag.nargs == "1" and not equals)
+    return ["--model", args[at], *args[:at], *args[at + 1 :]] if args[at:] else [*args]
+
+
+def spelled_out(argv: list[str]) -> list[str]:
+    """vLLM's image starts a server by itself. The same command, with that written out."""
+    words = argv if program_name(argv[0]) in ("docker", "podman") else []
+    at = next((at for at, word in enumerate(words) if _IMAGE.fullmatch(word)), 0)
+    if "run" not in argv[:at] or any(word.startswith("--entrypoint") for word in argv[:at]):
+        return argv
+    return [*argv[:at], "--entrypoint=", argv[at], _OWN, "serve", *argv[at + 1 :]]

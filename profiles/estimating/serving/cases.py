@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from engines.errors import UserError
 from engines.findings import Fix
@@ -17,9 +18,12 @@ from engines.serving.traffic import Traffic
 from engines.serving.tuning import UNSCALED, Scales
 from engines.simulator.hardware import DEFAULT_GPU, Gpu
 from engines.vllm import commands
-from engines.vllm.models import Model
+from engines.vllm.arguments import Fault
+from engines.vllm.models import Model, name_for
 from profiles.core import launching
 from profiles.core.profile import Profile
+from profiles.core.registry import VLLM
+from profiles.document.values import Values
 from profiles.estimating.serving import calibrations
 from profiles.kinds.simulation import definitions
 from profiles.kinds.vllm import judging, placing
@@ -28,6 +32,8 @@ from profiles.kinds.vllm.spec import VllmSpec
 _NOT_MODELLED = "speculative-config enable-lora kv-transfer-config enable-eplb enable-dbo".split()
 _NOT_MODELLED += "prefill-context-parallel-size hf-config-path kv-offloading-size".split()
 _CANNOT_BE_BUILT = ("heads", "widths", "stages", "dcp")
+_SHOWN_ANYWAY = ("weights", "kv-cache")
+_PCIE_GB_S = 31  # between GPUs of which nothing else is known
 _MOST = 10**8  # tokens or users
 
 
@@ -44,6 +50,7 @@ class Case:
     calibration: str | None
     scales: Scales
     own_notes: tuple[str, ...]
+    knows_speed: bool = True  # of a GPU that moetui lacks, only the memory may be given
 
     @property
     def model(self) -> Model:
@@ -64,13 +71,14 @@ class Case:
 
     @property
     def notes(self) -> list[str]:
+        faults = [each for each in rules.faults(self.launch) if each.rule not in _SHOWN_ANYWAY]
+        return [*map(_note, faults), *self.lasting_notes]
+
+    @property
+    def lasting_notes(self) -> list[str]:
+        """Those that hold whatever the layout."""
         given = self.launch.arguments
-        faults = [*given.faults, *rules.faults(self.launch)]
-        notes = [
-            f"vLLM would refuse: {fault.message}" if fault.severity == "error" else fault.message
-            for fault in faults
-            if fault.rule not in ("weights", "kv-cache")  # which the estimate shows
-        ]
+        notes = [*map(_note, given.faults)]
         used = (flag for flag in _NOT_MODELLED if given.values.get(flag, False) is not False)
         notes += [f"--{flag} is not modelled" for flag in used]
         notes += [f"{word} may hold flags, and is left out" for word in given.unknown]
@@ -79,9 +87,8 @@ class Case:
         takes_all = given.release.flag("--enable-extensible-kv-cache")
         if takes_all and SHARE not in given.values:
             share = f"{self.launch.deployment.share:g}"
-            notes.append(
-                f"utilization is taken as {share}; {given.release} may use all that is free"
-            )
+            larger = f"unless you set it, {given.release} may make the cache larger"
+            notes.append(f"--{SHARE} is taken as {share}; {larger}")
         return [*notes, *self.own_notes]
 
     def traffic(
@@ -97,6 +104,10 @@ class Case:
         model, asked = self.model, (input_len, output_len, concurrency)
         if not all(1 <= count <= _MOST for count in asked if count is not None):
             raise UserError(f"lengths and concurrency must be from 1 to {_MOST:,}")
+        if not self.knows_speed:
+            if any(asked):
+                self.require_speed()
+            return None
         prompt = input_len or next(iter(model.prompts), None)
         output = output_len or next(iter(model.completions), None)
         if not (prompt and output):
@@ -108,6 +119,13 @@ class Case:
             raise UserError(f"{model.name}: {lengths} are above max_model_len {longest}")
         users = concurrency or max(model.batches, default=0)
         return Traffic(prompt, output, users, self.spec.load.rounds)
+
+    def require_speed(self) -> None:
+        if not self.knows_speed:
+            keys = "simulator.bf16_tflops and simulator.memory_gb_s"
+            raise UserError(
+                f"moetui does not know how fast a {self.launch.gpu.name} is: set {keys}"
+            )
 
     def search(self, gpus: int, traffic: Traffic, limits: Limits) -> Outcome:
         return search.search(self.launch, gpus, traffic, limits, self.scales)
@@ -131,6 +149,17 @@ class Case:
         }
 
 
+def _note(fault: Fault) -> str:
+    return f"vLLM would refuse: {fault.message}" if fault.severity == "error" else fault.message
+
+
+def server_of(model: str) -> Profile:
+    """With vLLM's defaults, for a folder, its config.json or a name on Hugging Face."""
+    path = str(Path(model).absolute().parent) if Path(model).name == "config.json" else model
+    values: Values = {("kind",): VLLM.name, ("mode",): "serve", ("model", "1", "path"): path}
+    return Profile(name_for(path), values, {})
+
+
 def of(
     profile: Profile,
     gpu: str | None = None,
@@ -146,7 +175,8 @@ def of(
         raise UserError(f"{profile.name} has no model")
     calibration = calibration or spec.simulator.calibration
     stored = calibrations.load(calibration) if calibration else None
-    device, release = _gpu(spec, gpu, stored.gpu if stored else None), judging.release_of(spec)
+    device, knows_speed = _gpu(spec, gpu, stored.gpu if stored else None)
+    release = judging.release_of(spec)
     cases, chosen = [], {key: spec.models[key]} if key and key in spec.models else spec.active
     for own, model in chosen.items():
         checkpoint = _checkpoint(spec, model, may_download)
@@ -160,15 +190,23 @@ def of(
         if stored and served.model.family not in stored.families:
             notes.append(f"calibration {calibration} is of another model")
         scales, server = stored.scales if stored else UNSCALED, replace(launch, is_offline=False)
-        cases.append(Case(profile, spec, own, server, calibration, scales, tuple(notes)))
+        cases.append(Case(profile, spec, own, server, calibration, scales, (*notes,), knows_speed))
     return cases
 
 
-def _gpu(spec: VllmSpec, asked: str | None, calibrated: str | None) -> Gpu:
-    name = asked or spec.simulator.gpu or calibrated
-    gpu = definitions.gpu(name) if name else judging.known_gpu(spec) or definitions.gpu(DEFAULT_GPU)
-    gpu = definitions.with_figures(gpu, spec.simulator)
-    return replace(gpu, memory_gib=spec.gpu_gib) if spec.gpu_gib else gpu
+def _gpu(spec: VllmSpec, asked: str | None, calibrated: str | None) -> tuple[Gpu, bool]:
+    """And whether its speed is known."""
+    name, figures, knows_speed = asked or spec.simulator.gpu or calibrated, spec.simulator, True
+    usual = definitions.gpu(DEFAULT_GPU)
+    try:
+        gpu = definitions.gpu(name) if name else judging.known_gpu(spec) or usual
+    except UserError as error:
+        if not (name and (spec.gpu_gib or figures.memory_gib)):
+            raise UserError(f"{error}. For the memory alone, gpu_gib is enough") from None
+        gpu = replace(usual, name=name, fp8_tflops=None, scale_up_gb_s=_PCIE_GB_S)
+        knows_speed = bool(figures.bf16_tflops and figures.memory_gb_s)
+    gpu = definitions.with_figures(gpu, figures)
+    return replace(gpu, memory_gib=spec.gpu_gib or gpu.memory_gib), knows_speed
 
 
 def _checkpoint(spec: VllmSpec, model: Model, may_download: bool) -> Checkpoint:

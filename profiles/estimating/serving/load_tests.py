@@ -120,8 +120,9 @@ def calibrate(
     samples: list[Sample] = []
     for job in jobs:
         if not is_one(job):
-            raise UserError(f"{job.name} is no load test, as the others are")
+            raise UserError(f'{job.name} is not a load test: run its profile with mode = "load"')
         (case,) = cases.of(_uncalibrated(profile_of(job)), gpu)
+        case.require_speed()
         for result in _measured(monitoring.whole(job).results):
             ttft_ms, tpot_ms = (result.latency("mean", each) for each in ("ttft", "tpot"))
             if (traffic := _traffic(result)) and ttft_ms and tpot_ms:
@@ -154,7 +155,7 @@ def _subject_of(job: Job) -> tuple[LoadTable, Case | None]:
     profile = profile_of(job)
     with suppress(UserError):
         (case,) = cases.of(profile, may_download=False)
-        return case.spec.load, case if case.estimate.memory.fits else None
+        return case.spec.load, case if case.knows_speed and case.estimate.memory.fits else None
     return profile.spec().load, None
 
 

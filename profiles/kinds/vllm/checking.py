@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 
 from engines.findings import Finding, Fix, Severity
-from engines.models.checkpoints import Checkpoint
 from engines.serving import verdict
+from engines.serving.deployment import LENGTH
 from engines.serving.rules import Launch
 from engines.serving.subject import CHANGE_THE_CONFIG
 from engines.vllm import arguments
@@ -31,7 +31,7 @@ def check(spec: VllmSpec) -> list[Finding]:
         launch = judging.launch_of(spec, model, checkpoint, release, gpu)
         findings += [*_devices(spec, about, launch), *of_launch(spec, about, launch)]
         if spec.mode != "serve":
-            findings += _points(spec, about, checkpoint)
+            findings += _points(spec, about, launch)
     findings += _client(spec, release) if spec.mode == "load" else ()
     return [*dict.fromkeys(findings)]
 
@@ -93,8 +93,8 @@ def _repeats(spec: VllmSpec) -> Iterator[Finding]:
         earlier |= points
 
 
-def _points(spec: VllmSpec, about: About, checkpoint: Checkpoint | None) -> Iterator[Finding]:
-    model = about.model
+def _points(spec: VllmSpec, about: About, launch: Launch) -> Iterator[Finding]:
+    model, given = about.model, launch.arguments
     if unset := [name for name in _LISTS if not getattr(model, name)]:
         yield about("error", "no-points", f"set {' and '.join(unset)}, as in 8,32", *unset)
         return
@@ -102,16 +102,13 @@ def _points(spec: VllmSpec, about: About, checkpoint: Checkpoint | None) -> Iter
         counts = f"{len(model.prompts)} prompts with {len(model.completions)} completions"
         yield about("error", "pairs", f"sweep.lengths cannot pair {counts}", *_LISTS[1:])
     prompt, completion = max(model.lengths(paired=spec.is_paired), key=sum)
-    limit, needed = model.max_model_len, prompt + completion
-    what = "max_model_len"
-    if "max-model-len" in (options := spec.options_of(model)):
-        limit = spec.count_of(model, "max-model-len")
-        limit = limit if limit > 1 else None
-    elif checkpoint and CHANGE_THE_CONFIG.isdisjoint(options):
-        limit, what = checkpoint.max_length, "the model's longest"
+    longest = launch.subject.longest if launch.subject else None
+    limit, what, needed = max(0, given.get(LENGTH, 0)), "max_model_len", prompt + completion
+    if LENGTH not in given.values and CHANGE_THE_CONFIG.isdisjoint(given.values):
+        limit, what = longest, "the model's longest"
     if limit and needed > limit:
         message = f"prompt {prompt} + completion {completion} is above {what} {limit}"
-        can_grow = needed <= ((checkpoint and checkpoint.max_length) or needed)
+        can_grow = needed <= (longest or needed)
         fix = {"max_model_len": needed} if can_grow else {}
         yield about("error", "too-long", message, "max_model_len", *_LISTS[1:], **fix)
 

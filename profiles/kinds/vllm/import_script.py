@@ -1,6 +1,7 @@
 """A script's launches of vLLM: a profile for each server, and one for benchmarks that are alike."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from engines.shell.commands import vllm
 from engines.shell.launches import Launch, program_name
 from engines.shell.shell import Shell
 from engines.shell.unknowns import is_known
-from engines.vllm import commands, model_list, models
+from engines.vllm import commands, config_file, model_list, models
 from engines.vllm.models import FLAG_OF, READERS, Model, Point
 from profiles.document import store
 from profiles.document.values import Value, Values, as_text
@@ -29,6 +30,7 @@ from profiles.kinds.vllm import import_list, import_load, listing
 
 _LISTS = ("batches", "prompts", "completions")
 _NEWER_NAMES = {"random-input-len": "input-len", "random-output-len": "output-len"}
+_OF_A_SERVER = ("model", "served-model-name", "host", "port")
 _DEFAULT_BATCH = "1000"  # vLLM's
 _IN_THE_LAYOUT = re.compile(r"(?P<results>.+)/(?P<name>[^/]+)/(?P=name)_tp[^/]*\.txt", re.DOTALL)
 _COUNT_VARIABLE = re.compile(r"--num[-_]prompts[\s=]+\$\{?(\w+)")
@@ -78,7 +80,11 @@ def _call(launch: Launch) -> _Call:
     if is_random:
         del flags["dataset-name"]
     flags |= {old: flags.pop(new) for new, old in _NEWER_NAMES.items() if new in flags}
-    fields = {name: " ".join(flags.pop(flag)) for name, flag in FLAG_OF.items() if flag in flags}
+    flags = {**_in_the_config(launch, flags), **flags}
+    fields = {name: " ".join(flags[flag]) for name, flag in FLAG_OF.items() if flag in flags}
+    # Any other stays a flag, as it was typed, for the verdict to judge.
+    fields = {name: text for name, text in fields.items() if _means_the_same(name, text)}
+    flags = {flag: words for flag, words in flags.items() if flag not in map(FLAG_OF.get, fields)}
     output = "".join(flags.pop("output-json", ()))
     if vllm.mode_of(launch.command) == "sweep":
         fields.setdefault("batches", _DEFAULT_BATCH)
@@ -89,6 +95,28 @@ def _call(launch: Launch) -> _Call:
     if place := _IN_THE_LAYOUT.fullmatch(output):
         fields["name"] = place["name"]
     return _Call(launch, fields, flags, [*map(as_text, others)], output)
+
+
+def _in_the_config(launch: Launch, flags: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    """What the profile's own keys would otherwise overrule."""
+    with suppress(UserError):
+        if len(words := flags.get("config", ())) == 1 and is_known(*words):
+            path = typed_path(words[0], Path(launch.cwd or ""))
+            named = commands.split_flags(config_file.words_in(path))[0]
+            return {n: (*map(as_text, named[n]),) for n in _OF_A_SERVER if n in named}
+    return {}
+
+
+def _means_the_same(name: str, text: str) -> bool:
+    """As a model's field, which forgives what vLLM does not, and has no `auto` length."""
+    if name in ("path", *_LISTS) or not text.strip() or not is_known(text):
+        return True
+    try:
+        value = READERS[name](text)
+    except ValueError:
+        return False
+    is_a_float = name != "gpu_memory_utilization" and "." in text
+    return value == text if name == "dtype" else bool(value) and not (is_a_float or "," in text)
 
 
 class _Importer:
@@ -119,6 +147,8 @@ class _Importer:
             called[0], load = import_load.of(called[0], clients, filler)
             values |= load
         values |= listing.values_of([*found.values(), *called])
+        if FLAG_OF["tp"] in self._shared:  # which a model's own would overrule
+            values = {key: value for key, value in values.items() if key[2:] != ("tp",)}
         values |= listing.flag_values(self._filled(self._shared))
         if others := self._first.others:
             values["extra_args",] = [*map(filler.wanted, others)]
@@ -217,9 +247,10 @@ class _Importer:
         if vllm.mode_of(self._first.launch.command) == "load":
             self._filler.note("the server that it measures: this profile starts one of its own")
         elif "host" not in self._shared:
-            self._filler.note("listening on every address: serve.host = 0.0.0.0 does that")
+            self._filler.note("vLLM's default of accepting other hosts: set serve.host to 0.0.0.0")
         for name in ("host", "port"):
-            if len(words := self._shared.get(name, ())) == 1 and is_known(*words):
+            words = self._shared.get(name, ())
+            if len(words) == 1 and is_known(*words) and (name == "host" or _is_a_port(*words)):
                 values["serve", name] = typed(self._shared.pop(name)[0])
         return values
 
@@ -246,6 +277,10 @@ class _Importer:
         if program_name(program) == "vllm":
             program = program.removesuffix("vllm") + "python" if "/" in program else ""
         return self._filler.wanted(program) if program else None
+
+
+def _is_a_port(text: str) -> bool:
+    return bool(re.fullmatch(r"[0-9]{1,5}", text)) and 0 < int(text) < 2**16
 
 
 def _with_points(model: Model, points: dict[Point, None]) -> list[Model]:

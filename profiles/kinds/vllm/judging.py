@@ -25,12 +25,18 @@ from profiles.document.values import as_text
 from profiles.kinds.vllm import planning
 from profiles.kinds.vllm.spec import VllmSpec
 
+_IMAGE_TAG = re.compile(
+    r"vllm-openai[\w-]*?[:_]v([0-9]+\.[0-9]+)"
+)  # or the file that Apptainer pulls
 _ACTIVATED = re.compile(r"^\s*(?:source|\.)\s+[\"']?([^\s\"'$]+/bin/activate)\b", re.MULTILINE)
 
 
 def release_of(spec: VllmSpec) -> Release:
     if spec.vllm_version:
         return Release(spec.vllm_version, "stated")
+    tag = _IMAGE_TAG.search(as_text([*spec.launch.wrapper]))
+    if tag and (version := release.version_of(tag[1])):
+        return Release(version, "installed")
     program = _program(spec)
     with suppress(OSError, UserError):
         path = typed_path(program, launching.working_folder(spec)) if program else None

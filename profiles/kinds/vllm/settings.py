@@ -97,7 +97,10 @@ def _flags(spec: VllmSpec) -> Iterator[Finding]:
         *split_flags([*spec.extra_args, *(w for m in models for w in m.flags)])[0],
     }
     if "trust-remote-code" in given:
-        message = "--trust-remote-code runs Python that comes with each model, as you"
+        message = (
+            "--trust-remote-code lets the model's own Python files run with your permissions: "
+            "keep it only for a model that you trust"
+        )
         fix = {key("trust-remote-code"): None} if "trust-remote-code" in spec.flags else {}
         yield _warning("remote-code", message, key("trust-remote-code"), fix=fix)
     for field in ("tp", "dtype", "max_model_len", "gpu_memory_utilization"):

@@ -21,6 +21,7 @@ from profiles.core.simulator_keys import SETTINGS
 from profiles.core.simulator_settings import Figures
 from profiles.document.values import as_text
 
+_TP = models.FLAG_OF["tp"]
 _USERS, _LENGTHS = (1, 4, 16, 64), (1024, 128)  # of a load test whose model gives none
 
 
@@ -120,7 +121,9 @@ def _quoted(value: object) -> object:
 
 class VllmSpec(Spec):
     mode: Annotated[Literal["sweep", "serve", "load"], AnyCase] = setting(
-        "What r starts.", "sweep", shown={"group": "Profile"}
+        "A sweep of offline benchmarks, a server, or a server's load test.",
+        "sweep",
+        shown={"group": "Profile"},
     )
     vllm_version: Annotated[Version | None, _read_by(_version), BeforeValidator(_quoted)] = setting(
         "Release to check against; if unset, the installed one, or else the newest.",
@@ -172,9 +175,6 @@ class VllmSpec(Spec):
         """All that vLLM is told about it."""
         return commands.split_flags(commands.model_words(model, self.flags, (*self.extra_args,)))[0]
 
-    def count_of(self, model: Model, flag: str) -> int:
-        return _count(self.options_of(model), flag)
-
     def devices_of(self, model: Model) -> int:
         """On the node that the command runs on."""
         options = self.options_of(model)
@@ -195,7 +195,9 @@ class VllmSpec(Spec):
         own["name"] = table.name or models.name_for(as_text(table.path))
         if "tp" not in table.model_fields_set:
             shared = commands.split_flags([*option_words(self.flags), *self.extra_args])[0]
-            own["tp"] = _count(shared, "tensor-parallel-size")
+            own["tp"] = _count(shared, _TP)
+            if own["tp"] == 1 and self.flags.get(_TP, ("1",)) != ("1",):  # as of a variable
+                own["flags"] = (f"--{_TP}", *self.flags[_TP], *table.flags)
         if self.mode == "load":
             longest = table.max_model_len or 1 << 20
             own["batches"] = tuple(sorted(table.batches)) or _USERS

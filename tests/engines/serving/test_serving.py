@@ -120,3 +120,9 @@ def test_a_calibration_carries_over_to_another_layout():
     fitted, other = calibration.fit(samples), estimate(QWEN, "-tp 4 -ep")
     ours, real = (replace(other, scales=each).latency(loads[1]) for each in (fitted, true))
     assert ours[:2] == pytest.approx(real[:2], rel=0.06)
+
+
+def test_a_prompt_holds_up_every_batch_in_a_pipeline():
+    staged = estimate(QWEN, "-pp 4").latency(Traffic(4000, 500, 64))
+    one_lane = estimate(QWEN).latency(Traffic(4000, 500, 16))
+    assert staged.prefill_share > 1.5 * one_lane.prefill_share

@@ -21,6 +21,20 @@ COMMANDS = {
     "load": ("vllm.benchmarks.serve", "add_cli_args"),
 }
 DEFAULTS = {"gpu_memory_utilization", "num_prompts", "random_input_len", "random_output_len"}
+# Where a release lists the names that it accepts after parsing. The first that it has counts.
+LISTS = {
+    "attention_backend": [
+        "v1.attention.backends.registry:AttentionBackendEnum",
+        "attention.backends.registry:AttentionBackendEnum",
+    ],
+    "data_parallel_backend": ["config.parallel:DataParallelBackend"],
+    "distributed_executor_backend": ["config.parallel:DistributedExecutorBackend"],
+    "load_format": ["model_executor.model_loader:_LOAD_FORMAT_TO_MODEL_LOADER"],
+    "moe_backend": ["config.kernel:InTreeMoEBackend", "config.kernel:MoEBackend"],
+    "quantization": ["model_executor.layers.quantization:QUANTIZATION_METHODS"],
+    "reasoning_parser": ["reasoning:ReasoningParserManager"],
+}
+ALSO = {"attention_backend": ["auto"]}
 BOUNDS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<="}
 
 
@@ -67,30 +81,65 @@ def value_kind(action):
     """Found by trial, as the types are closures."""
     if action.nargs == 0:
         return ""
-    if action.type is None or takes(action, "some text"):
+    if action.dest == "attention_backend":
+        return "name"
+    if action.type is None:
         return "text"
+    if takes(action, "some text"):
+        is_folded = action.type("A-b") == "a_b"
+        return "name" if is_folded else "text" if takes(action, "{no JSON}") else "table"
     trials = {"json": "{}", "length": "auto", "size": "1k", "real": "1.5", "whole": "1"}
     usual = "json" if "JSON" in (action.help or "") else "text"
     kind = next((kind for kind, text in trials.items() if takes(action, text)), usual)
     return kind + "?" * takes(action, "None")
 
 
+def names_at(place):
+    module, _, name = place.partition(":")
+    try:
+        found = getattr(importlib.import_module(f"vllm.{module}"), name)
+    except (ImportError, AttributeError):
+        return []
+    if hasattr(found, "reasoning_parsers"):
+        return [*found.reasoning_parsers, *getattr(found, "lazy_parsers", ())]
+    if hasattr(found, "__members__"):
+        return [member.lower() for member in found.__members__]
+    return [*(typing.get_args(found) or found)]
+
+
+def keys_of(action):
+    """Of a flag's JSON, if any other key is refused."""
+    name = action.dest.title().replace("_", "").lower()
+    config = importlib.import_module("vllm.config")
+    cls = next((getattr(config, each) for each in dir(config) if each.lower() == name), None)
+    if not dataclasses.is_dataclass(cls):
+        return []
+    validators = getattr(getattr(cls, "__pydantic_decorators__", None), "model_validators", {})
+    may_rename = any(each.info.mode != "after" for each in validators.values())
+    is_strict = getattr(cls, "__pydantic_config__", {}).get("extra") == "forbid"
+    return [*cls.__dataclass_fields__] if is_strict and not may_rename else []
+
+
 def choices_of(action):
     """A closed list. One that a plug-in can add to is only in the help, and starts with +."""
+    if value_kind(action).startswith("json"):
+        return ",".join(sorted(keys_of(action)))
+    if action.dest == "optimization_level":
+        return "0,1,2,3"
     if action.choices:
         return ",".join(sorted(map(str, action.choices)))
     if action.dest == "kv_cache_dtype":  # checked after parsing, in later releases
         return ",".join(sorted(typing.get_args(sys.modules["vllm.config.cache"].CacheDType)))
-    if action.dest == "quantization":
-        methods = importlib.import_module("vllm.model_executor.layers.quantization")
-        return f"+{','.join(sorted(methods.QUANTIZATION_METHODS))}"
+    if names := next(filter(None, map(names_at, LISTS.get(action.dest, ()))), None):
+        return f"+{','.join(sorted({*names, *ALSO.get(action.dest, ())}))}"
     listed = re.fullmatch(r"\{([\w,.+-]+)\}.*", str(action.metavar))
     return f"+{','.join(sorted(listed[1].split(',')))}" if listed else ""
 
 
 def bounds_by_name():
     config, found = importlib.import_module("vllm.config"), {}
-    for name in "Cache Parallel Scheduler Model LoRA Offload UVAOffload".split():
+    always = "Vllm Load Observability PrefetchOffload Cache Parallel Scheduler Model"
+    for name in f"{always} LoRA Offload UVAOffload".split():
         cls = getattr(config, f"{name}Config", None)
         for field in dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ():
             limits = getattr(field.default, "metadata", ())

@@ -2,10 +2,11 @@
 
 import json
 import random
+import shlex
 import subprocess
 from pathlib import Path
 
-from profiles.actions import checks
+from profiles.actions import checks, importing
 from profiles.core.profile import Profile
 
 RIG = Path(__file__).parents[3] / ".rigs/vllm"
@@ -19,8 +20,14 @@ MODELS = {
     "qwen3_moe": {"num_attention_heads": 24, "num_key_value_heads": 6, "num_experts": 16}
     | {"moe_intermediate_size": 96},
     "llama": {"num_attention_heads": 12, "num_key_value_heads": 4, "intermediate_size": 510},
+    "qwen2_moe": {"num_attention_heads": 8, "num_key_value_heads": 8, "num_experts": 6}
+    | {"moe_intermediate_size": 64, "shared_expert_intermediate_size": 260},
+    "olmoe": {"num_attention_heads": 6, "num_key_value_heads": 6, "num_experts": 8},
+    "glm4_moe": {"num_attention_heads": 24, "num_key_value_heads": 2, "n_routed_experts": 8}
+    | {"moe_intermediate_size": 128, "n_shared_experts": 1, "num_hidden_layers": 8},
 }
 _CLASSES = {"mixtral": "Mixtral", "qwen3_moe": "Qwen3Moe", "llama": "Llama"}
+_CLASSES |= {"qwen2_moe": "Qwen2Moe", "olmoe": "Olmoe", "glm4_moe": "Glm4Moe"}
 # A flag's spellings, and the values to draw from. Some of each are wrong.
 FLAGS = [
     ("--tensor-parallel-size -tp --tensor_parallel_size --tensor-parallel", "1 2 2 2 4 4 3 6 8 0"),
@@ -29,7 +36,7 @@ FLAGS = [
     ("--data-parallel-size-local -dpl", "1 1 2 8"),
     ("--enable-expert-parallel -ep --no-enable-expert-parallel", ""),
     ("--decode-context-parallel-size -dcp", "1 1 2"),
-    ("--max-model-len --max_model_len", "512 2048 4096 4K 2k 2.5k auto -1 4097 8k 1.5K long"),
+    ("--max-model-len --max_model_len", "512 2048 4096 4K 2k 2.5k auto -1 0 4097 8k 1.5K long"),
     ("--max-num-seqs", "1 16 64 256 512 0 1k"),
     ("--max-num-batched-tokens", "128 512 2048 8192 8K"),
     ("--enable-chunked-prefill --no-enable-chunked-prefill", ""),
@@ -49,7 +56,16 @@ FLAGS = [
     ("--long-prefill-token-threshold", "0 256 512 100000"),
     ("--enforce-eager --trust-remote-code --disable-log-stats --enable-log-requests", ""),
     ("--disable-log-requests --enable-log-outputs --enable-auto-tool-choice --enforce", ""),
-    ("--tool-call-parser", "hermes mistral"),
+    ("--tool-call-parser", "hermes mistral hermes2 json"),
+    ("--load-format", "auto dummy safetensors safetensor"),
+    ("--quantization -q", "None awq int8"),
+    ("--distributed-executor-backend", "mp mp multiprocessing"),
+    ("--moe-backend", "auto AUTO atuo"),
+    ("--optimization-level", "0 1 2 3 4"),
+    ("--compilation-config -cc", '{"mode":0} {"cudagraph_mode":"NONE"} {"level":3}'),
+    ("--eplb-config.window_size --eplb-config.step_interval --eplb-config.window", "100"),
+    ("--hf-overrides", "{} {} {a:1}"),
+    ("--max-loras --shutdown-timeout --stream-interval --data-parallel-rank", "0 1 4"),
     ("--swap-space --tensor-paralel-size --num-scheduler-steps --max --max-logprobs --seed", "4"),
 ]
 
@@ -67,7 +83,7 @@ def draw(folder, seed):
     chance = random.Random(seed)
     words = [str(folder / chance.choice([*MODELS]))]
     for number, (spellings, values) in enumerate(FLAGS):
-        if chance.random() < (0.6 if number == 0 else 0.12):
+        if chance.random() < (0.6 if number == 0 else 0.08):
             flag = chance.choice(spellings.split())
             given = (
                 [chance.choice(values.split())] if values else ["true"] * (chance.random() < 0.05)
@@ -77,10 +93,14 @@ def draw(folder, seed):
 
 
 def profile_of(words):
-    values = {("kind",): "vllm", ("mode",): "serve", ("vllm_version",): "0.35"}
-    return Profile(
-        "drawn", values | {("model", "1", "path"): words[0], ("extra_args",): words[1:]}, {}
-    )
+    """As a user's script if it has an odd number of words, and else as a profile."""
+    values = {("kind",): "vllm", ("mode",): "serve", ("model", "1", "path"): words[0]}
+    values["extra_args",] = words[1:]
+    if len(words) % 2:
+        script = Path(words[0]).with_name("serve.sh")
+        script.write_text(f"vllm serve {shlex.join(words)}\n")
+        values = importing.read(script).launches[0].values
+    return Profile("drawn", values | {("vllm_version",): "0.35"}, {})
 
 
 def errors_of(profile):

@@ -7,6 +7,7 @@ each: why that failed, or null.
 """
 
 import contextlib
+import copy
 import io
 import json
 import os
@@ -19,6 +20,8 @@ from vllm.config import set_current_vllm_config
 from vllm.distributed import parallel_state
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.entrypoints.cli.serve import ServeSubcommand
+from vllm.entrypoints.common.cli_args import validate_api_server_args
+from vllm.model_executor.model_loader import get_model_loader_cls
 from vllm.model_executor.model_loader.utils import initialize_model
 from vllm.model_executor.models import registry
 from vllm.usage.usage_lib import UsageContext
@@ -46,11 +49,15 @@ def refusal(words):
     complaint, environment = io.StringIO(), dict(os.environ)
     try:
         with contextlib.redirect_stderr(complaint):
-            args = parser.parse_args(["serve", *words])
+            # vLLM changes defaults in place, which would carry over to the next launch.
+            args = copy.deepcopy(parser.parse_args(["serve", *words]))
         args.model = args.model_tag
         command.validate(args)
         engine = AsyncEngineArgs.from_cli_args(args)
-        build(engine.create_engine_config(UsageContext.OPENAI_API_SERVER))
+        validate_api_server_args(args)
+        config = engine.create_engine_config(UsageContext.OPENAI_API_SERVER)
+        get_model_loader_cls(config.load_config)
+        build(config)
     except SystemExit:
         return complaint.getvalue().strip().splitlines()[-1]
     except Exception as error:

@@ -27,5 +27,17 @@ def test_what_cannot_be_served_says_why():
     path = write_server("DeepSeek-R1")
     (alone,) = moetui_json("estimate", path, *LENGTHS)
     assert (alone["fits"], alone["kv_tokens"], alone["tpot_ms"]) == (False, 0, None)
-    assert "No layout of 4 GPUs" in moetui("search", path, "--gpus", "4", *LENGTHS, status=1).stdout
+    assert "Try 16 GPUs" in moetui("search", path, "--gpus", "4", *LENGTHS, status=1).stdout
     assert "not divisible" in moetui("estimate", path, "--set", "model.1.tp=3", status=1).stderr
+
+
+def test_a_models_folder_is_enough():
+    found = moetui_json("search", published("Qwen3-30B-A3B"), "--gpus", "1", *LENGTHS)
+    assert [each["args"] for each in found] == [["--tensor-parallel-size", "1"]]
+
+
+def test_of_an_unknown_gpu_only_the_memory_is_estimated():
+    words = ("estimate", write_server("gpt-oss-20b", more="gpu_gib = 24"), "--gpu", "RTX-4090")
+    (found,) = moetui_json(*words)
+    assert (found["gpu"], found["fits"], 21 < found["usable_gib"] < 22) == ("RTX-4090", True, True)
+    assert "simulator.memory_gb_s" in moetui(*words, *LENGTHS, status=2).stderr

@@ -24,7 +24,7 @@ async def test_the_simulator_follows_edits_and_applies_a_layout():
         await user.press("p")
         await user.sees("tok/s a GPU by tok/s a user")
         _, for_a_gpu = zip(*max(curves(user).values(), key=len), strict=True)
-        assert for_a_gpu[-1] > 10 * for_a_gpu[0]
+        assert for_a_gpu[0] > 10 * for_a_gpu[-1]  # the slowest for a user comes first
 
 
 async def test_a_load_test_is_plotted_beside_the_estimate():

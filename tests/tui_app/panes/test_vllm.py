@@ -39,9 +39,9 @@ async def test_points_are_sorted_plotted_and_exported():
         await user.sees("6 of 6 points, 2 failed")
         assert re.search(r"★=1\+1 +1 +32 ", user.screen)
         await user.press("tab", "z", ">")
-        assert batches_on(user.screen) == ["32", "128", "1", "1", "32", "128"]
+        await user.until(lambda: batches_on(user.screen) == ["32", "128", "1", "1", "32", "128"])
         await user.press("I")
-        assert batches_on(user.screen)[:4] == ["1", "1", "128", "32"]
+        await user.until(lambda: batches_on(user.screen)[:4] == ["1", "1", "128", "32"])
         await user.press("G")
         await user.sees("✗ torch.OutOfMemoryError")
         await user.press("]")
@@ -89,7 +89,7 @@ async def test_models_and_the_environment_are_edited_with_one_draft_for_both_pan
         await user.enter("more.cfg")
         await user.press("j", "enter")
         await user.sees("3 models")
-        await user.press("X", "a")
+        await user.press("minus", "a")
         await user.enter("--enforce-eager")
         await user.press("a")
         await user.enter("NCCL_ALGO=Ring")

@@ -31,9 +31,9 @@ class VllmProfiles(KindProfiles):
         key("a", "add", "add", "Add models, flags or environment variables"),
         key("V", "serve", "serve", "Serve the model under the cursor"),
         key(
-            "T", "load_test", "load", "Serve the model under the cursor, and measure it under load"
+            "B", "load_test", "load", "Serve the model under the cursor, and measure it under load"
         ),
-        key("X", "remove_model", "remove", "Remove the model under the cursor", hint=False),
+        key("minus", "remove_model", "remove", "Remove the model under the cursor", hint=False),
         key("E", "export_list", "list", "Export the models as a list", hint=False),
     ]
     OWN_ACTIONS = ("import", "add")

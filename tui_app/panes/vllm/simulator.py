@@ -195,7 +195,7 @@ class ServingPanel(Vertical):
 
         def offer(tests: list[Job]) -> Dialog:
             if not tests:
-                raise UserError("no load test has run yet: T in the vLLM pane starts one")
+                raise UserError("no load test has run yet: B in the vLLM pane starts one")
             start = partial(Waiting, "Calibrating")
             choices = [
                 Choice(f"{job.id}  {job.name}, {job.state}", partial(start, partial(fit, job), use))

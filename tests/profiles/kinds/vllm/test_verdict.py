@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from profiles.actions import checks
+from profiles.actions import checks, importing
 from profiles.actions.draft import Draft
 from profiles.core import profile
 from tests.profiles.kinds.vllm.support import published, write_profile, write_server
 
 SMALL, LARGE = "Qwen1.5-MoE-A2.7B", "Qwen3-235B-A22B-FP8"
+TOOLS = "--enable-auto-tool-choice --tool-call-parser"
 ON_H100S = "gpu_gib = 80\n"
 
 
@@ -33,9 +34,20 @@ def verdict(path, *sets):
         (SMALL, "--tensor-paralel-size 4", "unknown-flag", {"model.1.tp": "4"}),
         (SMALL, "--swap-space 4", "unknown-flag", {}),
         (SMALL, "--kv-cache-dtype fp9", "bad-choice", {"vllm.kv_cache_dtype": "fp8"}),
-        (SMALL, "--tool-call-parser hermess", "bad-choice", {"vllm.tool_call_parser": "hermes"}),
+        (SMALL, f"{TOOLS} hermess", "bad-choice", {"vllm.tool_call_parser": "hermes"}),
+        (SMALL, "--reasoning-parser qwen-3", "bad-choice", {"vllm.reasoning_parser": "qwen3"}),
+        (SMALL, "--moe-backend tritn", "bad-choice", {"vllm.moe_backend": "triton"}),
+        (SMALL, "--max-model-len 0", "max-model-len", {}),
+        (SMALL, "--kv-cache-dtype float16", "cache-dtype", {}),
+        (SMALL, "--data-parallel-rank 0", "needs-flag", {}),
+        (SMALL, "-q awq", "quantization", {}),
         (SMALL, "--enforce-eager true", "bad-value", {"vllm.enforce_eager": True}),
-        (SMALL, "--gpu-memory-utilization 90", "bad-value", {}),
+        (
+            SMALL,
+            "--gpu-memory-utilization 90",
+            "bad-value",
+            {"model.1.gpu_memory_utilization": "0.9"},
+        ),
         (SMALL, "--enable-auto-tool-choice", "needs-flag", {}),
         (SMALL, "--max-num-seqs 64 --max-num-batched-tokens 32", "batch", {}),
         (SMALL, "-dp 3", "widths", {"vllm.enable_expert_parallel": True}),
@@ -73,6 +85,8 @@ def test_a_fault_is_refused_and_its_fix_is_accepted(model, words, rule, fix):
         (SMALL, "--max_model_len=8K --enforce --no-enable-prefix-caching -O3 -cc.mode 3"),
         (SMALL, '--served-model-name a b --limit-mm-per-prompt {"image":0} --max-logprobs -1'),
         ("Llama-4-Scout-17B-16E-Instruct", "-tp 4 --max-model-len auto"),
+        (SMALL, "--seed -1 --seed 4 --attention-backend FLASH_ATTN --reasoning-parser None"),
+        (SMALL, '--speculative-config {"method":"ngram","num-speculative-tokens":3}'),
         ("gpt-oss-120b", "-tp 8"),
         ("Kimi-K2.5", "-tp 8 -pp 2 -dcp 8"),
     ],
@@ -90,6 +104,16 @@ def test_what_vllm_takes_is_accepted(model, words):
         ("0.35", "--disable-log-requests", []),
         ("", "--disable-log-requests", [("warning", "removed-flag")]),
         ("0.10", "--language-model-only", [("error", "unknown-flag")]),
+        ("0.11", '--compilation-config {"level":3}', []),
+        ("0.35", '--compilation-config {"level":3}', [("error", "bad-key")]),
+        ("0.35", "--eplb-config.window 10", [("error", "bad-key")]),
+        ("0.35", "--hf-overrides {a:1}", [("error", "bad-value")]),
+        ("0.35", "--load-format gguf", [("warning", "bad-choice")]),
+        ("0.35", "--tool-call-parser ours", [("warning", "bad-choice")]),
+        ("0.35", f"{TOOLS} ours", [("error", "bad-choice")]),
+        ("0.35", f"{TOOLS} ours --tool-parser-plugin ours.py", [("warning", "bad-choice")]),
+        ("0.35", "--max-loras 0", [("warning", "bad-value")]),
+        ("0.35", "--max-loras 0 --enable-lora", [("error", "bad-value")]),
         ("1.4", "--a-later-flag", [("warning", "unknown-flag")]),
         ("0.19", "-tp 8", [("error", "blocks")]),
         ("0.35", "-tp 8", [("warning", "blocks")]),
@@ -165,6 +189,43 @@ def test_a_config_file_is_read_and_not_overruled():
 def test_a_variable_that_may_hold_flags_leaves_only_warnings():
     path = write_server(LARGE)
     assert verdict(path, 'extra_args=[{ expand = "$FLAGS" }]') == [("warning", "weights")]
+
+
+def test_a_tp_that_is_no_count_reaches_vllm():
+    path = write_server(SMALL, more='vllm.tp = { expand = "$GPUS" }')
+    assert "GPUS" in profile.load(str(path)).script().rpartition("--tensor-parallel-size")[2]
+    assert verdict(write_server(SMALL), "vllm.tensor_parallel_size=0") == [("error", "bad-value")]
+
+
+def test_an_older_awq_model_is_known_by_its_file():
+    (published(SMALL) / "quant_config.json").write_text("{}")
+    assert verdict(write_server(SMALL, "-q", "awq")) == []
+
+
+@pytest.mark.parametrize(
+    ("line", "rules"),
+    [
+        ("vllm serve {} --dtype bf16", ["bad-choice"]),
+        ("vllm serve {} --gpu-memory-utilization 90", ["bad-value"]),
+        ("vllm serve {} -tp 0", ["bad-value"]),
+        ("vllm serve {} --port http", ["bad-value"]),
+        ("vllm serve {} -tp 4 --max-model-len 2.5k", []),
+        ("vllm serve {} -tp 4 --max-model-len auto", []),
+        ("vllm serve --enforce-eager -tp 4 {}", ["kv-cache"]),
+        ("vllm serve --config serve.yaml", ["heads"]),
+        (
+            "docker run --gpus all vllm/vllm-openai:v0.11.0 --model {} -tp 3 --swap-space 4",
+            ["heads"],
+        ),
+    ],
+)
+def test_a_script_is_judged_as_it_was_typed(line, rules):
+    model = published("Llama-4-Scout-17B-16E-Instruct")
+    Path("serve.yaml").write_text(f"model: {model}\ntensor-parallel-size: 3\n")
+    Path("serve.sh").write_text(line.format(model))
+    (launch,) = importing.read(Path("serve.sh")).launches
+    found = checks.check(profile.Profile("serve", launch.values, {}).overridden(["gpu_gib=80"], []))
+    assert [each.rule for each in found if each.rule != "weights"] == rules
 
 
 def test_a_model_that_cannot_be_sized_says_so():
