@@ -28,7 +28,9 @@ DATA = Path(__file__).parents[1] / "tests/data/serving"
 # What physics and vLLM's source suggest. The fit is drawn towards these.
 PRIORS: dict[str, Any] = {
     "memory_tuning": MemoryTuning(4, 9.5, 16, 0.26, 1.8, 1),
-    "speed_tuning": SpeedTuning(0.8, 0.6, 0.45, 0.4, 0.45, 0.6, 0.7, 5, 30, 10, 20, 10),
+    "speed_tuning": SpeedTuning(
+        0.8, 0.6, 0.45, 0.4, 0.45, 0.6, 0.7, 5, 30, 10, 20, 10, 3, 2000, 20
+    ),
 }
 FIGURES = {
     "memory_tuning": {"kv_gib": 10, "kv_tokens": 10},

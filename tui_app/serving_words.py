@@ -56,7 +56,7 @@ def speed(estimate: Estimate, traffic: Traffic, found: Latency) -> list[str]:
     ]
     ranges = "The ranges hold 9 in 10 published measurements."
     if ways := estimate.unmeasured(found):
-        ranges = f"The ranges are widened: few runs with {' or '.join(ways)} are published."
+        ranges = f"The ranges are widened: few published runs have {', '.join(ways)}."
     return [*lines, ranges]
 
 

@@ -10,6 +10,7 @@ TP, PP, DP = (f"{way}-parallel-size" for way in ("tensor", "pipeline", "data"))
 EP, DCP = "enable-expert-parallel", "decode-context-parallel-size"
 LENGTH, SHARE = "max-model-len", "gpu-memory-utilization"
 SEQUENCES, BATCHED = "max-num-seqs", "max-num-batched-tokens"
+_GATHERING = ("auto", "naive", "allgather_reducescatter")
 _LARGEST = 10**15  # of any count, so that arithmetic stays finite
 
 
@@ -34,6 +35,8 @@ class Deployment:
     cache_blocks: int | None
     offloaded_gib: float
     is_eager: bool
+    schedules_ahead: bool  # the host prepares a step while the last one runs
+    dispatches: bool  # tokens go only to their experts' GPUs, and not to all
     is_text_only: bool
 
     @property
@@ -90,5 +93,7 @@ def of(arguments: Arguments, gpu: Gpu, longest: int, *, is_offline: bool = False
         cache_blocks=given("num-gpu-blocks-override") and count("num-gpu-blocks-override", 1),
         offloaded_gib=given("cpu-offload-gb", 0),
         is_eager=bool(given("enforce-eager")),
+        schedules_ahead=bool(given("async-scheduling", release.version >= (0, 14))),
+        dispatches=bool(given(EP)) and given("all2all-backend", "auto") not in _GATHERING,
         is_text_only=bool(given("language-model-only")),
     )

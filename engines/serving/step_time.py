@@ -52,10 +52,14 @@ class StepTimer:
         self._head_s = stages[-1].head_bytes / (peak * tuning.dense)  # for a sampled token
         self._kept = _merged([each for stage in stages for each in stage.kept])
         self._routed = []
+        # A token is copied for each expert and summed after. Unless it is dispatched, by every GPU.
+        copy_s = served.model.hidden * deployment.element_bytes * tuning.passes / self._bytes_per_s
+        copy_s /= deployment.expert_ranks if deployment.dispatches else 1
         for each in _merged([each for stage in stages for each in stage.routed]):
             share = tuning.experts * _speedup(each.format, gpu) or tuning.dequantizing
             read_s = each.layers * each.bytes / self._bytes_per_s
-            self._routed.append((each, read_s, each.layers * each.flops / (peak * share)))
+            token_s = each.layers * (each.flops / (peak * share) + each.top_k * copy_s)
+            self._routed.append((each, read_s, token_s))
         kernels = sum(stage.kernels for stage in stages)
         sizes = [stage.weight_bytes - stage.table_bytes for stage in stages]
         self.imbalance = max(sizes) * len(sizes) / sum(sizes)  # the fullest stage over the mean
@@ -83,9 +87,10 @@ class StepTimer:
             add(sum(stage.reductions for stage in stages), tp, 2 * token * (tp - 1) / tp)
         if self.deployment.dcp > 1:
             add(2 * sum(stage.layers for stage in stages), tp, token)
-        if dp > 1:  # every engine's tokens are gathered for the experts, and scattered after
-            layers = sum(each.layers for stage in stages for each in stage.routed)
-            add(2 * layers, tp * dp, token * (dp - 1))
+        if dp > 1:  # every engine's tokens go to the experts' GPUs, and come back
+            for each in (each for stage in stages for each in stage.routed):
+                copies = min(dp - 1, each.top_k / tp) if self.deployment.dispatches else dp - 1
+                add(2 * each.layers, tp * dp, token * copies)
         add(pp - 1, tp * pp, token)
         return count, seconds
 
@@ -122,7 +127,10 @@ class StepTimer:
             flops += kept.index_flops * prompt / 2
             compute += kept.layers * prefilled * flops / self._attention_flops
         link, latency = tokens * self._link_s, self._latency_s * fixed
-        host = decoding * tuning.sequence_us * 1e-6 * fixed
+        host = decoding * tuning.sequence_us
+        if not self.deployment.schedules_ahead:
+            host += tuning.step_us + decoding * tuning.scheduling_us
+        host *= 1e-6 * fixed
         if self.deployment.is_eager or (prefilled and tokens > _GRAPH_TOKENS):
             host += max(0, self._launch_s * fixed - weights - cache - compute - link - latency)
         return Step(weights, cache, compute, link, latency, host)

@@ -196,13 +196,14 @@ class _Parser:
             self._refuse("bad-key", message + hint, name)
 
     def _refuse_choice(self, flag: Flag, name: str, word: str) -> None:
-        close = difflib.get_close_matches(word.lower()[:100], flag.choices, 1, cutoff=0.6)
+        close = _closest(word.lower()[:100], flag.choices)
         message = f"--{name} {word!r:.60} is not among {self._release}'s choices"
         if close and len(flag.choices) > 8:
-            message += f"; did you mean {close[0]}?"
+            message += f"; did you mean {' or '.join(close)}?"
         else:
             message += f": {', '.join(flag.choices)}"
-        fault = Fault("error", "bad-choice", message, (name,), [{name: each} for each in close])
+        fixes = [{name: close[0]}] if len(close) == 1 else []
+        fault = Fault("error", "bad-choice", message, (name,), fixes)
         if flag.is_open and self._may_be_a_plugins(flag, word):
             fault = Fault("warning", fault.rule, f"{message}; a plug-in has to add it", (name,))
         if flag.is_open or flag.name == "kv-cache-dtype":
@@ -288,6 +289,13 @@ def _converted(flag: Flag, text: str) -> Any:
             return json.loads(text)
         return json.loads(re.sub(r"(?<=[0-9])[kKmMgGtT]\b", "", text))
     return text if kind == "text" else float(text) if kind == "real" else int(text)
+
+
+def _closest(word: str, choices: Sequence[str]) -> list[str]:
+    """Several, where they are equally close."""
+    ratios = {each: difflib.SequenceMatcher(None, word, each.lower()).ratio() for each in choices}
+    best = max(0.6, *ratios.values())
+    return [each for each, ratio in ratios.items() if ratio == best][:3]
 
 
 def _values(left: deque[Word], count: str) -> list[Word]:

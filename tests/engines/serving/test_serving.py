@@ -13,7 +13,7 @@ from engines.serving.memory import GIB
 from engines.serving.search import Limits
 from engines.serving.subject import Subject
 from engines.serving.traffic import Traffic
-from engines.serving.tuning import UNSCALED, Scales
+from engines.serving.tuning import MEMORY, SPEED, UNSCALED, Scales
 from engines.simulator.hardware import GPUS
 from engines.vllm import arguments, release
 
@@ -126,3 +126,22 @@ def test_a_prompt_holds_up_every_batch_in_a_pipeline():
     staged = estimate(QWEN, "-pp 4").latency(Traffic(4000, 500, 64))
     one_lane = estimate(QWEN).latency(Traffic(4000, 500, 16))
     assert staged.prefill_share > 1.5 * one_lane.prefill_share
+
+
+def test_dispatching_tokens_spares_a_wide_layout_most_of_its_traffic():
+    load, wide = Traffic(1000, 1000, 1024), "-dp 32 -ep"
+    gathered = estimate(DEEPSEEK, wide).latency(load)
+    sent = estimate(DEEPSEEK, f"{wide} --all2all-backend deepep_low_latency").latency(load)
+    assert sent.parts.communication == pytest.approx(gathered.parts.communication * 8 / 31, rel=0.1)
+
+
+def test_an_older_release_schedules_between_steps():
+    load = Traffic(200, 200, 4)
+    old, asked = (estimate(OSS, words, (0, 11)) for words in ("", "--async-scheduling"))
+    assert asked.latency(load).tpot_s == pytest.approx(estimate(OSS).latency(load).tpot_s)
+    assert old.latency(load).tpot_s > asked.latency(load).tpot_s + 0.001
+
+
+def test_the_constants_are_those_that_the_fit_gives():
+    assert serving_fit.fit(serving_fit.rows(), "memory_tuning") == pytest.approx(MEMORY, rel=0.1)
+    assert serving_fit.fit(serving_fit.rows(), "speed_tuning") == pytest.approx(SPEED, rel=0.1)
