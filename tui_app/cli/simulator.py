@@ -12,6 +12,7 @@ from typing import NamedTuple
 from engines.errors import UserError
 from engines.jobs.words import Expand
 from engines.megatron import parameters
+from engines.planning import tokens
 from engines.simulator import bottleneck
 from engines.simulator.admission import Rejected
 from engines.simulator.estimate import GIB, Estimate
@@ -81,7 +82,7 @@ def request_of(args: Namespace, also_pinned: Sequence[str] = ()) -> Request:
     profile, pins = wishing.pinned(profile, args.pin)
     case = cases.of(profile, args.gpu, args.calibration).with_published(published)
     if args.tokens:
-        case = replace(case, scenario=replace(case.scenario, tokens=wishing.tokens(args.tokens)))
+        case = replace(case, scenario=replace(case.scenario, tokens=tokens.parse(args.tokens)))
     gpus = next((n for n in (args.gpus, args.max_gpus) if n is not None), case.launch.world_size)
     if gpus is None:
         raise UserError(f"{where} does not say how many GPUs it has: give --gpus")
@@ -231,6 +232,7 @@ def figures(case: Case, found: Estimate) -> dict[str, object]:
         "mfu": found.mfu,
         "tokens": found.token_budget,
         "days": found.days,
+        "days_range": found.days_range and [*found.days_range],
         "gpu_hours": found.gpu_hours,
         "fits": found.fits,
         "usable_gib": found.scenario.usable_bytes / GIB,

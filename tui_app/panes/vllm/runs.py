@@ -57,7 +57,7 @@ class VllmRuns(KindRuns):
     ]
     OPENS = "Path of a result folder, a result file or a vLLM log:"
     BOARD = plots.Plots
-    OWN_ACTIONS = ("turn", "root_cause", "compare", "export", "copy", "focus_log")
+    OWN_ACTIONS = ("turn", "root_cause", "compare", "export", "copy", "focus_log", "inspect")
 
     def __init__(self, kind: Kind, feed: JobFeed) -> None:
         super().__init__(kind, feed)
