@@ -71,3 +71,28 @@ async def test_the_jobs_pane_shows_the_gpu_while_a_job_trains():
         await user.until(lambda: re.search(r"#0 [1-9]\d*% [\d.]+ [MG]iB", user.screen))
         print(user.screen)
     assert store.list_jobs()[0].is_live
+
+
+ON_NCCL = """
+import time, torch, torch.distributed as dist
+dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+values = torch.ones(8, device="cuda")
+for _ in range(5):
+    dist.all_reduce(values)
+torch.cuda.synchronize()
+torch.cuda._sleep(60 * 10**9)  # cycles, so that the next collective cannot begin
+dist.all_reduce(values, async_op=True)
+print("waiting", flush=True)
+values.sum().item()
+"""
+
+
+def test_the_probe_reads_nccls_flight_recorder_while_the_gpu_hangs():
+    rank = ["env", "RANK=0", "WORLD_SIZE=1", sys.executable, "-c", ON_NCCL]
+    job = start(*rank, sets=["guard.probe=true"])
+    eventually(lambda: "waiting" in job.log.read_text(), 120)
+    found = moetui_json("inspect", job.id)
+    print(found)
+    (only,) = found["ranks"]
+    assert "all_reduce" in only["waits_in"]
+    assert only["where"] == "<string>:11 in <module>"

@@ -44,7 +44,7 @@ class JobList(Table):
     """A group is one row, which stands for its running job, and unfolds to a row for each."""
 
     BINDINGS = [
-        key("enter", "fold", "fold", "Unfold the group, or fold it", first=True),
+        key("enter", "fold", "unfold", "Unfold the group, or fold it", first=True),
         key("x", "group('stop')", "stop all", "Stop the whole group", first=True),
         key("C", "compare_group", "compare", "Compare the group's runs", first=True),
         key("r", "group('rerun')", "rerun failed", "Run the group's failed points again"),
