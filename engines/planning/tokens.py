@@ -14,3 +14,13 @@ def parse(text: str) -> float:
     if not found or not 1 <= (count := float(found[1]) * 10.0 ** _POWERS[found[2]]) <= 1e24:
         raise UserError(f"a number of tokens is like 2T, 300B or 1.5e12, and not {text!r}")
     return count
+
+
+def spell(count: float) -> str:
+    """Briefly, where that reads back as the same count."""
+    short = (
+        f"{count / 10 ** _POWERS[unit]:g}{unit.upper()}"
+        for unit in "tbm"
+        if count >= 10 ** _POWERS[unit]
+    )
+    return next((text for text in short if parse(text) == count), f"{count:.15g}")

@@ -39,7 +39,7 @@ def doubts(run: MegatronConfig, scenario: Scenario, times: Times) -> list[Doubt]
     if not scenario.is_calibrated:  # which settles all that is of the model or the cluster
         is_tuning = "sft" in run.given or (run.finetune and is_learned and not run.mock_data)
         is_unmeasured = not gpu.verified or gpu.scale_up_gb_s < _SLOWEST_MEASURED_LINK
-        doubt(is_learned, "routing is learned, and most measured runs force it to be even", 1, 1.25)
+        doubt(is_learned, "routing is learned, and may be uneven", 1, 1.25)
         doubt(is_tuning, "fine-tuning data may route unevenly, and be padded", 1.1, 2)
         doubt(run.version < _OLDEST_MEASURED, "this Megatron is older than most measured", 1, 1.6)
         doubt(is_unmeasured, f"no run on {gpu.name} was measured", 1.3, 1.6)

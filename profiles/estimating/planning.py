@@ -14,6 +14,7 @@ from engines.megatron.args import key_of
 from engines.megatron.rules.dispatch import BACKEND
 from engines.planning import budget, data
 from engines.planning.budget import Assumption, Choices
+from engines.planning.tokens import spell
 from engines.simulator import batch, duration
 from engines.simulator.estimate import Estimate
 from engines.simulator.search import Layout
@@ -28,6 +29,7 @@ from profiles.kinds.simulation.spec import SimulationInput
 from profiles.kinds.simulation.translation import translate
 
 _JOB_NAME = "launch.slurm.job-name"
+_RARELY = 10**6
 _MADE_UP = ("lr", "eval-iters", "log-interval")  # by the import of a config.json
 _OF_THE_LAUNCH = {
     "launch.backend": "add your partition and account, as launch.slurm.partition and .account",
@@ -105,6 +107,9 @@ class Planner:
             for flag in _MADE_UP:
                 choices.set(flag, None)
             choices.assume(key_of("seq-length"), case.run.sequence, "as is usual in pretraining")
+        choices.set(
+            "eval-interval", _RARELY
+        )  # until it is planned, lest it swell the search's days
         if not case.spec.is_builtin:
             choices.set("mock-data", None)
             budget.for_real(choices)
@@ -112,7 +117,7 @@ class Planner:
                 choices.fill("bf16", True, "with FP32 master weights")
             if not case.run.uses_fsdp and case.run.given.get("optimizer", ["adam"]) == ["adam"]:
                 choices.fill("use-distributed-optimizer", True, "to shard the optimizer's state")
-        settings = {"simulator.tokens": f"{tokens:.15g}", "simulator.gpu": case.scenario.gpu.name}
+        settings = {"simulator.tokens": spell(tokens), "simulator.gpu": case.scenario.gpu.name}
         if case.calibration:
             settings["simulator.calibration"] = case.calibration
         self.case = replace(

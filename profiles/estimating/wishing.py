@@ -11,7 +11,6 @@ from engines.megatron.rules.dispatch import BACKEND, DISPATCHER
 from engines.megatron.rules.overlap import OVERLAP
 from engines.megatron.rules.pipeline import PER_RANK
 from engines.megatron.rules.rule import CP, EP, ETP, PP, TP
-from engines.planning.tokens import parse
 from engines.simulator import features, layouts
 from engines.simulator.features import Wishes
 from profiles.actions import checks
@@ -24,10 +23,6 @@ _SHORT = {**SIZES, "micro": "micro-batch-size", "mbs": "micro-batch-size", "over
 _SHORT |= {"batch": "global-batch-size", "gbs": "global-batch-size", "dispatcher": DISPATCHER}
 _SHORT |= {"recompute": features.RECOMPUTE}
 _LIBRARIES = ("deepep", "hybridep")
-
-
-def tokens(text: str) -> float:
-    return parse(text)
 
 
 def pinned(profile: Profile, pins: Sequence[str]) -> tuple[Profile, list[str]]:

@@ -9,6 +9,8 @@ from engines.planning import budget, tokens
 from profiles.actions import checks
 from profiles.core.profile import load
 from profiles.document import store
+from profiles.estimating import cases
+from profiles.estimating.planning import Planner
 from tests.support import DATA, moetui, moetui_json, needs_trainer
 
 MODELS = DATA / "models"
@@ -39,6 +41,7 @@ def test_a_plan_is_ready_but_for_its_data(name):
     flags = {key[1]: value for key, value in load("run.toml").values.items() if key[1:]}
     each = int(flags["global-batch-size"]) * int(flags["seq-length"])
     assert 0 <= int(flags["train-iters"]) * each - 1e9 < each
+    assert made["days_range"][0] < made["days"] < made["days_range"][1]
     assert made["days"] > int(flags["train-iters"]) * made["step_s"] / 86400
     assert made["checkpoint_gib"] == pytest.approx(14 * made["params_trained"] / 2**30)
     assert {"megatron.lr", "launch.slurm.time"} <= {each["key"] for each in made["assumptions"]}
@@ -77,6 +80,14 @@ def test_data():
     assert not Path("run.toml").exists()
     Path("code.idx").write_bytes(b"MMIDIDX")
     assert "not a whole index" in moetui("plan", SMALL, *ON_TWO, *blend).stdout
+
+
+def test_the_days_of_the_planners_search_are_near_the_plans():
+    file, published = cases.located(str(SMALL))
+    ((_, profile),) = cases.profiles_in(file, ["simulator.tokens=100B"])
+    planner = Planner(cases.of(profile).with_published(published))
+    best = planner.case.search(2).best[0]
+    assert best.estimate.days == pytest.approx(planner.plan(best, "run").estimate.days, rel=0.03)
 
 
 def test_a_plan_is_a_row_of_the_search():
@@ -136,6 +147,11 @@ def test_a_second_plan_leaves_the_firsts_checkpoints_alone():
     assert 'load = "checkpoints/second"' in Path("second.toml").read_text()
 
 
+def test_every_preset_fits_its_gpu():
+    presets = [path.stem for path in store.bundled() if load(path.stem).kind.name == "train"]
+    assert [each["name"] for each in moetui_json("estimate", *presets) if not each["fits"]] == []
+
+
 def test_a_presets_time_limit_is_not_taken_for_the_partitions():
     made = moetui_json("plan", "mixtral-8x7b", "--tokens=1T", "--pin=tp=1,cp=1,pp=4,ep=8")
     assumed = {each["key"]: each["value"] for each in made["assumptions"]}
@@ -151,6 +167,7 @@ def test_a_plan_can_be_rehearsed():
 
 def test_counts_and_limits_as_they_are_typed():
     assert [*map(tokens.parse, ["2T", "1.5 b", "3e9", "1,000_000"])] == [2e12, 1.5e9, 3e9, 1e6]
+    assert [*map(tokens.spell, [14.8e12, 3e11, 1_234_567])] == ["14.8T", "300B", "1234567"]
     for wrong in ("", "0", "-1T", "1,5T", "nan"):
         with pytest.raises(UserError, match="like 2T"):
             tokens.parse(wrong)

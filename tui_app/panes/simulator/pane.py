@@ -38,7 +38,8 @@ from tui_app.widgets.dialogs import Choice, Choose, Dialog, Prompt, Waiting, car
 from tui_app.widgets.field_table import FieldTable
 from tui_app.widgets.keys import key
 
-_NO_SAY = ("Profile", "Environment", "Data", "Checkpoints", "Logging", "Optimizer", "Other flags")
+_NO_SAY = {"Profile", "Environment", "Guard", "Data", "Checkpoints", "Logging", "Optimizer"}
+_NO_SAY |= {"Other flags"}
 _SIZES = (("launch", "nodes"), ("launch", "procs_per_node"))
 _ALWAYS = ("micro-batch-size", "global-batch-size", "recompute-granularity", "vocab-size")
 _FIRST = ("Simulator", "Launch", "Parallelism", "Pipeline", "Batch and schedule")
@@ -196,7 +197,7 @@ class SimulatorPane(ProfilePage):
     async def action_choose_gpu(self) -> None:
         is_simulation = self.editor.profiles.draft.profile.kind is SIMULATION
         labels = {
-            name: f"{name:<16}{gpu.memory_gib:>4g} GiB{gpu.bf16_tflops:>6g} TFLOP/s"
+            name: f"{name:<16}{gpu.memory_gib:>6.1f} GiB{gpu.bf16_tflops:>6g} TFLOP/s"
             + "  unverified" * (not gpu.verified)
             for name, gpu in definitions.gpus().items()
         }

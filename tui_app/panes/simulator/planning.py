@@ -58,7 +58,8 @@ class Planning:
         def accept(typed: str) -> Dialog:
             return Waiting("Reading the model", partial(self._read, typed.strip()), self._ask_gpu)
 
-        return Prompt("Plan a run", _MODEL, accept, self.current.name)
+        is_training = self.current.kind_or_default.name in cases.KINDS
+        return Prompt("Plan a run", _MODEL, accept, self.current.name * is_training)
 
     def _read(self, reference: str) -> tuple[Case, list[str], str]:
         profile, published = self.current, None
@@ -83,7 +84,7 @@ class Planning:
             work = partial(prepare, tokens.parse(typed))
             return Waiting("Preparing", work, partial(self._ask_count, name))
 
-        usual = f"{case.scenario.tokens:g}" if case.scenario.tokens else ""
+        usual = tokens.spell(case.scenario.tokens) if case.scenario.tokens else ""
         return Prompt("Plan a run", "For how many tokens? As in 300B or 2T.", accept, usual)
 
     def _ask_count(self, name: str, planner: Planner) -> Dialog:

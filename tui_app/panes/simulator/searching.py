@@ -18,7 +18,7 @@ from tui_app.widgets.keys import key
 from tui_app.widgets.table import Table
 from tui_app.widgets.text import literal
 
-_FOLDED = ("CP", "ETP", "Step", "With", "Recompute")  # on a narrow screen, into the lines below
+_FOLDED = ("Step", "With", "Recompute")  # on a narrow screen, into the lines below
 _NARROW = 110
 _BAR = 30
 _REDRAW_S = 0.1
@@ -87,6 +87,7 @@ class Search(Dialog):
     def _show(self, table: list[list[str]]) -> None:
         folded = _FOLDED if self.app.size.width < _NARROW else ()
         columns = [column for column in zip(*table, strict=True) if column[0] not in folded]
+        columns = [each for each in columns if not (folded and {*each[1:]} == {"1"})]
         widths: list[int | None] = [*(max(map(len, column)) for column in columns[:-1]), None]
         headings, *rows = zip(*columns, strict=True)
         cells = {str(number): tuple(map(Text, row)) for number, row in enumerate(rows)}
