@@ -40,6 +40,8 @@ _EVERYTHING = Keywords(
 )
 _MORE = Keywords(*signatures.MORE_KEYWORDS, *_SERVING, _SERVER_LAUNCHED, *survival.STOPPING)
 _BARE = re.compile(r"(?:Error|Exception|Empty):?\s*$")
+# Slurm writes on the end of a progress bar or a step's line, which would hide it on screen.
+_GLUED_NOTICE = re.compile(r"(?<=[^\s:])slurmstepd[\w.-]{0,100}: error: ")
 _START_UP = 16 << 20  # bytes within which a program has printed its settings
 _UNTOLD = "This line only follows from the failure, and the log does not name the cause."
 
@@ -279,12 +281,13 @@ def _described(event: ErrorEvent, program: Program) -> Failure:
         hint = f"This failed: {event.assertion}" if event.assertion else None
         remedy = fixes.Remedy(hint or fixes.for_kind(event.kind, host))
     is_untold = event.priority == Priority.AFTERMATH and event.kind != "config"
+    glued = _GLUED_NOTICE.search(event.text)
     return Failure(
         event.kind,
         event.rank,
         event.host,
         event.line,
-        event.text,
+        event.text[glued.start() :] if glued else event.text,
         event.offset,
         event.priority,
         advice=" ".join(filter(None, [remedy.advice, fixes.complaint()])),

@@ -45,6 +45,7 @@ COUNTS = (
 _SHORT_NAMES = {
     "lm loss": "loss",
     "lm loss value": "loss",
+    "lm_loss": "loss",  # GPT-NeoX
     "lm loss PPL": "perplexity",
     "elapsed time per iteration (ms)": "step_ms",
     "elapsed time per iteration (s)": "step_s",

@@ -19,9 +19,18 @@ _PAIR = re.compile(
     rf"(?:(?:(?<=[|,;] )|(?<=\|)|^)(?P<words>[A-Za-z]{{2,12}}\.?(?: [A-Za-z]{{2,12}}){{1,2}})"
     rf"|(?<![\w./@-])(?P<name>{_WORD}))"
     rf"(?:\s{{0,3}}[:=]\s{{0,12}}|\s{{1,12}})\[?\s{{0,9}}{_VALUE}"
-    r"(?![\d.]*[:-]\d)(?P<unit> ?(?:ms|s|sec|[GM]i?B)\b)?"
+    r"(?![\d.]*[:-]\d)(?P<unit> ?(?:ms|s|sec|[GM]i?B|tok(?:ens)?/s)\b|[kKM]\b|%)?"
 )
-_PER_UNIT = {"ms": 1000, "MB": 1024, "MiB": 1024}  # in a second or a GiB
+# How many of each make a second, a GiB or one.
+_PER_UNIT = {"ms": 1000, "MB": 1024, "MiB": 1024, "k": 1e-3, "K": 1e-3, "M": 1e-6}
+# Names that tell too little without their unit.
+_WITH_UNIT = {
+    ("time", "ms"): "step_time",
+    ("throughput", "tokens/s"): "tokens_per_s",
+    ("throughput", "tok/s"): "tokens_per_s",
+    ("mem", "%"): "memory_percent",
+    ("memory", "%"): "memory_percent",
+}
 _OF_A_PREFIX = ("pid", "ip", "rank", "info", "repeated")
 _STEP_WORDS = ("step", "iter", "iteration", "epoch")
 
@@ -39,17 +48,19 @@ def on(line: str) -> Fields:
         if match["words"] and (last := name.rpartition("_")[2]) in _STEP_WORDS:
             is_validation = name.startswith(("val", "eval"))
             name = f"eval_{last}" if is_validation else last
-        _note(found, name, match, _PER_UNIT.get((match["unit"] or "").strip(), 1))
+        unit = (match["unit"] or "").strip()
+        _note(found, _WITH_UNIT.get((name, unit), name), match, _PER_UNIT.get(unit, 1))
     return found
 
 
 @lru_cache(maxsize=4096)
 def plain_name(label: str) -> str:
-    return re.sub(r"[\W_]+", "_", label.lower()).strip("_")
+    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z][a-z])", "_", label).lower().strip("_")
 
 
-def _note(found: Fields, name: str, match: re.Match[str], per_unit: int) -> None:
+def _note(found: Fields, name: str, match: re.Match[str], per_unit: float) -> None:
     if name and name not in found and name not in _OF_A_PREFIX and not name.endswith("_py"):
-        found[name] = float(match["number"].replace(",", "")) / per_unit
+        number = float(match["number"].replace(",", ""))
+        found[name] = number if per_unit == 1 else round(number / per_unit, 9)
         if match["total"]:
             found[f"{name}_total"] = float(match["total"].replace(",", ""))

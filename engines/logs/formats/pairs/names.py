@@ -1,5 +1,7 @@
 """What trainers call the same things. Names are as `fields.plain_name` gives them."""
 
+import re
+
 from engines.logs.formats.pairs.fields import Fields
 
 # Of the names for one thing, the first that a line has counts.
@@ -10,6 +12,7 @@ STEP = (
     "train_step",
     "iteration",
     "iter",
+    "iter_train",  # MMEngine
     "current_steps",  # LLaMA-Factory
     "steps",
     "update",
@@ -50,6 +53,11 @@ _MEANINGS = {
         "time_metrics_end_to_end_s",
         "train_step_timing_in_s",
         "train_time_s",  # verl's fine-tuning
+        "step_time_s",
+        "time_step",
+        "time_per_step",
+        "sec_step",
+        "s_step",
         "dt",
     ),
     "grad_norm": ("grad_norm", "train_grad_norm", "actor_grad_norm", "gnorm", "norm"),
@@ -62,6 +70,7 @@ _MEANINGS = {
         "actor_lr",
     ),
     "tokens_per_s": (
+        "tokens_per_s",
         "tps",
         "throughput_tps",
         "tokens_per_second",
@@ -92,6 +101,9 @@ _MEANINGS = {
         "rollout_raw_reward",
     ),
 }
+_IN_MS = ("step_time_ms", "iter_time_ms", "ms_step", "ms_per_step", "elapsed_time_per_iteration_ms")
+_MOST_GIB = 2000  # a larger figure is in another unit
+_BESIDE_THE_LOSS = re.compile(r"aux|balanc|router|mtp|val|test|(?:^|_)(?:z|kl)_")
 _OURS = {name: (ours, at) for ours, names in _MEANINGS.items() for at, name in enumerate(names)}
 
 
@@ -106,4 +118,14 @@ def translated(fields: Fields) -> Fields:
     for (ours, _), name in sorted((_OURS[name], name) for name in fields.keys() & _OURS.keys()):
         if ours not in known:
             known[ours] = rest.pop(name)
+    if "step_s" not in known and (in_ms := first(rest, _IN_MS)):
+        known["step_s"] = rest.pop(in_ms) / 1000
+    if known.get("memory_gib", 0) > _MOST_GIB:
+        rest["memory"] = known.pop("memory_gib")
     return known | rest
+
+
+def likeliest_loss(fields: Fields) -> str | None:
+    """For a trainer that calls it `ce_loss`, `sft_loss` or the like."""
+    losses = (name for name in fields if name.endswith("_loss"))
+    return next((name for name in losses if not _BESIDE_THE_LOSS.search(name)), None)

@@ -23,7 +23,8 @@ _MEASURES = ("loss", "reward", "step_s")
 _MAY_BE_A_STEP = re.compile(r"(?i:loss|reward)|timing_s/step|perf/|^\{\"step\"")
 # Thousands of ranks' tracebacks name a loss too, but with no number after it.
 _WORTH_READING = Pattern(
-    rb"(?i:loss|reward)[^ =:]*[ =:]+(?:[\w.]+\(|\W)*(?:\d|(?i:nan|inf))|timing_s/step|perf/|%\|"
+    rb"(?i:loss|reward)[^ =:\t]*(?: train)?[ =:\t]+(?:[\w.]+\(|\W)*(?:\d|(?i:nan|inf))"
+    rb"|timing_s/step|perf/|%\|"
     rb"|(?:otal|training|optimization) steps|Training completed|Final validation|^\{\"step\""
 )
 _IS_VALIDATION = re.compile(r"(?i:\b(?:val|valid|validate|validation|eval|evaluation|test)\b)")
@@ -33,6 +34,8 @@ _OF_A_ROLLOUT = re.compile(r"\b(?:perf|rollout) (\d{1,12}): \{")  # slime's, bes
 _ELAPSED = re.compile(r"elapsed_time.: .(?:(\d+)d )?(?:(\d+)h )?(?:(\d+)m )?(\d+)s")
 _SOURCE_OR_SETTINGS = re.compile(r"Namespace\(|\w(?:Arguments|Config|Args)\(|File \"| --\w")
 _OF_AN_EPISODE = re.compile(r"(?i:\b(?:done|terminated)\W{1,3}(?:true|false))")  # an agent's step
+_SECOND_CELL = re.compile(r"Step \d{1,12} \| (?:Time: )?(\d{1,9}(?:\.\d{1,9})?)s \|")  # prime-rl's
+_IN_BRACKETS = re.compile(r"\] {0,3}\[ {0,9}(\d{1,12})/(\d{1,12})\]")  # as in `Epoch: [2] [30/500]`
 _MEAN_STEP = "train_speed_s_it"  # ms-swift's, since it started
 
 
@@ -45,6 +48,7 @@ class PairsParser(StepParser):
     )
     bar: bars.Bar = field(default_factory=bars.Bar)
     counts_by_bar: bool = False  # its lines name no step
+    loss_name: str | None = None  # once a step has had a loss
     step: int | None = None  # the latest
     total: int = 0
     epoch: float = 0
@@ -123,6 +127,10 @@ class PairsParser(StepParser):
         ):  # torchtitan's, on a pipeline stage that has none
             del found["loss"]
         found = names.translated(found)
+        if step is not None and not validation:
+            self._name_the_loss(found)
+        if "step_s" not in found and (seconds := _SECOND_CELL.search(said)):
+            found["step_s"] = float(seconds[1])
         is_measured = any(name in found for name in _MEASURES)
         if step is None and "loss" in found and ("{" in said and "learning_rate" in found):
             step = self.bar.step_of_next_line(self.step or 0, self.timing.stride or 1)
@@ -130,6 +138,14 @@ class PairsParser(StepParser):
             found |= {"step_s": self.bar.step_s} if self.bar.step_s else {}
         if step is not None and (is_measured or (step == self.step and not validation)):
             yield self._row(step, total, found, said)
+
+    def _name_the_loss(self, found: Fields) -> None:
+        if "loss" in found:
+            self.loss_name = "loss"
+        elif "reward" not in found:
+            self.loss_name = self.loss_name or names.likeliest_loss(found)
+            if self.loss_name in found:
+                found["loss"] = found.pop(self.loss_name)
 
     def _pop_step(self, found: Fields, said: str) -> tuple[int | None, int]:
         name = names.first(found, (*names.STEP, "eval_step"))
@@ -142,6 +158,8 @@ class PairsParser(StepParser):
             step, total = int(count[1]), int(count[2])  # the figures are the bar's own
             if "loss" in names.translated(found) and (seconds := bars.step_s(said)):
                 found["step_s"] = seconds
+        if step is None and (count := _IN_BRACKETS.search(said)):
+            step, total = int(count[1]), int(count[2])
         if step is None or not (0 <= step < 1e15 and step == int(step)):
             return None, 0
         return int(step), int(total) if 0 <= total < 1e15 else 0

@@ -63,6 +63,11 @@ def test_a_traceback_that_begins_on_a_progress_bars_line(prefix):
     assert failure_in(bar + traceback("_queue.Empty", prefix=prefix)).line == 4
 
 
+def test_slurms_notice_is_shown_without_the_bar_that_it_ran_into():
+    failure = failure_in(" 24%|##  | 419/1757 [09:42<28:57,  1.30s/it]" + TIME_LIMIT)
+    assert (failure.line, failure.text) == (1, TIME_LIMIT.strip())
+
+
 def test_a_heading_names_the_rank():
     said = "[2026-03-09 11:31:39 DP1 TP5 EP5] Scheduler hit an exception: "
     assert failure_in(said + traceback("_queue.Empty", function="run")).rank == 5

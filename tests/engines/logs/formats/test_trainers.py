@@ -237,3 +237,26 @@ def test_an_agents_episodes_are_no_steps():
 def test_a_bar_with_the_loss_in_it_gives_the_step_time():
     (row,) = rows("Epoch 1/2: 4%|# | 41/1171 [01:10<33:42,  1.79s/it, loss=7.74, lr=0.0002]\n")
     assert (row["iteration"], row["loss"], row["step_s"]) == (41, 7.74, 1.79)
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("step 3 | aux_loss 0.01 | ce_loss 2.5 | ms/step 2000", {"step_s": 2, "aux_loss": 0.01}),
+        ("step\t3\tloss\t2.5", {}),
+        ('{"globalStep": 3, "trainLoss": 2.5, "stepTime": 2.0}', {"step_s": 2}),
+        ('{"step": 3, "metrics": {"loss": 2.5, "step_time_ms": 2000}}', {"step_s": 2}),
+        ("iter 3: loss 2.5, time 2000.00ms, mfu 30.00%", {"step_s": 2, "mfu": 30}),
+        ("Step 3 | 2.0s | Loss 2.5 | Throughput: 80 tokens/s", {"step_s": 2, "tokens_per_s": 80}),
+        ("iteration: 3 / 15 | tokens_per_sec: 2.05K | lm_loss: 2.5", {"tokens_per_s": 2050}),
+        ("iteration 3/ 15 | lm_loss: 2.500000E+00 | loss scale: 1.0 |", {"total_iterations": 15}),
+        ("Iter(train) [  3/1000]  memory: 30000  loss: 2.5", {"memory_gib": None}),
+        ("step: 3  loss: 2.5  mem: 60%", {"memory_gib": None, "memory_percent": 60}),
+        ("Epoch: [0]  [  3/500]  loss: 2.5 (3.1)", {"total_iterations": 500}),
+        ("Epoch 1 | iter 12 step 3 | loss train: 2.5 | iter time: 2000.00 ms", {}),
+    ],
+)
+def test_an_unknown_trainers_line(line, expected):
+    (row,) = rows(line + "\n")
+    expected = {"iteration": 3, "loss": 2.5, **expected}
+    assert {name: row.get(name) for name in expected} == pytest.approx(expected)
