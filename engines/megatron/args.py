@@ -87,6 +87,11 @@ class MegatronArgs(
             with suppress(ValueError):  # a fork may have given it another type
                 self._set(modelled, _lenient(name).read(cast(list[str], values)))
 
+    def whole_number(self, name: str) -> int | None:
+        """The value of a flag that is no attribute, if it is given as one."""
+        word = next(iter(self.given.get(name, ())), "")
+        return int(word) if isinstance(word, str) and word.isdecimal() and len(word) < 19 else None
+
     def has_own_choice(self, name: str) -> bool:
         """Whether a flag's value is a fork's, of which no rule knows."""
         words = [word for word in self.given.get(name, []) if isinstance(word, str)]
@@ -105,8 +110,11 @@ class MegatronArgs(
                 return False
             meant = word and len(words) == 1 and unknown_flags.nearest_choice(flag, word)
             fix: Fix = {key_of(flag.name): meant} if meant else {}
+            text = str(error)
+            if word and (when := unknown_flags.history_of_choice(self.megatron, flag, word)):
+                text, fix = f"{text}: {when}", fix or {key_of(flag.name): None}
             self._forget(flag.name, is_undecided=True)
-            self._report("error", "flag-value", flag.name, str(error), fix)
+            self._report("error", "flag-value", flag.name, text, fix)
             return False
         return True
 

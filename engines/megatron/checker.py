@@ -98,7 +98,7 @@ def _problems(run: MegatronConfig, rules: Mapping[str, Rule]) -> Iterator[tuple[
     for name, rule in rules.items():
         try:
             for problem in rule(run):
-                if not any(map(run.has_own_choice, problem.flags)):
+                if not doubts.is_moot(run, problem):
                     yield name, problem
         except Undecided:
             continue

@@ -26,6 +26,13 @@ _UNMODELLED = {
     "yaml-cfg": f"{_SHAPE} micro-batch-size",
     "encoder-num-layers": "num-layers",
     "encoder-seq-length": "seq-length",
+    **dict.fromkeys(
+        """
+        standalone-embedding-stage encoder-pipeline-model-parallel-size
+        pipeline-model-parallel-split-rank
+        """.split(),
+        "pipeline-model-parallel-size",
+    ),
     "tensor-parallel-num-weight-shards": "context-parallel-size",
     "tensor-parallel-num-sequence-shards": "context-parallel-size",
     "expert-tensor-parallel-num-weight-shards": "expert-tensor-parallel-size",
@@ -111,11 +118,17 @@ class MegatronConfig(MegatronArgs):
 
     @cached_property
     def tp(self) -> int:
-        return known(self.tensor_model_parallel_size, MAX_RANKS)
+        return self._capped(known(self.tensor_model_parallel_size, MAX_RANKS), 1)
 
     @cached_property
     def pp(self) -> int:
-        return known(self.pipeline_model_parallel_size, patterns.MAX_LAYERS)
+        size = known(self.pipeline_model_parallel_size, patterns.MAX_LAYERS)
+        return self._capped(size, self.tp) if self.version < (0, 9) else size
+
+    def _capped(self, size: int, inside: int) -> int:
+        """Up to 0.8, a split over more ranks than there are is cut down in silence."""
+        is_cut = self.version < (0, 9) and self.world_size is not None
+        return min(size, self.ranks // inside) if is_cut else size
 
     @cached_property
     def cp(self) -> int:

@@ -23,7 +23,7 @@ _FIRM = {
     hidden-by-heads heads-by-tp heads-by-query-groups query-groups-and-tp projection-by-tp mlp-by-tp
     experts-by-ep expert-width-by-etp shared-expert-width moe-layer-pattern moe-with-tp-needs-sp
     topk-within-experts router-groups one-format learning-rate-floor one-unit-of-progress
-    one-data-source full-recompute parameter-gather-overlap learned-positions attention-variables
+    full-recompute parameter-gather-overlap learned-positions attention-variables
     quantized-widths quantized-tokens save-needs-an-interval
     """.split(),
 }
@@ -37,13 +37,20 @@ def of(run: MegatronConfig, name: str, problem: Problem) -> str | None:
             return "this checkout has changed that check"
     if PP in about and (own := next(_own_pipeline_flags(run), None)):
         return f"--{own} may split the layers in another way"
-    is_unseen = megatron.is_open and has_own_flags
+    is_unseen = megatron.hides_checks or (megatron.is_open and has_own_flags)
     if (is_unseen and name not in _FIRM) or (megatron.is_fork and name == "local-layers"):
         return "a fork may have changed that"
     for release in _possible_releases(run, has_own_flags):
         if _accepts(run.judged_by(stock(release)), rule):
             return f"{release.name} accepts it, and this Megatron may too"
     return None
+
+
+def is_moot(run: MegatronConfig, problem: Problem) -> bool:
+    """Whether it is about a fork's own choice, or about a flag that the checkout never had."""
+    megatron, subject = run.megatron, next(iter(problem.flags), "")
+    is_lacking = subject in megatron.release.lines and subject not in megatron.names
+    return (is_lacking and subject not in run.given) or any(map(run.has_own_choice, problem.flags))
 
 
 def _own_pipeline_flags(run: MegatronConfig) -> Iterator[str]:

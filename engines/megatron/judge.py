@@ -21,6 +21,7 @@ class Megatron:
     root: Path | None = None  # of the checkout
     source_flags: Mapping[str, Flag[Any]] | None = None  # as read from it, and from the script
     is_fork: bool = False  # its flags or checks are not the release's
+    hides_checks: bool = False  # a fork whose validator could not be read
     lost_checks: tuple[frozenset[str], ...] = ()  # the flags of each check that it has changed
     neighbours: tuple[Release, ...] = ()  # a commit between releases has rules of either
     replaces: Release | None = None  # the checkout's, where the profile sets another

@@ -57,12 +57,8 @@ def of_flag(
     )
     text = f"is not a flag of {'this checkout' if megatron.is_fork else megatron.name}"
     if having:
-        first, last = having[0], having[-1]
-        other = _counterpart(megatron, name, last)
-        if first.version > megatron.release.version:
-            text += f": it came with {first.name}"
-        elif last.version < megatron.release.version:
-            text += f": {last.name} was the last to have it"
+        other = _counterpart(megatron, name, having[-1])
+        text += f": {when}" if (when := _history(megatron, having)) else ""
         text += f"; --{other} does its job" if other else ""
     elif other := megatron.likely_meant(name):
         text += f"; did you mean --{other}?"
@@ -70,8 +66,27 @@ def of_flag(
         text += ", though a fork or the script may have it"
     changes: dict[str, str | bool | None] = {name: None} if is_certain or other in names else {}
     if other and other not in names:
-        changes = _replacement(name, values, megatron.flag(other))
+        replacement = _replacement(name, values, megatron.flag(other))
+        changes = replacement or (changes if having else {})
     return Remark("error" if is_certain else "warning", text, changes)
+
+
+def _history(megatron: Megatron, having: Sequence[releases.Release]) -> str:
+    if having and having[0].version > megatron.release.version:
+        return f"it came with {having[0].name}"
+    if having and having[-1].version < megatron.release.version:
+        return f"{having[-1].name} was the last to have it"
+    return ""
+
+
+def history_of_choice(megatron: Megatron, flag: Flag[Any], word: str) -> str:
+    """Empty unless another release has it."""
+    return _history(megatron, _having_choice(flag.name, word))
+
+
+@lru_cache(maxsize=256)
+def _having_choice(name: str, word: str) -> list[releases.Release]:
+    return [r for r in releases.RELEASES if (flag := r.flag(name)) and word in flag.choices]
 
 
 @lru_cache(maxsize=256)
@@ -105,7 +120,7 @@ def may_be_a_choice(megatron: Megatron, flag: Flag[Any], word: str, names: Colle
     """Whether the launch's other flags show a Megatron that may have it."""
     if not megatron.is_open:
         return False
-    if any(word in other.choices for r in releases.RELEASES if (other := r.flag(flag.name))):
+    if _having_choice(flag.name, word):
         if megatron.is_assumed and any(
             n not in megatron.names for n in names if releases.having(n)
         ):

@@ -31,7 +31,8 @@ UNSEEN = {
 
 
 def python_path(name):
-    return os.pathsep.join([str(ROOTS[name]), str(RIG / "site")])
+    """FOLDER/site holds what only earlier releases import."""
+    return os.pathsep.join(map(str, [ROOTS[name], RIG / "site", ROOTS[name].parent / "site"]))
 
 
 def run_in(name, script, stdin=""):
@@ -66,12 +67,13 @@ def test_fresh_launches(name):
     assert COUNT / 5 < sum(real["ok"] for _, real in decided) < COUNT * 4 / 5
 
     missed, refused, unseen = [], [], 0
+    beyond = UNSEEN | ({"top-one-softmax"} if name == "0.8" else set())  # in its forward pass
     for case, real in decided:
         verdict = checker.check(launches.config_of(case), fixes=False)
         broken = {finding.rule for finding in verdict.findings if finding.severity == "error"}
         if real["ok"] and verdict.ok:
             assert (verdict.shape.layers, verdict.shape.dp) == (real["layers"], real["dp"]), case
-        elif real["ok"] and set() < broken <= UNSEEN:
+        elif real["ok"] and set() < broken <= beyond:
             unseen += 1
         elif verdict.ok != real["ok"]:
             (refused if real["ok"] else missed).append((case, real))
@@ -96,7 +98,7 @@ raise SystemExit("it went on to train")
     ("extra", "ok"),
     [
         ("--kestrel-factor 2", True),
-        ("--num-dataset-builder-threads 0", False),
+        ("--inference-batch-times-seqlen-threshold 512", False),
     ],
 )
 def test_asking_the_real_validator(tmp_path, extra, ok):

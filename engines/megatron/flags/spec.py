@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
 Default = TypeVar("Default")
+_LONGEST_SHOWN = 60
 
 
 class Undecided(Exception):
@@ -60,8 +61,11 @@ class Flag(Generic[T]):
             return cast(T, True)
         if self.many and (words or self.may_be_empty):
             return cast(T, tuple(map(self._read_word, words)))
-        if self.many or len(words) != 1:
-            raise ValueError(f"takes {'values' if self.many else 'one value'}, not {len(words)}")
+        if not words:
+            raise ValueError(f"takes {'values' if self.many else 'one value'}, not 0")
+        if len(words) > 1:
+            shown = " ".join(words)[:_LONGEST_SHOWN]
+            raise ValueError(f"takes one value, not {len(words)}: {shown!r}")
         return cast(T, self._read_word(words[0]))
 
     def _read_word(self, word: str) -> Any:

@@ -11,7 +11,7 @@ from engines.megatron import checker, checkpoints, unknown_flags
 from engines.megatron.args import FLAGS, as_fix
 from engines.megatron.config import MegatronConfig
 from engines.megatron.flags.spec import Undecided
-from engines.megatron.loading import metadata
+from engines.megatron.loading import metadata, model
 from engines.megatron.loading.metadata import Saved
 from engines.megatron.rules.rule import EP, PP, TP, Change, Problem
 
@@ -33,14 +33,13 @@ def check(run: MegatronConfig, cwd: Path) -> list[Finding]:
         "checkpoint-schedule": _schedule,
     }
     findings = []
-    is_forked = run.megatron.is_fork or unknown_flags.shows_a_fork(run.megatron, run.given)
     for name, rule in rules.items():
         with suppress(Undecided):
             for severity, problem in rule(run, saved, is_resumed):
                 fix = checker.accepted_fix(run, problem.changes)
                 keys = tuple({**as_fix(dict.fromkeys(["load", *problem.flags])), **fix})
                 message = f"--load: the checkpoint {place} {problem.message}"
-                is_doubted = is_forked and rule in (_optimizer, _schedule)
+                is_doubted = rule in (_optimizer, _schedule) and _is_forked(run)
                 findings.append(
                     Finding("warning" if is_doubted else severity, name, message, keys, fix)
                 )
@@ -55,37 +54,27 @@ def _place(run: MegatronConfig, cwd: Path) -> tuple[Path | None, bool]:
             break
         folder = cwd / name
         if name and not why_missing(folder / checkpoints.TRACKER):
-            asked = "".join(map(str, run.given.get("ckpt-step", [])))
-            step = (
-                int(asked) if asked.isdecimal() and len(asked) < 19 else checkpoints.latest(folder)
-            )
+            step = run.whole_number("ckpt-step") or checkpoints.latest(folder)
             place = folder / "release" if step is None else checkpoints.folder_of(folder, step)
             return place, flag == "load" and "finetune" not in run.given
     return None, False
 
 
-def _size(saved: Saved, flag: str) -> int | None:
-    value = saved.args.get(flag.replace("-", "_"))
-    return value if type(value) is int else None
+def _is_forked(run: MegatronConfig) -> bool:
+    return run.megatron.is_fork or unknown_flags.shows_a_fork(run.megatron, run.given)
 
 
 def _model(run: MegatronConfig, saved: Saved, is_resumed: bool) -> Found:
-    asserted = {"hidden-size": run.hidden, "num-attention-heads": run.heads}
-    asserted |= {"num-layers": run.layers} if is_resumed else {}
-    # Converters often leave these at their defaults, so a difference proves less.
-    shapes = {"kv-channels": run.head_width}
-    shapes |= {} if all(run.moe_layers) else {"ffn-hidden-size": run.ffn}
-    if run.experts and not run.moe_use_upcycling:
-        shapes |= {"num-experts": run.experts, "moe-ffn-hidden-size": run.expert_ffn}
-    if run.group_query_attention and saved.args.get("group_query_attention"):
-        shapes["num-query-groups"] = run.query_groups
-    ours = asserted | shapes
-    theirs = {flag: size for flag in ours if (size := _size(saved, flag)) not in (None, ours[flag])}
-    if theirs:
-        sizes = ", ".join(f"--{flag} {size}, not {ours[flag]}" for flag, size in theirs.items())
-        is_certain = is_resumed and not asserted.keys().isdisjoint(theirs)
-        problem = Problem(theirs, f"is of another model: it has {sizes}", theirs)
-        yield ("error" if is_certain else "warning"), problem
+    if found := [*model.differences(run, saved, is_resumed)]:
+        # Converters save no schedule, and often leave sizes at their defaults.
+        is_trusted = saved.scheduler and not (_is_forked(run) or run.unmodelled)
+        is_certain = any(
+            (each.is_asserted and is_resumed) or (each.breaks_loading and is_trusted)
+            for each in found
+        )
+        change = {flag: value for each in found for flag, value in each.change.items()}
+        message = f"is of another model: it has {'; '.join(each.text for each in found)}"
+        yield ("error" if is_certain else "warning"), Problem(change, message, change)
 
 
 def _layout(run: MegatronConfig, saved: Saved, _: bool) -> Found:
@@ -102,9 +91,7 @@ def _layout(run: MegatronConfig, saved: Saved, _: bool) -> Found:
     if counts == wanted or run.etp != run.tp or run.moe_use_upcycling:
         return
     tp, *others = counts
-    is_of_experts = (
-        len(others) == 1 and (_size(saved, PP) or (1 if run.ep > 1 == run.pp else 2)) == 1
-    )
+    is_of_experts = len(others) == 1 and (saved.size(PP) or (1 if run.ep > 1 == run.pp else 2)) == 1
     pp, ep, *_rest = *[1] * is_of_experts, *others, 1, 1
     sizes = {TP: tp, PP: pp, EP: ep}
     changed = {
@@ -142,7 +129,7 @@ def _optimizer(run: MegatronConfig, saved: Saved, is_resumed: bool) -> Found:
         )
         yield "error", Problem([flag], message, {flag: was_sharded or None}, _NO_OPTIMIZER)
     elif run.use_distributed_optimizer and saved.sharding not in (None, *_RESHARDABLE):
-        before: Change = {TP: _size(saved, TP) or run.tp, PP: _size(saved, PP) or run.pp}
+        before: Change = {TP: saved.size(TP) or run.tp, PP: saved.size(PP) or run.pp}
         if not saved.rank_folders and [*before.values()] != [run.tp, run.pp]:
             message = (
                 f"holds the optimizer's state as {saved.sharding}, which cannot go from "

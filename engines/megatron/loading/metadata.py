@@ -22,6 +22,10 @@ class Saved:
     scheduler: Mapping[str, Any]
     sharding: str | None  # of the distributed optimizer's state
 
+    def size(self, flag: str) -> int | None:
+        value = self.args.get(flag.replace("-", "_"))
+        return value if type(value) is int else None
+
 
 def of(place: Path) -> Saved | None:
     """Of the folder of one step. None if it is not Megatron's."""

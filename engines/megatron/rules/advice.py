@@ -112,6 +112,14 @@ def dropped_layers(run: MegatronConfig) -> Problems:
 
 
 @warning
+def capped_split(run: MegatronConfig) -> Problems:
+    for flag, size in ((TP, run.tp), (PP, run.pp)) if run.version < (0, 9) else ():
+        if (asked := run.whole_number(flag)) and asked > size:
+            message = f"{run.megatron.name} cuts --{flag} {asked} to {size}, for lack of ranks"
+            yield Problem([flag], message, {flag: size})
+
+
+@warning
 def empty_stage(run: MegatronConfig) -> Problems:
     for rank, chunks in enumerate(stages.split(run) if run.layout_stages else []):
         for number, stage in enumerate(chunks):

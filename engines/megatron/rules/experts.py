@@ -155,7 +155,11 @@ def latent_norm(run: MegatronConfig) -> Problems:
 @error
 def upcycling_needs_save(run: MegatronConfig) -> Problems:
     if run.moe_use_upcycling and "save" not in run.given:
-        yield Problem(["moe-use-upcycling", "save"], "--moe-use-upcycling needs --save")
+        yield Problem(
+            ["moe-use-upcycling", "save"],
+            "--moe-use-upcycling needs --save",
+            without("moe-use-upcycling"),
+        )
 
 
 @error

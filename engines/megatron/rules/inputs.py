@@ -29,7 +29,8 @@ def data_split(run: MegatronConfig) -> Problems:
         return
     if apart := [flag for flag in (*PER_SPLIT, "per-split-data-args-path") if run.given.get(flag)]:
         yield Problem([apart[0], "split"], f"--{apart[0]} excludes --split", without("split"))
-    shares = re.findall(r"[.0-9]+", run.split)
+    is_read = not run.mock_data or run.version >= (0, 21)
+    shares = re.findall(r"[.0-9]+", run.split) if is_read else []
     if len(shares) > 3 or not all(re.fullmatch(r"\d+\.?\d*|\.\d+", share) for share in shares):
         yield Problem(["split"], f"--split {run.split} is not up to three numbers, as in 969,30,1")
 
@@ -58,6 +59,18 @@ def memory_log_interval(run: MegatronConfig) -> Problems:
             f"--log-memory-interval {interval} is not divisible by "
             f"--log-interval {run.log_interval}",
             multiple("log-memory-interval", interval, run.log_interval),
+        )
+
+
+@error
+def retained_checkpoints(run: MegatronConfig) -> Problems:
+    flag = "save-retain-interval"
+    interval = run.whole_number(flag)
+    if interval and "save" in run.given and interval % (saving := known(run.save_interval)):
+        yield Problem(
+            [flag, "save-interval"],
+            f"--{flag} {interval} is not divisible by --save-interval {saving}",
+            multiple(flag, interval, saving),
         )
 
 

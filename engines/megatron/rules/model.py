@@ -171,21 +171,27 @@ def activation_fusion(run: MegatronConfig) -> Problems:
 def learned_positions(run: MegatronConfig) -> Problems:
     longest = run.max_position_embeddings
     is_checked = run.positions == "learned_absolute" or run.version < (0, 21)
-    if is_checked and longest is not None and longest < run.sequence:
+    if not is_checked or longest is None:
+        return
+    flag, length = "decoder-seq-length", run.whole_number("decoder-seq-length") or 0
+    if length <= longest:
+        flag, length = "seq-length", run.sequence
+    if longest < length:
         yield Problem(
-            ["max-position-embeddings", "seq-length"],
-            f"--max-position-embeddings {longest} is below --seq-length {run.sequence}",
-            {"max-position-embeddings": run.sequence},
+            ["max-position-embeddings", flag],
+            f"--max-position-embeddings {longest} is below --{flag} {length}",
+            {"max-position-embeddings": length},
         )
 
 
 @error
 def position_type(run: MegatronConfig) -> Problems:
     flag, kind = "position-embedding-type", run.positions
-    if run.mtp_num_layers and run.position_embedding_type not in ("rope", "none"):
+    seen = run.position_embedding_type if run.version >= (0, 17) else kind
+    if run.mtp_num_layers and seen not in ("rope", "none"):
         yield Problem(
             ["mtp-num-layers", flag],
-            f"--mtp-num-layers needs --{flag} rope or none, not {run.position_embedding_type}",
+            f"--mtp-num-layers needs --{flag} rope or none, not {seen}",
             {flag: "rope"},
         )
     if run.no_position_embedding and kind != "rope":

@@ -69,13 +69,18 @@ def precision_aware_optimizer(run: MegatronConfig) -> Problems:
         )
     if run.optimizer_cpu_offload and flag not in run.given:
         yield Problem(
-            ["optimizer-cpu-offload", flag], f"--optimizer-cpu-offload needs --{flag}", {flag: True}
+            ["optimizer-cpu-offload", flag],
+            f"--optimizer-cpu-offload needs --{flag}",
+            {flag: True},
+            {flag: True, _SHARDED: True},
+            without("optimizer-cpu-offload"),
         )
     is_offloading_fp8 = run.optimizer_cpu_offload and run.fp8_param_gather
     if is_offloading_fp8 and run.fp8_recipe != "delayed" and run.version >= (0, 14):
         yield Problem(
             ["optimizer-cpu-offload", "fp8-param-gather", "fp8-recipe"],
             "--optimizer-cpu-offload with --fp8-param-gather needs --fp8-recipe delayed",
+            without("fp8-param-gather"),
         )
 
 
@@ -130,7 +135,12 @@ def checkpoint_format(run: MegatronConfig) -> Problems:
             without(_FORMAT),
         )
     sharded = run.use_distributed_optimizer or run.optimizer == "dist_muon"
-    if kind == "torch" and sharded and run.optimizer not in ("adam", "sgd"):
+    if (
+        kind == "torch"
+        and sharded
+        and run.optimizer not in ("adam", "sgd")
+        and run.version >= (0, 21)
+    ):
         yield Problem(
             [_FORMAT, "optimizer"],
             f"--{_FORMAT} torch cannot hold a sharded --optimizer {run.optimizer}",

@@ -9,6 +9,7 @@ from engines.megatron.source import files
 
 VALIDATORS = (
     "megatron/training/arguments.py",
+    "megatron/arguments.py",  # up to 0.5
     "megatron/core/transformer/transformer_config.py",
     "megatron/core/model_parallel_config.py",
 )

@@ -12,6 +12,7 @@ _IMPORT = re.compile(
     r"^[ \t]*(?:from +([\w.]+) +import +(\([^)]*\)|.*)|import +(\w[\w., ]*))", re.MULTILINE
 )
 _ARGUMENTS = re.compile(r"(?<!get_)arg(?:s|ument)|parser")
+_TAKES_THE_PARSER = re.compile(r"= *(\w+)[\w.]*\(parser\b")
 _LETS_UNKNOWN_THROUGH = re.compile(r"ignore_unknown_args *= *True|parse_known_args\(|sys\.argv *=")
 # Libraries that add no flags. Any other that cannot be found may patch Megatron, as MindSpeed does.
 _LIBRARIES = frozenset(
@@ -32,21 +33,23 @@ class Reached(NamedTuple):
 def of_launch(script: Path | None, parsers: Sequence[Path], roots: Sequence[Path]) -> Reached:
     """The script, Megatron's parser and what they import.
 
-    Inside Megatron only what is named for arguments is followed, as `add_own_args` is.
+    Inside Megatron only what takes the parser or is named for arguments is followed.
     """
     sources = {path: files.text(path) for path in [*filter(None, [script]), *parsers]}
     own = sources[script] if script else ""
     is_whole = bool(own) and not _LETS_UNKNOWN_THROUGH.search(own)
     waiting = [*sources]
     for path in waiting:
+        takers = {*_TAKES_THE_PARSER.findall(sources[path])}
         for module, names in _imports(sources[path]):
             top, dots = module.partition(".")[0], len(module) - len(module.lstrip("."))
             is_inside = top == "megatron" or (dots and "megatron" in path.parts[-4:-1])
-            is_named = _ARGUMENTS.search(" ".join([module.rpartition(".")[2], *names]))
+            named = [name for name in names if _ARGUMENTS.search(name) or name in takers]
+            is_named = named or top in takers or _ARGUMENTS.search(module.rpartition(".")[2])
             if top in sys.stdlib_module_names or top in _LIBRARIES or (is_inside and not is_named):
                 continue
             places = path.parents[dots - 1 : dots] if dots else roots
-            inner = [name for name in names if _ARGUMENTS.search(name) or not is_inside]
+            inner = named if is_inside else names
             modules = [module, *(f"{module}.{name}" for name in inner if name.islower())]
             found = [file for name in modules if (file := _file(name, places))]
             is_whole &= bool(

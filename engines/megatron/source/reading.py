@@ -2,7 +2,8 @@
 
 import ast
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -11,17 +12,17 @@ from typing import Any
 from engines.megatron import releases
 from engines.megatron.flags.spec import Flag
 from engines.megatron.judge import Megatron
+from engines.megatron.releases import Release
 from engines.megatron.source import checks, files, imports
 from engines.megatron.source.flags import Declarations
 
 _PARSERS = (
-    "megatron/training/arguments.py",
-    "megatron/arguments.py",
+    *checks.VALIDATORS[:2],
     "megatron/training/config/*.py",
     "megatron/training/*_config.py",
     "megatron/core/transformer/enums.py",
     "megatron/core/enums.py",
-    *checks.VALIDATORS[1:],
+    *checks.VALIDATORS[2:],
 )
 
 
@@ -51,20 +52,16 @@ def with_source(
         _read(found, sources[path])
     for name in found.unseen_defaults & stock.keys():
         found.flags[name].default = stock[name].default
-    kept = checks.of_checkout(root)
-    lost = [names for digest, names in release.checks.items() if digest not in kept]
-    is_fork = differs or bool(lost)
+    kept = checks.of_checkout(root).keys()
+    # With so few, the validator is elsewhere, and nothing tells which checks it has changed.
+    hides_checks = len(kept) < len(release.checks) // 10
+    kept = release.checks.keys() if hides_checks else kept
+    is_fork = differs or not release.checks.keys() <= kept
     major, minor = release.version
     earlier, later = (releases.nearest((major, minor + step)) for step in (-1, 1))
-    # A commit between two releases has some checks as the other words them.
-    reworded = [
-        names
-        for other in (earlier, later)
-        if lost
-        for digest, names in other.checks.items()
-        if digest in kept and digest not in release.checks
-    ]
-    lost = [names for names in lost if not any(names <= other for other in reworded)]
+    is_before = not release.checks.keys() - earlier.checks.keys() <= kept
+    neighbours = [*megatron.neighbours, *[earlier] * is_before]
+    neighbours += [later] * bool(added & later.lines.keys())
     is_patched = any(
         re.search(r"validate_args *=|[\"'.]validate_args[\"']", source)
         for path, source in reached.sources.items()
@@ -75,8 +72,9 @@ def with_source(
         is_open=is_patched or not (found.is_whole and reached.is_whole),
         source_flags=found.flags if is_fork else found.flags | stock,
         is_fork=is_fork,
-        lost_checks=tuple(_flags_of(names, stock) for names in lost),
-        neighbours=megatron.neighbours + (later,) * bool(added & later.lines.keys()),
+        hides_checks=hides_checks and is_fork,
+        lost_checks=_lost(kept, release, earlier, later) if is_fork else (),
+        neighbours=tuple(dict.fromkeys(neighbours)),
     ), [*sources]
 
 
@@ -120,6 +118,30 @@ _RENAMED = {
 }
 
 
-def _flags_of(settings: set[str], stock: Mapping[str, Flag[Any]]) -> frozenset[str]:
-    wanted = {_RENAMED.get(name, name) for name in settings}
-    return frozenset(name for name, flag in stock.items() if flag.setting in wanted)
+def _lost(
+    kept: Collection[str], release: Release, earlier: Release, later: Release
+) -> tuple[frozenset[str], ...]:
+    """The flags of each of the release's checks that the checkout has changed.
+
+    A commit between two releases lacks some checks, and has others as its neighbour words them.
+    """
+    by_setting = defaultdict(list)
+    for flag in filter(None, map(release.flag, release.lines)):
+        by_setting[flag.setting].append(flag.name)
+
+    def flags_of(settings: set[str]) -> frozenset[str]:
+        return frozenset(f for name in settings for f in by_setting[_RENAMED.get(name, name)])
+
+    reworded = [
+        names
+        for other in (earlier, later)
+        for digest, names in other.checks.items()
+        if digest in kept and digest not in release.checks
+    ]
+    gone = [flags_of(names) for digest, names in earlier.checks.items() if digest not in kept]
+    lost = (
+        flags_of(names)
+        for digest, names in release.checks.items()
+        if digest not in kept and not any(names <= other for other in reworded)
+    )
+    return tuple(own for own in lost if any(own & old in (own, old) for old in gone if old))

@@ -30,7 +30,7 @@ from profiles.kinds.script import edits, importer
 from profiles.kinds.script.spec import ScriptSpec
 from profiles.kinds.train.spec import TrainSpec
 
-_RULED_VARIABLES = ("CUDA_DEVICE_", "NVTE_")  # that the checker has rules about
+_RULED_VARIABLES = ("CUDA_DEVICE_", "NVTE_", "NCCL_ALGO")  # that the checker has rules about
 
 
 @dataclass(frozen=True)

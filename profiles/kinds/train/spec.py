@@ -52,7 +52,7 @@ class TrainSpec(Spec):
     @property
     def known_env(self) -> Mapping[str, Word] | None:
         """Set-up lines may export anything, and the built-in trainer asks nothing of it."""
-        is_set_up = any("CUDA_DEVICE" in line or "NVTE_" in line for line in self.launch.setup)
+        is_set_up = re.search("CUDA_DEVICE|NVTE_|NCCL_ALGO", "\n".join(self.launch.setup))
         return None if self.is_builtin or is_set_up else self.env
 
     @cached_property

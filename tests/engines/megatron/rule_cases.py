@@ -182,6 +182,12 @@ _TABLE = """
         --account-for-loss-in-pipeline-split
     ranks-by-expert-layout: 0.9 CP 2 EP 8
     recomputed-modules: 0.14 SELECTIVE moe_act
+    learned-positions: 0.14 --decoder-seq-length 8192
+    retained-checkpoints: --save here --save-interval 100 --save-retain-interval 250
+    flag-pair: 0.14 --use-legacy-models
+    flag-pair: 0.16 --start-weight-decay 0.01
+    flag-pair: --num-dataset-builder-threads 0
+    device-connections-value: --pipeline-model-parallel-comm-backend ucc
 
     starved-experts: --moe-router-num-groups 8 --moe-router-group-topk 4
     topk-beyond-chosen-groups: --moe-router-topk 5 --moe-router-num-groups 4 \
@@ -206,7 +212,8 @@ _TABLE = """
     deepep-sizes: FLEX EP 8 --moe-deepep-num-sms 21
     deepep-sizes: FLEX EP 2 ETP 4 --num-experts 16 --moe-router-topk 9
     hybridep-sizes: FLEX EP 2 --moe-flex-dispatcher-backend hybridep --num-experts 6
-    device-connections: --pipeline-model-parallel-comm-backend ucc
+    deterministic-collectives: 0.14 --deterministic-mode
+    capped-split: 0.8 -num-experts TP 16
     offload-version: --fine-grained-activation-offloading --offload-modules core_attn
     graph-allocator: GRAPHS attn
     default-differs: OVERLAP -moe-token-dispatcher-type

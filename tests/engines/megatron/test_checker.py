@@ -57,6 +57,7 @@ def test_a_sound_launch_has_no_findings():
 
 def test_every_rule_has_a_case():
     tested_apart = {"rank-count", "tp-across-nodes", "attention-variables", "deepep-ranks"}
+    tested_apart.add("device-connections")
     assert {rule for rule, _ in CASES} == {*ERRORS, *WARNINGS} - tested_apart
 
 
@@ -192,6 +193,13 @@ def test_the_environment_only_warns():
     run = run_with("--tensor-model-parallel-size 2 --sequence-parallel", env={})
     verdict = checker.check(run)
     assert verdict.ok
+    assert [f.fix for f in verdict.findings] == [{"env.CUDA_DEVICE_MAX_CONNECTIONS": "1"}]
+
+
+def test_a_variable_that_is_set_wrong_is_an_error():
+    run = run_with("0.11 --moe-grouped-gemm", env={"CUDA_DEVICE_MAX_CONNECTIONS": "32"})
+    verdict = checker.check(run)
+    assert verdict.ok is False
     assert [f.fix for f in verdict.findings] == [{"env.CUDA_DEVICE_MAX_CONNECTIONS": "1"}]
 
 

@@ -20,6 +20,9 @@ ARGS = {
     "hidden_size": 1536,
     "num_attention_heads": 16,
     "num_experts": 8,
+    "swiglu": True,
+    "qk_layernorm": False,
+    "group_query_attention": False,
     "tensor_model_parallel_size": 1,
     "pipeline_model_parallel_size": 1,
     "optimizer": "adam",
@@ -29,9 +32,9 @@ SCHEDULER = {"max_lr": 1e-4, "min_lr": 0.0, "lr_decay_steps": 6400, "wd_incr_ste
 RESUME = "--load ckpt --use-distributed-optimizer"
 
 
-def saved(*files, sharding="dp_reshardable", **args):
+def saved(*files, sharding="dp_reshardable", scheduler=SCHEDULER, **args):
     """As torch.save writes it: a stored zip file whose first entry is the pickle."""
-    state = {"args": Namespace(**ARGS | args), "opt_param_scheduler": SCHEDULER}
+    state = {"args": Namespace(**ARGS | args), "opt_param_scheduler": scheduler}
     state["content_metadata"] = {"distrib_optim_sharding_type": sharding}
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
@@ -60,7 +63,15 @@ def findings(run):
         ("", []),
         ("--expert-model-parallel-size 4", []),
         ("--num-layers 8", ["error checkpoint-model"]),
-        ("--num-experts 16", ["warning checkpoint-model"]),
+        ("--num-experts 16", ["error checkpoint-model"]),
+        ("--num-experts 16 --kestrel-experts", ["warning checkpoint-model"]),
+        ("--finetune --hidden-size 2048", ["error checkpoint-model"]),
+        ("--finetune --num-layers 20", ["error checkpoint-model"]),
+        ("--finetune --num-layers 8", []),
+        ("-swiglu", ["error checkpoint-model"]),
+        ("--qk-layernorm", ["error checkpoint-model"]),
+        ("--qk-layernorm --dist-ckpt-strictness log_all", ["warning checkpoint-model"]),
+        ("--group-query-attention --num-query-groups 4", ["error checkpoint-model"]),
         ("--train-iters 200", ["error checkpoint-schedule"]),
         ("--train-iters 200 --kestrel-schedule", ["warning checkpoint-schedule"]),
         ("--global-batch-size 128", ["error checkpoint-schedule"]),
@@ -81,6 +92,12 @@ def test_what_does_not_suit_is_found_and_its_fix_mends_it(holder, changes, expec
     for finding in findings(run):
         mended = run.changed(finding.fix)
         assert (checker.check(mended).ok, findings(mended)) == (True, [])
+
+
+def test_the_sizes_that_a_converter_wrote_only_warn():
+    saved("common.pt", scheduler=None, num_experts=None)
+    (finding,) = findings(run_with(f"{RESUME} --finetune"))
+    assert (finding.severity, "upcycling" in finding.message) == ("warning", True)
 
 
 def test_a_fully_reshardable_optimizer_takes_any_layout():

@@ -1,7 +1,7 @@
 """Releases, checkouts and forks."""
 
 import os
-from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -9,6 +9,7 @@ import pytest
 from engines.megatron import checker, checkout, judge, releases
 from engines.megatron.args import FLAGS
 from engines.megatron.config import MegatronConfig
+from engines.megatron.rules import pairs
 from engines.megatron.source import checks
 from tests import launches
 from tests.engines.megatron import checkouts
@@ -32,11 +33,6 @@ def stock(name):
 
 def read(root, script="pretrain_gpt.py"):
     return checkout.of(checkout.Place(root / script))
-
-
-def with_its_checks(megatron):
-    """The stand-ins have none of Megatron's."""
-    return replace(megatron, lost_checks=())
 
 
 def test_our_flags_have_the_newest_releases_types_defaults_and_choices():
@@ -92,6 +88,8 @@ def test_every_release_accepts_a_plain_launch_and_has_its_own_defaults(release):
             "--no-ckpt-fully",
             {"disable-ckpt-fully-parallel-save": None, "no-ckpt-fully-parallel-save": True},
         ),
+        ("0.21", "--ckpt-format zarr", "was the last", {"ckpt-format": None}),
+        ("0.14", "--optimizer muon", "came with 0.16", {"optimizer": None}),
         ("0.12", "--moe-router-fusion", "came with 0.14", {"moe-router-fusion": None}),
         (
             "0.12",
@@ -142,7 +140,7 @@ def test_the_checkout_beside_the_script_counts_before_the_path(tmp_path):
 
 def test_a_forks_own_flags_and_choices_are_read_and_a_slip_is_refused(tmp_path):
     root = checkouts.write(tmp_path, more=[OWN], choices={"optimizer": ["ademamix"]})
-    fork = with_its_checks(read(root))
+    fork = read(root)
     assert fork.title == "a fork of Megatron 0.14"
     assert found(fork, "--kestrel-factor 2 --optimizer ademamix") == []
     assert found(fork, "--kestrel-factor x") == [("error", "flag-value")]
@@ -168,7 +166,7 @@ def test_flags_from_dataclasses_other_modules_and_the_script(tmp_path):
     (root / "megatron/core/wing.py").write_text("group.add_argument('--wing-span', type=float),")
     (root / "extras.py").write_text("p.add_argument('--tail', action='store_true')")
     (root / "train.py").write_text("import torch\nfrom extras import add\n")
-    fork = with_its_checks(read(root, "train.py"))
+    fork = read(root, "train.py")
     own = "--kestrel-mode dive --no-kestrel-fusion --kestrel-sizes 1 2 --wing-span 0.7 --tail"
     assert found(fork, own) == []
     assert found(fork, "--kestrel-mode swim") == [("error", "flag-value")]
@@ -198,12 +196,59 @@ def test_a_check_that_a_fork_has_changed_only_warns(tmp_path, monkeypatch):
     assert found(read(changed), "--fp16") == [("error", "one-format")]
 
 
+def test_a_commit_that_lacks_only_new_checks_is_still_held_to_the_old_ones(tmp_path, monkeypatch):
+    old = "assert args.num_layers % args.pipeline_model_parallel_size == 0"
+    new = f"{old}; assert args.num_layers > args.pipeline_model_parallel_size"
+    for name, text in (("0.13", old), ("0.14", new)):
+        own = checks.of_checkout(checkouts.write(tmp_path / name, name, checks=text))
+        monkeypatch.setitem(vars(releases.named(name)), "checks", own)
+    between = read(checkouts.write(tmp_path / "between", checks=old))
+    assert [release.name for release in between.neighbours] == ["0.13"]
+    uneven = "--pipeline-model-parallel-size 2 --num-layers 15"
+    assert found(between, uneven) == [("error", "layers-by-pp")]
+
+
+def test_a_fork_whose_validator_is_elsewhere_is_held_to_its_sums_alone(tmp_path):
+    fork = read(checkouts.write(tmp_path, more=[OWN]))
+    uneven = "--pipeline-model-parallel-size 2 --num-layers 15"
+    assert found(fork, uneven) == [("error", "layers-by-pp")]
+    assert found(fork, "-disable-bias-linear") == [("warning", "expert-bias-terms")]
+
+
+def test_a_library_that_is_handed_the_parser_may_add_flags(tmp_path):
+    more = ["import kestrel", "parser = kestrel.add_options(parser)"]
+    fork = read(checkouts.write(tmp_path, more=more))
+    assert found(fork, "--kestrel_config here") == [("warning", "unknown-flag")]
+
+
+def test_a_rule_about_a_flag_that_the_checkout_never_had_is_silent(tmp_path):
+    assert found(stock("0.8"), "--num-experts 1") == [("error", "topk-within-experts")]
+    path = checkouts.write(tmp_path, "0.8") / "megatron/training/arguments.py"
+    path.write_text(path.read_text().replace("--moe-router-topk'", "--topk'"))
+    assert found(read(tmp_path), "--num-experts 1") == []
+
+
+def test_each_pair_names_flags_of_its_releases():
+    for pair in chain.from_iterable(pairs.by_first_flag().values()):
+        span = [release for release in releases.RELEASES if release.version[1] in pair.minors]
+        flags = {term.flag for term in [*pair.subject, pair.other]}
+        assert any(flags <= release.lines.keys() for release in span), pair
+
+
+@pytest.mark.parametrize("name", ["0.16", "0.21"])
+def test_graphs_are_judged_under_their_older_flags_too(name):
+    changes = "--external-cuda-graph --cuda-graph-scope attn moe_preprocess"
+    (finding,) = checker.check(run_by(stock(name), changes)).findings
+    assert (finding.rule, finding.fix) == (
+        "graphs-and-experts",
+        {"megatron.cuda-graph-scope": "attn"},
+    )
+
+
 def test_a_commit_before_a_release_may_have_the_rules_of_the_one_before(tmp_path):
     biased = "-disable-bias-linear"  # 0.12 refuses it, and 0.11 does not
     for early, severity in (("", "error"), ("rc0", "warning")):
-        megatron = with_its_checks(
-            read(checkouts.write(tmp_path / f"at{early}", "0.12", early=early))
-        )
+        megatron = read(checkouts.write(tmp_path / f"at{early}", "0.12", early=early))
         assert found(megatron, biased) == [(severity, "expert-bias-terms")]
 
 

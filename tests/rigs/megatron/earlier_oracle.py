@@ -64,6 +64,7 @@ def call(function: Callable, *args: Any, **offered: Any) -> Any:
 
 def pretend_cluster() -> None:
     pretend.hopper_gpus()
+    pretend.fused_adam()
     utils._te_version = Version("2.19.0")
     for table, stand_in in ((_KERNELS, Tripwire), (_CALLED, MagicMock)):
         for module, names in table.items():
@@ -101,16 +102,14 @@ def start(world_size: int, argv: list[str]) -> Iterator[Any]:
         with patch.object(sys, "argv", ["pretrain_gpt.py", *argv]):
             args = copy.deepcopy(arguments.parse_args())
         arguments.validate_args(args)
-        with pretend.fused_adam():
-            holders = (
-                [argument_utils().pretrain_cfg_container_from_args(args)] if MINOR > 19 else []
-            )
+        holders = [argument_utils().pretrain_cfg_container_from_args(args)] if MINOR > 19 else []
         global_vars.set_global_variables(args, *holders, build_tokenizer=False)
+        for holder in holders:
+            holder.validate()
         nothing = ["get_embedding_ranks", "get_position_embedding_ranks", "store"]
         call(initialize._initialize_distributed, **dict.fromkeys(nothing))
         fields = (field.name for field in dataclasses.fields(OptimizerConfig))
-        with pretend.fused_adam():
-            OptimizerConfig(**{name: getattr(args, name) for name in fields if hasattr(args, name)})
+        OptimizerConfig(**{name: getattr(args, name) for name in fields if hasattr(args, name)})
         yield (
             args,
             (argument_utils() if MINOR >= 18 else arguments).core_transformer_config_from_args(

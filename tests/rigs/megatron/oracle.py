@@ -43,6 +43,7 @@ def pretend_cluster() -> None:
     """Hopper GPUs with a recent Transformer Engine (TE), Apex and DeepEP."""
     utils._te_version = Version("2.19.0")
     pretend.hopper_gpus()
+    pretend.fused_adam()
     rope_utils.fused_apply_rotary_pos_emb = token_dispatcher.fused_dispatch = Tripwire()
     token_dispatcher.set_deepep_num_sms = MagicMock()
     for module in (transformer_engine, multi_latent_attention, shared_experts):
@@ -104,8 +105,7 @@ def start(world_size: int, argv: list[str]) -> Iterator[Any]:
         with patch.object(sys, "argv", ["pretrain_gpt.py", *argv]):
             args = arguments.validate_args(copy.deepcopy(arguments.parse_args()))
         data = argument_utils.gpt_data_config_from_args(args)
-        with pretend.fused_adam():
-            run = argument_utils.pretrain_cfg_container_from_args(args, data_cfg=data)
+        run = argument_utils.pretrain_cfg_container_from_args(args, data_cfg=data)
         # Tokenizer files are never opened: --vocab-size stands in for them.
         run.tokenizer.tokenizer_type = "NullTokenizer"
         run.tokenizer.vocab_size = args.vocab_size or 32000

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import MagicMock, patch
+from unittest.mock import MagicMock
 
 os.environ.update(TORCHDYNAMO_DISABLE="1", CUDA_DEVICE_MAX_CONNECTIONS="1", RANK="0")
 typing.override = getattr(typing, "override", lambda method: method)  # Python 3.11
@@ -71,16 +71,14 @@ def hopper_gpus() -> None:
     torch.distributed.new_group = lambda ranks=None, **_: new_group(ranks)
 
 
-def fused_adam() -> Any:
+def fused_adam() -> None:
     """Megatron looks at the signature of Transformer Engine's."""
 
     def adam(
         master_weights, master_weight_dtype, exp_avg_dtype, exp_avg_sq_dtype, use_decoupled_grad
     ): ...
 
-    return patch.dict(
-        sys.modules, {"transformer_engine.pytorch.optimizers": SimpleNamespace(FusedAdam=adam)}
-    )
+    sys.modules["transformer_engine.pytorch.optimizers"] = SimpleNamespace(FusedAdam=adam)
 
 
 def reject_command_line(message: str) -> None:
@@ -114,7 +112,8 @@ def describe(error: BaseException) -> Json:
 
 
 def serve(answer: Callable[[Json], Json]) -> None:
-    for line in filter(str.strip, sys.stdin):
+    # Megatron's calls of exit() close sys.stdin.
+    for line in filter(str.strip, os.fdopen(os.dup(0))):
         with contextlib.redirect_stdout(io.StringIO()), CudaToMeta():
             result = answer(json.loads(line))
         print(json.dumps(result), flush=True)

@@ -13,7 +13,7 @@ async def test_the_judge_is_shown_asked_and_changed():
     (root / "torch.py").write_text("raise ImportError")  # its import takes seconds
     name = script("--seed 13", f"export PYTHONPATH={root}", sys.executable)
     async with dashboard(Path(name).absolute()) as user:
-        await user.sees("judged by a fork of Megatron 0.14")
+        await user.sees("judged by Megatron 0.14")
         await user.press("V")
         await user.sees("no luck")
         await user.press("escape")
