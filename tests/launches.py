@@ -1,5 +1,6 @@
 """Megatron launches to check: recorded ones, and seeded ones of which about half are valid."""
 
+import itertools
 import json
 import random
 import shlex
@@ -224,9 +225,7 @@ def generate(count, seed, changes=CHANGES):
         flags = flags_of(COMMON + pick.choice(MODELS))
         world_size, layout = _layout(pick, flags)
         flags |= flags_of(layout)
-        for change in pick.sample(changes, pick.choice([0, 1, 1, 2, 2, 3])):
-            for name, words in flags_of(change).items():
-                flags[name] = words and [pick.choice(word.split("|")) for word in words]
+        flags |= _drawn(pick, changes, [0, 1, 1, 2, 2, 3])
         yield {"id": f"{seed}-{number}", "world_size": world_size, "args": words_of(flags)}
 
 
@@ -238,6 +237,25 @@ def generate_for(name, count, seed):
         if pick.random() < 0.9:
             flags = {flag: words for flag, words in flags.items() if flag in release.lines}
         yield case | {"release": name, "args": words_of(flags)}
+
+
+def generate_rarer(name, count, seed):
+    """Launches that the checker accepts, with up to three of the release's less common settings."""
+    known, pick = releases.named(name).lines.keys(), random.Random(seed)
+    lines = (DATA / "megatron/rarer_changes.txt").read_text().splitlines()
+    changes = [line for line in lines if flags_of(line).keys() <= known]
+    sound = (case for case in generate_for(name, 100 * count, seed) if outcome(case)["ok"])
+    for case in itertools.islice(sound, count):
+        flags = flags_of(shlex.join(case["args"])) | _drawn(pick, changes, [1, 1, 2, 3])
+        yield case | {"id": f"rarer-{case['id']}", "args": words_of(flags)}
+
+
+def _drawn(pick, changes, counts):
+    return {
+        name: words and [pick.choice(word.split("|")) for word in words]
+        for change in pick.sample(changes, pick.choice(counts))
+        for name, words in flags_of(change).items()
+    }
 
 
 def _layout(pick, flags):

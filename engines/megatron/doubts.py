@@ -11,6 +11,10 @@ from engines.megatron.releases import Release
 from engines.megatron.rules.rule import ERRORS, PP, Problem, Rule
 
 _SPLITS_LAYERS = re.compile(r"pipeline|stage|layer-list|layers-per|(?:noop|pad).*layers|\bv?pp\b")
+_SPLITS_RANKS = re.compile(r"parallel.*(?:size|degree)$|\b[sc]p[-_](?:size|degree)$")
+_DESCRIBES_THE_MODEL = re.compile(r"\bhf-(?:model|config)|model-config")
+_SHAPE = ("hidden-size", "num-attention-heads")
+_OFTEN_LIFTED = ("local-layers", "device-connections-value")
 # Sums that must come out, and contradictions. The other rules are about what a release can do.
 _OF_RANKS = ("ranks-by-layout", "batch-by-dp", "in-range", "rank-count")
 _FIRM = {
@@ -24,7 +28,7 @@ _FIRM = {
     experts-by-ep expert-width-by-etp shared-expert-width moe-layer-pattern moe-with-tp-needs-sp
     topk-within-experts router-groups one-format learning-rate-floor one-unit-of-progress
     full-recompute parameter-gather-overlap learned-positions attention-variables
-    quantized-widths quantized-tokens save-needs-an-interval
+    save-needs-an-interval
     """.split(),
 }
 
@@ -35,10 +39,15 @@ def of(run: MegatronConfig, name: str, problem: Problem) -> str | None:
     for lost in megatron.lost_checks if has_own_flags or name not in _OF_RANKS else []:
         if len(lost & about) >= min(2, max(len(lost), 1), max(len(about), 1)):
             return "this checkout has changed that check"
-    if PP in about and (own := next(_own_pipeline_flags(run), None)):
-        return f"--{own} may split the layers in another way"
+    for applies, pattern, effect in (
+        (PP in about, _SPLITS_LAYERS, "split the layers in another way"),
+        ("global-batch-size" in about, _SPLITS_RANKS, "leave another DP"),
+        (not about.isdisjoint(_SHAPE), _DESCRIBES_THE_MODEL, "give the model other sizes"),
+    ):
+        if applies and (own := next(_own_flags_like(run, pattern), None)):
+            return f"--{own} may {effect}"
     is_unseen = megatron.hides_checks or (megatron.is_open and has_own_flags)
-    if (is_unseen and name not in _FIRM) or (megatron.is_fork and name == "local-layers"):
+    if (is_unseen and name not in _FIRM) or (megatron.is_fork and name in _OFTEN_LIFTED):
         return "a fork may have changed that"
     for release in _possible_releases(run, has_own_flags):
         if _accepts(run.judged_by(stock(release)), rule):
@@ -53,14 +62,13 @@ def is_moot(run: MegatronConfig, problem: Problem) -> bool:
     return (is_lacking and subject not in run.given) or any(map(run.has_own_choice, problem.flags))
 
 
-def _own_pipeline_flags(run: MegatronConfig) -> Iterator[str]:
+def _own_flags_like(run: MegatronConfig, pattern: re.Pattern[str]) -> Iterator[str]:
     """A fork may act on these before the check, which then still reads the same."""
     megatron = run.megatron
-    for name in filter(
-        _SPLITS_LAYERS.search, run.given if megatron.is_open or megatron.is_fork else []
-    ):
+    for name in filter(pattern.search, run.given if megatron.is_open or megatron.is_fork else []):
         is_a_slip = name not in megatron.names and megatron.likely_meant(name)
-        if name not in megatron.release.lines and not (releases.having(name) or is_a_slip):
+        is_own = name not in megatron.release.lines and not (releases.having(name) or is_a_slip)
+        if is_own and (pattern is not _SPLITS_RANKS or run.given[name] != ["1"]):
             yield name
 
 

@@ -1,9 +1,11 @@
 """The checker against the start-up code of other releases, and `--ask` against the real thing.
 
 By default it takes the two that the rig installs. With MEGATRON_RELEASES=FOLDER it takes each
-checkout in that folder, named as 0.14 is, on 500 launches. CHECKER_SEED draws others.
+checkout in that folder, named as 0.14 is, on 500 launches of each kind.
+CHECKER_SEED draws others.
 """
 
+import functools
 import json
 import os
 import subprocess
@@ -22,11 +24,13 @@ SEED = int(os.environ.get("CHECKER_SEED", "2026"))
 if folder := os.environ.get("MEGATRON_RELEASES"):
     ROOTS, COUNT = {path.name: path for path in sorted(Path(folder).glob("[0-9]*"))}, 500
 else:
-    ROOTS, COUNT = {"0.17": RIG / "0.17", "0.21": RIG / "site"}, 150
+    ROOTS, COUNT = {"0.17": RIG / "0.17", "0.21": RIG / "site"}, 100
+KINDS = {"common": launches.generate_for, "rarer": launches.generate_rarer}
 # They fail on a tensor, or inside Transformer Engine, and the oracles have neither.
 UNSEEN = {
     *"topk-within-experts topk-within-groups sinkhorn-without-a-loss quantile-routing".split(),
     *"mtp-recompute heads-by-query-groups quantized-widths quantized-tokens".split(),
+    "attention-backend",
 }
 
 
@@ -56,12 +60,23 @@ def test_its_source_reads_as_the_stock_release(name):
     assert found.source_flags is not None
 
 
-@pytest.mark.parametrize("name", ROOTS)
-def test_fresh_launches(name):
-    cases = [*launches.generate_for(name, COUNT + COUNT // 20, SEED)]
+@functools.cache
+def answers_of(name):
+    """For both kinds of launch at once, since starting the oracle is what takes time."""
+    cases = [
+        case | {"kind": kind}
+        for kind, generate in KINDS.items()
+        for case in generate(name, COUNT + COUNT // 5, SEED)
+    ]
     oracle = "oracle.py" if releases.named(name) is releases.NEWEST else "earlier_oracle.py"
     lines = run_in(name, oracle, "".join(json.dumps(case) + "\n" for case in cases)).splitlines()
-    answers = zip(cases, map(json.loads, lines), strict=True)
+    return [*zip(cases, map(json.loads, lines), strict=True)]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", ROOTS)
+def test_fresh_launches(name, kind):
+    answers = [(case, real) for case, real in answers_of(name) if case["kind"] == kind]
     decided = [(case, real) for case, real in answers if real["ok"] is not None][:COUNT]
     assert len(decided) == COUNT
     assert COUNT / 5 < sum(real["ok"] for _, real in decided) < COUNT * 4 / 5
@@ -77,7 +92,9 @@ def test_fresh_launches(name):
             unseen += 1
         elif verdict.ok != real["ok"]:
             (refused if real["ok"] else missed).append((case, real))
-    print(f"\n{name}: {len(missed)} missed, {len(refused)} refused, {unseen} beyond the oracle")
+    print(
+        f"\n{name}, {kind}: {len(missed)} missed, {len(refused)} refused, {unseen} beyond the oracle"
+    )
     assert refused == []
     assert len(missed) <= COUNT // 200, missed
 

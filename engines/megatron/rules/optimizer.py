@@ -1,5 +1,7 @@
 """The optimizer, its sharding and its learning-rate schedule."""
 
+from contextlib import suppress
+
 from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.rule import (
     EP,
@@ -160,7 +162,7 @@ def learning_rate_floor(run: MegatronConfig) -> Problems:
 
 @error
 def one_unit_of_progress(run: MegatronConfig) -> Problems:
-    if run.skip_train:
+    if run.skip_train and run.version >= (0, 17):
         return
     in_steps = {
         "lr-decay-iters": run.lr_decay_iters is not None,
@@ -187,6 +189,18 @@ def one_unit_of_progress(run: MegatronConfig) -> Problems:
             f"--lr-warmup-fraction excludes --{warm_up}",
             without("lr-warmup-fraction"),
         )
+
+
+@error
+def constant_weight_decay(run: MegatronConfig) -> Problems:
+    """Before 0.21 these flags are refused whatever their value: see `pairs.py`."""
+    is_constant = run.given.get("weight-decay-incr-style", ["constant"]) == ["constant"]
+    for flag in ("start-weight-decay", "end-weight-decay") if run.version >= (0, 21) else ():
+        with suppress(ValueError):
+            words = run.given.get(flag, [])
+            if is_constant and any(float(str(word)) != run.weight_decay for word in words):
+                message = f"--{flag} differs from --weight-decay, which is constant"
+                yield Problem([flag, "weight-decay"], message, without(flag))
 
 
 @error

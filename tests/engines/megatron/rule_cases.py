@@ -184,6 +184,7 @@ _TABLE = """
     recomputed-modules: 0.14 SELECTIVE moe_act
     learned-positions: 0.14 --decoder-seq-length 8192
     retained-checkpoints: --save here --save-interval 100 --save-retain-interval 250
+    constant-weight-decay: --start-weight-decay 0.5
     flag-pair: 0.14 --use-legacy-models
     flag-pair: 0.16 --start-weight-decay 0.01
     flag-pair: --num-dataset-builder-threads 0

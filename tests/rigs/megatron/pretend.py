@@ -17,6 +17,7 @@ from typing import Any
 from unittest.mock import MagicMock
 
 os.environ.update(TORCHDYNAMO_DISABLE="1", CUDA_DEVICE_MAX_CONNECTIONS="1", RANK="0")
+os.environ.update(NCCL_ALGO="Ring", NVTE_CPU_OFFLOAD_V1="1")
 typing.override = getattr(typing, "override", lambda method: method)  # Python 3.11
 warnings.warn = lambda *args, **kwargs: None  # also covers 3.12's skip_file_prefixes
 logging.disable(logging.CRITICAL)
@@ -101,9 +102,11 @@ def describe(error: BaseException) -> Json:
     last = [f for f in frames if Path(f.filename).is_relative_to(site / "megatron")][-1]
     message = " ".join(str(error).split()) or last.line
     # These point at a gap in the pretend cluster, not at the launch.
-    undecided = isinstance(error, (AttributeError, ImportError, NameError, TypeError)) or Path(
-        frames[-1].filename
-    ).is_relative_to(site / "torch")
+    undecided = (
+        isinstance(error, (AttributeError, ImportError, NameError, TypeError))
+        or Path(frames[-1].filename).is_relative_to(site / "torch")
+        or message.startswith(("RNG tracker does not", "nvidia_resiliency_ext is required"))
+    )
     return {
         "ok": None if undecided else False,
         "reason": f"{type(error).__name__}: {message}",
