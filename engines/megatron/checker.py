@@ -140,8 +140,9 @@ def _unresolved(run: MegatronConfig) -> list[str]:
 
 
 def shape_of(run: MegatronConfig) -> Shape | None:
-    if not {"hybrid-layer-pattern", "hybrid-override-pattern"}.isdisjoint(run.given):
-        return None  # the rules are those of a plain transformer
+    is_hybrid = not {"hybrid-layer-pattern", "hybrid-override-pattern"}.isdisjoint(run.given)
+    if is_hybrid and run.version < (0, 17):
+        return None  # the rules for a pattern are those of later releases
     params_total = None
     with suppress(Undecided):
         params_total = None if run.unmodelled else parameters.total(run)

@@ -26,11 +26,11 @@ if folder := os.environ.get("MEGATRON_RELEASES"):
 else:
     ROOTS, COUNT = {"0.17": RIG / "0.17", "0.21": RIG / "site"}, 100
 KINDS = {"common": launches.generate_for, "rarer": launches.generate_rarer}
-# They fail on a tensor, or inside Transformer Engine, and the oracles have neither.
+# They fail on a tensor, a data set or inside Transformer Engine, and the oracles have none.
 UNSEEN = {
     *"topk-within-experts topk-within-groups sinkhorn-without-a-loss quantile-routing".split(),
     *"mtp-recompute heads-by-query-groups quantized-widths quantized-tokens".split(),
-    "attention-backend",
+    *"attention-backend data-split".split(),
 }
 
 
@@ -92,9 +92,7 @@ def test_fresh_launches(name, kind):
             unseen += 1
         elif verdict.ok != real["ok"]:
             (refused if real["ok"] else missed).append((case, real))
-    print(
-        f"\n{name}, {kind}: {len(missed)} missed, {len(refused)} refused, {unseen} beyond the oracle"
-    )
+    print(f"\n{name}, {kind}: {len(missed)} missed, {len(refused)} refused, {unseen} unseen")
     assert refused == []
     assert len(missed) <= COUNT // 200, missed
 

@@ -43,7 +43,9 @@ class Pipeline(Group):
     decoder_last_pipeline_num_layers = integer(None, "Layers on the last pipeline rank.")
     account_for_embedding_in_pipeline_split = switch("Count the embedding as a layer in the split.")
     account_for_loss_in_pipeline_split = switch("Count the loss as a layer in the split.")
-    pipeline_model_parallel_layout = text(None, "Every stage spelled out, as in Et*3|t*4|t*3L.")
+    pipeline_model_parallel_layout = text(
+        None, "Stages, between bars: E embedding, t layer, m MTP, L loss; *3 repeats."
+    )
     microbatch_group_size_per_virtual_pipeline_stage = integer(
         None, "Microbatches that a chunk runs in a row; PP if unset."
     )

@@ -7,8 +7,8 @@ import importlib
 
 # Causes come before their consequences, and findings are listed in this order.
 _MODULES = """
-    sizes parallel pipeline layout_string batch model experts router dispatch overlap recompute
-    precision optimizer kernels graphs inputs pairs transformer_engine deepep
+    sizes parallel pipeline layout_string hybrid batch model experts router dispatch overlap
+    recompute precision optimizer kernels graphs inputs pairs transformer_engine deepep
     advice environment versions no_effect
 """
 for _name in _MODULES.split():

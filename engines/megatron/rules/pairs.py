@@ -35,6 +35,8 @@ _TABLE = """
     8-20 end-weight-decay needs weight-decay-incr-style=linear|cosine
     8- weight-decay-incr-style=linear|cosine needs start-weight-decay
     8- weight-decay-incr-style=linear|cosine needs end-weight-decay
+    8-8 decoupled-lr excludes use-dist-ckpt
+    20-20 reuse-grad-buf-for-mxfp8-param-ag needs fp8-param-gather
     13-13 delay-wgrad-compute excludes overlap-grad-reduce
     12-13 use-custom-fsdp needs use-distributed-optimizer
     12-13 use-custom-fsdp+data-parallel-sharding-strategy=optim_grads|optim_grads_params needs \
@@ -55,7 +57,13 @@ _TABLE = """
     12- enable-cuda-graph excludes external-cuda-graph
     15- enable-cuda-graph needs cuda-graph-impl=none
     15- external-cuda-graph needs cuda-graph-impl=none
-    11-14 enable-cuda-graph excludes recompute-granularity
+    11-15 enable-cuda-graph excludes recompute-granularity
+    11-15 enable-cuda-graph excludes recompute-activations
+    12-15 enable-cuda-graph excludes moe-layer-recompute
+    15-15 cuda-graph-impl=local excludes recompute-granularity
+    15-15 cuda-graph-impl=transformer_engine excludes recompute-granularity=full
+    15-15 cuda-graph-impl=transformer_engine+recompute-granularity needs cuda-graph-scope=attn
+    15-15 external-cuda-graph+recompute-granularity needs cuda-graph-scope=attn
     13-13 external-cuda-graph needs te-rng-tracker
     14-15 external-cuda-graph excludes recompute-granularity=full
     14-20 enable-cuda-graph+cuda-graph-scope=full_iteration needs \
@@ -63,9 +71,9 @@ _TABLE = """
     15-20 cuda-graph-impl=local+cuda-graph-scope=full_iteration needs \
         no-check-for-nan-in-loss-and-grad
     18-20 cuda-graph-impl=full_iteration needs no-check-for-nan-in-loss-and-grad
-    16-16 cuda-graph-impl=local+expert-model-parallel-size>1 needs \
+    16-17 cuda-graph-impl=local+expert-model-parallel-size>1 needs \
         moe-pad-experts-for-cuda-graph-inference
-    16-16 enable-cuda-graph+expert-model-parallel-size>1 needs \
+    16-17 enable-cuda-graph+expert-model-parallel-size>1 needs \
         moe-pad-experts-for-cuda-graph-inference
 """
 

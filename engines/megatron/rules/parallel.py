@@ -121,7 +121,9 @@ def cp_types_per_layer(run: MegatronConfig) -> Problems:
 
 @error
 def tp_overlap_needs_sp(run: MegatronConfig) -> Problems:
-    if run.tp_comm_overlap and not run.uses_sequence_parallel:
+    # Before 0.10 it is checked before TP 1 switches sequence parallelism off.
+    is_split = run.sequence_parallel if run.version < (0, 10) else run.uses_sequence_parallel
+    if run.tp_comm_overlap and not is_split:
         yield Problem(
             ["tp-comm-overlap", "sequence-parallel", TP],
             f"--tp-comm-overlap needs --sequence-parallel and TP above 1; TP is {run.tp}",

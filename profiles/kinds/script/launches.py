@@ -31,6 +31,7 @@ from profiles.kinds.script.spec import ScriptSpec
 from profiles.kinds.train.spec import TrainSpec
 
 _RULED_VARIABLES = ("CUDA_DEVICE_", "NVTE_", "NCCL_ALGO")  # that the checker has rules about
+_NODE_COUNTS = ("SLURM_NNODES", "SLURM_JOB_NUM_NODES")
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,11 @@ class Training(TrainSpec, arbitrary_types_allowed=True):
     @property
     def world_size(self) -> int | None:
         return self.found.ranks.total
+
+    @property
+    def nodes_key(self) -> str | None:
+        name = next((name for name in _NODE_COUNTS if name in self.found.script.text), None)
+        return name and ("launch.nodes" if self.launch.backend == "slurm" else f"vars.{name}")
 
     @property
     def known_env(self) -> Mapping[str, Word] | None:

@@ -1,5 +1,7 @@
 """What can be said of a training profile without looking at this machine."""
 
+import math
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -9,12 +11,15 @@ from engines.megatron import checker
 from engines.megatron.args import MegatronArgs, key_of
 from engines.megatron.checker import Verdict
 from engines.megatron.config import MegatronConfig
+from engines.megatron.flags.spec import Undecided
 from engines.megatron.rules.sizes import REQUIRED, missing
 from engines.megatron.trainer import support
 from profiles.core import launching
 from profiles.core.schema import chosen
 from profiles.kinds.train import ranks, request
 from profiles.kinds.train.spec import PATH_FLAG, TrainSpec
+
+_OF_RANKS = ("ranks-by-layout", "ranks-by-expert-layout")
 
 
 def check(spec: TrainSpec) -> list[Finding]:
@@ -37,7 +42,31 @@ def verdict(spec: TrainSpec) -> Verdict:
     # A flag in extra_args comes last, and so would undo a fix made in [megatron].
     fixed = {*map(key_of, MegatronArgs(spec.extra_args).given)} if spec.extra_args else set()
     findings = [replace(f, fix={}) if fixed & f.fix.keys() else f for f in found.findings]
-    return replace(found, findings=errors_first(findings))
+    return replace(found, findings=errors_first(_with_more_nodes(spec, run, findings)))
+
+
+def _with_more_nodes(
+    spec: TrainSpec, run: MegatronConfig, findings: list[Finding]
+) -> list[Finding]:
+    """If a script takes its nodes from Slurm and has too few, its layout is what was meant."""
+    rules = {finding.rule for finding in findings}
+    if rules.isdisjoint(_OF_RANKS) or not (spec.nodes_key and (each := spec.ranks_per_node)):
+        return findings
+    with suppress(Undecided):
+        larger = run.changed({})
+        needed = math.lcm(run.tp * run.pp * run.cp, run.etp * run.ep * run.pp, each)
+        larger.world_size = needed
+        others = checker.check(larger, fixes=False).findings
+        if needed > run.ranks and {f.rule for f in others if f.severity == "error"} <= rules:
+            text = f"; the layout needs {needed} ranks, on {needed // each} nodes"
+            fix = {spec.nodes_key: str(needed // each)}
+            return [
+                replace(f, message=f.message + text, keys=(*f.keys, *fix), fix=fix)
+                if f.rule in _OF_RANKS
+                else f
+                for f in findings
+            ]
+    return findings
 
 
 def _of_script(run: MegatronConfig, script: Word) -> Verdict:

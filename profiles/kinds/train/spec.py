@@ -50,6 +50,11 @@ class TrainSpec(Spec):
         return nodes * each if nodes and each else None
 
     @property
+    def nodes_key(self) -> str | None:
+        """What sets the number of nodes, if the launch is written to take any."""
+        return None
+
+    @property
     def known_env(self) -> Mapping[str, Word] | None:
         """Set-up lines may export anything, and the built-in trainer asks nothing of it."""
         is_set_up = re.search("CUDA_DEVICE|NVTE_|NCCL_ALGO", "\n".join(self.launch.setup))

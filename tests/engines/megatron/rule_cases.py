@@ -60,6 +60,11 @@ _TABLE = """
     layout-layer-count: PP 2 LAYOUT Et*8|t*7L
     layout-mtp: PP 2 LAYOUT Et*8|t*8mL
     layout-mtp: PP 2 LAYOUT Et*8|t*8m||L --mtp-num-layers 1
+    hybrid-letters: --hybrid-layer-pattern MEXE
+    hybrid-letters: --hybrid-layer-pattern *E+E
+    hybrid-stages: PP 2 --hybrid-layer-pattern ME|ME|*E
+    hybrid-stages: PP 2 FIRST 2 --hybrid-layer-pattern ME|*E
+    mamba-by-tp: TP 4 --hybrid-layer-pattern ME*E --mamba-num-groups 2
     batch-by-dp: --global-batch-size 60
     validation-batch-by-dp: --eval-global-batch-size 12
     one-global-batch: --step-batch-size-schedule 0:64

@@ -224,9 +224,9 @@ def test_variables_prevent_a_verdict_only_where_it_rests_on_them(extra, ok, unre
     assert (verdict.ok, verdict.unresolved) == (ok, unresolved)
 
 
-def test_a_model_of_another_kind_gets_no_verdict():
+def test_a_hybrid_model_is_judged_with_a_warning():
     verdict = checker.check(run_with("-num-layers --hybrid-layer-pattern M*M*"))
-    assert (verdict.ok, [f.rule for f in verdict.findings]) == (None, ["not-modelled"])
+    assert (verdict.ok, [f.rule for f in verdict.findings]) == (True, ["not-modelled"])
 
 
 def test_without_a_vocabulary_there_is_no_parameter_count():

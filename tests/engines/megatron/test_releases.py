@@ -265,7 +265,7 @@ def test_a_commit_before_a_release_may_have_the_rules_of_the_one_before(tmp_path
         ("--num-layer-list 7,8 --pipeline-model-parallel-size 2 --num-layers 15", None),
         ("--kestrel-sequence-parallel-size 4 --global-batch-size 2", None),
         ("--kestrel-sequence-parallel-size 1 --global-batch-size 2", False),
-        ("--kestrel-hf-model here --hidden-size 1000", None),
+        ("--kestrel-hf-model here --hidden-size 1000", True),
         ("--async-save --save here", False),
         ("--moe-use-legacy-grouped-gemm --async-save --save here --save-interval 9", True),
         ("--moe-use-legacy-grouped-gemm --moe-token-dispatcher-type alltoall_seq", True),

@@ -26,6 +26,12 @@ import torch
 from torch.testing._internal.distributed import fake_pg  # noqa: F401 (registers the backend)
 
 Json = dict[str, Any]
+_LACKING = (
+    "RNG tracker does not",
+    "nvidia_resiliency_ext is required",
+    "Torch not compiled",
+    "Tried to instantiate dummy",
+)
 
 
 class Reached(BaseException):
@@ -105,7 +111,7 @@ def describe(error: BaseException) -> Json:
     undecided = (
         isinstance(error, (AttributeError, ImportError, NameError, TypeError))
         or Path(frames[-1].filename).is_relative_to(site / "torch")
-        or message.startswith(("RNG tracker does not", "nvidia_resiliency_ext is required"))
+        or message.startswith(_LACKING)
     )
     return {
         "ok": None if undecided else False,

@@ -85,6 +85,18 @@ def test_the_estimate_takes_the_releases_defaults():
     assert step_s("--set=megatron_version=0.16") > step_s()
 
 
+@pytest.mark.parametrize(
+    ("header", "key"), [("", "vars.SLURM_NNODES"), ("#SBATCH --nodes=1", "launch.nodes")]
+)
+def test_a_script_that_takes_its_nodes_from_slurm_is_given_more(header, key):
+    layout = "--expert-model-parallel-size 8 --pipeline-model-parallel-size 4"
+    launch = "torchrun --nnodes ${SLURM_NNODES:-1} --nproc-per-node 8 pretrain_gpt.py"
+    starter = "srun " * bool(header)
+    Path("train.sh").write_text(f"#!/bin/bash\n{header}\n{starter}{launch} {FLAGS} {layout}\n")
+    assert check("train.sh", status=1)["findings"][0]["fix"] == {key: "4"}
+    assert check("train.sh", f"--set={key}=4")["world_size"] == 32
+
+
 def test_standard_input():
     text = Path(script("--num-layers 0")).read_text()
     done = moetui("check", "-", status=1, stdin=None, input=text)
