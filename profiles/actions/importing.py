@@ -10,6 +10,7 @@ from engines.jobs import sweep
 from engines.shell import files
 from engines.vllm import model_list
 from profiles.core.registry import KINDS, SCRIPT, SIMULATION
+from profiles.document import sources
 from profiles.importing import exported
 from profiles.importing.found import Import
 
@@ -35,6 +36,10 @@ def is_an_export(path: Path) -> bool:
 
 def read(path: Path, variables: Mapping[str, str] = {}) -> Import:
     """Raises UserError for unusable input, which includes a script with no launch."""
+    if sources.is_script(path) and is_an_export(path):  # without loading every other kind
+        from profiles.kinds.script import importer as of_scripts
+
+        return of_scripts.read(path, variables)
     # A simulator input may look like a model's config, and any text may be a script.
     others = (kind for kind in KINDS.values() if kind not in (SIMULATION, SCRIPT))
     importers = filter(None, (kind.hooks.importer for kind in (SIMULATION, *others, SCRIPT)))

@@ -1,5 +1,6 @@
 """`moetui check`."""
 
+import gc
 import sys
 from argparse import Namespace
 from collections.abc import Callable
@@ -21,6 +22,7 @@ _MOST_PIPED = 16 << 20
 
 
 def check(args: Namespace) -> int:
+    gc.set_threshold(100_000)  # what is still to be imported makes many objects, and no garbage
     variables = variables_of(args.var)
 
     def of_file(file: str) -> list[Report]:

@@ -12,7 +12,6 @@ from engines import home
 from engines.errors import UserError
 from engines.logs.io.text import plain
 from engines.masking import Masker, is_secret
-from engines.models import reading
 from profiles.actions import importing
 from profiles.document.values import as_text
 from profiles.importing import writing
@@ -21,6 +20,8 @@ from tui_app.cli import output
 
 
 def import_file(args: Namespace) -> int:
+    from engines.models import reading  # which the users of `variables_of` do without
+
     path, variables = Path(os.path.expanduser(args.file)), variables_of(args.var)  # noqa: PTH111
     path = reading.locate(args.file) or path
     found = importing.read(path, variables)

@@ -97,6 +97,14 @@ def test_a_script_that_takes_its_nodes_from_slurm_is_given_more(header, key):
     assert check("train.sh", f"--set={key}=4")["world_size"] == 32
 
 
+def test_an_export_is_checked_without_loading_the_other_kinds(monkeypatch):
+    Path("export.sh").write_text(moetui("export", "llama-3-8b").stdout)
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    imported = moetui("check", "export.sh").stderr
+    assert "engines.shell" in imported
+    assert not [name for name in ("engines.dts", "engines.prefetch", "pynvml") if name in imported]
+
+
 def test_standard_input():
     text = Path(script("--num-layers 0")).read_text()
     done = moetui("check", "-", status=1, stdin=None, input=text)
