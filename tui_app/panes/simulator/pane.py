@@ -248,7 +248,9 @@ class SimulatorPane(ProfilePage):
 
     async def action_calibrate(self) -> None:
         if self.editor.has_class("serving"):
-            await self.app.push_screen(self._serving.calibrate(self.editor, self._feed.index.jobs))
+            await self.app.push_screen(
+                self._serving.calibrate(self.editor, [*self._feed.index.jobs])
+            )
             return
         gpu = self._case().scenario.gpu.name
         jobs = [
