@@ -196,7 +196,8 @@ def _print_summary(source: Output, scan: LogScan) -> None:
     for chart in scan.parser.charts:
         for label, curve in chart.curves.items():
             first, last = (wording.number(curve.points[end][1]) for end in (0, -1))
-            cells.append((chart.name_of(label), f"{first} -> {last}"))
+            change = f"from {first} to {last}" if len(curve.points) > 1 else last
+            cells.append((chart.name_of(label), change))
             if broken := [x for x, y in curve.points if not math.isfinite(y)]:
                 cells.append(("", f"NaN or infinite, first at iteration {broken[0]:.0f}"))
     output.table(cells)
