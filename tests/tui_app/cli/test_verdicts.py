@@ -1,6 +1,7 @@
 """`moetui check` on the user's own release or fork, and on what dies beyond the validator."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -97,10 +98,12 @@ def test_a_script_that_takes_its_nodes_from_slurm_is_given_more(header, key):
     assert check("train.sh", f"--set={key}=4")["world_size"] == 32
 
 
-def test_an_export_is_checked_without_loading_the_other_kinds(monkeypatch):
+def test_an_export_is_checked_without_loading_the_other_kinds():
     Path("export.sh").write_text(moetui("export", "llama-3-8b").stdout)
-    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
-    imported = moetui("check", "export.sh").stderr
+    command = [sys.executable, "-X", "importtime", "-c", "from tui_app.cli import main; main()"]
+    imported = subprocess.run(
+        [*command, "check", "export.sh"], capture_output=True, text=True
+    ).stderr
     assert "engines.shell" in imported
     assert not [name for name in ("engines.dts", "engines.prefetch", "pynvml") if name in imported]
 
