@@ -22,7 +22,7 @@ from engines.vllm import arguments, release
 _TARGETS = {"weights_gib": 2, "kv_gib": 5, "tpot_ms": 15, "ttft_ms": 30}
 _MODEL = "openai/gpt-oss-120b"
 _AICONFIGURATOR = """
-import contextlib, io, sys, time
+import contextlib, io, logging, sys, time
 from aiconfigurator.cli.api import cli_default, cli_estimate
 
 def seconds(call):
@@ -30,6 +30,7 @@ def seconds(call):
     call()
     return time.process_time() - started
 
+logging.disable(logging.WARNING)
 model, sizes = sys.argv[1], {"isl": 2000, "osl": 500}
 with contextlib.redirect_stdout(io.StringIO()):
     # The first loads its tables.

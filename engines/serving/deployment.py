@@ -35,6 +35,7 @@ class Deployment:
     cache_blocks: int | None
     offloaded_gib: float
     is_eager: bool
+    keeps_states: bool  # of recurrent layers, for the prefix cache
     schedules_ahead: bool  # the host prepares a step while the last one runs
     dispatches: bool  # tokens go only to their experts' GPUs, and not to all
     is_text_only: bool
@@ -47,6 +48,12 @@ class Deployment:
     def expert_ranks(self) -> int:
         """vLLM spreads experts over DP x TP: whole ones with EP, and else a slice of each."""
         return self.tp * self.dp
+
+    @property
+    def tokens_in_flight(self) -> int:
+        """For which a sliding layer keeps room beside its window."""
+        batches = self.pp + self.schedules_ahead if self.version >= (0, 29) else 1
+        return batches * self.batched_tokens
 
     @property
     def layout(self) -> str:
@@ -93,6 +100,7 @@ def of(arguments: Arguments, gpu: Gpu, longest: int, *, is_offline: bool = False
         cache_blocks=given("num-gpu-blocks-override") and count("num-gpu-blocks-override", 1),
         offloaded_gib=given("cpu-offload-gb", 0),
         is_eager=bool(given("enforce-eager")),
+        keeps_states=bool(given("enable-prefix-caching", release.version >= (0, 29))),
         schedules_ahead=bool(given("async-scheduling", release.version >= (0, 14))),
         dispatches=bool(given(EP)) and given("all2all-backend", "auto") not in _GATHERING,
         is_text_only=bool(given("language-model-only")),

@@ -31,7 +31,7 @@ class Memory(NamedTuple):
 
     def requests_of(self, tokens: float, deployment: Deployment) -> float:
         """How many of this length the cache holds while they decode."""
-        return self.cache / request_bytes(self.stage.kept, tokens, deployment.block_tokens, 0)
+        return self.cache / request_bytes(self.stage.kept, tokens, deployment, at_peak=False)
 
 
 def usable_bytes(gpu_gib: float, share: float) -> float:
@@ -51,8 +51,12 @@ def of(
     return tightest._replace(weights=max(memory.weights for memory in each))
 
 
-def request_bytes(kept: Sequence[Kept], tokens: float, block: int, in_flight: int) -> float:
-    """A window's layers also hold the tokens that are being prefilled."""
+def request_bytes(
+    kept: Sequence[Kept], tokens: float, deployment: Deployment, *, at_peak: bool = True
+) -> float:
+    """At its peak, a window also holds the tokens being prefilled, and a state has a copy."""
+    block, in_flight = deployment.block_tokens, deployment.tokens_in_flight * at_peak
+    copies = 1 + (at_peak and deployment.keeps_states)
     if states := [each.state for each in kept if each.state]:
         # A block is made as large as a state, so that both kinds of layer can share pages.
         per_token = max(each.per_token for each in kept)
@@ -60,7 +64,8 @@ def request_bytes(kept: Sequence[Kept], tokens: float, block: int, in_flight: in
     whole, size = math.ceil(tokens / block) * block, 0.0
     for each in kept:
         held = min(whole, each.window + in_flight + block) if each.window else whole
-        size += each.layers * (each.per_token * held + each.per_past_token * whole + each.state)
+        growing = each.per_token * held + each.per_past_token * whole
+        size += each.layers * (growing + each.state * copies)
     return max(size, 1)
 
 
@@ -70,7 +75,7 @@ def longest_request(memory: Memory, deployment: Deployment) -> int:
     fewest, most = 0, deployment.max_length // block
     while fewest < most:
         blocks = (fewest + most + 1) // 2
-        size = request_bytes(memory.stage.kept, blocks * block, block, deployment.batched_tokens)
+        size = request_bytes(memory.stage.kept, blocks * block, deployment)
         fewest, most = (blocks, most) if size <= memory.cache else (fewest, blocks - 1)
     return fewest * block
 
@@ -92,14 +97,14 @@ def _of_stage(
         room = usable - weights - overhead
     cache = cache if cache <= room else 0
     length = deployment.max_length
-    request = request_bytes(stage.kept, length, block, deployment.batched_tokens)
+    request = request_bytes(stage.kept, length, deployment)
     memory = Memory(usable, weights, overhead, cache, request, 0, cache / request, stage)
     if (
         deployment.fits_length
         and not memory.fits
         and (length := longest_request(memory, deployment))
     ):
-        request = request_bytes(stage.kept, length, block, deployment.batched_tokens)
+        request = request_bytes(stage.kept, length, deployment)
     tokens = cache / request * length
     if deployment.version < (0, 21) and page:  # it counted every layer as full attention
         uniform = len({(each.window, bool(each.state)) for each in stage.kept}) == 1

@@ -145,3 +145,8 @@ def test_an_older_release_schedules_between_steps():
 def test_the_constants_are_those_that_the_fit_gives():
     assert serving_fit.fit(serving_fit.rows(), "memory_tuning") == pytest.approx(MEMORY, rel=0.1)
     assert serving_fit.fit(serving_fit.rows(), "speed_tuning") == pytest.approx(SPEED, rel=0.1)
+
+
+def test_a_window_keeps_room_for_each_batch_in_flight():
+    one, two = (estimate(OSS, words, (0, 35)) for words in ("--no-async-scheduling", ""))
+    assert two.memory.request - one.memory.request == 8192 * 18 * 2 * 8 * 64 * 2

@@ -121,7 +121,7 @@ def mended(words):
     raise AssertionError(f"the fixes of {words} go round in a circle")
 
 
-def refusals(launches, cache):
+def answers(launches, cache):
     setup = f"source {RIG}/env.sh; unset PYTHONDONTWRITEBYTECODE"
     script = f'{setup}; VLLM_CACHE_ROOT="$1" exec python "$0" "$1.jsonl"'
     done = subprocess.run(
