@@ -30,8 +30,9 @@ FIRST_STEP = {
         "group",
     ),
 }
-# MultiTokenPredictionLayer asserts this in its forward pass. The built-in trainer has no MTP.
-FROM_THE_SOURCE = {"mtp-recompute"}
+# MultiTokenPredictionLayer asserts the first in its forward pass. The built-in trainer has no MTP.
+# Transformer Engine, which the oracle lacks, asserts the others.
+FROM_THE_SOURCE = {"mtp-recompute", "quantized-widths", "quantized-tokens"}
 
 
 def ask(script, cases, *options):

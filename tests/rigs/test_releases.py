@@ -82,7 +82,7 @@ def test_fresh_launches(name, kind):
     assert COUNT / 5 < sum(real["ok"] for _, real in decided) < COUNT * 4 / 5
 
     missed, refused, unseen = [], [], 0
-    beyond = UNSEEN | ({"top-one-softmax"} if name == "0.8" else set())  # in its forward pass
+    beyond = UNSEEN | ({"top-one-softmax"} if releases.named(name).version < (0, 11) else set())
     for case, real in decided:
         verdict = checker.check(launches.config_of(case), fixes=False)
         broken = {finding.rule for finding in verdict.findings if finding.severity == "error"}
