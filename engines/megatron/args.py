@@ -108,6 +108,11 @@ class MegatronArgs(
                 self._report("warning", "unknown-choice", flag.name, text)
                 self._forget(flag.name, is_undecided=False)
                 return False
+            if not (words or releases.having(flag.name)):
+                # A script's reader cannot know that such a flag wants the unset variable after it.
+                text = "has no value: give it one, or set the variable that follows it"
+                self._report("warning", "flag-value", flag.name, text)
+                return False
             meant = word and len(words) == 1 and unknown_flags.nearest_choice(flag, word)
             fix: Fix = {key_of(flag.name): meant} if meant else {}
             text = str(error)

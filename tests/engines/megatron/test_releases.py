@@ -143,6 +143,7 @@ def test_a_forks_own_flags_and_choices_are_read_and_a_slip_is_refused(tmp_path):
     fork = read(root)
     assert fork.title == "a fork of Megatron 0.14"
     assert found(fork, "--kestrel-factor 2 --optimizer ademamix") == []
+    assert found(fork, "--kestrel-factor") == [("warning", "flag-value")]
     assert found(fork, "--kestrel-factor x") == [("error", "flag-value")]
     for slip, fix in [
         ("--kestrel-facter 2", {"megatron.kestrel-facter": None, "megatron.kestrel-factor": "2"}),
