@@ -52,6 +52,12 @@ class Picture:
         if self._canvas.rows < self._height:
             yield from self._foot()
 
+    def stretch_at(self, cell: int) -> tuple[float, float]:
+        """What lies in that column of the screen."""
+        (first, last), column = self._chart.extent, max(0, cell - self._margin - 1)
+        width = (last - first) / self.columns
+        return first + column * width, first + (column + 1) * width
+
     def _lines(
         self, raw: dict[str, list[Point]], columns: int
     ) -> tuple[dict[str, list[Point]], list[list[Point]]]:

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import takewhile
 
 import numpy as np
 from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
+from textual.events import Click, MouseEvent
+from textual.message import Message
 from textual.strip import Strip
 from textual.timer import Timer
 from textual.widget import Widget
@@ -29,6 +32,11 @@ class Plot(Widget):
 
     DEFAULT_CSS = "Plot { width: 1fr; height: 1fr; }"
 
+    @dataclass
+    class Pointed(Message):
+        x: float
+        zoom: float  # by the wheel
+
     def __init__(self) -> None:
         super().__init__()
         self.points: dict[str, list[Point]] = {}  # as drawn, by curve
@@ -36,6 +44,7 @@ class Plot(Widget):
         self.outliers: list[float] = []
         self.columns = 1
         self._chart: Chart | None = None
+        self._picture: Picture | None = None
         self._strips: list[Strip] = []
         self._catching_up: Timer | None = None
 
@@ -61,6 +70,24 @@ class Plot(Widget):
 
     def on_resize(self) -> None:
         self._draw()
+
+    def on_click(self, event: Click) -> None:
+        self._point(event, 1)
+
+    def on_mouse_scroll_up(self, event: MouseEvent) -> None:
+        self._point(event, 0.5)
+
+    def on_mouse_scroll_down(self, event: MouseEvent) -> None:
+        self._point(event, 2)
+
+    def _point(self, event: MouseEvent, zoom: float) -> None:
+        if self._picture and isinstance(self._chart, RunChart):
+            first, last = self._picture.stretch_at(event.x)
+            drawn = (x for points in self.points.values() for x, _ in points)
+            nearest = min(drawn, key=lambda x: abs(x - (first + last) / 2), default=first)
+            self.post_message(
+                self.Pointed((self.most_unusual(first, last) or (0, nearest))[1], zoom)
+            )
 
     def most_unusual(self, first: float, last: float) -> tuple[float, float] | None:
         """Of the points in this stretch: by what share of the scale it stands out, and its x."""
@@ -92,7 +119,7 @@ class Plot(Widget):
             return
         chart, sweep = _as_run(self._chart), self._chart
         sweep = sweep if isinstance(sweep, SweepChart) else None
-        picture = Picture(chart, self.size.width, self.size.height - 1, sweep)
+        self._picture = picture = Picture(chart, self.size.width, self.size.height - 1, sweep)
         self.points, self.limits = picture.points, picture.scale[:2]
         self.outliers, self.columns = picture.outliers, picture.columns
         rows = (

@@ -1,6 +1,6 @@
 """Every step of a run, for a close look. Importing this loads numpy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -94,6 +94,13 @@ class Series:
 
     def sample(self) -> Floats:
         return self.ys[:: len(self.ys) // _SAMPLE | 1]  # odd, as what recurs has round intervals
+
+    def beyond(self, x: float, direction: int) -> Iterator[float]:
+        """The next place with a finite value, and the next with any other."""
+        for xs in (self.xs, self.broken):
+            at = int(xs.searchsorted(x, "right")) if direction > 0 else int(xs.searchsorted(x)) - 1
+            if 0 <= at < len(xs):
+                yield float(xs[at])
 
     def nearest(self, x: float) -> int | None:
         after = int(self.xs.searchsorted(x))

@@ -30,7 +30,9 @@ async def test_a_spike_is_found_zoomed_in_on_and_followed_to_its_line():
         loss, step = [*board.query(Plot)][:2]
         assert 1.9 < loss.limits[0] < loss.limits[1] < 2.2
         assert step.limits[1] < 1
-        await user.press("comma")
+        await user.pilot.click(loss, offset=(loss.render_line(1).text.rindex("↑"), 3))
+        await user.sees("step 3,210")
+        await user.press("0", "comma")
         await user.sees("step 3,210")
         await user.press(*["plus"] * 7)
         assert [x for x, _ in loss.points["train"]] == [*range(SPIKE - 19, SPIKE + 20)]

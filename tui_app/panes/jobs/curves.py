@@ -138,7 +138,7 @@ class CurveBoard(Board, inherit_bindings=False):
             await self._point_at(max(ends, default=last))
             return
         width = (last - first) / plots[0].columns
-        beyond = [x for each in self._shown_series() for x in _next(each, cursor, direction)]
+        beyond = [x for each in self._shown_series() for x in each.beyond(cursor, direction)]
         if not beyond:
             return
         edge = first + ((cursor - first) // width + (direction > 0)) * width
@@ -208,6 +208,11 @@ class CurveBoard(Board, inherit_bindings=False):
             raise UserError("the log has no steps")
         choices = [Choice(field, partial(add, field)) for field in fields]
         await self.app.push_screen(Choose("Plot", "Any number on the steps' lines.", choices))
+
+    async def on_plot_pointed(self, message: "Plot.Pointed") -> None:
+        await self._point_at(message.x)
+        if message.zoom != 1:
+            await self.action_zoom(message.zoom)
 
     def on_focus(self) -> None:
         self.read_all()
@@ -343,10 +348,3 @@ class CurveBoard(Board, inherit_bindings=False):
                     self.view = replace(self.view, axis="step", window=None, cursor=None)
                 await asyncio.shield(self._redraw(anew=True))
         self._is_reading = False
-
-
-def _next(series: "Series", x: float, direction: int) -> Iterator[float]:
-    for xs in (series.xs, series.broken):
-        at = int(xs.searchsorted(x, "right")) if direction > 0 else int(xs.searchsorted(x)) - 1
-        if 0 <= at < len(xs):
-            yield float(xs[at])
