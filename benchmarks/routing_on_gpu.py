@@ -25,7 +25,7 @@ _EXPERTS, _TOP_K, _WIDTH = 128, 8, 768
 _MICROBATCHES, _STEPS, _ROUNDS = 2, 10, 9  # a round has as many steps as the probe sums
 
 
-class Router(torch.nn.Module):
+class Router(torch.nn.Module):  # type: ignore[misc]
     config = SimpleNamespace(num_moe_experts=_EXPERTS, sequence_parallel=False)
 
     def __init__(self, number: int) -> None:
@@ -39,7 +39,7 @@ class Router(torch.nn.Module):
         return scores, torch.zeros_like(logits, dtype=torch.bool).scatter(1, chosen, True)
 
 
-class Layer(torch.nn.Module):
+class Layer(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, number: int) -> None:
         super().__init__()
         self.router = Router(number)

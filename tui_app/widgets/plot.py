@@ -117,8 +117,8 @@ class Plot(Widget):
             self._catching_up = None
         if self._chart is None or not self.size.area:
             return
-        chart, sweep = _as_run(self._chart), self._chart
-        sweep = sweep if isinstance(sweep, SweepChart) else None
+        chart = _as_run(self._chart)
+        sweep = self._chart if isinstance(self._chart, SweepChart) else None
         self._picture = picture = Picture(chart, self.size.width, self.size.height - 1, sweep)
         self.points, self.limits = picture.points, picture.scale[:2]
         self.outliers, self.columns = picture.outliers, picture.columns
