@@ -260,4 +260,4 @@ def nemotron_h(config: ModelConfig) -> Body:
         )
         return replace(bare, mixer=scan)
 
-    return Body([*map(layer, kinds)], has_rope=False)
+    return Body([*map(layer, kinds)], has_rope=False, can_tie=False)

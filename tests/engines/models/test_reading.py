@@ -76,6 +76,10 @@ def test_a_key_that_repeats_another_must_agree_with_it():
         read("minimax_m3", moe_intermediate_size=1024)
 
 
+def test_a_class_that_never_ties_keeps_both_tables():
+    assert read("nemotron_h", tie_word_embeddings=True) == read("nemotron_h")
+
+
 def test_an_absent_key_has_the_familys_default():
     assert [read(name).rope.base for name in ("mixtral", "gpt_oss", "olmoe")] == [1e6, 1.5e5, 1e4]
     assert read("qwen3_moe", num_experts=16).experts[0].count == 16  # under its other name
