@@ -63,7 +63,7 @@ def quantize_ranks() -> Iterator[Result]:
         walls = [float(wall) for wall in re.findall(r"t_run_wall_s=(\S+)", logs)]
         return 1 / sum(1 / wall for wall in walls)
 
-    rounds = [(seconds(1, 2), seconds(2, 1)) for _ in range(5)]
+    rounds = [(seconds(1, 2), seconds(2, 1)) for _ in range(3)]
     shared, apart = map(median, zip(*rounds, strict=True))
     yield Result("2 ranks / 2 independent processes", shared, "s", 1 / 0.9, apart)
 
@@ -76,10 +76,11 @@ def quantize_perplexity() -> Iterator[Result]:
         command = [sys.executable, "-c", _PERPLEXITY, str(folder)]
         return float(subprocess.check_output(command, cwd=_ROOT, stderr=subprocess.DEVNULL))
 
-    before = perplexity(model)
-    for bits, limit in ((8, 1.005), (4, math.inf)):
+    yield Result("perplexity as published", before := perplexity(model), "", math.inf)
+    for bits, limit in ((8, 0.5), (4, math.inf)):
         _measured(_ours(model, output, bits, ranks=2))
-        yield Result(f"int{bits}, perplexity / original", perplexity(output), "", limit, before)
+        rise = 100 * (perplexity(output) / before - 1)
+        yield Result(f"int{bits}, rise in perplexity", rise, "%", limit)
         shutil.rmtree(output)
 
 

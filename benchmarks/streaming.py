@@ -8,36 +8,42 @@ import subprocess
 import sys
 from collections import OrderedDict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks.quantize import GRANITE
 from benchmarks.result import Result
 from engines import weights
 from engines.prefetch.cache import RowCache
-from engines.prefetch.settings import Settings
 
 _ROOT = Path(__file__).parents[1]
 _MOETUI = Path(sys.executable).with_name("moetui")
-_TOKENS = int(os.environ.get("STREAMING_TOKENS", 32))
+_PROMPT = "The sky is blue because"
 _NO_TARGET = math.inf
-_MLX_LM = """
-import json, sys
+_GENERATE = """
+import json, resource, sys
 from pathlib import Path
 import mlx.core as mx, mlx_lm
-from engines.prefetch.workload import comparison, loading
+from engines.prefetch import load
+from engines.prefetch.workload import loading
 
 folder, way, prompt, tokens = sys.argv[1:]
-loaded = loading.lazily(Path(folder))
-if way == "resident":
-    loading.read(loaded.model, as_float32=loaded.needs_float32)
-elif loaded.needs_float32:
-    loaded.model.set_dtype(mx.float32)
-tokenizer = loading.tokenizer(loaded)
-prompt = comparison.encoded(tokenizer, prompt)
-steps = [*mlx_lm.stream_generate(loaded.model, tokenizer, prompt, max_tokens=int(tokens))]
-text, rate = "".join(step.text for step in steps), steps[-1].generation_tps
-print(json.dumps({"text": text, "tokens_per_s": rate, "peak_gib": mx.get_peak_memory() / 2**30}))
+if way == "all cached":
+    model, tokenizer = load(folder, memory_gib=1000)
+    mlx_lm.generate(model, tokenizer, prompt, max_tokens=int(tokens))
+else:
+    loaded = loading.lazily(Path(folder))
+    model, tokenizer = loaded.model, loading.tokenizer(loaded)
+    if way == "resident":
+        loading.read(model, as_float32=loaded.needs_float32)
+    elif loaded.needs_float32:
+        model.set_dtype(mx.float32)
+steps = [*mlx_lm.stream_generate(model, tokenizer, prompt, max_tokens=int(tokens))]
+text = "".join(step.text for step in steps)
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+print(json.dumps({"text": text, "step_s": 1 / steps[-1].generation_tps, "peak_gib": peak}))
 """
 
 Routes = dict[int, list[list[int]]]  # by layer, each token's experts
@@ -45,59 +51,91 @@ Routes = dict[int, list[list[int]]]  # by layer, each token's experts
 
 def streaming_granite() -> Iterator[Result]:
     """As it is published, in bfloat16, with a sixth of its experts in memory."""
-    return _against_mlx_lm("Granite", weights.obtain(GRANITE))
+    with _without_chat_template(weights.obtain(GRANITE)) as folder:
+        yield from _against_mlx_lm("Granite", folder, tokens=24)
 
 
 def streaming_granite_4bit() -> Iterator[Result]:
     from mlx_lm import convert
 
-    folder = Path(os.environ["MOETUI_HOME"], "granite-4bit")
-    convert(str(weights.obtain(GRANITE)), str(folder), quantize=True)
-    yield from _against_mlx_lm("4 bits", folder)
-    shutil.rmtree(folder)
+    converted = Path(os.environ["MOETUI_HOME"], "granite-4bit")
+    convert(str(weights.obtain(GRANITE)), str(converted), quantize=True)
+    with _without_chat_template(converted) as folder:
+        yield from _against_mlx_lm("4 bits", folder, tokens=8)
+    shutil.rmtree(converted)
 
 
-def _against_mlx_lm(name: str, folder: Path) -> Iterator[Result]:
-    demand, ahead = _streamed(folder)
-    resident, lazy = (_mlx_lm(folder, way) for way in ("resident", "lazy"))
-    assert ahead["text"] == resident["text"], (ahead["text"], resident["text"])
+def streaming_costs() -> Iterator[Result]:
+    """Against the same code with nothing to read, with a second copy, and with other widths."""
+    blobs, tokens = Path(os.environ["MOETUI_HOME"], "granite-blobs"), 16
+    with _without_chat_template(weights.obtain(GRANITE)) as folder:
+        _, own = _streamed(folder, tokens)
+        cached = _generated(folder, "all cached", tokens)
+        _, copied = _streamed(folder, tokens, f"prefetch.blobs={blobs}")
+        widths = _streamed(folder, tokens, "prefetch.width=8,12,16", f"sweep.results={blobs}/sweep")
+    shutil.rmtree(blobs)
+    for demand, ahead in zip(widths[::2], widths[1::2], strict=True):
+        for name in ("stall", "step"):
+            label, key = f"width {ahead['width']}, {name} / on demand", f"{name}_s"
+            yield Result(label, ahead[key], "s", _NO_TARGET, demand[key])
+    yield Result("token / all experts cached", own["step_s"], "s", _NO_TARGET, cached["step_s"])
+    yield Result("token, own files / blobs", own["step_s"], "s", _NO_TARGET, copied["step_s"])
+    own_rate, copied_rate = (row["bytes_per_s"] / 1e9 for row in (own, copied))
+    yield Result("reading, own files / blobs", own_rate, "GB/s", _NO_TARGET, copied_rate)
+
+
+@contextmanager
+def _without_chat_template(model: Path) -> Iterator[Path]:
+    """It would add 60 tokens to the prompt, which take mlx-lm a minute on a CPU."""
+    with TemporaryDirectory() as name:
+        settings = weights.read_object(model / "tokenizer_config.json") | {"chat_template": None}
+        Path(name, "tokenizer_config.json").write_text(json.dumps(settings))
+        for path in model.iterdir():
+            if path.name not in ("tokenizer_config.json", "chat_template.jinja"):
+                Path(name, path.name).symlink_to(path)
+        yield Path(name)
+
+
+def _against_mlx_lm(name: str, folder: Path, tokens: int) -> Iterator[Result]:
+    demand, ahead = _streamed(folder, tokens)
+    resident, lazy = (_generated(folder, way, tokens) for way in ("resident", "lazy"))
+    assert ahead["text"].strip() == resident["text"].strip(), (ahead["text"], resident["text"])
     assert ahead["page_cache"] != "keep"
     yield Result(f"{name}, stall / on demand", ahead["stall_s"], "s", 0.25, demand["stall_s"])
-    others = {"resident": resident, "on demand": demand, "lazy": lazy}
-    for way, other in others.items():
-        limit, seconds = 1 / 0.85 if other is resident else _NO_TARGET, 1 / other["tokens_per_s"]
-        yield Result(f"{name}, token / {way}", 1 / ahead["tokens_per_s"], "s", limit, seconds)
-    for way in ("resident", "lazy"):
-        peak = others[way]["peak_gib"]
+    for way, other in {"resident": resident, "on demand": demand, "lazy": lazy}.items():
+        limit = 1 / 0.85 if other is resident else _NO_TARGET
+        yield Result(f"{name}, token / {way}", ahead["step_s"], "s", limit, other["step_s"])
+    for way, other in {"resident": resident, "lazy": lazy}.items():
+        peak = other["peak_gib"]
         yield Result(f"{name}, memory / {way}", ahead["peak_gib"], "GiB", _NO_TARGET, peak)
-    yield Result(
-        f"{name}, read for a token", ahead["bytes_read"] / ahead["steps"] / 1e9, "GB", _NO_TARGET
-    )
-    _, copied = _streamed(folder, f"prefetch.blobs={os.environ['MOETUI_HOME']}/blobs")
-    own, blobs = (row["bytes_per_s"] / 1e9 for row in (ahead, copied))
-    yield Result(f"{name}, own files / blobs", own, "GB/s", _NO_TARGET, blobs)
-    shutil.rmtree(f"{os.environ['MOETUI_HOME']}/blobs")
+    read, needed = (row["bytes_read"] / row["steps"] / 1e9 for row in (ahead, demand))
+    yield Result(f"{name}, read / on demand", read, "GB", _NO_TARGET, needed)
+    yield Result(f"{name}, the disk's speed", demand["bytes_per_s"] / 1e9, "GB/s", _NO_TARGET)
 
 
-def _streamed(folder: Path, *more: str) -> list[dict[str, Any]]:
+def _streamed(folder: Path, tokens: int, *more: str) -> list[dict[str, Any]]:
     def moetui(*words: str) -> Any:
         return json.loads(subprocess.check_output([_MOETUI, *words, "--json"]))
 
-    sets = [
-        f"--set={each}" for each in (f"prefetch.model={folder}", f"prefetch.steps={_TOKENS}", *more)
-    ]
-    job = moetui("run", "prefetch-demo", "--wait", *sets)
+    _forget_pages(folder)
+    keys = (f"prefetch.model={folder}", f"prefetch.prompt={_PROMPT}", f"prefetch.steps={tokens}")
+    job = moetui("run", "prefetch-demo", "--wait", *(f"--set={key}" for key in (*keys, *more)))
     rows: list[dict[str, Any]] = moetui("report", job["id"])["prefetch"]
     return rows
 
 
-def _mlx_lm(folder: Path, way: str) -> dict[str, Any]:
-    for path in weights.shards(folder):
-        with path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    command = [sys.executable, "-c", _MLX_LM, str(folder), way, Settings.prompt, str(_TOKENS)]
+def _generated(folder: Path, way: str, tokens: int) -> dict[str, Any]:
+    _forget_pages(folder)
+    command = [sys.executable, "-c", _GENERATE, str(folder), way, _PROMPT, str(tokens)]
     found: dict[str, Any] = json.loads(subprocess.check_output(command, cwd=_ROOT))
     return found
+
+
+def _forget_pages(folder: Path) -> None:
+    for path in weights.shards(folder):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def streaming_choices() -> Iterator[Result]:

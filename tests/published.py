@@ -14,6 +14,8 @@ _GRANITE |= {"attention_multiplier": 0.05, "logits_scaling": 6.0, "tie_word_embe
 _DEEPSEEK = {"n_routed_experts": 8, "moe_intermediate_size": 32, "first_k_dense_replace": 1}
 _DEEPSEEK |= {"n_group": 2, "topk_group": 1, "kv_lora_rank": 32, "q_lora_rank": 32}
 _DEEPSEEK |= {"qk_rope_head_dim": 16, "qk_nope_head_dim": 32, "v_head_dim": 32}
+_NEMOTRON = {"n_routed_experts": 8, "moe_intermediate_size": 32, "head_dim": 32}
+_NEMOTRON |= {"moe_shared_expert_intermediate_size": 32}
 FAMILIES = {
     "mixtral": {"num_local_experts": 8},
     "qwen2_moe": {**_QWEN, "shared_expert_intermediate_size": 32},
@@ -22,6 +24,8 @@ FAMILIES = {
     "granitemoe": _GRANITE,
     "deepseek_v3": _DEEPSEEK,
     "llama4_text": {"num_local_experts": 8, "intermediate_size_mlp": 64, "head_dim": 32},
+    "glm4_moe": {"n_routed_experts": 8, "moe_intermediate_size": 32, "head_dim": 32},
+    "nemotron_h": {**_NEMOTRON, "hybrid_override_pattern": "*EE"},
     "gpt_oss": {"num_local_experts": 8, "head_dim": 32, "num_hidden_layers": 2},
 }
 

@@ -1,7 +1,7 @@
 """What a run of the workload is told. A profile's keys and the worker's flags are these fields."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from engines.errors import UserError
 
@@ -99,3 +99,16 @@ class Settings:
             cache = min(cache or rows, rows - cap * ahead)
         cache = cache or max(working, round(sizes.count * _USUAL_SHARE) - cap * ahead)
         return Budget(width, cap, min(cache, sizes.count + working), ahead, working)
+
+    def budget_within(self, machine_bytes: int, sizes: Sizes) -> Budget:
+        """Unless a size is given, the experts take at most half of the machine's memory."""
+        budget, machine_gib = self.budget(sizes), machine_bytes / 2**30
+        gib = (budget.cache + budget.cap * budget.ahead) * (sizes.expert_bytes or 0) / 2**30
+        if self.memory_gib is None and self.cache is None and gib > machine_gib / 2:
+            return replace(self, memory_gib=machine_gib / 2).budget(sizes)
+        if gib > machine_gib:
+            raise UserError(
+                f"the experts in memory would take {gib:.1f} GiB, and this machine has"
+                f" {machine_gib:.1f} GiB: lower memory_gib"
+            )
+        return budget

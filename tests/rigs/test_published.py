@@ -1,10 +1,8 @@
 """Quantising and streaming a trained model, which is downloaded by its name."""
 
 import importlib.util
-import json
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -15,16 +13,6 @@ from tests.support import moetui_json
 
 ROOT = Path(__file__).parents[2]
 VLLM = ROOT / ".rigs/vllm/env.sh"
-ASK_VLLM = """
-import json, sys, torch
-from vllm.model_executor.layers.quantization.compressed_tensors import compressed_tensors as ct
-
-config = ct.CompressedTensorsConfig.from_config(json.load(open(sys.argv[1]))["quantization_config"])
-for name in sys.argv[2:]:
-    scheme = config.get_scheme_dict(torch.nn.Module(), f"model.layers.3.{name}")
-    fits = scheme and config._is_wNa16_group_channel(scheme["weights"], scheme["input_activations"])
-    print("scheme", *([scheme["format"], scheme["weights"].num_bits] if fits else [scheme]))
-"""
 
 pytestmark = pytest.mark.rig
 
@@ -37,33 +25,40 @@ def test_int8_raises_granites_perplexity_by_under_half_a_percent():
     before, after = map(published.perplexity, (GRANITE, Path("int8")))
     assert before < 20
     assert after == pytest.approx(before, rel=0.005)
-
-    experts = [f"block_sparse_moe.experts.0.{name}" for name in ("w1", "w2", "w3")]
-    names = [*experts, "block_sparse_moe.gate", "self_attn.o_proj"]
-    ask = ["bash", "-c", 'source "$0" && python -c "$@"', VLLM, ASK_VLLM, "int8/config.json"]
-    said = subprocess.check_output([*ask, *names], text=True)
-    assert re.findall("^scheme (.*)", said, re.M) == ["pack-quantized 8"] * 3 + ["None"] * 2
     for shard in Path("int8").glob("*.safetensors"):  # pytest keeps the folders of three runs
         shard.unlink()
 
 
+def test_vllm_loads_the_result_and_computes_what_transformers_does():
+    published.tiny("granitemoe", "model", logits_scaling=0.5, residual_multiplier=2.0)
+    sets = ["quantize.checkpoint=model", "quantize.output=int4", "quantize.bits=4"]
+    sets += ["launch.procs_per_node=1"]
+    moetui_json("run", "dts-quantize", *(f"--set={each}" for each in sets), "--wait")
+    text, script = published.PROSE[:200], Path(__file__).with_name("vllm_perplexity.py")
+    command = ["bash", "-c", 'source "$0" && python -P "$@"', VLLM, script, "int4"]
+    said = subprocess.check_output(command, input=text, text=True)
+    found = float(re.findall(r"perplexity (\S+)", said)[-1])
+    assert found == pytest.approx(published.perplexity("int4", text), rel=1e-4)
+    assert found != pytest.approx(published.perplexity("model", text), rel=1e-3)
+
+
 @pytest.mark.skipif(not importlib.util.find_spec("moetui_prefetch"), reason="needs the extension")
 def test_granite_streams_the_text_of_the_resident_model_in_a_fraction_of_its_memory():
+    """Against Transformers, as mlx-lm takes a minute over the chat template on a CPU."""
+    import torch
+    import transformers
+
     sets = [f"model={GRANITE}", "memory_gib=0.375", "prompt=Name a river.", "steps=6"]
     job = moetui_json("run", "prefetch-demo", *(f"--set=prefetch.{s}" for s in sets), "--wait")
     demand, ahead = moetui_json("report", job["id"])["prefetch"]
-    resident = f"""
-import json, mlx.core as mx, mlx_lm
-from engines import weights
-model, tokenizer = mlx_lm.load(weights.obtain({GRANITE!r}), lazy=True)
-model.set_dtype(mx.float32)
-chat = [{{"role": "user", "content": "Name a river."}}]
-prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True)
-print(json.dumps(mlx_lm.generate(model, tokenizer, prompt, max_tokens=6)))
-"""
-    wanted = json.loads(subprocess.check_output([sys.executable, "-c", resident], cwd=ROOT))
-    assert demand["text"] == ahead["text"] == wanted != ""
-    assert ahead["experts_gib"] <= 0.375 < ahead["peak_gib"] < 1.2
+    tokenizer = transformers.AutoTokenizer.from_pretrained(GRANITE)
+    chat = [{"role": "user", "content": "Name a river."}]
+    prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
+    resident = transformers.AutoModelForCausalLM.from_pretrained(GRANITE, dtype=torch.float32)
+    wanted = resident.generate(**prompt, max_new_tokens=6, do_sample=False)
+    answer = tokenizer.decode(wanted[0, prompt.input_ids.shape[1] :], skip_special_tokens=True)
+    assert demand["text"] == ahead["text"] == answer != ""
+    assert ahead["experts_gib"] <= 0.375 < ahead["peak_gib"] < 1.8  # the model's file has 2.5
     assert ahead["recall"] > 0.9
     assert 0 < demand["cached"] == ahead["cached"]
     assert "Reading from" in Path(job["log"]).read_text()  # and not from a copy

@@ -15,7 +15,6 @@ from tui_app.widgets.text import one_line
 
 IDLE, BRIEF, BOUNDARY = "·", "╷", "│"
 _START, _SOLID = "▐", "█"
-_SHORTEST_TAIL = 8  # of a label that does not fit
 
 Cell = tuple[str, str]  # a character and its style
 
@@ -129,6 +128,14 @@ def _shares_drawn(
         yield bars[winner] if winner < len(bars) else (None, None)
 
 
+def _tail(label: str, room: int) -> str:
+    """The end of a path says the most, but only in whole parts: `experts.3`, or `…3`."""
+    parts = label.split(".")
+    tails = (".".join(parts[start:]) for start in range(1, len(parts)))
+    tail = next((tail for tail in tails if len(tail) <= room), "")
+    return f"…{tail}" if 0 < len(tail) < room else tail
+
+
 def _label(cells: list[Cell], columns: list[int], span: Span, look: Look, window: Window) -> None:
     is_solid = look.fill == _SOLID
     if len(columns) < (2 if is_solid else 5):  # too little of its fill would be left
@@ -136,8 +143,8 @@ def _label(cells: list[Cell], columns: list[int], span: Span, look: Look, window
     if window.column(span.start) > columns[0] - 1:
         cells[columns[0]] = _START if is_solid else "▏", look.colour
     label, room = one_line(span.label).plain, len(columns) - 2
-    if len(label) > room:  # the end of a path says the most
-        label = f"…{label[1 - room :]}" if room >= _SHORTEST_TAIL else ""
+    if len(label) > room:
+        label = _tail(label, room)
     for column, character in zip(columns[1:], label, strict=False):
         narrow = character if cell_len(character) == 1 else "?"
         cells[column] = narrow, f"{look.colour} reverse" if is_solid else look.colour

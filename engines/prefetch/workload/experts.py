@@ -3,7 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import mlx.core as mx
@@ -15,6 +15,8 @@ from engines.prefetch.workload.loading import Block
 if TYPE_CHECKING:
     from engines.prefetch.workload.streaming import Streamer
 
+_VIEWS_KEPT = 256  # of rows, for each layer
+
 
 class StreamedExperts(nn.Module):  # type: ignore[misc]
     """Called as a SwitchGLU or SwitchMLP is. It has no parameters."""
@@ -22,7 +24,9 @@ class StreamedExperts(nn.Module):  # type: ignore[misc]
     def __init__(self, block: Block, streamer: "Streamer", *, as_float32: bool) -> None:
         super().__init__()
         self.layer, self.streamer = block.layer, streamer
-        self.expert_in = cache(partial(_expert, block, streamer.memory, as_float32))
+        self.expert_in = lru_cache(_VIEWS_KEPT)(
+            partial(_expert, block, streamer.memory, as_float32)
+        )
 
     def __call__(self, x: mx.array, indices: mx.array) -> mx.array:
         hidden, chosen = x.reshape(-1, x.shape[-1]), indices.reshape(-1, indices.shape[-1])
@@ -34,7 +38,8 @@ class StreamedExperts(nn.Module):  # type: ignore[misc]
 
         def compute(expert: int, row: int) -> mx.array:
             own = [place // top_k for place in choices[expert]]
-            return self.expert_in(row)(hidden if len(own) == len(tokens) else hidden[mx.array(own)])
+            apply = self.expert_in(row, self.streamer.layout.starts.get((self.layer, expert)))
+            return apply(hidden if len(own) == len(tokens) else hidden[mx.array(own)])
 
         outputs = self.streamer.run(self.layer, tokens, hidden, compute)
         places = mx.array([place for expert in outputs for place in choices[expert]])
@@ -42,13 +47,17 @@ class StreamedExperts(nn.Module):  # type: ignore[misc]
         return self.streamer.computed(self.layer, stacked).reshape(*indices.shape, -1)
 
 
-def _expert(block: Block, memory: mx.array, as_float32: bool, row: int) -> Callable[..., mx.array]:
+def _expert(
+    block: Block, memory: mx.array, as_float32: bool, row: int, starts: tuple[int, ...] | None
+) -> Callable[..., mx.array]:
     """On views, which show whatever the row holds when they are used."""
     content = memory[row : row + 1].flatten()  # a slice shares the memory, where an index copies
     views = defaultdict[str, dict[str, mx.array]](dict)
-    for tensor in block.tensors:
+    for tensor, start in zip(
+        block.tensors, starts or [t.offset for t in block.tensors], strict=True
+    ):
         projection, _, part = tensor.name.partition(".")
-        own = content[tensor.offset : tensor.offset + tensor.nbytes]
+        own = content[start : start + tensor.nbytes]
         views[projection][part] = own.view(getattr(mx, tensor.dtype)).reshape(1, *tensor.shape)
     switch = block.switch
     linears = {name: partial(_linear, switch[name], own, as_float32) for name, own in views.items()}

@@ -2,12 +2,14 @@
 
 import re
 from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import mlx.core as mx
 
 from engines import weights
-from engines.prefetch.blobs import Tensor
+from engines.prefetch.blobs import PAGE, Tensor
 from engines.prefetch.workload import loading
 from engines.prefetch.workload.loading import LAYER, Block, Loaded
 from engines.weights import Stored
@@ -15,6 +17,8 @@ from engines.weights import Stored
 Extent = tuple[Path, int, int, int]  # a file, an offset and a length, and the place in a row
 _Start = tuple[Path, int]
 
+_WIDEST_NUMBER = 4  # bytes
+_MOST_PADDING = 1.05
 _OF_EXPERTS = re.compile(r"\.(?:experts|switch_\w+|block_sparse_moe)\.(?:(\d+)\.)?(\w+(?:\.\w+)?)$")
 _ALIASES = {"gate_proj": "w1", "up_proj": "w3", "down_proj": "w2"}
 _ALIASES |= {"fc1": "up_proj", "fc2": "down_proj"}
@@ -25,6 +29,25 @@ _STACKS = {
     "up_proj.weight": (_BOTH, 1, 2),
     "down_proj.weight": (("down_proj", "output_linear.weight"), 0, 1),
 }
+
+
+@dataclass
+class Layout:
+    """How experts lie in rows of memory."""
+
+    stride: int
+    extents: dict[int, list[list[Extent]]]  # by layer and expert; none if blobs are read
+    starts: dict[tuple[int, int], tuple[int, ...]]  # of the tensors, unless they are as in a blob
+
+
+def layout(loaded: Loaded, page_cache: str) -> Layout:
+    found = of(loaded) or {}
+    # Metal's kernels may want their weights better aligned than a file has them.
+    if found and page_cache == "bypass" and mx.default_device() == mx.cpu:
+        paged = in_whole_pages(found)
+        if paged.stride <= loaded.stride * _MOST_PADDING:
+            return paged
+    return Layout(loaded.stride, found, {})
 
 
 def of(loaded: Loaded) -> dict[int, list[list[Extent]]] | None:
@@ -45,6 +68,29 @@ def of(loaded: Loaded) -> dict[int, list[list[Extent]]] | None:
         layers[block.layer] = experts
     first = loading.lazily(loaded.folder).blocks[0]  # of its own, so that what is read is freed
     return layers if _is_what_mlx_lm_reads(first, layers[first.layer][-1]) else None
+
+
+def in_whole_pages(layers: dict[int, list[list[Extent]]]) -> Layout:
+    """Each tensor keeps its place within a page, or a direct read would need a copy.
+
+    That takes up to a page more for each tensor, and reads twice as fast.
+    """
+    paged, size_of = Layout(0, {}, {}), cache(lambda path: path.stat().st_size)
+    for layer, experts in layers.items():
+        paged.extents[layer] = [[] for _ in experts]
+        for expert, extents in enumerate(experts):
+            starts, end = [], 0
+            for path, offset, length, _ in extents:
+                lead = 0 if offset % _WIDEST_NUMBER else offset % PAGE
+                pages = lead + length + -(lead + length) % PAGE
+                start = offset - lead
+                paged.extents[layer][expert].append(
+                    (path, start, min(pages, size_of(path) - start), end)
+                )
+                starts.append(end + lead)
+                end += pages
+            paged.starts[layer, expert], paged.stride = tuple(starts), max(paged.stride, end)
+    return paged
 
 
 def _starts(

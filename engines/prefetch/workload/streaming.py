@@ -1,6 +1,8 @@
 """Gets each layer's experts into memory: from the cache, read ahead, or read on demand."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,19 +25,25 @@ class Streamer:
 
     def __init__(self, loaded: Loaded, settings: Settings, store: Path, *, copy: bool) -> None:
         """Blobs are written to `store` if `copy` is set or the checkpoint's files will not do."""
-        self.budget = budget = settings.budget(loaded.sizes)
+        if copy or blobs.are_in(loaded.folder):
+            self.layout = extents.Layout(loaded.stride, {}, {})
+        else:
+            self.layout = extents.layout(loaded, settings.page_cache)
+        sizes = replace(loaded.sizes, expert_bytes=self.layout.stride)
+        machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        self.budget = budget = settings.budget_within(machine, sizes)
         self.gen, self.reads_ahead = 0, True
         self.trace: prefetch.Trace | None = None
         self.routes: Routes = {}
         self.foreseen: Routes | None = None  # in place of a prediction
-        self._stride, self._most_tokens = loaded.stride, settings.batch
+        self._stride, self._most_tokens = self.layout.stride, settings.batch
         layers = [block.layer for block in loaded.blocks]
         self._first = layers[: budget.ahead]
         self._next = dict(zip(layers, layers[budget.ahead :], strict=False))
         self._staged: dict[int, list[int]] = {}
         self._unsettled: tuple[int, dict[int, int], list[mx.array]] | None = None
 
-        places = None if copy or blobs.are_in(loaded.folder) else extents.of(loaded)
+        places = self.layout.extents
         self.blobs = None if places else packing.packed(loaded.folder, store)
         mx.clear_cache()
         spare = budget.working + budget.cap * budget.ahead

@@ -27,23 +27,27 @@ _Positive = Annotated[Count, Field(ge=1, le=1_000_000)]
 _NotNegative = Annotated[Count, Field(ge=0, le=1_000_000)]
 _Readers = Annotated[Count, Field(ge=1, le=256)]
 _LONGEST_PROMPT = 30_000  # characters: Linux takes 128 KiB in one argument
-_OF_THE_WORKLOAD = {"group": "Workload"}
+_TUNING = {"group": "Tuning"}
 
 
 def _swept(help: str, default: int | None) -> Any:
     help += " A list, as in 2,4,8, is swept."
-    return setting(help, default, shown={"entry": "counts"}, validate_default=True)
+    return setting(help, default, shown={"entry": "counts", **_TUNING}, validate_default=True)
 
 
 class PrefetchTable(Table):
-    model: OneWord | None = setting(
-        "Model folder or Hugging Face name; if unset, generated.", None, shown=_OF_THE_WORKLOAD
-    )
+    model: OneWord | None = setting("Model folder or Hugging Face name; if unset, generated.", None)
     prompt: Annotated[Text, Field(min_length=1, max_length=_LONGEST_PROMPT)] = setting(
-        "What the model answers or continues.", Settings.prompt, shown=_OF_THE_WORKLOAD
+        "What the model answers or continues.", Settings.prompt
+    )
+    steps: Count = setting(
+        "Most tokens to generate. 0 only copies the experts to blobs.",
+        Settings.steps,
+        ge=0,
+        le=1_000_000,
     )
     memory_gib: Annotated[float, BeforeValidator(str), Field(gt=0, le=1e6)] | None = setting(
-        "Memory for experts; if unset, enough for a sixth of them.", None
+        "GiB for the experts in memory; if unset, enough for a sixth of them.", None
     )
     width: _Swept[_Positive] | None = _swept(
         "Experts predicted for each token; if unset, 1.5 x top-k.", None
@@ -54,33 +58,32 @@ class PrefetchTable(Table):
     cache: _Swept[_Positive] | None = _swept(
         "Experts kept, of all layers; if unset, what memory_gib leaves.", None
     )
-    readers: _Swept[_Readers] = _swept("Threads that read.", Settings.readers)
-    ahead: _Positive = setting("Layers from a prediction to its use.", Settings.ahead)
+    readers: _Swept[_Readers] = _swept("Threads that read experts.", Settings.readers)
+    ahead: _Positive = setting(
+        "How many layers ahead the experts are predicted.", Settings.ahead, shown=_TUNING
+    )
     predictor: Annotated[Literal["gate", "perfect"], AnyCase] = setting(
-        "The later layer's gate, or the true routes from a rehearsal, to see the limit.", "gate"
+        "gate asks the later layer's router; perfect knows the routes, to show the limit.",
+        "gate",
+        shown=_TUNING,
     )
     page_cache: Annotated[Literal["bypass", "drop", "keep"], AnyCase] = setting(
-        "Read past the page cache, drop it after each read, or let it hide the disk.", "bypass"
+        "bypass and drop measure the disk; keep lets the system cache the files.",
+        "bypass",
+        shown=_TUNING,
     )
     blobs: OneWord | None = setting(
-        "Folder for a copy of the experts, to read from another disk.", None, shown=_OF_THE_WORKLOAD
-    )
-    steps: Count = setting(
-        "Tokens to generate; 0 only writes the blobs.",
-        Settings.steps,
-        ge=0,
-        le=1_000_000,
-        shown=_OF_THE_WORKLOAD,
+        "Folder for a copy of the experts, such as on a faster disk.", None, shown=_TUNING
     )
     batch: Count = setting(
-        "Sequences decoded together.", Settings.batch, ge=1, le=4096, shown=_OF_THE_WORKLOAD
+        "Sequences decoded together.", Settings.batch, ge=1, le=4096, shown=_TUNING
     )
     seed: Count = setting(
-        "Of the sampled tokens, and of generated weights.",
+        "Decides sampled tokens and generated weights.",
         Settings.seed,
         ge=0,
         lt=2**32,
-        shown=_OF_THE_WORKLOAD,
+        shown=_TUNING,
     )
 
 

@@ -47,3 +47,11 @@ def test_the_defaults_follow_the_model():
     assert (budget.width, budget.cache + budget.cap) == (12, 128)
     with pytest.raises(UserError, match=r"cannot hold the 8 experts.*0\.0235 can"):
         Settings(memory_gib=0.02).budget(GRANITE)
+
+
+def test_the_experts_fit_in_the_machine():
+    budget = Settings().budget_within(600 << 20, GRANITE)
+    assert budget.cache + budget.cap == 100
+    assert Settings(memory_gib=0.5).budget_within(600 << 20, GRANITE).cache == 158
+    with pytest.raises(UserError, match=r"would take 1\.0 GiB, and this machine has 0\.6"):
+        Settings(memory_gib=1).budget_within(600 << 20, GRANITE)

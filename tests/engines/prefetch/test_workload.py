@@ -89,7 +89,9 @@ def generate(model, tokenizer):
         ("qwen3_moe", {}, mixed, False),
         ("deepseek_v3", {}, None, False),
         ("deepseek_v3", {"dtype": "bfloat16"}, lambda _: 4, False),
-        ("gpt_oss", {}, None, True),  # gate and up are interleaved
+        ("glm4_moe", {"stacked": True}, None, False),
+        ("nemotron_h", {"dtype": "bfloat16"}, None, False),  # two matrices to an expert
+        ("gpt_oss", {"dtype": "bfloat16"}, None, True),  # gate and up are interleaved
     ],
 )
 def test_mlx_lm_generates_the_tokens_of_the_resident_model(family, options, bits_of, is_copied):
@@ -147,6 +149,22 @@ def test_both_modes_have_the_same_cache(random_model, settings):
     assert demand["bytes_read"] == misses * SHAPE.expert_bytes <= ahead["bytes_read"]
     assert ahead["cached"] == demand["cached"]
     assert sum(ahead[kind] for kind in ("staged", "late", "evicted", "unpredicted")) == misses
+
+
+@pytest.mark.parametrize("padding", [0, 1])
+def test_experts_that_are_read_in_whole_pages_compute_the_same(random_model, monkeypatch, padding):
+    """With padding, one file's tensors start at odd bytes."""
+    monkeypatch.setattr(extents, "_MOST_PADDING", 2)
+    for number, path in enumerate(sorted(Path(shutil.copytree(random_model, "m")).glob("model*"))):
+        content = path.read_bytes()
+        end = 8 + int.from_bytes(content[:8], "little")
+        header = content[8:end] + b" " * (-end % 8 + 8 * number + padding * (number == 1))
+        path.write_bytes(len(header).to_bytes(8, "little") + header + content[end:])
+    demand, _ = compared(Path("m"))
+    assert demand["bytes_read"] > demand["unpredicted"] * SHAPE.expert_bytes
+    layers = extents.layout(loading.lazily(Path("m")), "bypass").extents
+    is_aligned = [all(e[1] % 4096 == 0 for own in layers[n] for e in own) for n in range(4)]
+    assert is_aligned == [True, not padding, True, True]
 
 
 def test_the_comparison_would_notice_a_wrong_expert(random_model, monkeypatch):

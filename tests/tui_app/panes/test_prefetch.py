@@ -73,7 +73,8 @@ async def test_a_saved_trace_shows_its_sums_and_is_stepped_through_and_exported(
     write_lines("saved.jsonl", TRACE)
     async with dashboard(size=size) as user:
         await open_trace(user, "saved.jsonl")
-        await user.sees("✓ paid: step -50%, stall -90% vs demand · recall 75% · callbacks spread")
+        await user.sees("✓ Prefetching paid: step -50%, stall -90% vs demand · recall 75%")
+        await user.sees("callbacks spread over 70% of a step")
         (row,) = (line for line in user.screen.splitlines() if line.startswith(" prefetch"))
         assert " ".join(row.split()) == "prefetch 500 50.0 50% 0 1 1 10 MiB 2 MiB 0.04"
         assert all(mark in user.screen.partition("L0")[2].partition("L1")[0] for mark in "█▒░✗▼│")
@@ -96,7 +97,7 @@ async def test_the_text_comes_with_its_speed_and_a_slower_step_is_called_so():
     path = write_lines("text.jsonl", [TRACE[0], *lines])
     async with dashboard() as user:
         await open_trace(user, path.name)
-        await user.sees("✗ slower: step +3%")
+        await user.sees("✗ Prefetching was slower: step +3%")
         await user.sees("1.94 tokens/s (2 on demand) · peak memory 1.5 GiB")
         assert [span.label for span in user.app.query_one(Timeline).lanes[0].spans] == [
             "1 demand",
@@ -111,7 +112,7 @@ async def test_an_hprof_file_is_followed_and_a_bad_line_named():
     path = write_lines("hprof.jsonl", hprof(0.05, layers=48))
     async with dashboard() as user:
         await open_trace(user, path.name)
-        await user.sees("callbacks bunched (5%)")
+        await user.sees("callbacks bunched in 5% of a step")
         assert "of 49" in user.screen
         with path.open("a") as file:
             file.write("[bold]oops\n")

@@ -38,7 +38,7 @@ async def test_it_reads_without_colour():
     app = Showing([Lane("a", first), Lane("b", second, [Span(3.5, 4, "work")])], 4, [2.5])
     async with app.run_test(size=(43, 6)):
         assert app.lines == [
-            ">a ▐[b]one███▐…ng.path█·····│··············",
+            ">a ▐[b]one███▐…path████·····│··············",
             " b ·····▏?␛▒▒▒▒▒▒▒·······╷··│····✗····▐████",
             "   ┴0 s────────────────┴2 s────────────────",
             " █ work  ▒ copy  ✗ miss  · idle  ╷ brief  │ step",

@@ -51,7 +51,9 @@ class DtsRuns(KindRuns):
     DEFAULT_CSS = """
     DtsRuns JobView JobList { max-height: 20%; }
     DtsRuns JobView #notice { text-wrap: nowrap; text-overflow: ellipsis; }
-    DtsRuns Timeline { max-height: 38%; }
+    DtsRuns Timeline { max-height: 45%; }
+    DtsRuns JobView Board { max-height: 14; }
+    DtsRuns.no-log JobView Board, DtsRuns JobView.zoomed Board { max-height: 100%; }
     DtsRuns JobView.empty Timeline, DtsRuns.no-lanes Timeline { display: none; }
     DtsRuns.no-log LogView { display: none; }
     DtsRuns JobView.zoomed Timeline { max-height: 100%; min-height: 100%; }
@@ -152,7 +154,7 @@ class DtsRuns(KindRuns):
         """On a short screen the log gives way to the lanes, until it is asked for."""
         if shown := self._seen and self._seen.shown:
             is_zoomed = self.view.has_class("zoomed") and self.timeline.has_class("chosen")
-            has_room = len(shown.roomy_lanes) + 4 <= self.size.height * (1 if is_zoomed else 0.3)
+            has_room = len(shown.roomy_lanes) + 4 <= self.size.height * (1 if is_zoomed else 0.35)
             lanes = shown.roomy_lanes if has_room else shown.lanes
             self.timeline.show(lanes, shown.end, shown.boundaries)
         else:

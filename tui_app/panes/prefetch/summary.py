@@ -1,4 +1,4 @@
-"""What a trace adds up to: a row for each mode, and a line that compares them."""
+"""What a trace adds up to: a line that compares the modes, and a row for each."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,10 +11,10 @@ from tui_app.widgets.text import one_line
 
 Row = Mapping[str, Any]
 
-_VERDICTS = {
-    "spread": ("callbacks spread", ""),
-    "mixed": ("callbacks partly spread", "yellow"),
-    "bunched": ("callbacks bunched", "red"),
+_CALLBACKS = {
+    "spread": ("callbacks spread over {} of a step, so reads can overlap compute", ""),
+    "mixed": ("callbacks partly spread, over {} of a step: some reads start late", "yellow"),
+    "bunched": ("callbacks bunched in {} of a step: reads start too late to be hidden", "red"),
 }
 _SHORTER = {"Unpredicted": "Unpred.", "Evicted": "Evict."}
 _MOST_ROWS = 4
@@ -65,7 +65,7 @@ def text(rows: Sequence[Row], width: int) -> Text:
         for name, *cells in table
     ]
     lines[0].stylize("bold dim")
-    return Text("\n").join([*(lines if keys else []), _conclusion(rows), *_speed(rows)])
+    return Text("\n").join([*_conclusion(rows, width), *_speed(rows), *(lines if keys else [])])
 
 
 def generated(rows: Sequence[Row], width: int, height: int) -> Text | None:
@@ -97,21 +97,24 @@ def _widths(table: list[list[str]]) -> list[int]:
     return [max(map(len, column)) for column in zip(*table, strict=True)]
 
 
-def _conclusion(rows: Sequence[Row]) -> Text:
+def _conclusion(rows: Sequence[Row], width: int) -> list[Text]:
     demand = of_mode(rows, "demand")
     ahead = of_mode(rows, "prefetch") or next((row for row in rows if row is not demand), None)
     if ahead is None:
-        return Text("Every expert that was missing was read on demand.", "dim")
+        return [Text("Every expert that was missing was read on demand.", "dim")]
     payoff = _payoff(ahead, demand) if demand else None
     parts = [payoff] if payoff else []
     if ahead.get("recall") is not None:
         parts.append(Text(f"recall {ahead['recall']:.0%}"))
-    if ahead.get("verdict") in _VERDICTS:
-        words, colour = _VERDICTS[ahead["verdict"]]
-        parts.append(Text(f"{words} ({cell(ahead, 'spread', percent)})", colour))
+    if ahead.get("verdict") in _CALLBACKS:
+        words, colour = _CALLBACKS[ahead["verdict"]]
+        callbacks = Text(words.format(cell(ahead, "spread", percent)), colour)
+        if parts and len(Text(" · ").join([*parts, callbacks])) > width:
+            return [Text(" · ").join(parts), callbacks]
+        parts.append(callbacks)
     elif not payoff:
-        parts.append(Text("too few callbacks for a verdict", "dim"))
-    return Text(" · ").join(parts)
+        parts.append(Text("too few callbacks yet to tell whether reads are hidden", "dim"))
+    return [Text(" · ").join(parts)]
 
 
 def _payoff(ahead: Row, demand: Row) -> Text | None:
@@ -123,9 +126,11 @@ def _payoff(ahead: Row, demand: Row) -> Text | None:
     }
     if "step" not in changes:
         return None
-    verdict = (
-        ("✓ paid", "bold green") if changes["step"] < -_NOISE else ("! no gain", "bold yellow")
-    )
-    verdict = ("✗ slower", "bold red") if changes["step"] > _NOISE else verdict
+    if changes["step"] < -_NOISE:
+        verdict = "✓ Prefetching paid", "bold green"
+    elif changes["step"] > _NOISE:
+        verdict = "✗ Prefetching was slower", "bold red"
+    else:
+        verdict = "! Prefetching gained nothing", "bold yellow"
     figures = ", ".join(f"{name} {change:+.0%}" for name, change in changes.items())
     return Text.assemble(verdict, f": {figures} vs demand")
