@@ -7,7 +7,7 @@ from pathlib import Path
 from engines.errors import UserError
 from engines.findings import Fix
 from engines.jobs.words import Word, option_words
-from engines.models import checkpoints, hub
+from engines.models import checkpoints, hub, reading
 from engines.models.checkpoints import Checkpoint
 from engines.serving import rules, search
 from engines.serving.deployment import SHARE
@@ -23,6 +23,7 @@ from engines.vllm.models import Model, name_for
 from profiles.core import launching
 from profiles.core.profile import Profile
 from profiles.core.registry import VLLM
+from profiles.document import store
 from profiles.document.values import Values
 from profiles.estimating.serving import calibrations
 from profiles.kinds.simulation import definitions
@@ -220,4 +221,6 @@ def _checkpoint(spec: VllmSpec, model: Model, may_download: bool) -> Checkpoint:
         raise UserError(f"{path} is not here: `moetui estimate` fetches its config.json")
     if is_a_name and (found := checkpoints.find(str(hub.config_of(path).parent), cwd, {})):
         return found
+    if store.exists(config := cwd / path / "config.json"):
+        reading.entries_of(config)  # which says what is wrong with it
     raise UserError(f"{model.name}: {cwd / path} has no config.json that can be read")

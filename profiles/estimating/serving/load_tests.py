@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from engines.errors import UserError
 from engines.jobs.job import Job
@@ -23,7 +23,7 @@ from profiles.estimating.serving import calibrations, cases
 from profiles.estimating.serving.cases import Case
 from profiles.kinds.vllm import monitoring
 from profiles.kinds.vllm.monitoring import VllmMonitor, VllmSnapshot
-from profiles.kinds.vllm.spec import LoadTable
+from profiles.kinds.vllm.spec import LoadTable, VllmSpec
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def is_one(job: Job) -> bool:
     if job.is_only_a_log or not (job.record and job.record.kind == VLLM.name):
         return False
     with suppress(UserError):
-        return bool(profile_of(job).spec().mode == "load")
+        return _spec(profile_of(job)).mode == "load"
     return False
 
 
@@ -143,6 +143,10 @@ def calibrate(
     return stored, calibrations.save(name, stored, may_replace=may_replace)
 
 
+def _spec(profile: Profile) -> VllmSpec:
+    return cast("VllmSpec", profile.spec())
+
+
 def _uncalibrated(profile: Profile) -> Profile:
     values = {key: v for key, v in profile.values.items() if key != ("simulator", "calibration")}
     return replace(profile, values=values)
@@ -156,7 +160,7 @@ def _subject_of(job: Job) -> tuple[LoadTable, Case | None]:
     with suppress(UserError):
         (case,) = cases.of(profile, may_download=False)
         return case.spec.load, case if case.knows_speed and case.estimate.memory.fits else None
-    return profile.spec().load, None
+    return _spec(profile).load, None
 
 
 def _measured(results: Sequence[Result]) -> list[Result]:

@@ -41,3 +41,9 @@ def test_of_an_unknown_gpu_only_the_memory_is_estimated():
     (found,) = moetui_json(*words)
     assert (found["gpu"], found["fits"], 21 < found["usable_gib"] < 22) == ("RTX-4090", True, True)
     assert "simulator.memory_gb_s" in moetui(*words, *LENGTHS, status=2).stderr
+
+
+def test_a_damaged_config_is_named_with_its_line():
+    path = write_server("gpt-oss-20b")
+    Path("models/gpt-oss-20b/config.json").write_text('{\n"a": 1,')
+    assert "config.json:2: not valid JSON" in moetui("estimate", path, status=2).stderr

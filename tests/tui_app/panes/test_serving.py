@@ -38,3 +38,4 @@ async def test_a_load_test_is_plotted_beside_the_estimate():
         await user.sees("TPOT p90")
         await user.until(lambda: len(curves(user).get("estimate", ())) == 3)
         assert [ms for _, ms in curves(user)["p99"]] in ([12, 18, 42], [100, 160, 400])
+        assert [ms for _, ms in curves(user)["★"]] in ([13.5], [120])

@@ -66,7 +66,7 @@ def _latency_curves(load: LoadSummary, group: list[Result], name: str) -> dict[s
         for each in estimates
     ]
     if load.has_limits and (best := load.best.get(group[0].place[3:])):
-        points[f"★ {best.batch} users"] = measured([best], load.statistic)
+        points = {"★": measured([best], load.statistic), **points}  # the first is drawn on top
     return {label: Curve(each) for label, each in points.items() if each}
 
 

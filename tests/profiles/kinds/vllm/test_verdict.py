@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import serving_fit
 from profiles.actions import checks, importing
 from profiles.actions.draft import Draft
 from profiles.core import profile
@@ -233,3 +234,15 @@ def test_a_model_that_cannot_be_sized_says_so():
     config.write_text(json.dumps(json.loads(config.read_text()) | {"model_type": "novel"}))
     (finding,) = findings(path)
     assert (finding.rule, "'novel'" in finding.message) == ("not-sized", True)
+
+
+def test_no_published_launch_is_refused():
+    launches = {}
+    for row in serving_fit.rows():
+        estimate, fields = row.estimate, row.fields
+        version = "{}.{}".format(*estimate.deployment.version)
+        more = f'gpu_gib = {estimate.gpu.memory_gib}\nvllm_version = "{version}"'
+        launches[fields["model"].partition("/")[2], *fields["args"], more] = fields["id"]
+    for (model, *words, more), name in launches.items():
+        found = findings(write_server(model, *words, more=more))
+        assert [each.message for each in found if each.severity == "error"] == [], name
