@@ -30,7 +30,7 @@ SCENES = [
     ("r", "--num-experts 8", 3),
     ("Enter", "is stuck", 4),
     ("", "succeeded", 2),
-    ("W", "useful", 5),
+    ("J", "useful", 5),
 ]
 
 

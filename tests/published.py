@@ -25,7 +25,7 @@ FAMILIES = {
     "deepseek_v3": _DEEPSEEK,
     "llama4_text": {"num_local_experts": 8, "intermediate_size_mlp": 64, "head_dim": 32},
     "glm4_moe": {"n_routed_experts": 8, "moe_intermediate_size": 32, "head_dim": 32},
-    "nemotron_h": {**_NEMOTRON, "hybrid_override_pattern": "*EE"},
+    "nemotron_h": {**_NEMOTRON, "hybrid_override_pattern": "M*EE"},
     "gpt_oss": {"num_local_experts": 8, "head_dim": 32, "num_hidden_layers": 2},
 }
 

@@ -37,8 +37,9 @@ def pages_with(language):
 def what_a_reader_has(monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(MOETUI).parent}:{os.environ['PATH']}")
     Path("train.sh").write_text(STARVING_SCRIPT)
-    for name in ("slurm-1234.out", "slurm-410233.out", "job_413456.log"):
+    for name in ("slurm-1234.out", "job_413456.log"):
         shutil.copy(DATA / "logs/cluster/job_413456.log", name)
+    shutil.copy(DATA / "logs/cluster/job_410233.log", "slurm-410233.out")
     shutil.copy(next(DATA.glob("format-1-kinds/jobs/*/trace-*")), "saved.jsonl")
     vllm.install_stand_in()
     Path("models.cfg").write_text(f"small;{vllm.model_folder('small')};1;1,8;128;32;auto;4096;0.9")
@@ -75,7 +76,8 @@ def test_commands_run(page):
 def test_commands_print_what_is_shown(page):
     (shown,) = blocks(ROOT / f"docs/{page}.md", "text")
     command, _, output = shown.removeprefix("$ ").partition("\n")
-    assert subprocess.run(["bash", "-c", command], capture_output=True, text=True).stdout == output
+    printed = subprocess.run(["bash", "-c", command], capture_output=True, text=True).stdout
+    assert re.fullmatch(".*".join(map(re.escape, output.split("..."))), printed, re.DOTALL), printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -53,7 +53,7 @@ def test_a_log_format(source):
     report = json.loads(moetui(source, "report", "a.log", "--json"))
     assert report["iterations"][-1] == {"iteration": 3, "loss": 3, "step_s": 0.25}
     assert report["failure"] is None
-    assert re.search(r"Loss: train +9.* -> 3", moetui(source, "report", "a.log"))
+    assert re.search(r"Loss: train +from 9 to 3", moetui(source, "report", "a.log"))
 
 
 def test_a_known_fix(source):

@@ -12,14 +12,7 @@ from engines.logs.metrics.charts import Progress
 from profiles.actions.glances import Glance
 from tui_app import wording
 
-_FAILURES = {
-    "gpu_oom": "GPU OOM",
-    "host_oom": "host OOM",
-    "collective_timeout": "timeout",
-    "gpu_fault": "GPU fault",
-    "nan": "NaN",
-    "config": "bad setting",
-}
+_SHORTER = {"collective_timeout": "timeout", "config": "bad setting"}
 _ALERTS = {
     "stall": "stalled",
     "nan": "loss is NaN",
@@ -66,7 +59,7 @@ def status(job: Job, glance: Glance, alert: Alert | None = None) -> Status:
 def _cause(failure: Failure) -> str:
     if failure.kind == "exception" and (named := _EXCEPTION.search(failure.text)):
         return named[0]
-    return _FAILURES.get(failure.kind, failure.kind.replace("_", " "))
+    return _SHORTER.get(failure.kind, wording.failure_kind(failure.kind))
 
 
 def counts(progress: Progress | None) -> str:

@@ -26,7 +26,7 @@ def draft_for(job: Job, failure: Failure) -> Draft:
     The profile that it came from may have changed since, and so is left alone.
     """
     if not failure.settings:
-        raise UserError("no setting is known to mend this failure")
+        raise UserError("moetui knows no setting that would fix this failure")
     launched = profile_of(job)
     snapshot = document.read(job.folder.snapshot)
     if launched.is_a_scripts:  # as the script is now, and not as the job's copy of it

@@ -18,6 +18,7 @@ from tui_app.widgets.text import SEVERITY_MARKS, one_line
 _NAME_WIDTH = 20  # at least, for the groups' headings
 _PLACES_AT = 7  # the column of the value, where it is short enough
 _PLACE = re.compile(r"(?<= )\S+(:\d+)$")
+_WIDE_GAP = re.compile(" {3,}(?=(edited, )?$)")
 _GROUPS_FIRST = (
     "Unknown keys",
     "Profile",
@@ -67,6 +68,9 @@ class FieldTable(Table):
         excess, place = cell.cell_len - width, _PLACE.search(cell.plain)
         if excess <= 0 or not (place and self._profile and self._profile.places):
             return super().fitted(cell, width)
+        if gap := _WIDE_GAP.search(cell.plain, 0, place.start()):  # alignment goes first
+            end = gap.start() + max(2, len(gap[0]) - excess)
+            return self.fitted(Text.assemble(cell[:end], cell[gap.end() :]), width)
         cut = min(place.start() + excess + 1, place.start(1))
         return super().fitted(Text.assemble(cell[: place.start()], ("…", "dim"), cell[cut:]), width)
 

@@ -174,8 +174,8 @@ def test_a_large_logs_cause_comes_before_its_figures(monkeypatch):
     monkeypatch.setattr(ending, "WORTH_A_LOOK", 0)
     write("x.log", f"{STEPS}[rank3]: {OOM}")
     said = moetui("report", "x.log", status=1).stdout
-    assert said.startswith("Failure: gpu oom, rank 3, near the end\n")
-    assert "Where: gpu oom, rank 3, line 5\n" in said
+    assert said.startswith("Failure: GPU OOM, rank 3, near the end\n")
+    assert "Where: GPU OOM, rank 3, line 5\n" in said
     assert said.count("out of memory") == 1
 
 

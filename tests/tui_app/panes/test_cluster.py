@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from pathlib import Path
 
@@ -48,7 +49,7 @@ async def test_another_slurm_job_gets_its_log_and_diagnosis(slurm):
     slurm.add(State="FAILED", Name="[b]by hand", StdOut="theirs.out")
     async with dashboard() as user:
         await user.press("2")
-        for text in ("[b]by hand", "7/100", "gpu oom"):
+        for text in ("[b]by hand", "7/100", "GPU OOM"):
             await user.sees(text)
         await user.press("D")
         assert "not moetui's to delete" in user.messages
@@ -133,8 +134,10 @@ async def test_marked_jobs_are_compared_and_exported():
         assert "mark a job" in user.messages
         await user.press("space", "j", "C")
         new, old = (job.id[-6:] for job in store.list_jobs())
-        await user.sees(f"Loss: train  ─ {new} 4  ● {old} 3")
-        assert "env.MODE" in user.screen
+        await user.sees(f">B bash {old}")
+        assert re.search(
+            rf"MODE +loss.*\n.*{old} .* alpha +3 .*\n.*A bash {new} .* beta +4 ", user.screen
+        )
         await user.press("E", "enter")
         await user.until(lambda: "Wrote 2 rows" in user.messages)
         await user.press("E", "enter")

@@ -117,7 +117,7 @@ async def test_a_change_elsewhere_is_a_question(mine, keys, seeds):
 async def test_edits_survive_a_look_at_another_profile_and_quitting_asks(mine):
     async with dashboard(mine) as user:
         await user.edit("seed", "77")
-        await user.press("shift+tab", "k", "j", "enter", "2", "1")
+        await user.press("shift+tab", "j", "k", "enter", "2", "1")
         await user.sees("77")
         await user.press("q")
         await user.sees("Your edits to mine will be lost")

@@ -9,7 +9,7 @@ async def test_a_grid_goes_from_configure_to_one_row_that_stops_as_one():
     path = save_profile("naps", 'kind = "command"\ncommand = ["sleep", "600"]\n')
     async with dashboard(path) as user:
         await user.sees("sleep")
-        await user.press("X")
+        await user.press("M")
         await user.sees("Each combination")
         await user.press("ctrl+u")
         await user.enter("env.A=1,2; launch.cwd=.,missing")

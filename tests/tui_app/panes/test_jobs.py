@@ -22,7 +22,7 @@ async def test_progress_and_time_left():
     shell(f"echo '{iteration_line(40, step_ms=2000)}'; sleep 100")
     async with dashboard() as user:
         await user.press("2")
-        await user.sees("40/100         2m 00s")
+        await user.sees("running, 2m left  40/100")
 
 
 async def test_every_plot_of_a_real_log():
@@ -59,9 +59,9 @@ async def test_zoom_gives_a_panel_the_screen_and_follows_the_focus():
     async with dashboard() as user:
         await user.press("2", "tab", "z")
         await user.sees("─ train")
-        assert "consumed" not in user.screen
+        assert "lm loss" not in user.screen
         await user.press("enter")
-        await user.sees("consumed")
+        await user.sees("lm loss")
         assert "─ train" not in user.screen
 
 

@@ -45,7 +45,7 @@ async def test_the_pictures_follow_each_edit():
         await user.press("b")
         await user.sees("node 0 00112233")
         await user.edit("num-layers", "7")
-        await user.sees("Drawn once its sizes")
+        await user.sees("Pictures appear once")
 
 
 async def test_in_a_small_terminal_the_pictures_open_below_the_fields():
@@ -87,7 +87,7 @@ async def test_import_takes_the_scripts_arguments_and_keeps_a_wrong_path_to_be_m
 
 def test_the_dashboard_opened_on_a_script_shows_where_each_value_is_set():
     with Terminal(MOETUI, DATA / "scripts/crlf_line_ends.sh") as terminal:
-        terminal.sees("crlf_line_ends.sh:")
+        terminal.sees("ends.sh:")
 
 
 @needs_trainer

@@ -15,4 +15,4 @@ async def test_f_opens_a_failed_jobs_profile_with_the_fix_ready_to_run():
 async def test_f_says_when_there_is_no_fix():
     async with dashboard(watched=finished("exit 1")) as user:
         await user.press("f")
-        assert "no setting is known" in user.messages
+        assert "knows no setting" in user.messages

@@ -14,7 +14,7 @@ async def test_the_judge_is_shown_asked_and_changed():
     name = script("--seed 13", f"export PYTHONPATH={root}", sys.executable)
     async with dashboard(Path(name).absolute()) as user:
         await user.sees("judged by Megatron 0.14")
-        await user.press("V")
+        await user.press("Q")
         await user.sees("no luck")
         await user.press("escape")
         await user.edit("megatron_version", "0.10")

@@ -89,7 +89,7 @@ async def test_models_and_the_environment_are_edited_with_one_draft_for_both_pan
         await user.enter("more.cfg")
         await user.press("j", "enter")
         await user.sees("3 models")
-        await user.press("minus", "a")
+        await user.press("X", "a")
         await user.enter("--enforce-eager")
         await user.press("a")
         await user.enter("NCCL_ALGO=Ring")

@@ -60,7 +60,7 @@ def _add_search(command: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME[=VALUE]",
-        help="keep tp, cp, pp, vpp, ep, etp, micro, batch, recompute, dispatcher, overlap or a flag",
+        help="fix tp, cp, pp, vpp, ep, etp, micro, batch, recompute, dispatcher, overlap or a flag",
     )
     command.add_argument("--fp8", action="store_true", help="try FP8 too")
     command.add_argument(

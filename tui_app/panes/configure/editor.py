@@ -36,7 +36,7 @@ class ProfileEditor(ProfileView):
         key("f", "fix", "fix", "Apply the fix that the finding offers", hint=False),
         key("e", "next_finding", "finding", "Go to the next finding", hint=False),
         key("a", "add", "add", "Add a flag or an environment variable"),
-        key("X", "grid", "grid", "Run a grid: a group of runs that differ in a few settings"),
+        key("M", "grid", "grid", "Run a grid: a group of runs that differ in a few settings"),
         key("u", "undo", "undo", "Undo the last edit"),
         key("A", "file('new')", "create", "Create a profile"),
         key("v", "toggle_all", "all flags", "Show every flag, or only those that are set"),

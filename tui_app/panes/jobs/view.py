@@ -66,15 +66,15 @@ class JobView(Part):
         key("z", "zoom", "zoom", "Zoom the focused panel to the whole screen, or back"),
         key("c", "resume", "continue", "Continue from the latest checkpoint, or resume a sweep"),
         key(
-            "I", "inspect", "inspect", "Look inside the ranks, and name the one that holds them up"
+            "Y", "inspect", "inspect", "Look inside the ranks, and name the one that holds them up"
         ),
         key(
-            "K",
+            "Z",
             "checkpoints",
             "checkpoints",
             "List checkpoints: go back to one, or delete old ones",
         ),
-        key("W", "timeline", "timeline", "Show where the run's time went, and what its guard did"),
+        key("J", "timeline", "timeline", "Show where the run's time went, and what its guard did"),
         key("ampersand", "filter", "filter", "Filter the log by severity or rank"),
         key("F", "fold", "fold", "Fold the lines that many ranks print, or unfold them"),
         key("space", "mark", "mark", "Mark the job, to compare or export several"),

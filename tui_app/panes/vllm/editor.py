@@ -33,7 +33,7 @@ class VllmProfiles(KindProfiles):
         key(
             "B", "load_test", "load", "Serve the model under the cursor, and measure it under load"
         ),
-        key("minus", "remove_model", "remove", "Remove the model under the cursor", hint=False),
+        key("X", "remove_model", "remove", "Remove the model under the cursor", hint=False),
         key("E", "export_list", "list", "Export the models as a list", hint=False),
     ]
     OWN_ACTIONS = ("import", "add")

@@ -165,7 +165,7 @@ def test_partitions_of_several_kinds_of_node_are_joined(slurm):
 
 def test_reasons_are_explained_and_unknown_ones_kept():
     assert "will not start" in reasons.explain("QOSMaxWallDurationPerJobLimit")
-    assert "at a limit" in reasons.explain("AssocGrpGRES")
+    assert "a usage limit" in reasons.explain("AssocGrpGRES")
     assert "never start" in reasons.explain("DependencyNeverSatisfied")
     assert reasons.explain("Licenses") == "Licenses"
 

@@ -118,7 +118,11 @@ def test_an_edit_holds_on_the_branch_that_is_not_taken_yet(stand_ins):
         (f"{RUN}; fi", "megatron.lr=1", "cannot follow the script: train.sh:1: syntax error"),
         (RUN, "launch.slurm.time=5", "no #SBATCH lines"),
         (RUN, "launch.srun.mpi=pmix", "does not go through srun"),
-        (f"{RUN} --save o$(x)", 'megatron.save={ expand = "p${LINE_1}" }', "stands for"),
+        (
+            f"{RUN} --save o$(x)",
+            'megatron.save={ expand = "p${LINE_1}" }',
+            "is computed",
+        ),
         (RUN, "launch.python=python3", "chooses that itself"),
         (f"ssh a {RUN}", "launch.nodes=2", "own list of hosts"),
         ("deepspeed --num_nodes 2 --num_gpus 1 train.py", "env.A=1", ".deepspeed_env"),

@@ -111,7 +111,7 @@ def test_the_torchrun_that_set_up_lines_provide_is_the_one_that_runs():
         (["launch.cwd=gone"], "work/gone does not exist"),
         (["launch.wrapper=numactl9 -a"], "the wrapper 'numactl9' is not on PATH"),
         (["launch.nodes=2"], "set launch.torchrun.master-addr"),
-        (["script=builtin", "launch.python=/bin/true"], "does not answer as Python"),
+        (["script=builtin", "launch.python=/bin/true"], "is not a working Python"),
         (["script=builtin"], "--num-attention-heads is required"),
     ],
 )

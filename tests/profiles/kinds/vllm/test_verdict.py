@@ -240,6 +240,8 @@ def test_no_published_launch_is_refused():
     launches = {}
     for row in serving_fit.rows():
         estimate, fields = row.estimate, row.fields
+        if "development build" in fields.get("note", ""):  # its flags are of no release
+            continue
         version = "{}.{}".format(*estimate.deployment.version)
         more = f'gpu_gib = {estimate.gpu.memory_gib}\nvllm_version = "{version}"'
         launches[fields["model"].partition("/")[2], *fields["args"], more] = fields["id"]

@@ -34,7 +34,7 @@ async def test_each_key_searches_and_matches_are_stepped_through_and_round():
         for keys, line in [(["down"], 70), (["enter", "n"], 71), ("N", 70), ("N", 7), ("N", 79)]:
             await user.press(*keys)
             await lands_on(user, f"line {line}")
-        assert "went round" in view.border_subtitle
+        assert "wrapped to the" in view.border_subtitle
         assert styled(view, "reverse") == "line 7" * 2
 
 
