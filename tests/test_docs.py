@@ -12,14 +12,15 @@ import pytest
 from engines.jobs import store
 from profiles.actions import checks
 from profiles.core import profile
+from tests import published
 from tests.profiles.kinds.vllm import support as vllm
-from tests.support import DATA, MOETUI, eventually
-from tests.training import STARVING_SCRIPT
+from tests.support import DATA, MOETUI, eventually, iteration_line
+from tests.training import STARVING_SCRIPT, dataset
 from tests.tui_app.driving import Terminal
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-NEEDS = {"dts": "safetensors", "prefetch": "moetui_prefetch"}
+NEEDS = {"dts": "safetensors", "quantizing": "transformers", "prefetch": "moetui_prefetch"}
 FULL_SCREEN = b"\x1b[?1049h"
 
 
@@ -45,6 +46,48 @@ def what_a_reader_has(monkeypatch):
     Path("models.cfg").write_text(f"small;{vllm.model_folder('small')};1;1,8;128;32;auto;4096;0.9")
 
 
+def in_the_hubs_cache(name):
+    model = Path("hub", f"models--{name.replace('/', '--')}")
+    (model / "refs").mkdir(parents=True)
+    (model / "refs/main").write_text(commit := "a" * 40)
+    (folder := model / "snapshots" / commit).mkdir(parents=True)
+    return folder
+
+
+@pytest.fixture
+def a_readers_models(page, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    monkeypatch.setenv("HF_HUB_CACHE", str(Path("hub").absolute()))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    small = vllm.published("Qwen3-30B-A3B") / "config.json"
+    large = vllm.published("Qwen3-235B-A22B-Instruct-2507") / "config.json"
+    shutil.copy(small, ".")
+    shutil.copy(small, in_the_hubs_cache("Qwen/Qwen3-30B-A3B"))
+    shutil.copy(large, in_the_hubs_cache("Qwen/Qwen3-235B-A22B"))
+    if published.GRANITE in "".join(blocks(page, "sh")):
+        pytest.importorskip("transformers")
+        published.tiny("granitemoe", in_the_hubs_cache(published.GRANITE))
+    Path("serve.sh").write_text(f"vllm serve {small.parent} -tp 2\n")
+    port = f"serve.port = {vllm.free_port()}"
+    vllm.write_profile("Qwen3-30B-A3B", batches=(1, 4, 16), more=port, name="serve")
+    vllm.published("Qwen3-30B-A3B")
+
+
+@pytest.fixture
+def a_readers_repository():
+    """Its trainer prints two steps, and fails with a top-k of 4."""
+    validation = " validation loss at iteration 2 | lm loss value: 2.5 |"
+    log = f"{iteration_line(1)}{iteration_line(2)}{validation}"
+    Path("torchrun").write_text(f"#!/bin/bash\necho '{log}'\n[[ $* != *'router-topk 4'* ]]\n")
+    Path("torchrun").chmod(0o755)
+    Path("pretrain_gpt.py").touch()
+    Path("train.sbatch").write_text(STARVING_SCRIPT.replace("torchrun", "./torchrun"))
+    for name in ("web", "code"):
+        dataset(name, [5000] * 4)
+    git = "git init -q && git add *.py && git -c user.name=a -c user.email=a@b commit -qm Start"
+    subprocess.run(["bash", "-c", git], check=True)
+
+
 @pytest.mark.parametrize("page", ["docs/profiles.md", "docs/slurm.md", "docs/vllm.md"])
 def test_example_profiles_have_no_findings(page):
     (text,) = blocks(ROOT / page, "toml")
@@ -53,13 +96,15 @@ def test_example_profiles_have_no_findings(page):
 
 
 @pages_with("sh")
-@pytest.mark.usefixtures("what_a_reader_has")
+@pytest.mark.usefixtures("what_a_reader_has", "a_readers_models", "a_readers_repository")
 @pytest.mark.slow
 def test_commands_run(page):
     """`make` is how this test is run. JOB stands for the latest, and a dashboard is quit."""
     if not importlib.util.find_spec(NEEDS.get(page.stem, "engines")):
         pytest.skip(f"needs {NEEDS[page.stem]}")
-    lines = [line for line in "".join(blocks(page, "sh")).splitlines() if "moetui " in line]
+    text = "".join(blocks(page, "sh")).replace("\\\n", "").replace(" /data/", " ./")
+    # A chain of jobs needs a cluster, and the rig has its test.
+    lines = [line for line in text.splitlines() if "moetui " in line and "--chain" not in line]
     assert lines
     for line in lines:
         job = next((job.id for job in store.list_jobs()), "")
@@ -69,6 +114,8 @@ def test_commands_run(page):
                 terminal.sees("quit")
                 terminal.type("q")
             assert terminal.ends() == 0, f"{line}\n{terminal.output.decode()}"
+        if "--grid" in line:
+            eventually(lambda: not any(job.runs_here for job in store.list_jobs()))
 
 
 @pytest.mark.parametrize("page", ["checker", "diagnosis"])

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import struct
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -119,3 +120,12 @@ def stand_in():
         '[megatron]\nsave = "saved"\ntrain-iters = 50\n'
     )
     return "steps.toml"
+
+
+def dataset(prefix, lengths, largest=100):
+    """In Megatron's format, with two bytes to a token."""
+    count, places = len(lengths), [2 * sum(lengths[:n]) for n in range(len(lengths))]
+    index = struct.pack("<9sQBQQ", b"MMIDIDX\0\0", 1, 8, count, count + 1)
+    index += struct.pack(f"<{count}i{count}q{count + 1}q", *lengths, *places, *range(count + 1))
+    Path(f"{prefix}.idx").write_bytes(index)
+    Path(f"{prefix}.bin").write_bytes(bytes(2 * sum(lengths) - 2) + struct.pack("<H", largest))

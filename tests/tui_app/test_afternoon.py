@@ -55,7 +55,7 @@ async def test_from_a_script_to_two_compared_runs():
         assert "out of range" in user.screen
 
         await user.press("escape", "space", "j", "C")
-        await user.sees("megatron.moe-router-topk")
+        await user.sees("moe-router-topk")
         assert "Loss: train" in user.screen
     assert [job.state for job in store.list_jobs()] == ["failed", "succeeded"]
 

@@ -52,14 +52,15 @@ async def test_edit_save_launch_tail_and_a_loss_plot_that_grows_while_the_job_ru
         assert inspect(job.folder).state == "running"
         assert points[-1][1] < points[0][1]
         assert any("\u2801" <= character <= "\u28ff" for character in user.screen)
-        await user.sees("/    5000 | consumed")
+        await user.sees("/    5000 | ")
 
         await user.press("[")
         await user.sees("Off by")
         await user.press("[", "[")
         await user.sees("rank 1")
-        await user.press("[")
-        await user.sees("Tokens per expert")
+        await user.press("H")
+        await user.sees("Max violation")
+        await user.press("escape")
 
         await user.press("x", "enter")
         await user.sees("stopped")

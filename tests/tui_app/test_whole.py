@@ -1,6 +1,7 @@
 """What holds in every pane."""
 
 import importlib
+import math
 import pkgutil
 import random
 import re
@@ -69,6 +70,7 @@ def lived_in(monkeypatch):
         patch.setenv("TZ", "UTC")
         patch.chdir(home)
         patch.setattr("profiles.kinds.train.planning.own_torchrun", lambda: None)  # its path shows
+        patch.setattr("tui_app.job_words._HALF_A_YEAR_S", math.inf)  # or dates gain their year
         time.tzset()
         stored.restore(Path(home))
         yield home

@@ -64,11 +64,12 @@ def _work(args: argparse.Namespace, settings: Settings) -> None:
     else:
         folder = generated.checkpoint(_group(Shape, args), settings.seed, store)
     if not settings.steps:
-        print(f"Blobs are in {packing.packed(folder, store)}")
+        print(f"Blobs are in {packing.packed(folder, store).absolute()}")
         return
     loaded = loading.lazily(folder)
     streamer = Streamer(loaded, settings, store, copy=args.copy)
-    print(f"Blobs are in {streamer.blobs}" if streamer.blobs else f"Reading from {folder}")
+    blobs = streamer.blobs
+    print(f"Blobs are in {blobs.absolute()}" if blobs else f"Reading from {folder}")
     if not streamer.scorers and settings.predictor == "gate":
         print("Warning: no router was found that could predict, so nothing is read ahead")
     _compare(loaded, streamer, settings, args.trace)

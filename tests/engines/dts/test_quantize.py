@@ -70,8 +70,10 @@ def test_transformers_loads_the_result_and_it_computes_the_same(family, bits, op
     assert not any(faults.values())
     tokens = transformers.AutoTokenizer.from_pretrained("out")(published.PROSE[:40]).input_ids
     with torch.no_grad():
-        wanted, found = (model(torch.tensor([tokens])).logits[0] for model in (original, loaded))
-    # The median, as a token whose experts were nearly tied may go to others.
+        texts = torch.tensor(tokens).view(-1, 4)
+        wanted, found = (model(texts).logits.flatten(0, 1) for model in (original, loaded))
+    # A token whose experts were nearly tied may go to others, which changes all that follows it.
+    # So the texts are short, and the median counts.
     error = ((found - wanted).norm(dim=1) / wanted.norm(dim=1)).median()
     assert 0 < error < {8: 0.01, 4: 0.12}[bits]
     (result,) = rows(outcome, "result")

@@ -1,5 +1,4 @@
 import json
-import struct
 from pathlib import Path
 
 import pytest
@@ -12,20 +11,12 @@ from profiles.document import store
 from profiles.estimating import cases
 from profiles.estimating.planning import Planner
 from tests.support import DATA, moetui, moetui_json, needs_trainer
+from tests.training import dataset
 
 MODELS = DATA / "models"
 EXPECTED = json.loads((MODELS / "expected.json").read_text())
 SMALL = MODELS / "experts_unseen.json"
 ON_TWO = ("--gpu", "H100", "--gpus", 2, "--tokens", "1B")
-
-
-def dataset(prefix, lengths, largest=100):
-    """In Megatron's format, with two bytes to a token."""
-    count, places = len(lengths), [2 * sum(lengths[:n]) for n in range(len(lengths))]
-    index = struct.pack("<9sQBQQ", b"MMIDIDX\0\0", 1, 8, count, count + 1)
-    index += struct.pack(f"<{count}i{count}q{count + 1}q", *lengths, *places, *range(count + 1))
-    Path(f"{prefix}.idx").write_bytes(index)
-    Path(f"{prefix}.bin").write_bytes(bytes(2 * sum(lengths) - 2) + struct.pack("<H", largest))
 
 
 @pytest.mark.parametrize("name", EXPECTED)

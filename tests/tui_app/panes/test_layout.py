@@ -101,6 +101,6 @@ async def test_a_rehearsal_lists_its_changes_and_shows_the_starved_experts():
         await user.sees("--hidden-size 1024 -> 64")
         await user.press("enter")
         await user.sees("succeeded", timeout=300)
-        await user.press("[")
-        await user.sees("32 got none")
+        await user.press("H")
+        await user.sees("32 dead in all")
     assert [job.name for job in jobs.list_jobs()] == ["two-rehearsal"]
