@@ -20,6 +20,8 @@ _ONLY_NAMES = re.compile(
     r"|.*(?:log|output|snapshot)-(?:file|path)|.*(?:run|exp|experiment|job)-(?:name|id)"
     r"|master-(?:addr|port)|(?:node-|local-)?rank"
 )
+_DATA_LISTS = re.compile(r"(?:train-|valid-|test-)?data-path")
+_OF_A_PROGRAM = re.compile(r"\$\((?!\()|`")
 
 
 def without_absent(args: Sequence[str], filler: Filler) -> list[str]:
@@ -47,9 +49,15 @@ def words_of(args: Sequence[str], filler: Filler) -> tuple[Word, ...]:
         only_names = bool(_ONLY_NAMES.fullmatch(group.name.replace("_", "-")))
         own = 1 if group.is_joined else 2
         for at, word in enumerate(group.words):
-            is_a_name = only_names and at < own
+            is_a_name = at < own and (only_names or _lists_data(group, word, filler))
             words.append(filler.wanted(word, is_a_flags=True) if is_a_name else filler.needed(word))
     return tuple(words)
+
+
+def _lists_data(group: Group, word: str, filler: Filler) -> bool:
+    """As `--data-path $(find ...)` does. No size depends on which files the job will find."""
+    questions = filler.unknowns.questions(word) if _DATA_LISTS.fullmatch(group.name) else ()
+    return bool(questions) and all(_OF_A_PROGRAM.match(each.source) for each in questions)
 
 
 def values_of(args: Sequence[str], filler: Filler, *, keeps_order: bool) -> Values:

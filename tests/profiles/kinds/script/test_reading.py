@@ -189,3 +189,17 @@ def test_import_keeps_a_script_that_it_cannot_convert(script):
     (written,) = writing.write(found, Path("out"))
     assert "names the script as its source" in found.left_out[0]
     assert profile.load(str(written)).script() == script
+
+
+@pytest.mark.parametrize(
+    ("before", "flags", "ok"),
+    [
+        ("", "--data-path $(find /corpus -name '*.idx')", True),
+        ("SHARDS=($(list-shards | sort))", "--train-data-path ${SHARDS[*]}", True),
+        ("", "--data-path `list-shards` --num-attention-heads 3", False),
+        ("", "--data-path /corpus/a $(more-options)", None),
+        ("", "--data-path $CORPUS", None),
+    ],
+)
+def test_data_that_a_program_lists_does_not_hold_up_the_verdict(before, flags, ok):
+    assert reports(f"{before}\n{MODEL} {flags}")[0].ok is ok
