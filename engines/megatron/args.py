@@ -180,6 +180,8 @@ def defaults_of(megatron: Megatron) -> dict[str, Any]:
 def _is_another(name: str, default: object) -> bool:
     """Rules count on a value where the newest release has one."""
     ours = FLAGS[name].default
+    if (name, default) == ("num-experts", 1):  # how Megatron-DeepSpeed spells a dense model
+        return False
     return default != ours and default not in (None, ())
 
 

@@ -57,10 +57,10 @@ def check(run: MegatronConfig, *, fixes: bool = True) -> Verdict:
     findings = list(run.findings)
     is_whole = not may_have_more_flags(run)
     for number, (name, problem) in enumerate(errors + warnings):
-        if name in _LACKS and not is_whole:
+        if name in _LACKS and (not is_whole or "yaml-cfg" in run.given):
             continue
         fix = _best_fix(run, name, problem, found) if fixes and number < _FINDINGS_MENDED else {}
-        doubt = doubts.of(run, name, problem) if name in ERRORS else None
+        doubt = doubts.of(run, name, problem) if name in ERRORS else doubts.of_warning(run, name)
         severity: Severity = "error" if name in ERRORS and is_whole and not doubt else "warning"
         message = f"{problem.message} (but {doubt})" if doubt else problem.message
         keys = dict.fromkeys([*as_fix(dict.fromkeys(problem.flags)), *fix])

@@ -55,6 +55,15 @@ def of(run: MegatronConfig, name: str, problem: Problem) -> str | None:
     return None
 
 
+def of_warning(run: MegatronConfig, name: str) -> str | None:
+    """For those that tell what the release would do, of a fork that may do otherwise."""
+    if name == "dropped-layers" and (own := next(_own_flags_like(run, _SPLITS_LAYERS), None)):
+        return f"--{own} may split the layers in another way"
+    if name == "device-connections" and run.megatron.is_fork:
+        return "a fork may have changed that"
+    return None
+
+
 def is_moot(run: MegatronConfig, problem: Problem) -> bool:
     """Whether it is about a fork's own choice, or about a flag that the checkout never had."""
     megatron, subject = run.megatron, next(iter(problem.flags), "")

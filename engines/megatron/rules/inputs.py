@@ -27,7 +27,8 @@ def data_split(run: MegatronConfig) -> Problems:
         if "data-args-path" in run.given:
             yield Problem(["data-args-path", "split"], "--data-args-path needs --split")
         return
-    if apart := [flag for flag in (*PER_SPLIT, "per-split-data-args-path") if run.given.get(flag)]:
+    apart = [flag for flag in (*PER_SPLIT, "per-split-data-args-path") if run.given.get(flag)]
+    if apart and "split" in run.given:  # an early checkout has a default, which it then ignores
         yield Problem([apart[0], "split"], f"--{apart[0]} excludes --split", without("split"))
     is_read = not run.mock_data or run.version >= (0, 21)
     shares = re.findall(r"[.0-9]+", run.split) if is_read else []

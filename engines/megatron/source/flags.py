@@ -44,6 +44,9 @@ class Declarations:
             if _name(call.func) == "add_argument":
                 self._declare([self._value(name) for name in call.args], keywords)
                 self.is_whole &= bool(call.args)
+            elif _name(call.func) == "add_config_arguments":  # DeepSpeed's, which is not read
+                self._declare(["--deepspeed"], {"action": ast.Constant("store_true")})
+                self._declare(["--deepspeed_config"], {})
             elif _name(call.func) == "ArgumentGroupFactory" and call.args:
                 self._of_dataclass(_name(call.args[0]), keywords)
 
