@@ -27,6 +27,7 @@ OPTIONS = {
     "colossalai": ("num-nodes", "nproc-per-node", ""),
     "deepspeed": ("num-nodes", "num-gpus num-accelerators", ""),
     "accelerate": ("num-machines", "", "num-processes"),
+    "bcprun": ("nnodes n", "npernode p", ""),
     "msrun": ("", "local-worker-num", "worker-num"),
     **dict.fromkeys(MPI, ("", "npernode ppn N perhost", "np n c")),
 }

@@ -13,6 +13,7 @@ from engines.shell.state import Launcher, Options, Variable
 MPI = ("mpirun", "mpiexec", "mpiexec.hydra", "orterun", "aprun", "horovodrun")
 # These take the training script itself, as torchrun does.
 _OF_PYTHON = ("deepspeed", "accelerate", "ft_launcher", "msrun", "torchrun", "colossalai")
+_OF_TEXT = "bcprun"  # Base Command's, which takes its command as one word
 _MODULES = {
     "deepspeed.launcher.runner": "deepspeed",
     "accelerate.commands.launch": "accelerate",
@@ -30,7 +31,15 @@ def name_of(argv: list[str]) -> str | None:
     if is_python(name) and "-m" in argv[1:4]:
         return _MODULES.get((*argv, "")[argv.index("-m") + 1])
     is_ray = name == "ray" and argv[1:3] == ["job", "submit"]
-    return name if is_ray or name in MPI or name in _OF_PYTHON else None
+    return name if is_ray or name in (*MPI, *_OF_PYTHON, _OF_TEXT) else None
+
+
+def around_text(argv: list[str]) -> tuple[list[str], str] | None:
+    """A launcher's own words, and the text that it hands to a shell."""
+    for at, word in enumerate(argv[:-1] if program_name(argv[0]) == _OF_TEXT else []):
+        if word in ("-c", "--cmd"):
+            return [*argv[:at], *argv[at + 2 :]], argv[at + 1]
+    return None
 
 
 def takes_a_script(name: str) -> bool:
@@ -50,7 +59,8 @@ def enter(shell: Shell, name: str, words: list[str]) -> None:
     launcher = Launcher(name, options, files.text_of(shell, path) if path else None)
     state = shell.state
     state.placement = state.placement._replace(launchers=(*state.placement.launchers, launcher))
-    shared = [value for option, value in pairs if name in MPI and _SHARED.fullmatch(option)]
+    shares = name in (*MPI, _OF_TEXT)
+    shared = [value for option, value in pairs if shares and _SHARED.fullmatch(option)]
     given = dict(entry.split("=", 1) for entry in shared if entry and "=" in entry)
     if name == "ray":  # its workers get nothing else of the submitter's
         state.scopes, given = [{}], _of_ray(options.get("runtime-env-json") or "")

@@ -55,6 +55,8 @@ def _run(shell: Shell, argv: list[str]) -> Status:
         return children.bash(shell, arguments)
     if name in children.REMOTE_SHELLS:
         return 0 if children.remote(shell, name, arguments) else _leave_out(shell, argv)
+    if parts := launchers.around_text(argv):
+        return shell.apart(partial(_wrap, shell, parts[0], ["bash", "-c", parts[1]]))
     if name == "env":
         return shell.apart(partial(_env, shell, arguments))
     if name in _PREFIXES and (rest := _after_options(name, arguments)):

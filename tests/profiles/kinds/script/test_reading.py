@@ -46,6 +46,10 @@ def reports(text, **variables):
         (f"echo 'num_processes: 6' > a.yaml; accelerate launch --config_file a.yaml {PY}", 6),
         (f"{JOB}srun ft_launcher --ft-param-x 3 --nnodes=$SLURM_NNODES --nproc-per-node 4 {PY}", 8),
         (f"msrun --worker_num 16 --local_worker_num=8 --join=False {PY}", 16),
+        (f"bcprun --nnodes 3 -p 4 --cmd 'cd /w; python {PY}'", 12),
+        (f"bcprun -c 'python {PY}' -n 2 --npernode 8", 16),
+        (f"bcprun -p 8 -c 'python {PY}'", None),
+        (f"bcprun --env N=2 -c 'torchrun --nproc_per_node $N {PY}'", 2),
         (f"pdsh -w a,b 'torchrun --nnodes 2 --nproc_per_node 8 --node_rank %n {PY}'", 16),
         (
             f"for h in a b; do ssh -p 22 $h torchrun --nnodes 2 --master_addr $h {PY} & done; wait",
@@ -180,6 +184,7 @@ def test_an_estimate_needs_no_vocabulary_size(flags, name, content, size):
         f"#PBS -l select=1\ntorchrun {PY}",
         f"srun --container-image=i bash -c 'cd /workspace; python {PY}'",
         f"deepspeed --num_gpus 2 {PY}",
+        f"bcprun -n 2 -p 8 -c 'python {PY}'",
         f"[ -f ckpt/latest.txt ] && L='--load ckpt'\ntorchrun {PY} $L",
     ],
 )
