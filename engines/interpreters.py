@@ -1,7 +1,10 @@
-"""Asks a Python interpreter what it has installed."""
+"""Asks a Python interpreter what it has installed, and says how to add to moetui's own."""
 
+import importlib.util
 import json
+import shlex
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,3 +49,17 @@ def probe(python: str, *packages: str, cwd: Path | None = None) -> Interpreter:
         except (subprocess.SubprocessError, ValueError, IndexError, TypeError) as error:
             raise UserError(f"{python} is not a working Python 3.8 or later") from error
     return Interpreter(tuple(version), found)
+
+
+def install_command(what: str) -> str:
+    """Into this interpreter's environment, which the `pip` on PATH seldom belongs to."""
+    python = shlex.quote(sys.executable)
+    if Path(sys.prefix, "pipx_metadata.json").exists():
+        return f"pipx runpip {shlex.quote(Path(sys.prefix).name)} install {what}"
+    if importlib.util.find_spec("pip"):
+        return f"{python} -m pip install {what}"
+    return f"uv pip install --python {python} {what}"  # uv leaves pip out
+
+
+def how_to_add(extra: str) -> str:
+    return "in moetui's clone, run " + install_command(f'".[{extra}]"')

@@ -59,6 +59,7 @@ def test_the_tutorial():
             for each in shown:
                 pattern = ".*".join(re.escape(part.strip()) for part in each.split("…"))
                 assert re.search(pattern, done.stdout + done.stderr), (line, each, done.stdout)
+    assert "Alert" not in moetui("report", "hang").stdout
 
 
 def test_the_example_is_accepted_and_overwrites_nothing():

@@ -59,9 +59,12 @@ def _tab_of(job: "Job") -> Tab:
 
 
 def _found(scripts: int, logs: int) -> str:
-    places = ((scripts, "launch script", "tab, then g"), (logs, "log", "2"))
+    places = (
+        (scripts, "launch script", "In Configure, press tab, then g"),
+        (logs, "log", "Press 2"),
+    )
     return "\n".join(
-        f"Found {count} {noun}{'s' * (count > 1)} here. Press {key}."
+        f"Found {count} {noun}{'s' * (count > 1)} here. {key}."
         for count, noun, key in places
         if count
     )

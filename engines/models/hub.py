@@ -37,7 +37,7 @@ def config_of(name: str) -> Path:
     except errors.GatedRepoError:
         why = "it is gated: accept its terms there, and set HF_TOKEN"
     except errors.LocalEntryNotFoundError:
-        why = "the hub cannot be reached, and the model is not in the cache"
+        why = "the hub cannot be reached, and it is not in the cache; give a copy of its folder"
     except (errors.RepositoryNotFoundError, errors.EntryNotFoundError):
         why = "the hub has no such model with a config.json, or it is private"
     except (OSError, ValueError) as error:

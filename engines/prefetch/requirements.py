@@ -3,8 +3,9 @@
 import importlib.util
 import shutil
 
+from engines.interpreters import install_command
+
 NEEDED = ("mlx", "mlx_lm", "moetui_prefetch")
-_BUILD = "in moetui's folder, run pip install ./ext"
 
 
 def lacking_here() -> str | None:
@@ -13,6 +14,7 @@ def lacking_here() -> str | None:
 
 
 def remedy() -> str:
+    build = f"in moetui's clone, run {install_command('./ext')}"
     if any(map(shutil.which, ("c++", "g++", "clang++"))):
-        return _BUILD
-    return f"no C++20 compiler is on PATH; get one, then {_BUILD}"
+        return build
+    return f"no C++20 compiler is on PATH; get one, then {build}"

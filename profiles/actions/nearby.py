@@ -30,6 +30,7 @@ _LAUNCH = re.compile(
     rb"|train\w*\.py\b)",
     re.M,
 )
+_STEP = re.compile(rb"\[step \d+/\d+\] started")
 _LOOKED_AT = 256 << 10
 
 
@@ -56,12 +57,20 @@ def logs(folder: Path) -> list[tuple[Job, Glance]]:
 
 
 def _of_a_run(path: Path) -> tuple[Job, Glance] | None:
-    with suppress(UserError):
+    with suppress(OSError, UserError):
+        if _is_a_step(path):
+            return None
         files = log_sources.of(path)
         job = outside.of_log(files.main, files.main, files.others)
         glance = glances.of(job)
         return (job, glance) if glance.progress or glance.failure else None
     return None
+
+
+def _is_a_step(path: Path) -> bool:
+    """Of one of moetui's own sweeps, whose job is in the list already."""
+    with path.open("rb") as file:
+        return bool(_STEP.match(file.read(32)))
 
 
 def _launches(path: Path) -> bool:

@@ -128,7 +128,10 @@ def preflight(spec: Spec) -> list[Finding]:
             key = f"launch.{table}.{name}"
             findings.append(Finding("warning", "other-log", f"{key} {effect}", (key,), {key: None}))
     if not client.is_present():
-        message = "this machine has no sbatch, or no slurm.conf; `moetui export` prints the script"
+        message = (
+            "this machine has no sbatch, or no slurm.conf; launch.backend=local runs it here, "
+            "and `moetui export` prints the script"
+        )
         findings.append(Finding("error", "no-slurm", message, ("launch.backend",)))
     return findings
 

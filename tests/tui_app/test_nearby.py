@@ -47,6 +47,7 @@ def test_only_logs_of_runs_are_found_and_two_streams_are_one_run():
         **{
             "slurm-7.out": iteration_line(1),
             "slurm-7.err": "torch.OutOfMemoryError: CUDA out of memory.\n",
+            "1-rank.log": f"[step 1/5] started: ranks=1\n{iteration_line(1)}",
             "pip.log": "Successfully installed\n",
         }
     )

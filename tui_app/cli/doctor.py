@@ -1,8 +1,6 @@
 """`moetui doctor`."""
 
-import importlib.util
 import platform
-import shlex
 import shutil
 import sys
 import tempfile
@@ -11,11 +9,10 @@ from pathlib import Path
 
 from engines import home, interpreters
 from engines.errors import UserError
+from engines.interpreters import how_to_add
 from engines.jobs import gpus
 from engines.jobs.slurm import client
 from engines.prefetch import requirements
-from profiles.kinds.dts import checking as dts
-from profiles.kinds.train.preflight import INSTALL_HINT
 from profiles.kinds.vllm import preflight as vllm
 from tui_app import wording
 from tui_app.cli import clashes, output
@@ -39,12 +36,14 @@ def doctor(args: Namespace) -> int:
         _program("git", _ABSENT, "jobs will not record a commit"),
         _slurm(),
         *(
-            (_OK, name, version) if version else (_ABSENT, name, f"for tiny-moe: {INSTALL_HINT}")
+            (_OK, name, version)
+            if version
+            else (_ABSENT, name, f"for tiny-moe: {how_to_add('train')}")
             for name, version in packages.items()
         ),
         (_OK, "safetensors", safetensors)
         if safetensors
-        else (_ABSENT, "safetensors", f"for dts-quantize: {dts.INSTALL_HINT}"),
+        else (_ABSENT, "safetensors", f"for dts-quantize: {how_to_add('dts')}"),
         _vllm(own_vllm),
         (_ABSENT, "prefetch", f"traces open without it; {lacking}")
         if (lacking := requirements.lacking_here())
@@ -53,19 +52,8 @@ def doctor(args: Namespace) -> int:
         if found_gpus
         else (_ABSENT, "GPUs", "no NVIDIA driver or GPU; the built-in trainer will use the CPU"),
     ]
-    install = _install_command()
-    output.table([(*row[:2], row[2].replace("pip install", install)) for row in rows])
+    output.table(rows)
     return output.FAILED if any(row[0] == _PROBLEM for row in rows) else output.FINE
-
-
-def _install_command() -> str:
-    """Into moetui's own environment, which the `pip` on PATH seldom belongs to."""
-    python = shlex.quote(sys.executable)
-    if Path(sys.prefix, "pipx_metadata.json").exists():
-        return f"pipx runpip {shlex.quote(Path(sys.prefix).name)} install"
-    if importlib.util.find_spec("pip"):
-        return f"{python} -m pip install"
-    return f"uv pip install --python {python}"  # uv leaves pip out
 
 
 def _folder(name: str, path: Path) -> Row:
@@ -95,7 +83,7 @@ def _vllm(own_version: str | None) -> Row:
     """The command on PATH is what a profile runs, and asking it its version takes many seconds."""
     if found := shutil.which("vllm") or own_version:
         return _OK, "vLLM", found
-    return _ABSENT, "vLLM", f"results open without it; to sweep or serve, {vllm.INSTALL_HINT}"
+    return _ABSENT, "vLLM", f"results open without it; to sweep or serve, {vllm.install_hint()}"
 
 
 def _program(name: str, status_without: str, consequence: str) -> Row:

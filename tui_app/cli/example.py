@@ -8,6 +8,7 @@ from argparse import Namespace
 from engines import home
 from engines.errors import UserError, explained
 from engines.files import create_file
+from engines.interpreters import how_to_add
 from engines.jobs.torchrun import LOOPBACK_ENV
 from profiles.document import store
 from tui_app.cli import output
@@ -32,5 +33,5 @@ def example(args: Namespace) -> int:
             create_file(folder / name, text.encode())
     output.say(f"Wrote {_SCRIPT} and {_TRAINER} to {folder}. Go there, and try: moetui {_SCRIPT}")
     if not importlib.util.find_spec("megatron"):
-        output.complain("it needs torch and megatron-core: `moetui doctor` says how to add them")
+        output.complain(f"the example needs torch and megatron-core: {how_to_add('train')}")
     return output.FINE

@@ -26,6 +26,12 @@ from profiles.core.routing import Routing, RoutingReader
 from tui_app import wording
 from tui_app.cli import early_cause, jobs, output, sections
 
+_ON_ALERT = {
+    "routing": "If routing stays uneven, raise --moe-aux-loss-coeff, or turn on "
+    "--moe-router-enable-expert-bias.",
+    "drift": "If the drift goes on, roll back with `moetui resume --from-step`, and lower --lr.",
+}
+
 
 def report(args: Namespace, shown: Failure | None = None) -> int:
     """`shown` has been printed already, from the log's end."""
@@ -57,6 +63,8 @@ def report(args: Namespace, shown: Failure | None = None) -> int:
         output.say(_verdict(source, scan, failure, alerts, shown))
         for alert in alerts:
             output.say(f"Alert: {alert.message}")
+        for kind in dict.fromkeys(alert.kind for alert in alerts if alert.kind in _ON_ALERT):
+            output.say(_ON_ALERT[kind])
         output.say("")
         _print_summary(source, scan)
         _print_tables(tables)

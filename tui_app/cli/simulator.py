@@ -21,6 +21,7 @@ from engines.simulator.memory import Memory
 from engines.simulator.search import Layout, Outcome, Progress
 from profiles.core.profile import Profile
 from profiles.core.registry import SIMULATION, VLLM
+from profiles.document import store
 from profiles.estimating import applying, cases, wishing
 from profiles.estimating.cases import Case, Forecast
 from profiles.estimating.serving.files import is_a_model, is_vllms
@@ -186,7 +187,11 @@ def _is_for_vllm(args: Namespace, files: list[str]) -> bool:
     if any(getattr(args, name, None) is not None for name in _OF_TRAFFIC):
         if all(map(is_a_model, files)):
             return True
-        raise UserError("lengths, concurrency and latency limits are for vLLM, not for training")
+        path = store.find(next(each for each in files if not is_a_model(each)))
+        raise UserError(
+            f"{path.name} is a training run, and lengths, concurrency and latency limits are for "
+            "vLLM. Give a `vllm serve` script, a vLLM profile, or a model's folder or name"
+        )
     return False
 
 

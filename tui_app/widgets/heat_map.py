@@ -27,7 +27,7 @@ def key() -> Text:
     looks = [_DEAD, *(level[1:] for level in _LEVELS)]
     names = ["dead", "<0.5", "even", *(f">{bound}" for bound, *_ in _LEVELS[1:-1])]
     parts = (Text.assemble(look, (name, "dim")) for look, name in zip(looks, names, strict=True))
-    return Text("  ").join([Text("Load over the mean:", "dim"), *parts])
+    return Text("  ").join([Text("Load/mean:", "dim"), *parts, Text("Right: max violation", "dim")])
 
 
 def cells(counts: Sequence[int], width: int) -> Text:

@@ -27,7 +27,7 @@ MOE_ARGS=(
     --expert-model-parallel-size 2
     --moe-ffn-hidden-size 64
     --moe-router-topk 2
-    --moe-aux-loss-coeff 0.01
+    --moe-aux-loss-coeff 0.1
     --moe-token-dispatcher-type alltoall
 )
 TRAINING_ARGS=(

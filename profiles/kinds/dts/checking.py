@@ -9,12 +9,11 @@ from engines.errors import UserError
 from engines.files import why_missing
 from engines.findings import Finding
 from engines.home import typed_path
+from engines.interpreters import how_to_add
 from profiles.core import launching
 from profiles.core.hooks import LaunchSummary
 from profiles.kinds.dts import planning
 from profiles.kinds.dts.spec import DtsSpec
-
-INSTALL_HINT = 'in moetui\'s folder, run pip install ".[dts]"'
 
 
 def check(spec: DtsSpec) -> list[Finding]:
@@ -109,7 +108,9 @@ def _interpreter(spec: DtsSpec) -> list[Finding]:
         launching.python_of(spec),
         ["torch", *["safetensors", "numpy"] * spec.quantizes],
     )
-    return launching.unfit_python(spec, python, needed, INSTALL_HINT, runs_our_code=not spec.script)
+    return launching.unfit_python(
+        spec, python, needed, how_to_add("dts"), runs_our_code=not spec.script
+    )
 
 
 def _cores(spec: DtsSpec) -> list[Finding]:

@@ -2,6 +2,7 @@
 
 from engines.files import why_missing
 from engines.findings import Finding
+from engines.interpreters import how_to_add
 from engines.megatron import paths
 from engines.megatron.args import MegatronArgs
 from profiles.core import launching
@@ -9,8 +10,6 @@ from profiles.core.schema import chosen
 from profiles.kinds.train import checking
 from profiles.kinds.train.planning import own_torchrun, python_of
 from profiles.kinds.train.spec import TrainSpec
-
-INSTALL_HINT = 'in moetui\'s folder, run pip install ".[train]"'
 
 
 def preflight(spec: TrainSpec) -> list[Finding]:
@@ -72,7 +71,7 @@ def _missing_python(spec: TrainSpec) -> list[Finding]:
         return []
     if spec.is_builtin:
         needed = ["torch", "megatron-core"]
-        return launching.unfit_python(spec, launching.python_of(spec), needed, INSTALL_HINT)
+        return launching.unfit_python(spec, launching.python_of(spec), needed, how_to_add("train"))
     if python or own_torchrun():
         return []
     return launching.missing_program(spec, "torchrun", "launcher", key)

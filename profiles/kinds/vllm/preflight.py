@@ -9,6 +9,7 @@ from dataclasses import replace
 from engines.files import why_missing
 from engines.findings import Finding
 from engines.home import typed_path
+from engines.interpreters import how_to_add
 from engines.jobs import gpus
 from engines.models import checkpoints
 from engines.vllm import commands
@@ -22,7 +23,6 @@ from profiles.kinds.vllm.spec import VllmSpec
 
 _SOURCES = {"stated": "as vllm_version says", "installed": "which is installed"}
 _SOURCES["assumed"] = "the newest"
-INSTALL_HINT = 'set launch.python to an environment that has it, or run pip install ".[vllm]"'
 
 
 def preflight(spec: VllmSpec) -> list[Finding]:
@@ -75,7 +75,7 @@ def _program(spec: VllmSpec) -> list[Finding]:
     if program != "vllm":
         return launching.missing_program(spec, program, "interpreter", key)
     found = [] if planning.own_vllm() else launching.missing_program(spec, program, "program", key)
-    return [replace(finding, message=f"{finding.message}: {INSTALL_HINT}") for finding in found]
+    return [replace(finding, message=f"{finding.message}: {install_hint()}") for finding in found]
 
 
 def _files(spec: VllmSpec) -> Iterator[Finding]:
@@ -130,3 +130,7 @@ def _is_taken(host: str, port: int) -> bool:
         except (OSError, OverflowError) as error:
             return getattr(error, "errno", None) == errno.EADDRINUSE
     return False
+
+
+def install_hint() -> str:
+    return f"set launch.python to an environment that has it, or {how_to_add('vllm')}"

@@ -71,7 +71,7 @@ print(scheduler.run()[0].result)
 
 @pytest.mark.parametrize("installer", ["pip", "pipx", "uv"])
 def test_doctor_advises_installing_into_moetuis_own_environment(installer, monkeypatch):
-    monkeypatch.setattr(doctor.requirements, "lacking_here", lambda: "run pip install ./ext")
+    monkeypatch.setattr(doctor.requirements, "lacking_here", doctor.requirements.remedy)
     real = importlib.util.find_spec
     monkeypatch.setattr(
         importlib.util,

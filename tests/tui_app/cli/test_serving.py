@@ -47,3 +47,8 @@ def test_a_damaged_config_is_named_with_its_line():
     path = write_server("gpt-oss-20b")
     Path("models/gpt-oss-20b/config.json").write_text('{\n"a": 1,')
     assert "config.json:2: not valid JSON" in moetui("estimate", path, status=2).stderr
+
+
+def test_lengths_with_a_missing_file_or_a_training_run_name_the_cause():
+    assert "no file or profile named" in moetui("estimate", "gone.sh", *LENGTHS, status=2).stderr
+    assert "is a training run" in moetui("estimate", "tiny-moe", *LENGTHS, status=2).stderr

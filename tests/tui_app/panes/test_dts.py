@@ -108,7 +108,7 @@ def scaling_log():
 async def test_the_steps_of_a_scaling_run_on_a_small_screen():
     async with dashboard(watched=scaling_log()) as user:
         await user.press("4")
-        await user.sees("{ 2 of 2 }  2 ranks")
+        await user.sees("{ step 2 of 2 }  2 ranks")
         await user.sees("go by the measured speedup")
         await user.sees("✗ cut short")
         await user.press("right_square_bracket")
@@ -119,9 +119,9 @@ async def test_the_steps_of_a_scaling_run_on_a_small_screen():
         await user.press("escape", "tab", "tab", "z", "full_stop")
         await user.sees("█ task at")
         await user.press("escape", "{")
-        await user.sees("{ 1 of 2 }  1 rank · 16 tasks")
+        await user.sees("{ step 1 of 2 }  1 rank · 16 tasks")
         await user.press("}")
-        await user.sees("{ 2 of 2 }")
+        await user.sees("{ step 2 of 2 }")
 
 
 async def test_a_profile_becomes_a_scaling_run():

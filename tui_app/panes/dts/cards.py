@@ -85,7 +85,7 @@ def status(snapshot: DtsSnapshot, shown: Shown) -> list[Text]:
     facts += [seconds(wall_s)]
     if size > 1 and wall_s:
         facts += [f"speedup {exec_s / wall_s:.2f} of {size}"]
-    place = f"{{ {shown.number + 1} of {shown.of} }}  " * (shown.of > 1)
+    place = f"{{ step {shown.number + 1} of {shown.of} }}  " * (shown.of > 1)
     lines = [Text.assemble((place, "dim"), one_line(" · ".join(facts)))]
     verdict = shown.verdict
     mark, style = ("✓", "green") if verdict.limit == "none" else ("!", "bold yellow")
@@ -119,7 +119,7 @@ def _steps(points: Sequence[Point], height: int) -> Table:
 def _runs(shown: Shown, height: int) -> Table:
     rows = [
         (r.tasks, *map(seconds, (r.exec_s, r.sync_s, r.wall_s)), _ratio(r.speedup), r.row["limit"])
-        for r in shown.summaries[-height:]
+        for r in shown.summaries
     ]
     return _table(["Tasks", "Exec", "Sync", "Wall", "Speedup", "Limit"], rows, height)
 
@@ -133,6 +133,9 @@ def _table(headings: list[str], rows: Sequence[Sequence[object]], height: int) -
     table = Table(*headings, box=None, pad_edge=False)
     for column in table.columns:
         column.no_wrap = True
-    for row in rows[-max(1, height - 1) :]:
+    shown = rows[-max(1, height - 1) :]
+    for row in shown:
         table.add_row(*(one_line(str(cell)) for cell in row))
+    if hidden := len(rows) - len(shown):
+        table.add_column(f"{hidden} more above; z enlarges", header_style="dim", no_wrap=True)
     return table

@@ -217,16 +217,17 @@ class JobList(Table):
 
         roomy, jobs = self.size.width >= _ROOMY, self.jobs.values()
         states = [*(s.words for s in self._statuses.values()), *map(_states, self._groups.values())]
-        counts = [job_words.counts(glance.progress) for glance in self._glances.values()]
+        glances = [glance for key, glance in self._glances.items() if key in self.jobs]
+        counts = [job_words.counts(glance.progress) for glance in glances]
         counts += [f"{len(g.points)}/{len(g.points)} runs" for g in self._groups.values()]
         names = (f"{job.name}  {job.label.note}" if job.label.note else job.name for job in jobs)
         progress = widest("Progress", counts)
         widths = {
             "Id": widest("Id", map(_id, jobs)),
             "Name": widest("Name", [*names, *self._groups], 34) + 4 if roomy else None,
-            "State": widest("State", states, 34 if roomy else 21) + 2,
+            "State": widest("State", [*states, "none"], 34 if roomy else 21) + 2,
             "Progress": progress and progress + (_BAR + 1) * roomy,
-            "Loss": widest("Loss", map(job_words.loss, self._glances.values())),
+            "Loss": widest("Loss", map(job_words.loss, glances)),
             "Started": 12 if roomy else 7,
             "Elapsed": 7 * roomy,
             "Why": None if roomy else 0,

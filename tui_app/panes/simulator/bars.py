@@ -48,7 +48,11 @@ def overview(forecast: Forecast, width: int, height: int) -> list[Text]:
         bars = memory(estimate, width, height - fixed)
         model = Text(f"{words.layout(estimate.run)} · {words.model(estimate.run)}", "dim")
         return [*head, model, Text(), *bars, Text(), *spent, Text(), *closing, *notes]
-    closing += [one_line(f"! {note}", "yellow") for note in forecast.notes[:1]]
+    spare = height - len(head) - len(closing) - min(len(estimate.stages), 4) - 2
+    if spare >= len(notes):
+        closing += notes
+    else:
+        closing += [one_line(f"! {note}", "yellow") for note in forecast.notes[:1]]
     bars = memory(estimate, width, height - len(head) - len(closing) - 1)
     return [*head, *bars, _shares(estimate, width), *closing]
 
