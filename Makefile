@@ -23,8 +23,7 @@ test: setup bytecode .venv/dev.stamp
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 test-rigs: setup bytecode .venv/dev.stamp .rigs/megatron/ready.stamp .rigs/msmodelslim/ready.stamp .rigs/vllm/ready.stamp
-	$(BIN)/pytest -m 'slow and not rig' --numprocesses 3 --dist worksteal
-	$(BIN)/pytest -m rig
+	$(BIN)/pytest -m 'slow or rig' --numprocesses 3 --dist worksteal
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

@@ -129,11 +129,11 @@ async def test_fifty_jobs_at_once():
         ids = list(pool.map(launch, range(50)))
     async with dashboard() as user:
         await user.press("2")
-        await user.sees("50 running")
+        await user.sees("▶50")
         await user.press("G")
         await user.sees("50 of 50")
         moetui("stop", ids[0])
-        await user.sees("49 running")
+        await user.sees("▶49")
         Path("gate").write_text("")
         await user.until(lambda: "running" not in user.screen)
     jobs = {job.id: job for job in store.list_jobs()}

@@ -88,7 +88,7 @@ def test_a_load_test_measures_a_server_and_stops_it(profile):
     sets = ["mode=load", "model.1.batches=1,4", "load.rounds=2", "load.tpot_ms=600000"]
     job = support.launch(profile, *sets, f"serve.port={support.free_port()}")
     assert store.wait(job).state == "succeeded", job.log.read_text()
-    assert processes.search(job.id) == []
+    eventually(lambda: not processes.search(job.id))  # the shell that wrote the status ends last
 
     report = moetui_json("report", job.id)
     assert report["failure"] is None

@@ -13,7 +13,8 @@ from tests.rigs.vllm import launches
 pytestmark = pytest.mark.rig
 COUNT = int(os.environ.get("VLLM_LAUNCHES", "40"))
 FIRST = int(os.environ.get("VLLM_FIRST_SEED", "0"))
-_NEXT = {"model_type": "qwen3_next", "num_experts": 16, "mamba_ssm_dtype": "auto"}
+# On a CPU vLLM keeps recurrent states in float32, whatever the config says.
+_NEXT = {"model_type": "qwen3_next", "num_experts": 16, "mamba_ssm_dtype": "float32"}
 # Windows, a latent, two sizes of head, chunks and recurrent states.
 CACHES = {
     "gpt-oss-20b": ("GptOss", {}),

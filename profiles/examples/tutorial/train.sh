@@ -5,7 +5,7 @@ set -e
 PYTHON=python
 export FAULT=${FAULT:-none}  # or crash, or hang: see pretrain_gpt.py
 export CUDA_DEVICE_MAX_CONNECTIONS=1
-export OMP_NUM_THREADS=1
+export OMP_NUM_THREADS=1 PYTHONSAFEPATH=1
 # These, and the rendezvous below, keep the job off the network.
 export GLOO_SOCKET_IFNAME=lo NCCL_SOCKET_IFNAME=lo TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1
 

@@ -7,7 +7,8 @@ wait_for() { for _ in {1..300}; do "$@" &>/dev/null && return; sleep 0.2; done; 
 # Only a socket, in a private folder, since the database asks for no password.
 rm -rf "$dir/db" && mkdir -m 700 "$dir/db"
 database=(--no-defaults --user=root --datadir="$dir/db" --innodb-log-file-size=8M)
-mariadb-install-db "${database[@]}" --skip-test-db >"$dir/log/mariadbd.log" 2>&1
+mariadb-install-db "${database[@]}" --skip-test-db >"$dir/log/mariadbd.log" 2>&1 ||
+    { cat "$dir/log/mariadbd.log"; exit 1; }
 setsid -f mariadbd "${database[@]}" --skip-networking --skip-grant-tables \
     --innodb-flush-log-at-trx-commit=0 --socket="$dir/db/socket" \
     --pid-file="$dir/run/mariadbd.pid" >>"$dir/log/mariadbd.log" 2>&1 </dev/null
