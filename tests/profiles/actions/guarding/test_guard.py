@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from engines.guard import installing
+from engines.guard import installing, journal
 from engines.jobs import local, processes, store
 from tests.guarding import events, launch, lay_out, steps, told
 from tests.support import eventually, finished, iteration_line, moetui, moetui_json, shell
@@ -42,6 +42,14 @@ def test_a_restart_passes_over_a_checkpoint_that_was_cut_short():
     assert seconds == pytest.approx({"useful": 12 * 0.005, "repeated": 4 * 0.005})
     assert sum(span["seconds"] for span in spans) == pytest.approx(job.elapsed_s)
     assert moetui("jobs", "--alerts").stdout == "No job needs you.\n"
+
+
+def test_a_restarted_job_shows_no_failure_while_it_starts_up():
+    job = shell("echo 'ValueError: of the first attempt'; sleep 100")
+    eventually(job.log.read_text)
+    assert moetui_json("report", job.id, status=1)["failure"]["line"] == 1
+    journal.append(job.folder, journal.Event("restarted", "restarted", **journal.end_of(job.log)))
+    assert moetui_json("report", job.id)["failure"] is None
 
 
 def test_a_stall_is_ended_with_its_culprit_and_evidence():
