@@ -58,6 +58,7 @@ BENCHMARKS = (
     prefetch.perfect_prediction,
     streaming.streaming_granite,
     streaming.streaming_granite_4bit,
+    streaming.streaming_costs,
     streaming.streaming_choices,
     dts.dts_two_ranks,
     dts.dts_four_ranks,
