@@ -39,7 +39,7 @@ def first_frame() -> Iterator[Result]:
             for _ in range(_STARTS + 1)
         ][1:]  # the first pair writes the bytecode
         ours, bare = map(median, zip(*pairs, strict=True))
-        yield Result(f"first frame, {size[0]}x{size[1]}", ours, "ms", limit=1.6, baseline=bare)
+        yield Result(f"first frame, {size[0]}x{size[1]}", ours, "ms", limit=1.4, baseline=bare)
 
 
 def past_jobs() -> Iterator[Result]:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from engines import home
 from engines.errors import UserError
 from engines.findings import Finding
-from engines.jobs import script
 from engines.masking import Masker
 from profiles.core import registry, splits
 from profiles.core.kind import Kind
@@ -96,6 +95,8 @@ class Profile:
 
     def script(self) -> str:
         """The job as a standalone bash script. Raises UserError if it cannot be planned."""
+        from engines.jobs import script  # the first frame does without it
+
         hooks = self.kind.hooks
         if hooks.export:
             return hooks.export(self.spec())

@@ -10,7 +10,6 @@ from tomlkit.exceptions import TOMLKitError
 from engines.errors import UserError
 from engines.jobs.words import Expand
 from engines.megatron.flags.spec import Flag, convert
-from engines.vllm.models import FLAG_OF
 from profiles.document.values import Key, Number, Value, from_toml, to_toml
 
 Entry = Literal["switch", "integer", "real", "text", "word", "words", "counts", "lines", "any"]
@@ -118,6 +117,8 @@ def flag_of(dotted_key: str) -> str | None:
     """The flag of Megatron or vLLM that a key stands for, without its dashes."""
     table, _, name = dotted_key.partition(".")
     if table == "model":
+        from engines.vllm.models import FLAG_OF  # the first frame does without it
+
         return FLAG_OF.get(name.rpartition(".")[2])
     return {"megatron": name, "vllm": name.replace("_", "-")}.get(table)
 
