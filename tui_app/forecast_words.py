@@ -111,7 +111,7 @@ def layout_cells(estimate: Estimate) -> list[str]:
     )
     figures = (
         *pace,
-        "-" if days is None else seconds(days) if days >= 0.01 else f"{days:.4f}",
+        "-" if days is None else seconds(days) if days >= 1 else wording.duration(days * 86400),
         gib(estimate.peak),
     )
     return [*map(str, sizes), *figures, features(run), recompute(run)]

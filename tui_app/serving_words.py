@@ -91,6 +91,7 @@ def remarks(outcome: Outcome, gpus: int, given: Limits) -> list[str]:
         sizes = smaller.estimate.deployment
         lines.append(
             f"{gpus // sizes.gpus} separate servers as {sizes.layout} would give "
-            f"{figure(smaller.tokens_per_gpu)} tokens/s a GPU. A search on {sizes.gpus} lists them."
+            f"{figure(smaller.tokens_per_gpu)} tokens/s a GPU. "
+            f"To see such layouts, search with a GPU count of {sizes.gpus}."
         )
     return lines

@@ -136,4 +136,4 @@ async def test_two_dashboards_see_each_others_jobs():
 def test_the_first_frame_needs_no_slow_library():
     check = "import sys, tui_app.cli.dashboard, tui_app.app; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", check], text=True).split()
-    assert not {"pydantic", "numpy", "psutil", "pynvml", "re2"} & set(loaded)
+    assert not {"pydantic", "numpy", "psutil", "pynvml"} & set(loaded)

@@ -80,6 +80,8 @@ class Review(Dialog):
             script.update(diff_text(mask(preface + request.script)))
             findings.update(findings_text(request.findings, mask))
             findings.display = bool(request.findings)
+            if request.is_blocked:
+                self.complain("It has errors, so enter will not launch it.")
             self.refresh_bindings()
         self._checked.set()
 

@@ -2,6 +2,8 @@
 
 import re
 
+from engines.patterns import Pattern
+
 _ESCAPE = re.compile(
     r"(?P<colour>\x1b\[[0-9;]{0,64}m)"
     r"|\x1b\[[0-?]*[ -/]*[@-~]"  # cursor movement and modes
@@ -17,6 +19,7 @@ _ESCAPE_IN_A_LINE = re.compile(
     rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])"
 )
 _ODD_SPACE = re.compile(r"[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
+_NOT_PLAIN_ASCII = Pattern(rb"[^\t -~]")
 
 
 def last_drawn(line: bytes) -> bytes:
@@ -59,3 +62,8 @@ def plain(text: str) -> str:
 
 def plain_line(line: bytes) -> str:
     return plain(decode(last_drawn(line)))
+
+
+def plain_lines(block: bytes) -> str:
+    """`plain_line` of each line, at a fraction of the cost."""
+    return _NOT_PLAIN_ASCII.rewrite(block, lambda line: plain_line(line).encode()).decode()

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from engines.logs.io import text
 from engines.logs.io.file import LogFile
-from engines.logs.view.plain import plain_lines
 from engines.logs.view.searching.query import Matcher, Query
 from engines.logs.view.selecting.selection import Selection
 from engines.masking import Masker
@@ -24,7 +24,7 @@ class Excerpt:
             block = b"".join(line.content + b"\n" for line in lines)
         if not self._matchers:
             is_unended = block and not block.endswith(b"\n")
-            return self._mask(plain_lines(block + b"\n" if is_unended else block))
+            return self._mask(text.plain_lines(block + b"\n" if is_unended else block))
         first, *others = self._matchers
         found = first.shown(block, self._mask)
         return "".join(f"{line}\n" for line in found if all(m.matches(line) for m in others))

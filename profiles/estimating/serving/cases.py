@@ -88,7 +88,7 @@ class Case:
         takes_all = given.release.flag("--enable-extensible-kv-cache")
         if takes_all and SHARE not in given.values:
             share = f"{self.launch.deployment.share:g}"
-            larger = f"unless you set it, {given.release} may make the cache larger"
+            larger = "unless you set it, vLLM 0.35 and later may make the cache larger"
             notes.append(f"--{SHARE} is taken as {share}; {larger}")
         return [*notes, *self.own_notes]
 

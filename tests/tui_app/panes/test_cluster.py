@@ -80,7 +80,7 @@ async def test_heavy_work_on_the_login_node_needs_a_second_word(slurm):
         await user.sees("This is a login node")
         assert store.list_jobs() == []
         await user.press("!")
-        await user.sees("succeeded")
+        await user.sees("5/50")
 
 
 async def test_a_job_of_another_login_node_is_running_there():

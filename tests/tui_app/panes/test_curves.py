@@ -79,7 +79,7 @@ async def test_the_routing_view_opens_on_the_layer_that_collapsed():
     async with dashboard(watched=outside.of_log(Path("run.log").absolute())) as user:
         await user.sees("Layer 37's routing collapsed at iteration 51")
         await user.press("H")
-        await user.sees("Layer 37: expert 0 has 400 of 800 tokens; 6 dead")
+        await user.sees("Layer 37: expert 0 of 0-7 has 400 of 800 tokens; 6 dead")
         assert user.screen.count(" 0.10") >= 59
         await user.press("enter")
         await user.sees("Layer 37 max violation  ─ 3  ● median 0.1")

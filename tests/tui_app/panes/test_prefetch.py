@@ -31,6 +31,7 @@ async def test_the_timeline_grows_while_the_worker_runs():
         await user.sees("enter launch")
         await user.press("enter")
         await user.sees(" L2 ")
+        await user.sees("So far: step")
         timeline = user.app.query_one(Timeline)
 
         def spans():

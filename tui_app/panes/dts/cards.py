@@ -33,6 +33,10 @@ def of(snapshot: DtsSnapshot) -> dict[str, Chart | Drawing]:
         contents["Steps"] = lambda size: _steps(snapshot.points, size.height)
     elif shown and shown.summaries:
         contents["Runs"] = lambda size: _runs(shown, size.height)
+    if "Steps" in contents and not snapshot.job.is_live and not snapshot.job.is_only_a_log:
+        # In the end the comparison is the answer, and a table is legible where a plot is not.
+        first = (name for name in ("Result", "Steps", "Scaling") if name in contents)
+        return {name: contents[name] for name in first} | contents
     return contents
 
 
@@ -85,7 +89,8 @@ def status(snapshot: DtsSnapshot, shown: Shown) -> list[Text]:
     facts += [seconds(wall_s)]
     if size > 1 and wall_s:
         facts += [f"speedup {exec_s / wall_s:.2f} of {size}"]
-    place = f"{{ step {shown.number + 1} of {shown.of} }}  " * (shown.of > 1)
+    steps = snapshot.progress.total if snapshot.are_measured and snapshot.progress else shown.of
+    place = f"{{ step {shown.number + 1} of {max(steps, shown.of)} }}  " * (shown.of > 1)
     lines = [Text.assemble((place, "dim"), one_line(" · ".join(facts)))]
     verdict = shown.verdict
     mark, style = ("✓", "green") if verdict.limit == "none" else ("!", "bold yellow")

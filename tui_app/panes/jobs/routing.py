@@ -139,7 +139,8 @@ class _Map(Widget, can_focus=True):
     def _about(self, width: int) -> Text:
         counts = self.routing.tokens[self.layer_number]
         dead = [str(expert) for expert, count in enumerate(counts) if not count]
-        said = f"expert {counts.index(max(counts))} has {max(counts):,} of {sum(counts):,} tokens"
+        said = f"expert {counts.index(max(counts))} of 0-{len(counts) - 1} has {max(counts):,}"
+        said += f" of {sum(counts):,} tokens"
         said += f"; {len(dead)} dead: {', '.join(dead)}" * bool(dead)
         name = f"Layer {self.layer_number}: "
         return Text.assemble(

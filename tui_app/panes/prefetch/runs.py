@@ -147,8 +147,11 @@ class PrefetchRuns(KindRuns):
         if snapshot and snapshot.points and not rows:  # the trace is gone, but its log is not
             rows = snapshot.points[min(self.points.cursor, len(snapshot.points) - 1)].rows
         self._summary.display = bool(rows)
-        if rows and (text := summary.text(rows, self.size.width - 2)) != self._summary.content:
-            self._summary.update(text)
+        if snapshot and rows:
+            is_live = snapshot.job.state == "running" and not snapshot.job.is_only_a_log
+            text = summary.text(rows, self.size.width - 2, is_live=is_live)
+            if text != self._summary.content:
+                self._summary.update(text)
         height = 5 if self.size.height >= _TALL else 2
         written = summary.generated(rows, max(20, self.size.width - 2), height)
         self._text.display = bool(written)

@@ -50,7 +50,7 @@ def of_mode(rows: Sequence[Row], mode: str) -> Row | None:
     return next((row for row in rows if row["mode"] == mode), None)
 
 
-def text(rows: Sequence[Row], width: int) -> Text:
+def text(rows: Sequence[Row], width: int, *, is_live: bool = False) -> Text:
     keys = [key for key in _COLUMNS if any(row.get(key) is not None for row in rows)]
     table = [["Mode", *(_COLUMNS[key][0] for key in keys)]] + [
         [one_line(row["mode"]).plain[:16], *(cell(row, key, _COLUMNS[key][1]) for key in keys)]
@@ -65,7 +65,8 @@ def text(rows: Sequence[Row], width: int) -> Text:
         for name, *cells in table
     ]
     lines[0].stylize("bold dim")
-    return Text("\n").join([*_conclusion(rows, width), *_speed(rows), *(lines if keys else [])])
+    conclusion = _conclusion(rows, width, is_live=is_live)
+    return Text("\n").join([*conclusion, *_speed(rows), *(lines if keys else [])])
 
 
 def generated(rows: Sequence[Row], width: int, height: int) -> Text | None:
@@ -97,12 +98,12 @@ def _widths(table: list[list[str]]) -> list[int]:
     return [max(map(len, column)) for column in zip(*table, strict=True)]
 
 
-def _conclusion(rows: Sequence[Row], width: int) -> list[Text]:
+def _conclusion(rows: Sequence[Row], width: int, *, is_live: bool) -> list[Text]:
     demand = of_mode(rows, "demand")
     ahead = of_mode(rows, "prefetch") or next((row for row in rows if row is not demand), None)
     if ahead is None:
         return [Text("Every expert that was missing was read on demand.", "dim")]
-    payoff = _payoff(ahead, demand) if demand else None
+    payoff = _payoff(ahead, demand, is_live=is_live) if demand else None
     parts = [payoff] if payoff else []
     if ahead.get("recall") is not None:
         parts.append(Text(f"recall {ahead['recall']:.0%}"))
@@ -117,7 +118,7 @@ def _conclusion(rows: Sequence[Row], width: int) -> list[Text]:
     return [Text(" · ").join(parts)]
 
 
-def _payoff(ahead: Row, demand: Row) -> Text | None:
+def _payoff(ahead: Row, demand: Row, *, is_live: bool) -> Text | None:
     """The time of a step decides, however well the reads were hidden."""
     changes = {
         name: ahead[key] / demand[key] - 1
@@ -126,7 +127,9 @@ def _payoff(ahead: Row, demand: Row) -> Text | None:
     }
     if "step" not in changes:
         return None
-    if changes["step"] < -_NOISE:
+    if is_live:
+        verdict = "So far", "bold"
+    elif changes["step"] < -_NOISE:
         verdict = "✓ Prefetching paid", "bold green"
     elif changes["step"] > _NOISE:
         verdict = "✗ Prefetching was slower", "bold red"

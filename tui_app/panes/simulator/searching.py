@@ -97,10 +97,11 @@ class Search(Dialog):
         if self._outcome and self._outcome.best:
             found = self._outcome.best[self._table.cursor].estimate
             run = found.run
+            stages = f", in {len(run.layout_stages)} uneven stages" if run.layout_stages else ""
             lines = [
                 f"{words.layout(run)}; {words.features(run)}",
                 words.step(found),
-                f"Layers, by PP rank: {words.layers_by_rank(run)}",
+                f"Layers, by PP rank: {words.layers_by_rank(run)}{stages}",
                 f"Recompute: {words.recompute(run)}",
             ]
             self._detail.update(Text("\n".join(lines), "dim"))

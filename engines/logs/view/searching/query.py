@@ -8,7 +8,6 @@ from itertools import islice
 
 from engines.errors import UserError
 from engines.logs.io import text
-from engines.logs.view.plain import plain_lines
 from engines.masking import Masker
 from engines.patterns import Pattern, escape
 
@@ -94,7 +93,7 @@ class Matcher:
         """A match that the mask hides is none, or a secret could be guessed letter by letter."""
         if not found:
             return []
-        plain = plain_lines(b"\n".join(line for _, line in found))
+        plain = text.plain_lines(b"\n".join(line for _, line in found))
         rows = zip(found, plain.split("\n"), mask(plain).split("\n"), strict=True)
         return [
             (at, masked) for (at, _), line, masked in rows if masked == line or self.matches(masked)

@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engines.logs.io import text
-from engines.logs.view.plain import plain_lines
 
 
 @pytest.mark.parametrize(
@@ -36,4 +35,4 @@ def test_only_colour_codes_survive(raw):
 )
 def test_a_block_is_made_plain_as_its_lines_are(pieces):
     block = b"".join(pieces)
-    assert plain_lines(block).split("\n") == [*map(text.plain_line, block.split(b"\n"))]
+    assert text.plain_lines(block).split("\n") == [*map(text.plain_line, block.split(b"\n"))]
