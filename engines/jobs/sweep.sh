@@ -1,7 +1,7 @@
 # sweep FOLDER RESUME IDENTITY COUNT REPEATED: runs `steps`, and fails at the end if any did.
 sweep() {
     set +eu
-    sweep_count=$4 sweep_repeated=$5 sweep_number=0 sweep_failures=0 sweep_stopped=
+    sweep_count=$4 sweep_repeated=$5 sweep_number=0 sweep_failures=0 sweep_stopped= sweep_last_log=
     sweep_claim "$@" || { echo "OSError: cannot write results in $1" >&2; return 1; }
     rm -f "$sweep_folder/.sweep/ended"
     echo "[sweep] $sweep_count steps, with results in $sweep_folder"
@@ -46,14 +46,16 @@ sweep_hide() {
 }
 
 # Results get copied and shared, so their logs lose the environment's secrets, and any known token.
+# Fails if there was none.
 sweep_mask() {
-    (umask 077; LC_ALL=C awk '
+    LC_ALL=C awk '
         BEGIN {
             named = "(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|KEY|APIKEY|CREDENTIALS?|WEBHOOK)$"
             for (name in ENVIRON)
                 if (toupper(name) ~ named && length(ENVIRON[name]) >= 6) secrets[ENVIRON[name]]
         }
         {
+            line = $0
             for (secret in secrets) {
                 for (done = ""; at = index($0, secret); $0 = substr($0, at + length(secret)))
                     done = done substr($0, 1, at - 1) "******"
@@ -65,7 +67,20 @@ sweep_mask() {
                 done = done substr($0, 1, RSTART - 1) word
             }
             print done $0
-        }' < "$1" > "$sweep_step.masked") 2> /dev/null && mv "$sweep_step.masked" "$1"
+            if (done $0 != line) masked = 1
+        }
+        END { exit !masked }' 2> /dev/null
+}
+
+# Steps may share a log, so all of it is read only if this step has printed a secret.
+sweep_mask_log() {
+    sweep_mask < "$sweep_step.out" > /dev/null || return 0
+    (umask 077; sweep_mask < "$sweep_log" > "$sweep_step.masked") && mv "$sweep_step.masked" "$sweep_log"
+}
+
+sweep_say() {
+    echo "$1"
+    echo "$1" >> "$sweep_log"
 }
 
 # Fails only if a running sweep holds the folder: some file systems have no locks.
@@ -81,15 +96,19 @@ step() {
     shift 2
     [[ $sweep_stopped ]] && exit 143
     [[ -e $sweep_step.done ]] && { cat "$sweep_step.done"; return; }
-    mkdir -p "${sweep_log%/*}" && : > "$sweep_step.out"
-    (umask 077; : >> "$sweep_log") && sweep_hide "$sweep_log"
-    echo "$sweep_mark started: $sweep_label" | tee -a "$sweep_log"
+    [[ -s $sweep_step.out ]] && sweep_mask_log # left by a step that was killed
+    : > "$sweep_step.out"
+    if [[ $sweep_log != "$sweep_last_log" || ! -e $sweep_log ]]; then
+        mkdir -p "${sweep_log%/*}" && (umask 077; : >> "$sweep_log") && sweep_hide "$sweep_log"
+        sweep_last_log=$sweep_log
+    fi
+    sweep_say "$sweep_mark started: $sweep_label"
     sweep_contain "$@" 9>&- 2>&1 | (trap '' HUP INT TERM; exec tee -a "$sweep_log" "$sweep_step.out" 9>&-)
     local status=${PIPESTATUS[0]} took="after $((SECONDS - sweep_began)) s" cause=
-    [[ -z $(tail -c 1 "$sweep_step.out") ]] || echo | tee -a "$sweep_log"
-    sweep_mask "$sweep_log"
+    [[ -z $(tail -c 1 "$sweep_step.out") ]] || sweep_say ""
     if ((status)) && [[ $sweep_stopped ]]; then
-        echo "$sweep_mark stopped $took" | tee -a "$sweep_log"
+        sweep_say "$sweep_mark stopped $took"
+        sweep_mask_log
         exit 143
     fi
     ((status)) && cause=$(sweep_cause "$status")
@@ -98,15 +117,16 @@ step() {
     fi
     if [[ $cause ]]; then
         ((++sweep_failures))
-        echo "$sweep_mark failed $took: $cause" | tee -a "$sweep_log"
+        sweep_say "$sweep_mark failed $took: $cause"
     else
         {
             echo "$sweep_mark kept: $sweep_label"
             tr '\r' '\n' < "$sweep_step.out" | grep -aE -- "$sweep_repeated"
             echo "$sweep_mark succeeded $took"
         } > "$sweep_step.new" && mv "$sweep_step.new" "$sweep_step.done"
-        echo "$sweep_mark succeeded $took" | tee -a "$sweep_log"
+        sweep_say "$sweep_mark succeeded $took"
     fi
+    sweep_mask_log
     rm -f "$sweep_step.out"
 }
 

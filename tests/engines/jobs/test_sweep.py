@@ -133,3 +133,24 @@ def test_a_steps_log_holds_no_secret(monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "a.b*c\\d&e")
     run(plan_of(f'echo "$HF_TOKEN and $HF_TOKEN, hf_{"x" * 30} but hf_home"'))
     assert "\n****** and ******, ****** but hf_home\n" in Path("out/logs/1.log").read_text()
+
+
+def test_nor_does_the_cause_of_its_failure(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hunter2-hunter2")
+    run(plan_of('echo "ValueError: bad $HF_TOKEN"; exit 1'))
+    assert Path("out/logs/1.log").read_text().endswith(" s: ValueError: bad ******\n")
+
+
+def test_nor_the_log_of_a_killed_step_once_it_is_resumed(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hunter2-hunter2")
+    plan = plan_of('[[ -e again ]] || { echo "$HF_TOKEN"; sleep 600; }')
+    log, job = Path("out/logs/1.log"), start(plan)
+    eventually(lambda: Path("out/.sweep/1.out").exists() and Path("out/.sweep/1.out").read_text())
+    for end in (psutil.Process.suspend, psutil.Process.kill):  # so that none can tidy up
+        for process in processes.search(job.id):
+            end(process)
+    store.wait(job)
+    assert "hunter2" in log.read_text()
+    Path("again").touch()
+    assert run(plan)[0] == 0
+    assert "\n******\n" in log.read_text()
