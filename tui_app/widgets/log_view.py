@@ -83,10 +83,10 @@ class LogView(Widget, can_focus=True):
         self.action_move(3)
 
     def action_move(self, rows: int) -> None:
-        if not self.is_following:
-            self._go(replace(self._aim, shift=self._aim.shift + rows))
-        elif rows < 0 and len(self._frame.rows) >= self.size.height > 0:
+        if self.is_following and rows < 0 and len(self._frame.rows) >= self.size.height > 0:
             self._go(Aim(self._frame.rows[0][0], rows))
+        else:  # also if the end is not on screen yet: no key is lost to a slow disk
+            self._go(replace(self._aim, shift=self._aim.shift + rows))
 
     def action_page_up(self) -> None:
         self.action_move(-max(1, self.size.height - 1))

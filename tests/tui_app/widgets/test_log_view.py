@@ -1,5 +1,7 @@
 import os
 
+import pytest
+
 from tests.tui_app.widgets.log.viewing import LOG, NUMBERED, append, drawn, rows, viewing
 
 
@@ -16,6 +18,14 @@ async def test_it_follows_until_scrolled_and_again_after_G():
         assert rows(view)[-1] == "newer"
         await user.press("k", "j")
         assert view.is_following
+
+
+@pytest.mark.parametrize(("lines", "top"), [(NUMBERED, "line 96"), (b"only\n", "only")])
+async def test_a_key_that_comes_before_the_lines_are_drawn_still_moves(lines, top):
+    async with viewing() as (view, user):
+        LOG.write_bytes(lines)
+        await user.press("k")
+        assert (rows(view)[0], view.is_following) == (top, top == "only")
 
 
 async def test_wrapping_scrolls_by_rows_and_otherwise_the_view_moves_sideways():

@@ -5,6 +5,7 @@ from textual.app import App
 
 from engines.logs.metrics.charts import Chart
 from engines.logs.metrics.curve import Curve
+from tests.tui_app.driving import User
 from tui_app.widgets import plot
 from tui_app.widgets.plot import Plot
 
@@ -38,5 +39,4 @@ async def test_only_what_would_not_show_waits_to_be_drawn(later, is_drawn_at_onc
         shown.show(chart(LONG))
         shown.show(chart(later))
         assert (shown.points["train"][-1] == later[-1]) == is_drawn_at_once
-        await pilot.pause(0.2)
-        assert shown.points["train"][-1] == later[-1]
+        await User(pilot).until(lambda: shown.points["train"][-1] == later[-1])

@@ -57,7 +57,10 @@ def _rows_at(lines: Lines, layout: Layout, aim: Aim, size: int) -> tuple[list[Ro
     """With the aim that keeps those rows on screen."""
     height, top, shift = layout.height, aim.anchor, aim.shift
     if top is None:
-        return layout.rows_before(lines, Position(size), height), aim
+        last = layout.rows_before(lines, Position(size), height)
+        if shift >= 0 or len(last) < height:
+            return last, Aim()
+        top = last[0][0]
     if aim.to_match and (row := layout.row_of_match(lines, top.offset)) - shift >= height:
         top = Position(top.offset, row)
     if shift > 0:
