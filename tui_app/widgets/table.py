@@ -4,9 +4,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.segment import Segment
+from rich.style import Style
 from rich.text import Text
 from textual import events
-from textual.geometry import Size
+from textual.geometry import Region, Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
@@ -56,6 +57,7 @@ class Table(ScrollView, can_focus=True, inherit_bindings=False):
         self._rows: Mapping[str, tuple[Text, ...]] = {}
         self._keys: list[str] = []
         self._drawn: dict[tuple[int, int], Strip] = {}  # by row and width
+        self._width, self._style = 0, Style()
 
     @property
     def current(self) -> str | None:
@@ -105,17 +107,21 @@ class Table(ScrollView, can_focus=True, inherit_bindings=False):
         super().notify_style_update()
         self._drawn.clear()
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        # Each walks up to the screen, which is too slow to do for every line.
+        self._width, self._style = self.scrollable_content_region.width, self.rich_style
+        return super().render_lines(crop)
+
     def render_line(self, y: int) -> Strip:
-        width = self.scrollable_content_region.width
         row = -1 if y < self._header else y - self._header + self.scroll_offset.y
         if row >= len(self._keys):
-            return Strip.blank(width, self.rich_style)
+            return Strip.blank(self._width, self._style)
         if row == self.cursor:
             over = self.get_component_rich_style("table--cursor")
-            return Strip(Segment.apply_style(self._draw(row, width, ">"), post_style=over), width)
-        if (row, width) not in self._drawn:
-            self._drawn[row, width] = self._draw(row, width, " ")
-        return self._drawn[row, width]
+            return Strip(Segment.apply_style(self._draw(row, ">"), post_style=over), self._width)
+        if (row, self._width) not in self._drawn:
+            self._drawn[row, self._width] = self._draw(row, " ")
+        return self._drawn[row, self._width]
 
     def fitted(self, cell: Text, width: int) -> Text:
         fitted = cell.copy()
@@ -126,17 +132,17 @@ class Table(ScrollView, can_focus=True, inherit_bindings=False):
     def _page(self) -> int:
         return max(1, self.size.height - self._header)
 
-    def _draw(self, row: int, width: int, pointer: str) -> Strip:
+    def _draw(self, row: int, pointer: str) -> Strip:
         headings = (Text(heading, "bold dim") for heading, _ in self._columns)
         cells = headings if row < 0 else self._rows[self._keys[row]]
-        room = width - _GAP * len(self._columns)
+        room = self._width - _GAP * len(self._columns)
         fixed = [size and min(size, room * 2 // 3) for _, size in self._columns]
         rest = room - sum(size or 0 for size in fixed)
         line = Text(pointer)
         for cell, size in zip(cells, fixed, strict=True):
             line.append_text(self.fitted(cell, max(2, size or rest))).append(" " * _GAP)
-        strip = Strip(line.render(self.app.console)).adjust_cell_length(width)
-        return strip.apply_style(self.rich_style)
+        segments = [*Segment.apply_style(line.render(self.app.console), self._style)]
+        return Strip(Segment.adjust_line_length(segments, self._width, self._style), self._width)
 
     def _nearest(self, row: int, direction: int) -> int:
         """The nearest row that is no heading. A heading always has such a row below it."""

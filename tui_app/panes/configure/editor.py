@@ -52,10 +52,11 @@ class ProfileEditor(ProfileView):
         key("escape", "end_search", "back", hint=False),
     ]
 
-    @on(Input.Changed)
+    @on(Input.Changed, "#search")
     def _filter(self) -> None:
-        if self.table.search != self._search.value:
-            self.table.search = self._search.value
+        search = self.screen.focused
+        if isinstance(search, Input) and self.table.search != search.value:
+            self.table.search = search.value
             self.table.redraw()
             self.table.select_best_match()
             self._label()
@@ -64,7 +65,8 @@ class ProfileEditor(ProfileView):
         if self.screen.focused is not self.table:
             self._filter()
             self.screen.set_focus(self.table)
-            self._search.display, self._search.can_focus = bool(self._search.value), False
+            for search in self.query("#search").results(Input):
+                search.display, search.can_focus = bool(search.value), False
         elif field := self.table.field:
             await self.dialogs.edit(field)
 
@@ -138,10 +140,12 @@ class ProfileEditor(ProfileView):
         self.table.redraw()
         self._label()
 
-    def action_search(self) -> None:
-        self._search.display = self._search.can_focus = True
-        self._search.value = ""
-        self.screen.set_focus(self._search)
+    async def action_search(self) -> None:
+        await self.query("#search").remove()
+        search = Input(id="search", placeholder="find a field", compact=True)
+        await self._frame.mount(search, before=0)
+        self.screen.set_focus(search)
+        self._filter()
 
     def action_step(self, direction: int) -> None:
         self.table.action_move(direction)

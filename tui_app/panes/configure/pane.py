@@ -10,12 +10,16 @@ from tui_app.panes.configure import reading, summary
 from tui_app.panes.configure.editor import ProfileEditor, ProfilePage
 from tui_app.panes.configure.preview import Preview
 from tui_app.panes.configure.profile_list import ProfileList, title_of
-from tui_app.panes.configure.view import Presented
+from tui_app.panes.configure.view import FieldChosen, Presented
 from tui_app.widgets.dialogs import Choice, Choose, Dialog, Page, Waiting
 from tui_app.widgets.keys import key
 
 
 class ConfigurePane(ProfilePage):
+    DEFAULT_CSS = """
+    ConfigurePane { visibility: hidden; }
+    ConfigurePane > * { visibility: visible; }
+    """
     BINDINGS = [
         key(
             "p",
@@ -43,6 +47,7 @@ class ConfigurePane(ProfilePage):
         self._fit.display = self._judge.display = False
         lines = (self._headline, self._fit, self._judge)
         self.editor = ProfileEditor(ProfileList(first), self._preview, lines)
+        self.editor.disable_messages(FieldChosen)  # which would wake every parent at each key
         self._has_asked = False
 
     def on_presented(self, message: Presented) -> None:

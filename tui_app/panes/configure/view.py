@@ -12,7 +12,7 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.message import Message
 from textual.widget import Widget
-from textual.widgets import Input, Static
+from textual.widgets import Static
 
 from engines.errors import UserError
 from engines.findings import Finding
@@ -49,9 +49,11 @@ class ProfileView(Part):
     ProfileView.narrow ProfileList:blur { max-width: 2; }
     ProfileView #fields { width: 1fr; }
     ProfileView FieldTable { height: 1fr; }
-    ProfileView #search, ProfileView #broken { display: none; }
-    ProfileView #broken { padding: 1 2; }
+    ProfileView #broken { display: none; padding: 1 2; }
     ProfileView #top { height: 1fr; }
+    /* They only arrange, and Textual would draw them behind every change. */
+    ProfileView #body > *, ProfileView #top > * { visibility: visible; }
+    ProfileView #body, ProfileView #body > #top { visibility: hidden; }
     ProfileView.wide #body { layout: horizontal; }
     ProfileView.previewing #about { height: 1; }
     ProfileView.wide #about { height: 2; }
@@ -76,10 +78,9 @@ class ProfileView(Part):
         self.checked: Checked | None = None  # the verdict on show
         self.finding: Finding | None = None  # the one on show
         self._side, self._lines, self._hint = side, lines, hint
-        self._search = Input(id="search", placeholder="find a field", compact=True)
         self._about, self._findings = Static(id="about"), Static(id="findings")
         self._broken = Static(id="broken")
-        self._frame = Vertical(self._search, self._broken, self.table, id="fields", classes="panel")
+        self._frame = Vertical(self._broken, self.table, id="fields", classes="panel")
         self._is_checking = False
         self._presented: Draft | None = None
         self._is_read, self._read_by = asyncio.Event(), 0.0
@@ -215,9 +216,9 @@ class ProfileView(Part):
             self.table.select(dotted(key))
 
     def action_end_search(self) -> None:
-        self._search.display = False
-        self._search.value = self.table.search = ""
+        self.table.search = ""
         self.screen.set_focus(self.table)
+        self.query("#search").remove()
         self.table.redraw()
         self._label()
 
