@@ -50,6 +50,7 @@ class MegatronArgs(
     def __init__(self, words: Sequence[Word], megatron: Megatron = judge.ASSUMED) -> None:
         self.megatron, self.version = megatron, megatron.release.version
         self.defaults = defaults_of(megatron)
+        vars(self).update(_default_attributes(megatron))
         self._is_newest = megatron.release is releases.NEWEST and megatron.source_flags is None
         self.given: dict[str, list[Word]] = {}  # every flag, known or not, in order of last use
         self.undecided = set()
@@ -73,14 +74,15 @@ class MegatronArgs(
     def _read(self, name: str, values: list[Word]) -> None:
         modelled = FLAGS.get(name)
         flag = modelled if modelled and self._is_newest else self.megatron.flag(name)
+        is_variable = Expand in map(type, values)
         if flag is None:
             severity, text, changes = unknown_flags.of_flag(
                 self.megatron, name, values, self._names
             )
             self._report(severity, "unknown-flag", name, text, as_fix(changes))
-        elif Expand not in map(type, values) and not self._takes(flag, cast(list[str], values)):
+        elif not is_variable and not self._takes(flag, cast(list[str], values)):
             return
-        if Expand in map(type, values):
+        if is_variable:
             self._forget(name, is_undecided=bool(flag or modelled))
         elif modelled and flag is not modelled:
             self._forget(name, is_undecided=True)
@@ -175,6 +177,13 @@ def defaults_of(megatron: Megatron) -> dict[str, Any]:
                         _lenient(name).read([*theirs.default]) if theirs.default else absent
                     )
     return {name: value for name, value in found.items() if _is_another(name, value)}
+
+
+@lru_cache(maxsize=64)
+def _default_attributes(megatron: Megatron) -> dict[str, Any]:
+    """Rules read some hundreds of defaults, and a plain attribute is quicker than a Flag."""
+    others = defaults_of(megatron)
+    return {flag.attribute: others.get(name, flag.default) for name, flag in FLAGS.items()}
 
 
 def _is_another(name: str, default: object) -> bool:

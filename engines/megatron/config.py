@@ -104,6 +104,8 @@ class MegatronConfig(MegatronArgs):
         run = self._copy()
         run.megatron, run.version = megatron, megatron.release.version
         run.defaults = defaults_of(megatron)
+        for name in (self.defaults.keys() | run.defaults.keys()) - self.given.keys():
+            run._forget(name, is_undecided=name in self.undecided)
         return run
 
     def _copy(self) -> "MegatronConfig":
