@@ -16,7 +16,7 @@ from profiles.actions.verdicts import Report
 from profiles.document.fields import flag_of
 from tui_app import wording
 from tui_app.cli import output
-from tui_app.cli.importing import variables_of
+from tui_app.cli.arguments.shared import variables_of
 
 _MOST_PIPED = 16 << 20
 

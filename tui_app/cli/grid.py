@@ -8,14 +8,14 @@ from dataclasses import replace
 from engines.errors import UserError, explained
 from engines.jobs import git, groups, labels, store
 from engines.jobs.groups import Group
-from engines.jobs.job import Job
+from engines.jobs.job import Job, describe
 from engines.masking import Masker
 from profiles.actions import gate, grid
 from profiles.actions.grid import Grid
 from profiles.core import outputs
 from profiles.core.profile import Profile
 from tui_app import wording
-from tui_app.cli import check, jobs, output
+from tui_app.cli import check, output
 
 
 def run(args: Namespace, profile: Profile) -> int:
@@ -43,7 +43,7 @@ def label(args: Namespace) -> int:
     if args.name is not None or args.note is not None:
         job = replace(job, label=labels.write(job.folder.path, name=args.name, note=args.note))
     if args.json:
-        output.as_json(jobs.describe(job))
+        output.as_json(describe(job))
     else:
         output.say("\n".join(filter(None, [f"{job.id}  {job.name}", job.label.note])))
     return output.FINE
@@ -142,6 +142,6 @@ def _agrees(question: str) -> bool:
 
 def _print(args: Namespace, listed: list[Job]) -> None:
     if args.json:
-        output.as_json([*map(jobs.describe, listed)])
+        output.as_json([*map(describe, listed)])
     else:
         output.table([(job.id, job.name, wording.state(job), job.slurm_id or "") for job in listed])

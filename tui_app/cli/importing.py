@@ -4,7 +4,6 @@ import getpass
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -12,16 +11,16 @@ from engines import home
 from engines.errors import UserError
 from engines.logs.io.text import plain
 from engines.masking import Masker, is_secret
+from engines.models import reading
 from profiles.actions import importing
 from profiles.document.values import as_text
 from profiles.importing import writing
 from profiles.importing.found import Import, Unresolved
 from tui_app.cli import output
+from tui_app.cli.arguments.shared import variables_of
 
 
 def import_file(args: Namespace) -> int:
-    from engines.models import reading  # which the users of `variables_of` do without
-
     path, variables = Path(os.path.expanduser(args.file)), variables_of(args.var)  # noqa: PTH111
     path = reading.locate(args.file) or path
     found = importing.read(path, variables)
@@ -49,15 +48,6 @@ def import_file(args: Namespace) -> int:
     lines += ["left out:"] * bool(found.left_out) + [f"  {line}" for line in found.left_out]
     output.say(mask("\n".join(lines)))
     return output.FINE
-
-
-def variables_of(assignments: Iterable[str]) -> dict[str, str]:
-    variables = {}
-    for name, equals, value in (assignment.partition("=") for assignment in assignments):
-        if not equals:
-            raise UserError(f"--var {name}: expected NAME=VALUE")
-        variables[name] = value
-    return variables
 
 
 def ask(wanted: Unresolved, mask: Masker) -> str:

@@ -5,8 +5,7 @@ from dataclasses import asdict
 
 from engines.errors import UserError
 from engines.jobs import groups, lookup, store
-from engines.jobs.job import Job
-from engines.jobs.job import describe as describe
+from engines.jobs.job import Job, describe
 from engines.logs.metrics.alerts import Alert
 from profiles.actions import attention, glances, stopping
 from profiles.actions.glances import Glance

@@ -1,26 +1,22 @@
-"""`moetui run`, `moetui resume` and `moetui export`."""
+"""`moetui run` and `moetui resume`. What a plain launch does without is imported late."""
 
 import sys
 from argparse import Namespace
 from dataclasses import replace
-from functools import partial
 
 from engines.errors import UserError
 from engines.findings import Finding
 from engines.guard import journal
 from engines.jobs import labels, store
-from engines.jobs.job import Job
+from engines.jobs.job import Job, describe
 from engines.logs.io.text import plain
 from engines.masking import Masker
-from profiles.actions import checks, gate, restarts, resuming
+from profiles.actions import checks, gate, resuming
 from profiles.actions.gate import LaunchRequest
-from profiles.core import monitoring, outputs, profile
-from profiles.document import sources
-from profiles.document import store as profile_store
-from profiles.kinds.train.rehearsal import Refused
+from profiles.core.profile import Profile
 from tui_app import wording
-from tui_app.cli import check, grid, jobs, output, report
-from tui_app.cli.importing import ask, variables_of
+from tui_app.cli import output
+from tui_app.cli.choosing import chosen_in
 
 
 def run(args: Namespace) -> int:
@@ -28,49 +24,38 @@ def run(args: Namespace) -> int:
         args.usage_error("give either a PROFILE or SCRIPT, or a command after --")
     if args.on_slurm and not args.rehearse:
         args.usage_error("--on-slurm is for --rehearse; otherwise use --set launch.backend=slurm")
-    chosen = _chosen(args)
+    chosen = chosen_in(args)
     may_ask = sys.stdin.isatty() and sys.stderr.isatty() and not (args.json or args.force)
     while may_ask and (wanted := checks.lacking_arguments(chosen)):
+        from tui_app.cli.importing import ask
+
         chosen = chosen.with_variables({wanted[0].name: ask(wanted[0], chosen.masker())})
     if args.name is not None:
         chosen = replace(chosen, name=labels.as_name(args.name))
     if args.grid:
+        from tui_app.cli import grid
+
         return grid.run(args, chosen)
     if args.at_once is not None or args.skip_invalid:
         args.usage_error("--at-once and --skip-invalid are for --grid")
+    return _rehearse(args, chosen) if args.rehearse else _launch(args, gate.prepare(chosen))
+
+
+def _rehearse(args: Namespace, chosen: Profile) -> int:
+    from profiles.kinds.train.rehearsal import Refused
+
     mask = chosen.masker()
     try:
-        rehearse = partial(gate.prepare_rehearsal, on_slurm=args.on_slurm)
-        request = rehearse(chosen) if args.rehearse else gate.prepare(chosen)
+        request = gate.prepare_rehearsal(chosen, on_slurm=args.on_slurm)
     except Refused as refusal:
         output.complain(mask(str(refusal)))
         return _not_launched(args, [Finding("error", "rehearsal", str(refusal))], mask)
     return _launch(args, request, "rehearsal: ")
 
 
-def _chosen(args: Namespace) -> profile.Profile:
-    """Words after `--` are a command, or the arguments of a script."""
-    base = gate.command_profile(args.command) if args.profile is None else _load(args.profile)
-    variables = variables_of(args.var)
-    if args.profile is not None and args.command:
-        if not base.is_a_scripts:
-            args.usage_error("give either a PROFILE, or a command after --")
-        variables |= {str(number): word for number, word in enumerate(args.command, 1)}
-    return base.with_variables(variables).overridden(args.set, args.unset)
-
-
-def _load(reference: str) -> profile.Profile:
-    try:
-        return profile.load(reference)
-    except UserError:
-        if sources.is_profile(path := profile_store.find(reference)) or sources.is_script(path):
-            raise
-        raise UserError(
-            f"{reference} is not a profile or a script: `moetui import` may make one of it"
-        ) from None
-
-
 def resume(args: Namespace) -> int:
+    from profiles.core import monitoring, outputs
+
     job, hosts = outputs.find_job(args.job), [*args.exclude]
     if args.exclude_failed:
         host = resuming.failed_host(job, monitoring.whole(job).failure)
@@ -116,17 +101,24 @@ def _launch(args: Namespace, request: LaunchRequest, preface: str = "") -> int:
             raise
     first, last = chain[0], chain[-1]
     if args.json:
-        more = {"changes": changes, "continuations": [*map(jobs.describe, chain[1:])]}
-        output.as_json(jobs.describe(first) | {name: v for name, v in more.items() if v})
+        more = {"changes": changes, "continuations": [*map(describe, chain[1:])]}
+        output.as_json(describe(first) | {name: v for name, v in more.items() if v})
     elif args.wait:
         for job in chain:
             output.say(f"{wording.state(job)} after {wording.duration(job.elapsed_s or 0)}")
-        if last.state == "failed" or (
-            request.profile.is_a_scripts and monitoring.whole(last).failure
-        ):
-            report.explain(outputs.of_job(last))
+        if last.state == "failed" or request.profile.is_a_scripts:
+            _explain_any_failure(last)
     has_failed = not is_whole or (args.wait and last.state != "succeeded")
     return output.FAILED if has_failed else output.FINE
+
+
+def _explain_any_failure(job: Job) -> None:
+    """A script may succeed though its training has not."""
+    from profiles.core import monitoring, outputs
+    from tui_app.cli import report
+
+    if job.state == "failed" or monitoring.whole(job).failure:
+        report.explain(outputs.of_job(job))
 
 
 def _queue_continuations(args: Namespace, chain: list[Job]) -> bool:
@@ -160,46 +152,8 @@ def _through_the_gate(args: Namespace, request: LaunchRequest) -> Job:
 
 
 def _not_launched(args: Namespace, findings: list[Finding], mask: Masker) -> int:
+    from tui_app.cli import check
+
     if args.json:
         output.as_json({"id": None, "findings": [check.describe(f, mask) for f in findings]})
     return output.FAILED
-
-
-def _model_list(chosen: profile.Profile) -> str:
-    from profiles.kinds.vllm import listing
-
-    text, left_out = listing.export(chosen)
-    for note in left_out:
-        output.complain(note)
-    return text
-
-
-def export(args: Namespace) -> int:
-    chosen = _chosen(args)
-    if chosen.spec().guard.acts:
-        output.complain("an exported script runs without the guard")
-    return _print_script(chosen, _model_list(chosen) if args.models else restarts.exported(chosen))
-
-
-def diff(args: Namespace) -> int:
-    from profiles.kinds.script import writing
-
-    chosen = _chosen(args)
-    if not args.write:
-        return _print_script(chosen, writing.diff(chosen.spec()))
-    written = writing.write_back(chosen.spec())
-    output.say("\n".join(f"wrote {path}" for path in written) or "there are no edits to write")
-    return output.FINE
-
-
-def _print_script(chosen: profile.Profile, script: str) -> int:
-    if not sys.stdout.isatty():
-        sys.stdout.buffer.write(script.encode(errors="surrogateescape"))
-        if chosen.masker()(script) != script:
-            output.complain("this holds a secret in plain text: keep it private, as with chmod 600")
-        return output.FINE
-    shown = chosen.masker()(script)
-    output.say(shown.rstrip("\n"))
-    if shown != script:
-        output.complain("secrets are masked on screen; redirect to a file for a script that runs")
-    return output.FINE

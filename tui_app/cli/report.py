@@ -9,7 +9,7 @@ from pathlib import Path
 
 from engines import spreadsheet
 from engines.jobs import outside
-from engines.jobs.job import Job
+from engines.jobs.job import Job, describe
 from engines.logs.diagnosis import fixes
 from engines.logs.diagnosis.failure import Failure
 from engines.logs.formats import registry
@@ -24,9 +24,13 @@ from profiles.core import log_sources, outputs
 from profiles.core.outputs import Output
 from profiles.core.routing import Routing, RoutingReader
 from tui_app import wording
-from tui_app.cli import early_cause, jobs, output, sections
+from tui_app.cli import early_cause, output, sections
 
 _ON_ALERT = {
+    "routing": "If routing stays uneven, give the load-balancing loss more weight.",
+    "drift": "If the drift goes on, go back to an earlier checkpoint with a lower learning rate.",
+}
+_ON_MEGATRONS_ALERT = {
     "routing": "If routing stays uneven, raise --moe-aux-loss-coeff, or turn on "
     "--moe-router-enable-expert-bias.",
     "drift": "If the drift goes on, roll back with `moetui resume --from-step`, and lower --lr.",
@@ -56,15 +60,16 @@ def report(args: Namespace, shown: Failure | None = None) -> int:
                 "alerts": [*map(_describe_alert, alerts)],
                 "routing": routing.rows(),
                 **{name: table for name, table in tables.items() if name != "iterations"},
-                "job": source.job and jobs.describe(source.job),
+                "job": source.job and describe(source.job),
             }
         )
     elif not args.csv:
         output.say(_verdict(source, scan, failure, alerts, shown))
         for alert in alerts:
             output.say(f"Alert: {alert.message}")
-        for kind in dict.fromkeys(alert.kind for alert in alerts if alert.kind in _ON_ALERT):
-            output.say(_ON_ALERT[kind])
+        advice = _ON_MEGATRONS_ALERT if scan.failures.program.name == "megatron" else _ON_ALERT
+        for kind in dict.fromkeys(alert.kind for alert in alerts if alert.kind in advice):
+            output.say(advice[kind])
         output.say("")
         _print_summary(source, scan)
         _print_tables(tables)

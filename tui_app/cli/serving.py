@@ -20,7 +20,7 @@ from profiles.estimating.serving.cases import Case, Refused
 from profiles.estimating.serving.files import is_a_model
 from tui_app import serving_words as words
 from tui_app.cli import output
-from tui_app.cli.importing import variables_of
+from tui_app.cli.arguments.shared import variables_of
 
 _OF_MEMORY = "weights_gib kv_gib kv_tokens max_concurrency".split()
 _OF_SPEED = "ttft_ms tpot_ms output_tokens_per_s".split()

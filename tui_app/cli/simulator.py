@@ -27,7 +27,7 @@ from profiles.estimating.cases import Case, Forecast
 from profiles.estimating.serving.files import is_a_model, is_vllms
 from tui_app import forecast_words as words
 from tui_app.cli import output
-from tui_app.cli.importing import variables_of
+from tui_app.cli.arguments.shared import variables_of
 
 _OF_TRAFFIC = ("input_len", "output_len", "concurrency", "ttft_ms", "tpot_ms")
 _NO_FIGURES = "step_s tokens_per_s mfu fits params_total params_active stages".split()

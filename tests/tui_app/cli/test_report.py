@@ -48,6 +48,20 @@ def test_alerts_are_printed():
     assert "Alert: The loss jumped from 2.5 to 9 at iteration 30\n" in moetui("report", LOG).stdout
 
 
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        (iteration_line, "and lower --lr."),
+        (lambda n, loss: f"[titan] - INFO - step: {n}  loss: {loss:.4f}\n", "lower learning rate."),
+    ],
+    ids=["megatron", "torchtitan"],
+)
+def test_advice_on_an_alert_fits_the_trainer(line, advice):
+    losses = {n: 2 + 3 / n + max(0, n - 180) / 300 + n % 3 / 100 for n in range(1, 301)}
+    LOG.write_text("".join(line(n, loss) for n, loss in losses.items()))
+    assert f"{advice}\n" in moetui("report", LOG).stdout
+
+
 @pytest.mark.parametrize("form", ["--csv", "--json"])
 def test_rows_are_printed_as_they_are_read(monkeypatch, form):
     LOG.write_text("".join(map(iteration_line, range(1, 101))))

@@ -22,13 +22,15 @@ def declare(add: shared.AddCommand) -> None:
     read.add_argument("-o", "--output", required=True, metavar="DIR", help="folder to write to")
     shared.add_variables(read)
 
-    export = add("export", "launch.export", "print a profile as a standalone bash or sbatch script")
+    export = add(
+        "export", "exporting.export", "print a profile as a standalone bash or sbatch script"
+    )
     export.add_argument("profile", metavar="PROFILE", help=shared.RUNNABLE)
     export.add_argument("--models", action="store_true", help="print its vLLM model list instead")
     shared.add_overrides(export)
     shared.add_variables(export)
 
-    diff = add("diff", "launch.diff", "print the edits to a script, or write them into it")
+    diff = add("diff", "exporting.diff", "print the edits to a script, or write them into it")
     diff.add_argument("profile", metavar="PROFILE", help="a script, or a profile that edits one")
     diff.add_argument("--write", action="store_true", help="change the script's own files")
     shared.add_overrides(diff)

@@ -2,8 +2,10 @@
 
 import argparse
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Protocol
+
+from engines.errors import UserError
 
 JOB = "a job's id, its last six characters, or its Slurm id"
 LOG = f"{JOB}, or the path of a log or of vLLM's results"
@@ -46,3 +48,12 @@ def not_negative(convert: Callable[[str], float]) -> Callable[[str], float]:
         return value
 
     return number
+
+
+def variables_of(assignments: Iterable[str]) -> dict[str, str]:
+    variables = {}
+    for name, equals, value in (assignment.partition("=") for assignment in assignments):
+        if not equals:
+            raise UserError(f"--var {name}: expected NAME=VALUE")
+        variables[name] = value
+    return variables
