@@ -59,7 +59,7 @@ def status(job: Job, glance: Glance, alert: Alert | None = None) -> Status:
 def _cause(failure: Failure) -> str:
     if failure.kind == "exception" and (named := _EXCEPTION.search(failure.text)):
         return named[0]
-    return _SHORTER.get(failure.kind, wording.failure_kind(failure.kind))
+    return _SHORTER.get(failure.kind, failure.title)
 
 
 def counts(progress: Progress | None) -> str:

@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from engines.logs.diagnosis.failure import Failure
 
 _LARGE = ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "k"), (1, ""))
-_FAILURES = {"gpu_oom": "GPU OOM", "host_oom": "host OOM", "gpu_fault": "GPU fault", "nan": "NaN"}
 
 
 def duration(seconds: float | None) -> str:
@@ -77,10 +76,6 @@ def partition(offered: "Partition") -> str:
     return ", ".join(filter(None, [*facts, "default" * offered.is_default]))
 
 
-def failure_kind(kind: str) -> str:
-    return _FAILURES.get(kind) or kind.replace("_", " ")
-
-
 def whereabouts(failure: "Failure") -> str:
     rank = "" if failure.rank is None else f", rank {failure.rank}"
     host = f" on {failure.host}" if failure.host else ""
@@ -88,4 +83,4 @@ def whereabouts(failure: "Failure") -> str:
     if failure.file and failure.file.parent.name.isdecimal():  # torchrun names each rank's alike
         file = f" of {failure.file.parent.name}/{failure.file.name}"
     line = f"line {failure.line}" if failure.line else "near the end"
-    return f"{failure_kind(failure.kind)}{rank}{host}, {line}{file}"
+    return f"{failure.title}{rank}{host}, {line}{file}"

@@ -92,6 +92,10 @@ def offset_of(event: Event | None, log: Path) -> int:
     return 0
 
 
+def offset_of_this_attempt(folder: JobFolder, log: Path) -> int:
+    return offset_of(next(iter(of_this_attempt(read(folder))), None), log)
+
+
 def _checksum(log: Path, size: int) -> int:
     with log.open("rb") as file:
         file.seek(max(0, size - _SAMPLE))

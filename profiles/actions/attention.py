@@ -73,7 +73,7 @@ def _needs(job: Job) -> Iterator[Need]:
     while (snapshot := monitor.poll()).is_behind:
         pass
     if not job.is_live and (failure := snapshot.failure):
-        yield Need("failed", mask(f"{failure.kind.replace('_', ' ')}: {failure.text.strip()}"))
+        yield Need("failed", mask(f"{failure.title}: {failure.text.strip()}"))
     elif job.state in ("failed", "lost"):
         yield Need(job.state, job.problem or job.reason or f"it exited with status {job.exit_code}")
     events = journal.of_this_attempt(journal.read(job.own_folder)) if job.own_folder else []

@@ -11,6 +11,7 @@ from pathlib import Path
 from engines.errors import UserError
 from engines.jobs import outside
 from engines.jobs.job import Job
+from engines.logs.formats import sweep_marks
 from engines.logs.io.streams import other_stream
 from profiles.actions import glances, opening
 from profiles.actions.glances import Glance
@@ -30,7 +31,6 @@ _LAUNCH = re.compile(
     rb"|train\w*\.py\b)",
     re.M,
 )
-_STEP = re.compile(rb"\[step \d+/\d+\] started")
 _LOOKED_AT = 256 << 10
 
 
@@ -70,7 +70,7 @@ def _of_a_run(path: Path) -> tuple[Job, Glance] | None:
 def _is_a_step(path: Path) -> bool:
     """Of one of moetui's own sweeps, whose job is in the list already."""
     with path.open("rb") as file:
-        return bool(_STEP.match(file.read(32)))
+        return sweep_marks.starts_a_step(file.read(64))
 
 
 def _launches(path: Path) -> bool:

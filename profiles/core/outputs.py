@@ -86,11 +86,9 @@ class Output:
             return found
         if found is None or (job.stop_requested and found.follows_a_stop):
             return None
-        if job.is_live and job.own_folder and found.file is None:
-            # A restart has dealt with it, though no step of the new attempt shows that yet.
-            began = next(iter(journal.of_this_attempt(journal.read(job.own_folder))), None)
-            if found.offset < journal.offset_of(began, self.log):
-                return None
+        folder = job.own_folder if job.is_live and found.file is None else None
+        if folder and found.offset < journal.offset_of_this_attempt(folder, self.log):
+            return None  # a restart has dealt with it, though no new step shows that yet
         return None if job.state == "succeeded" and not _is_hidden(found, job, scan) else found
 
     def alerts(self, scan: LogScan, failure: Failure | None) -> list[Alert]:

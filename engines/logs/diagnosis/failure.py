@@ -42,6 +42,7 @@ _MORE = Keywords(*signatures.MORE_KEYWORDS, *_SERVING, _SERVER_LAUNCHED, *surviv
 _BARE = re.compile(r"(?:Error|Exception|Empty):?\s*$")
 # Slurm writes on the end of a progress bar or a step's line, which would hide it on screen.
 _GLUED_NOTICE = re.compile(r"(?<=[^\s:])slurmstepd[\w.-]{0,100}: error: ")
+_TITLES = {"gpu_oom": "GPU OOM", "host_oom": "host OOM", "gpu_fault": "GPU fault", "nan": "NaN"}
 _START_UP = 16 << 20  # bytes within which a program has printed its settings
 _UNTOLD = "This line only follows from the failure, and the log does not name the cause."
 
@@ -61,6 +62,10 @@ class Failure:
     basis: str | None = None  # how well founded the advice is: a key of `fixes.BASES`
     source: str | None = None
     settings: fixes.Settings = field(default_factory=dict, hash=False)  # that carry out the advice
+
+    @property
+    def title(self) -> str:
+        return _TITLES.get(self.kind) or self.kind.replace("_", " ")
 
     @property
     def is_certain(self) -> bool:

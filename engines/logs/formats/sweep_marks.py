@@ -26,6 +26,10 @@ _END = re.compile(_MARK + r"(?P<state>succeeded|failed|stopped) after (?P<s>\d{1
 _ENDINGS: dict[str, StepState] = {"succeeded": "succeeded", "failed": "failed"}
 
 
+def starts_a_step(head: bytes) -> bool:
+    return bool(_START.match(text.decode(head)))
+
+
 @dataclass
 class LoggedStep:
     number: int

@@ -58,9 +58,6 @@ class Guarded:
     def attempts_events(self) -> list[Event]:
         return journal.of_this_attempt(journal.read(self.folder))
 
-    def attempts_offset(self, log: Path) -> int:
-        return journal.offset_of(next(iter(self.attempts_events()), None), log)
-
     def runs_events(self) -> list[Event]:
         """With those of the earlier segments, back to one that a person continued."""
         events: list[Event] = []

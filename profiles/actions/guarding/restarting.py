@@ -184,7 +184,7 @@ def _waived(run: Guarded, request: LaunchRequest) -> LaunchRequest:
 
 def _read(run: Guarded, job: Job) -> tuple[Failure | None, LogParser]:
     """Of this attempt alone: in the whole log, an earlier failure may outrank its own."""
-    offset = run.attempts_offset(job.log)
+    offset = journal.offset_of_this_attempt(run.folder, job.log)
     with tempfile.NamedTemporaryFile(prefix="moetui-") as part:
         source = outputs.of_job(job)
         if offset:

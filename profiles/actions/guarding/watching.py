@@ -12,7 +12,7 @@ from typing import Any
 
 from engines.errors import UserError
 from engines.files import replace_file
-from engines.guard import answers, attempt, installing, stalls
+from engines.guard import answers, attempt, installing, journal, stalls
 from engines.guard.stalls import Stalls
 from engines.logs.diagnosis.failure import Failure
 from engines.logs.diagnosis.signatures import Priority
@@ -100,7 +100,7 @@ class _Watcher:
     def _read(self) -> None:
         if self.timing is None or self.run.record.outputs.main:
             self.job = self.run.job()
-            self.offset = self.run.attempts_offset(self.job.log)
+            self.offset = journal.offset_of_this_attempt(self.run.folder, self.job.log)
         if self.job.log != self.scan.path:
             self.scan = outputs.of_job(self.job).scan()
         self.scan.advance(finished=False)
