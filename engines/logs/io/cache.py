@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from engines import files, home
+from engines import LOADED_AT, files, home
 from engines.errors import UserError
 
 State = TypeVar("State")
@@ -66,4 +66,7 @@ def _our_code() -> bytes:
     """Any other version of the code or its data might make something else of the same log."""
     paths = (path for path in _ENGINES.rglob("*") if path.suffix not in ("", ".pyc"))
     sources = sorted(filter(Path.is_file, paths))
-    return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).digest()
+    digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).digest()
+    if any(path.stat().st_ctime > LOADED_AT for path in sources):
+        return os.urandom(len(digest))  # upgraded while open: share nothing with other processes
+    return digest

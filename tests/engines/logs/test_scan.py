@@ -1,3 +1,5 @@
+import functools
+import math
 import shutil
 import stat
 from pathlib import Path
@@ -103,13 +105,33 @@ def test_a_line_longer_than_any_block():
     assert (scan.parser.progress.done, scan.failures.failure.line) == (2, 3)
 
 
-@pytest.mark.parametrize("name", ["masking.py", "logs/diagnosis/fixes.toml", "vllm/results.py"])
-def test_any_change_of_code_or_data_empties_the_cache(name, monkeypatch):
+@pytest.fixture
+def installed(monkeypatch):
     copy = shutil.copytree(cache._ENGINES, Path("engines"), ignore=shutil.ignore_patterns("*.pyc"))
     monkeypatch.setattr(cache, "_ENGINES", copy)
-    monkeypatch.setattr(cache, "_our_code", cache._our_code.__wrapped__)
+    return copy
+
+
+def start_moetui(monkeypatch, at=math.inf):
+    monkeypatch.setattr(cache, "LOADED_AT", at)
+    monkeypatch.setattr(cache, "_our_code", functools.cache(cache._our_code.__wrapped__))
+
+
+@pytest.mark.parametrize("name", ["masking.py", "logs/diagnosis/fixes.toml", "vllm/results.py"])
+def test_any_change_of_code_or_data_empties_the_cache(name, installed, monkeypatch):
+    start_moetui(monkeypatch)
+    cache.save(Path("some.log"), {"steps": 3})
+    start_moetui(monkeypatch)
+    assert cache.load(Path("some.log")) == {"steps": 3}
+    with (installed / name).open("a") as file:
+        file.write("\n")
+    start_moetui(monkeypatch)
+    assert cache.load(Path("some.log")) is None
+
+
+def test_a_dashboard_left_open_over_an_upgrade_caches_only_for_itself(installed, monkeypatch):
+    start_moetui(monkeypatch, at=(installed / "masking.py").stat().st_ctime - 1)
     cache.save(Path("some.log"), {"steps": 3})
     assert cache.load(Path("some.log")) == {"steps": 3}
-    with (copy / name).open("a") as file:
-        file.write("\n")
+    start_moetui(monkeypatch)
     assert cache.load(Path("some.log")) is None
