@@ -116,8 +116,9 @@ def timeline_frame() -> Iterator[Result]:
     """Drawing 8 lanes, once they are indexed."""
     from textual.app import App
 
+    from engines.spans import Lane, Span
     from tui_app.panes.dts.runs import LOOKS
-    from tui_app.widgets.timeline import Lane, Span, Timeline
+    from tui_app.widgets.timeline import Timeline
 
     async def frame_ms(count: int) -> float:
         each, timeline, times = count // 8, Timeline(LOOKS), []

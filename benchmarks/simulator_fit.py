@@ -77,7 +77,8 @@ class Row:
 
     def memory_ratio(self, scenario: Scenario) -> float:
         found = estimate(self.run, scenario)
-        stage = found.stages[{"first": 0, "last": -1, "max": found.fullest}[self.peak_rank]]
+        fullest = max(found.stages, key=lambda stage: stage.peak)
+        stage = {"first": found.stages[0], "last": found.stages[-1], "max": fullest}[self.peak_rank]
         return stage.peak / GIB / (self.peak_gib or math.nan)
 
 

@@ -12,7 +12,8 @@ SETUP_STARTS = (
     '  { echo "set-up failed with status $code: $BASH_COMMAND" >&2; exit $code; }\' ERR'
 )
 SETUP_ENDS = "trap - ERR"
-END_WITH_THE_COMMAND = "trap exit TERM  # only once the command has ended, and with its status"
+TRAP = ("trap", "exit", "TERM")
+END_WITH_THE_COMMAND = f"{' '.join(TRAP)}  # only once the command has ended, and with its status"
 FOR_SIGNALS = "  # for signals"
 FOR_A_REQUEUE = "  # a requeue continues from the checkpoint"
 FALLBACK_PATH = 'PATH="$PATH":'

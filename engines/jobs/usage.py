@@ -12,10 +12,15 @@ from engines.jobs.folder import JobFolder
 @dataclass(frozen=True)
 class ProcessUse:
     pid: int
-    role: str  # "rank 3", or the program's name
+    rank: str | None
+    program: str
     cpu_percent: float | None  # of one core; None until there are two samples
     memory_bytes: int
     gpus: tuple[gpus.GpuUse, ...]
+
+    @property
+    def role(self) -> str:
+        return f"rank {self.rank}" if self.rank else self.program
 
 
 class UsageSampler:
@@ -37,16 +42,11 @@ class UsageSampler:
                 rows.append(
                     ProcessUse(
                         pid=process.pid,
-                        role=_role(process),
+                        rank=process.environ().get("RANK"),
+                        program="torchrun" if processes.is_torchrun(process) else process.name(),
                         cpu_percent=cpu if process in before else None,
                         memory_bytes=process.memory_info().rss,
                         gpus=tuple(gpu_use.get(process.pid, ())),
                     )
                 )
-        return sorted(rows, key=lambda row: (not row.role.startswith("rank "), row.pid))
-
-
-def _role(process: psutil.Process) -> str:
-    if rank := process.environ().get("RANK"):
-        return f"rank {rank}"
-    return "torchrun" if processes.is_torchrun(process) else process.name()
+        return sorted(rows, key=lambda row: (not row.rank, row.pid))

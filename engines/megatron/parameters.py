@@ -49,10 +49,6 @@ def left_out(run: MegatronConfig) -> list[str]:
     return [flag for flag in run.unmodelled if flag not in counted]
 
 
-def covers(run: MegatronConfig) -> bool:
-    return not left_out(run)
-
-
 def kinds(run: MegatronConfig) -> tuple[Kind, ...]:
     """Of each layer. Raises Undecided for a pattern that does not fit."""
     variant = run.experimental_attention_variant

@@ -82,12 +82,11 @@ def changes(run: MegatronConfig, small: MegatronConfig) -> list[str]:
         for flag in small.given
         if run.given.get(flag) != small.given[flag]
     ]
-    reasons = support.not_honoured(run)
+    reasons = support.not_honoured(run, otherwise="not in the built-in trainer")
     left_out: dict[str, list[str]] = {}
     for flag in run.given:
         if flag not in small.given:
             reason = reasons.get(flag, "the run is a few small steps")
-            reason = "not in the built-in trainer" if reason == "left off" else reason
             left_out.setdefault(reason, []).append(f"--{flag}")
     return lines + [f"left out, {reason}: {' '.join(flags)}" for reason, flags in left_out.items()]
 

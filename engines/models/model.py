@@ -120,7 +120,3 @@ class Model:
     @property
     def mixers(self) -> list[Mixer]:
         return [layer.mixer for layer in self.layers if layer.mixer]
-
-    def cache_elements(self, tokens: int) -> float:
-        """What decoding keeps for one sequence of this length."""
-        return sum(mixer.cache.elements(tokens) for mixer in self.mixers)

@@ -3,7 +3,7 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
@@ -55,10 +55,24 @@ class Include(NamedTuple):
     sourcing: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Note:
+    """Something in the script that was left out, or could not be followed."""
+
+    where: str
+    text: str
+    call: tuple[str, ...] = field(default=(), compare=False)  # the command, if it is one
+    is_unread: bool = field(default=False, compare=False)  # a file, which may hold a launch
+
+    @property
+    def program(self) -> str:
+        return self.call[0] if self.call else ""
+
+
 @dataclass
 class Report:
     launches: list[Launch] = field(default_factory=list)
-    notes: dict[tuple[str, str], None] = field(default_factory=dict)  # each `where` and text, once
+    notes: dict[Note, None] = field(default_factory=dict)
     doubts: list[str] = field(default_factory=list)  # absent paths and unset names, as tested
     stoppers: set[str] = field(default_factory=set)  # the doubts over which the script gave up
     empty: dict[str, str] = field(default_factory=dict)  # where each unset name was first used
@@ -107,8 +121,11 @@ class Shell(ABC):
     def error(self, cause: str) -> ScriptError:
         return ScriptError(self.where, self.unknowns.shown(cause))
 
-    def note(self, text: str, where: str = "") -> None:
-        self.report.notes[where or self.where, self.unknowns.shown(text)] = None
+    def note(
+        self, text: str, where: str = "", *, call: Sequence[str] = (), is_unread: bool = False
+    ) -> None:
+        note = Note(where or self.where, self.unknowns.shown(text), tuple(call), is_unread)
+        self.report.notes[note] = None
 
     def exit(self, status: Status) -> Leave:
         if not self.unsure:

@@ -64,10 +64,6 @@ class Estimate:
         return self.tflops_per_gpu / self.scenario.gpu.bf16_tflops
 
     @property
-    def fullest(self) -> int:
-        return max(range(len(self.stages)), key=lambda rank: self.stages[rank].peak)
-
-    @property
     def peak(self) -> float:
         return max(map(sum, self.stages))
 

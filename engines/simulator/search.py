@@ -10,7 +10,6 @@ from engines.simulator.features import Wishes
 from engines.simulator.scenario import Scenario
 from engines.simulator.space import HEADROOM, SLOWEST, Layout, Progress, Space, sizes_of
 
-__all__ = ["NO_WISHES", "Layout", "Outcome", "Progress", "search"]
 NO_WISHES = Wishes()
 _MOST_GPUS_TRIED = 1 << 17
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from engines.errors import UserError
 from engines.findings import Fix
 from engines.megatron.args import MegatronArgs, key_of
-from engines.simulator.search import Layout
+from engines.simulator.space import Layout
 from profiles.actions.draft import Draft
 from profiles.core.profile import Profile
 from profiles.document import store

@@ -22,6 +22,7 @@ from engines.simulator.estimate import GIB, Estimate
 from engines.simulator.features import Wishes
 from engines.simulator.hardware import DEFAULT_GPU, Gpu
 from engines.simulator.scenario import ElementFlops, Scenario
+from engines.simulator.space import Progress
 from profiles.actions import opening
 from profiles.core.profile import Profile
 from profiles.document import store
@@ -99,7 +100,7 @@ class Case:
     def search(
         self,
         gpus: int,
-        progress: search.Progress = lambda _: None,
+        progress: Progress = lambda _: None,
         wishes: Wishes = search.NO_WISHES,
     ) -> search.Outcome:
         run = self.run.changed({})

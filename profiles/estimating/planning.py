@@ -17,7 +17,7 @@ from engines.planning.budget import Assumption, Choices
 from engines.planning.tokens import spell
 from engines.simulator import batch, duration
 from engines.simulator.estimate import Estimate
-from engines.simulator.search import Layout
+from engines.simulator.space import Layout
 from profiles.actions import checks
 from profiles.core.profile import EXTENDS, Profile
 from profiles.core.script_keys import SOURCE

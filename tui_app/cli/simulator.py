@@ -18,7 +18,8 @@ from engines.simulator.admission import Rejected
 from engines.simulator.estimate import GIB, Estimate
 from engines.simulator.features import Wishes
 from engines.simulator.memory import Memory
-from engines.simulator.search import Layout, Outcome, Progress
+from engines.simulator.search import Outcome
+from engines.simulator.space import Layout, Progress
 from profiles.core.profile import Profile
 from profiles.core.registry import SIMULATION, VLLM
 from profiles.document import store

@@ -26,8 +26,6 @@ from tui_app.widgets.timeline_rows import (
     seconds,
 )
 
-__all__ = ["Lane", "Look", "Span", "Timeline"]
-
 _SHORTEST_S = 1e-5
 _WIDEST_NAME = 16
 _OTHER_ROWS = 2  # the axis, and the legend or the chosen span

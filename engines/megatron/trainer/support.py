@@ -73,7 +73,7 @@ def recomputed_modules(args: MegatronArgs) -> list[str]:
     return [name for name in args.recompute_modules if name in possible]
 
 
-def not_honoured(args: MegatronArgs) -> dict[str, str]:
+def not_honoured(args: MegatronArgs, otherwise: str = "left off") -> dict[str, str]:
     """The flags given that the trainer goes without, each with what it does instead."""
     ignored = {}
     for name in args.given:
@@ -90,7 +90,7 @@ def not_honoured(args: MegatronArgs) -> dict[str, str]:
         ):
             ignored[name] = "only core_attn, moe, and mlp without bias are recomputed"
         elif attribute not in _HONOURED:
-            ignored[name] = _REASONS.get(FLAGS[name].group, "left off")
+            ignored[name] = _REASONS.get(FLAGS[name].group, otherwise)
     return ignored
 
 

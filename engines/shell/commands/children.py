@@ -71,7 +71,7 @@ def _file(
     shell: Shell, name: str, arguments: list[str], how: Literal["shell", "program"]
 ) -> Status:
     if (found := files.script_of(shell, name, how)) is None:
-        shell.note(f"{name}, which cannot be read here")
+        shell.note(f"{name}, which cannot be read here", is_unread=True)
         shell.report.calls.append([name, *arguments])
         shell.write(shell.unknowns.output)
         return shell.unknowns.output

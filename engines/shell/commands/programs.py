@@ -249,7 +249,7 @@ def _leave_out(shell: Shell, argv: list[str]) -> Status:
         if name == "command" and argv[-1] in shell.state.functions:
             return 0
         return shell.unknowns.output if name in ("which", "command") else 0
-    shell.note(shell.source)
+    shell.note(shell.source, call=argv)
     (shell.report.queries if shell.substituting else shell.report.calls).append(argv)
     shell.report.unknown_programs += (q for q in shell.unknowns.questions(argv[0]) if q.name)
     stdin = shell.unknowns.output if shell.state.stdin is None else shell.state.stdin

@@ -41,7 +41,7 @@ def _submit(
     placement = shell.state.placement
     is_in_a_job = placement.sbatch is not None or placement.pbs is not None
     if text is None:
-        shell.note(f"{shell.source}, whose script cannot be read here")
+        shell.note(f"{shell.source}, whose script cannot be read here", is_unread=True)
         return 0
     if is_in_a_job and shell.path(name) == shell.path(shell.state.script):
         shell.note(shell.source)  # it queues itself again, to go on after this job

@@ -47,7 +47,7 @@ def source(shell: Shell, arguments: list[str]) -> Status:
         _add(shell, ["source", path, *given])
         return 0
     shell.state.unread = shell.unknowns.shown(name)
-    shell.note(f"what {name} sets, since it cannot be read here")
+    shell.note(f"what {name} sets, since it cannot be read here", is_unread=True)
     if script is None:
         _add(shell, ["source", path, *given], before=f"[ ! -e {_shell_word(shell, path)} ] || ")
     return 0

@@ -1,6 +1,5 @@
 """Polls a run and one of its traces. Each poll reads files."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -68,18 +67,6 @@ def traces_of(source: outputs.Output) -> list[tuple[str, Path]]:
     for _, path in traces:
         TraceFile(path).read_whole()
     return traces
-
-
-def side_by_side(jobs: Mapping[str, Job]) -> Rows:
-    """Each result of each prefetch job, which `job` labels."""
-    rows = []
-    for label, job in jobs.items():
-        if job.record and job.record.kind == PREFETCH.name:
-            source = outputs.of_job(job)
-            (scan := source.scan()).advance(finished=not job.is_live)
-            tables = source.masked(results.tables(source.log, scan.parser))
-            rows += [{"job": label, **row} for row in tables.get("prefetch", ())]
-    return rows
 
 
 class PrefetchMonitor(JobMonitor):

@@ -85,11 +85,10 @@ def of_the_script(spec: ScriptSpec) -> list[Finding]:
     if spec.opened.problem:
         return findings
     report = spec.opened.script.read().report
-    for where, text in report.notes:
-        if text.startswith("--"):
-            findings.append(
-                Finding("warning", "stray-flags", f"{where}: {text.split()[0]} {_STRAY}")
-            )
+    for note in report.notes:
+        if note.program.startswith("--"):
+            message = f"{note.where}: {note.text.split()[0]} {_STRAY}"
+            findings.append(Finding("warning", "stray-flags", message))
     for name, where in report.overridden.items():
         message = f"{where} sets {name} itself, so the value that was given for it has no effect"
         findings.append(Finding("warning", "overridden", message, (f"vars.{name}",)))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from engines.errors import UserError
 from engines.jobs import sweep
+from engines.jobs.script import TRAP
 from engines.masking import Masker, is_secret
 from engines.shell import arguments, files, reading, script
 from engines.shell.commands.vllm import mode_of
@@ -26,7 +27,7 @@ from profiles.importing.writing import names_for
 _LONGEST_NOTE = 200
 _MOST_NOTES = 200
 _MOST_FORKS = 16
-_A_SWEEP_DOES = ("mkdir ", "tee ")
+_A_SWEEP_DOES = ("mkdir", "tee")
 
 
 def read(path: Path, variables: Mapping[str, str]) -> Import:
@@ -125,7 +126,7 @@ def why_none(path: Path, shell: Shell) -> str:
         return (
             f"{report.exited_at}: the script exits here, before any launch; --var may change that"
         )
-    unread = [f"\n{where}: {text}" for where, text in report.notes if "cannot be read" in text]
+    unread = [f"\n{note.where}: {note.text}" for note in report.notes if note.is_unread]
     return f"{path}: found no launch of training or of vLLM" + "".join(unread[:5])
 
 
@@ -137,8 +138,11 @@ def _left_out(shell: Shell, is_exported: bool, done_anyway: tuple[str, ...]) -> 
     values = [pair for launch in report.launches for pair in launch.env.items()]
     values += [(name, v.text or "") for name, v in shell.state.scopes[0].items()]
     mask = Masker([*os.environ.items(), *shell.assumptions.answers.items(), *values])
-    notes = [note for note in report.notes if not (is_exported and note[1] == "trap exit TERM")]
-    notes = [note for note in notes if not note[1].startswith(done_anyway)]
+    notes = [
+        (note.where, note.text)
+        for note in report.notes
+        if note.program not in done_anyway and not (is_exported and note.call == TRAP)
+    ]
     notes.sort(key=lambda note: _position(note[0]))
     if more := notes[_MOST_NOTES:]:
         notes[_MOST_NOTES:] = [(more[0][0], f"this, and {len(more) - 1:,} more")]

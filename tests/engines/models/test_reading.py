@@ -43,9 +43,12 @@ def test_each_layers_kind(family, kinds):
 
 
 def test_what_decoding_keeps():
-    assert read("deepseek_v3").cache_elements(1000) == 61 * 576 * 1000
+    def kept(family):
+        return sum(mixer.cache.elements(1000) for mixer in read(family).mixers)
+
+    assert kept("deepseek_v3") == 61 * 576 * 1000
     assert read("deepseek_v32").mixers[0].cache == Cache(576, None, 1, 128)
-    assert read("gpt_oss").cache_elements(1000) == 18 * 8 * 128 * (1000 + 128)
+    assert kept("gpt_oss") == 18 * 8 * 128 * (1000 + 128)
     linear = read("qwen3_next").mixers[0].cache
     assert linear.elements(1) == linear.elements(10**6) == 32 * 128 * 128 + 3 * 8192
 

@@ -1,6 +1,5 @@
 """`moetui check` on the user's own release or fork, and on what dies beyond the validator."""
 
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -9,9 +8,10 @@ import pytest
 
 from tests.engines.megatron import checkouts
 from tests.engines.megatron.rule_cases import BASE
-from tests.support import DATA, moetui, moetui_json, save_profile
+from tests.profiles.kinds.script.test_field_cases import ABOUT_THE_VERDICT, EXPECTED, FOLDER
+from tests.support import moetui, moetui_json, save_profile
 
-CASES = json.loads((DATA / "verdicts/expected.json").read_text())
+NAMES = [f"{name}.sh" for name in (*ABOUT_THE_VERDICT, "fork_real_mistake")]
 REFUSED = {"older_release_query_groups.sh", "fp8_unaligned_width.sh", "checkpoint_other_layout.sh"}
 OF_THIS_MACHINE = ("missing-file", "missing-data", "unknown-flag", "unknown-choice")
 FLAGS = " ".join(BASE.split())
@@ -32,9 +32,9 @@ def script(extra="", before="", python=sys.executable):
     return "train.sh"
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", NAMES)
 def test_each_case_and_that_its_fix_is_accepted(name):
-    expected, path = CASES[name], DATA / "verdicts" / name
+    expected, path = EXPECTED[name], FOLDER / name
     is_refused = expected.get("ok") is False or name in REFUSED
     launch = check(path, status=int(is_refused))
     assert launch["world_size"] == expected.get("world_size", launch["world_size"])

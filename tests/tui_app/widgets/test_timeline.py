@@ -3,8 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from textual.app import App
 
-from engines.spans import Track
-from tui_app.widgets.timeline import Lane, Look, Span, Timeline
+from engines.spans import Lane, Span, Track
+from tui_app.widgets.timeline import Timeline
+from tui_app.widgets.timeline_rows import Look
 
 LOOKS = {
     "work": Look("work", "█", "cyan"),

@@ -28,7 +28,8 @@ from tui_app.widgets.background import in_background
 from tui_app.widgets.dialogs import Waiting, carry_out
 from tui_app.widgets.keys import key
 from tui_app.widgets.saving import save_dialog
-from tui_app.widgets.timeline import Look, Timeline
+from tui_app.widgets.timeline import Timeline
+from tui_app.widgets.timeline_rows import Look
 
 LOOKS = {
     "sync": Look("sync", "▒", "yellow"),

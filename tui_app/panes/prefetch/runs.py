@@ -24,7 +24,8 @@ from tui_app.widgets import clipboard
 from tui_app.widgets.keys import key
 from tui_app.widgets.saving import save_dialog
 from tui_app.widgets.text import one_line
-from tui_app.widgets.timeline import Look, Timeline
+from tui_app.widgets.timeline import Timeline
+from tui_app.widgets.timeline_rows import Look
 
 # Where they overlap, the last is on top.
 _LOOKS = {

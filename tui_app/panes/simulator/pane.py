@@ -14,7 +14,7 @@ from textual.events import Resize
 from engines.errors import UserError
 from engines.jobs.job import Job
 from engines.simulator.hardware import Gpu
-from engines.simulator.search import Layout
+from engines.simulator.space import Layout
 from profiles.core import simulator_keys as keys
 from profiles.core.profile import Profile
 from profiles.core.registry import SIMULATION, VLLM

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from engines.errors import UserError
 from engines.planning import tokens
-from engines.simulator.search import Layout
+from engines.simulator.space import Layout
 from profiles.core.profile import Profile
 from profiles.document import store
 from profiles.estimating import cases, wishing

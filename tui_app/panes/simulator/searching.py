@@ -9,7 +9,8 @@ from textual.widgets import Static
 
 from engines.errors import UserError
 from engines.simulator.features import Wishes
-from engines.simulator.search import NO_WISHES, Layout, Outcome
+from engines.simulator.search import NO_WISHES, Outcome
+from engines.simulator.space import Layout
 from profiles.estimating.cases import Case
 from tui_app import forecast_words as words
 from tui_app.widgets.background import in_background
