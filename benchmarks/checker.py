@@ -11,7 +11,7 @@ from statistics import mean, median
 
 from benchmarks.dashboard import MOETUI
 from benchmarks.result import Result
-from engines.megatron import checker, judge, releases
+from engines.megatron import checker, releases, version
 from engines.megatron.config import MegatronConfig
 
 _ROOT = Path(__file__).parents[1]
@@ -30,7 +30,9 @@ print(time.perf_counter() - started)
 def check_in_process() -> Iterator[Result]:
     corpus = (_ROOT / "tests/data/megatron/corpus.jsonl").read_text("utf-8").splitlines()
 
-    def milliseconds(line: str, fixes: bool, megatron: judge.Megatron = judge.ASSUMED) -> float:
+    def milliseconds(
+        line: str, fixes: bool, megatron: version.MegatronVersion = version.ASSUMED
+    ) -> float:
         case, times = json.loads(line), []
         for _ in range(_REPEATS):
             started = time.perf_counter()
@@ -46,7 +48,7 @@ def check_in_process() -> Iterator[Result]:
     verdicts = [milliseconds(line, fixes=False) for line in corpus]
     yield Result("a check, mean", mean(verdicts), "ms", limit=1)
     yield Result("a check, slowest launch", max(verdicts), "ms", limit=1)
-    earlier = judge.stock(releases.named("0.14"))
+    earlier = version.stock(releases.named("0.14"))
     of_earlier = mean(milliseconds(line, False, earlier) for line in corpus)
     yield Result("a check as Megatron 0.14, mean", of_earlier, "ms", limit=1)
     with_fixes = mean(milliseconds(line, fixes=True) for line in corpus)

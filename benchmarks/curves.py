@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.result import Result
-from engines.jobs import outside
+from engines.jobs import external
 from tui_app.app import Dashboard
 from tui_app.panes.jobs.curves import CurveBoard
 
@@ -33,7 +33,7 @@ async def _zoom_ms(folder: Path, steps: int) -> float:
             f" | grad norm: {0.2 + chance.expovariate(50):.3f} |\n"
             for n in range(1, steps + 1)
         )
-    async with Dashboard(None, watched=outside.of_log(log)).run_test(size=(160, 48)) as pilot:
+    async with Dashboard(None, watched=external.of_log(log)).run_test(size=(160, 48)) as pilot:
         while not (boards := pilot.app.query(CurveBoard)) or not boards.first().runs:
             await pilot.pause(0.1)
         boards.first().focus()

@@ -18,7 +18,7 @@ from engines.models import reading
 from engines.serving import deployment
 from engines.serving.estimate import Estimate
 from engines.serving.memory import GIB
-from engines.serving.storage import Served
+from engines.serving.storage import ServedModel
 from engines.serving.traffic import ROUNDS, Traffic
 from engines.serving.tuning import MemoryTuning, SpeedTuning
 from engines.simulator.hardware import GPUS
@@ -72,9 +72,9 @@ class Row:
 
 
 @cache
-def served(name: str) -> Served:
+def served(name: str) -> ServedModel:
     entries = reading.entries_of(DATA / f"configs/{name.replace('/', '--')}.json")
-    return Served.of(reading.read(entries), entries | entries.get("text_config", {}))
+    return ServedModel.of(reading.read(entries), entries | entries.get("text_config", {}))
 
 
 def rows() -> list[Row]:

@@ -5,7 +5,7 @@ import json
 import random
 import shlex
 
-from engines.megatron import checker, judge, releases
+from engines.megatron import checker, releases, version
 from engines.megatron.config import MegatronConfig
 from tests.support import DATA
 
@@ -188,7 +188,9 @@ def recorded(name):
 
 def config_of(case):
     """A case may name its release."""
-    megatron = judge.stock(releases.named(case["release"])) if "release" in case else judge.ASSUMED
+    megatron = (
+        version.stock(releases.named(case["release"])) if "release" in case else version.ASSUMED
+    )
     env = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
     return MegatronConfig(case["args"], case["world_size"], env=env, megatron=megatron)
 

@@ -8,8 +8,8 @@ from functools import partial
 from engines.jobs.job import Job
 from engines.logs.metrics.alerts import Alert
 from profiles.actions.attention import Watcher
-from profiles.actions.glances import Glance
 from profiles.actions.job_index import JobIndex
+from profiles.actions.summaries import JobSummary
 from tui_app.widgets.background import in_background
 
 _FIRST_BATCH, _LARGEST_BATCH = 10, 200
@@ -25,7 +25,7 @@ class JobFeed:
         self.on_ended: Callable[[list[Job]], None] = lambda _: None
         self.focus: int | None = None  # the job around which progress is wanted
         self.alerts: dict[str, Alert] = {}  # of running jobs, while there is a focus
-        self.logs: list[tuple[Job, Glance]] = []  # found in the working folder
+        self.logs: list[tuple[Job, JobSummary]] = []  # found in the working folder
         self._hurried = asyncio.Event()
 
     async def run(self) -> None:

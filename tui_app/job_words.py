@@ -9,7 +9,7 @@ from engines.jobs.job import Job
 from engines.logs.diagnosis.failure import Failure
 from engines.logs.metrics.alerts import Alert
 from engines.logs.metrics.charts import Progress
-from profiles.actions.glances import Glance
+from profiles.actions.summaries import JobSummary
 from tui_app import wording
 
 _SHORTER = {"collective_timeout": "timeout", "config": "bad setting"}
@@ -38,9 +38,9 @@ class Status:
         return self.look in ("failed", "lost", "alert")
 
 
-def status(job: Job, glance: Glance, alert: Alert | None = None) -> Status:
+def status(job: Job, summary: JobSummary, alert: Alert | None = None) -> Status:
     """The state, with the cause or alert in place of what says less."""
-    plain, failure, progress = wording.state(job), glance.failure, glance.progress
+    plain, failure, progress = wording.state(job), summary.failure, summary.progress
     if failure and (job.is_only_a_log or not job.is_live):
         lead = {"running": "log", "succeeded": "exit 0"}.get(job.state, job.state)
         return Status(f"{lead}: {_cause(failure)}", "failed", failure.text)
@@ -51,7 +51,7 @@ def status(job: Job, glance: Glance, alert: Alert | None = None) -> Status:
             return Status(_ALERTS[alert.kind], "alert", alert.message)
         if progress and progress.left_s and plain == "running":
             plain += f", {_SECONDS.sub('', wording.duration(progress.left_s))} left"
-    if job.state == "succeeded" and glance.is_unfinished:
+    if job.state == "succeeded" and summary.is_unfinished:
         return Status("ended early", "early", "It exited with 0 before its last step.")
     return Status(plain, job.state, job.problem or "")
 
@@ -69,10 +69,10 @@ def counts(progress: Progress | None) -> str:
     return both if len(both) <= _LONGEST_COUNTS else f"{min(1, progress.done / progress.total):.1%}"
 
 
-def loss(glance: Glance) -> str:
-    if glance.loss is None:
+def loss(summary: JobSummary) -> str:
+    if summary.loss is None:
         return ""
-    return wording.number(glance.loss) if math.isfinite(glance.loss) else "NaN"
+    return wording.number(summary.loss) if math.isfinite(summary.loss) else "NaN"
 
 
 def started(job: Job, *, is_brief: bool) -> str:

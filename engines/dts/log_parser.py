@@ -8,7 +8,7 @@ from engines.dts import scaling, summary
 from engines.dts.log_runs import Launch, Summary
 from engines.dts.quantizing import report
 from engines.dts.verdict import Bounds
-from engines.logs.diagnosis.failure import Steps
+from engines.logs.diagnosis.failure import StepOffsets
 from engines.logs.formats import sweep_marks
 from engines.logs.io.keywords import Keywords
 from engines.logs.metrics.charts import Chart
@@ -33,7 +33,7 @@ _POLICIES = {queue: policy for policy, queue in summary.QUEUES.items()}
 
 
 @dataclass(kw_only=True)
-class DtsParser(sweep_marks.Stepwise):
+class DtsParser(sweep_marks.SweepParser):
     keywords = Keywords(*OWN_LINES, *report.KEYWORDS, *sweep_marks.KEYWORDS)
     headings = {
         "quantize": {
@@ -86,7 +86,7 @@ class DtsParser(sweep_marks.Stepwise):
             tables |= {"quantize": [self.quantized], "quantize_layers": layers}
         return tables
 
-    def feed(self, offset: int, block: bytes) -> Steps:
+    def feed(self, offset: int, block: bytes) -> StepOffsets:
         """A summary counts as a step: the program got over the errors before it."""
         steps = self._read_drawings(offset, block)
         if not self.keep_rows:

@@ -15,7 +15,7 @@ import psutil
 
 from engines.errors import UserError, explained
 from engines.files import create_file
-from engines.jobs import ending, processes
+from engines.jobs import processes, terminating
 from engines.jobs.backend import JobStatus, State
 from engines.jobs.folder import JobFolder, Record
 from engines.jobs.plan import JobPlan
@@ -122,7 +122,7 @@ class LocalBackend:
             raise UserError(f"job {folder.id} runs on {record.host}: stop it from there")
         folder.request_stop()
         supervisor = _supervisor(folder)
-        ending.end(folder.id, supervisor.pid if supervisor else None, grace_s)
+        terminating.end(folder.id, supervisor.pid if supervisor else None, grace_s)
 
 
 def is_here(record: Record) -> bool:

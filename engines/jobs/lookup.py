@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from engines import home
-from engines.jobs import outside, store
+from engines.jobs import external, store
 from engines.jobs.job import Job, inspect
 from engines.jobs.slurm import client, submission
 
@@ -12,7 +12,7 @@ MAX_SEGMENTS = 200
 
 
 def refreshed(job: Job) -> Job:
-    return inspect(job.own_folder) if job.own_folder else outside.refreshed(job)
+    return inspect(job.own_folder) if job.own_folder else external.refreshed(job)
 
 
 def stop(job: Job, grace_s: float = store.GRACE_S) -> Job:
@@ -27,7 +27,7 @@ def stop(job: Job, grace_s: float = store.GRACE_S) -> Job:
 
 
 def other_slurm_jobs() -> list[Job]:
-    return outside.slurm_jobs(home.jobs_folder())
+    return external.slurm_jobs(home.jobs_folder())
 
 
 def by_slurm_id(number: str) -> Job | None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from engines import home
 from engines.errors import UserError, explained
 from engines.files import remove_leftovers
-from engines.jobs import ending, folder, processes, redirected
+from engines.jobs import folder, processes, redirected, terminating
 from engines.jobs.folder import JobFolder
 from engines.jobs.job import Job, backend_of, inspect
 from engines.jobs.plan import JobPlan
@@ -66,7 +66,7 @@ def stop(job: Job, grace_s: float = GRACE_S) -> Job:
     """End every process of the job. One that had already ended keeps its state."""
     job = inspect(job.folder)
     if job.record is None:
-        ending.end(job.id, None, grace_s)  # the mark on them needs no record
+        terminating.end(job.id, None, grace_s)  # the mark on them needs no record
         return job
     backend_of(job.record).stop(job.folder, job.record, grace_s)
     return inspect(job.folder)

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Protocol
 
-from engines.logs.diagnosis.failure import Steps
+from engines.logs.diagnosis.failure import StepOffsets
 from engines.logs.io.keywords import Keywords
 from engines.logs.metrics.alerts import Losses
 from engines.logs.metrics.charts import Chart, ExpertLoad, Progress
@@ -33,7 +33,7 @@ class LogParser(Protocol):
     @property
     def losses(self) -> Losses: ...
 
-    def feed(self, offset: int, block: bytes) -> Steps:
+    def feed(self, offset: int, block: bytes) -> StepOffsets:
         """Take whole lines, which start at `offset` of the log."""
 
     def tables(self) -> dict[str, list[dict[str, Any]]]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from engines.errors import UserError
-from engines.logs.diagnosis.failure import FailureFinder, Steps, outlives
+from engines.logs.diagnosis.failure import FailureFinder, StepOffsets, outlives
 from engines.logs.diagnosis.root_cause import SLURMS_VERDICTS
 from engines.logs.formats import registry
 from engines.logs.io import cache
@@ -110,7 +110,7 @@ class LogScan:
     def _read(self, log: LogFile, *, finished: bool, limit: int | None) -> bool:
         position, began = self._position, self.offset
         # The search for errors keeps a block behind: the next one's steps mostly make it needless.
-        held: tuple[int, bytes, Steps] | None = None
+        held: tuple[int, bytes, StepOffsets] | None = None
         try:
             for start, block in _blocks(log, began, min(limit or _BLOCK, _BLOCK), finished):
                 steps = self.parser.feed(start, block)

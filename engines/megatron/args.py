@@ -9,7 +9,7 @@ from typing import Any, Literal, cast
 
 from engines.findings import Finding, Fix, Severity
 from engines.jobs.words import Expand, Word
-from engines.megatron import judge, releases, unknown_flags
+from engines.megatron import releases, unknown_flags, version
 from engines.megatron.flags import catalogue
 from engines.megatron.flags.io import Checkpoints, Data, Logging
 from engines.megatron.flags.mixers import Mixers
@@ -18,7 +18,7 @@ from engines.megatron.flags.moe import Dispatch, Experts, Router
 from engines.megatron.flags.parallel import Parallelism, Pipeline
 from engines.megatron.flags.spec import Flag, NoSuchChoice
 from engines.megatron.flags.training import Kernels, Memory, Optimizer, Schedule
-from engines.megatron.judge import Megatron
+from engines.megatron.version import MegatronVersion
 
 # argparse takes these for flags: all that start with a dash but -1 and -0.5, so -1e-3 too.
 _DASHED = re.compile(r"-(?!\d+$|\d*\.\d+$)[^ ]+")
@@ -47,7 +47,7 @@ class MegatronArgs(
     Reading one whose value is unreadable, or comes from a variable, raises Undecided.
     """
 
-    def __init__(self, words: Sequence[Word], megatron: Megatron = judge.ASSUMED) -> None:
+    def __init__(self, words: Sequence[Word], megatron: MegatronVersion = version.ASSUMED) -> None:
         self.megatron, self.version = megatron, megatron.release.version
         self.defaults = defaults_of(megatron)
         vars(self).update(_default_attributes(megatron))
@@ -164,7 +164,7 @@ def as_fix(changes: Mapping[str, str | float | bool | None]) -> Fix:
 
 
 @lru_cache(maxsize=64)
-def defaults_of(megatron: Megatron) -> dict[str, Any]:
+def defaults_of(megatron: MegatronVersion) -> dict[str, Any]:
     """By flag, those that are not the newest release's."""
     found = {}
     if megatron.is_fork or megatron.release is not releases.NEWEST:
@@ -180,7 +180,7 @@ def defaults_of(megatron: Megatron) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=64)
-def _default_attributes(megatron: Megatron) -> dict[str, Any]:
+def _default_attributes(megatron: MegatronVersion) -> dict[str, Any]:
     """Rules read some hundreds of defaults, and a plain attribute is quicker than a Flag."""
     others = defaults_of(megatron)
     return {flag.attribute: others.get(name, flag.default) for name, flag in FLAGS.items()}

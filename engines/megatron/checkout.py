@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from engines.megatron import releases
-from engines.megatron.judge import ASSUMED, Megatron
 from engines.megatron.releases import Release
 from engines.megatron.source import files
+from engines.megatron.version import ASSUMED, MegatronVersion
 
 _INFO = "megatron/core/package_info.py"
 _EARLY_PARSER = "megatron/arguments.py"  # up to 0.5
@@ -28,7 +28,7 @@ class Place(NamedTuple):
 
 
 class _Found(NamedTuple):
-    megatron: Megatron
+    megatron: MegatronVersion
     stamps: dict[Path, tuple[int, int] | None]
     looked: float
 
@@ -36,7 +36,7 @@ class _Found(NamedTuple):
 _found: dict[Place, _Found] = {}
 
 
-def of(place: Place) -> Megatron:
+def of(place: Place) -> MegatronVersion:
     """A checkout is read again only when one of its files has changed."""
     now, known = time.monotonic(), _found.get(place)
     if known and now - known.looked < _FRESH_S:
@@ -50,16 +50,16 @@ def of(place: Place) -> Megatron:
 
 
 @lru_cache(maxsize=64)
-def as_release(release: Release, own: Megatron, script_name: str) -> Megatron:
+def as_release(release: Release, own: MegatronVersion, script_name: str) -> MegatronVersion:
     """The stock release that a profile sets, in place of the user's own."""
     is_open = not _MEGATRONS_SCRIPTS.fullmatch(script_name)
     replaces = None if own.is_assumed or own.release is release else own.release
     origin = "set by megatron_version"
     origin += f"; the checkout is {replaces.name}" if replaces else ""
-    return Megatron(release, origin, is_open=is_open, root=own.root, replaces=replaces)
+    return MegatronVersion(release, origin, is_open=is_open, root=own.root, replaces=replaces)
 
 
-def _look(place: Place) -> tuple[Megatron, list[Path]]:
+def _look(place: Place) -> tuple[MegatronVersion, list[Path]]:
     above = [*place.script.parents[:_FOLDERS_UP]] if place.script else []
     roots = [*above[:1], *place.python_path[:_MOST_ROOTS], *above[1:]]
     watched = [root / _INFO for root in roots]
@@ -76,7 +76,7 @@ def _is_a_checkout(root: Path) -> bool:
     return any(files.exists(root / name) for name in (_INFO, _EARLY_PARSER))
 
 
-def _by_its_number(root: Path) -> Megatron:
+def _by_its_number(root: Path) -> MegatronVersion:
     info = files.text(root / _INFO)
     parts = dict(
         re.findall(r"(?m)^(MAJOR|MINOR|PATCH|PRE_RELEASE)\b[^=\n]*= *[\"']?(\w{0,9})", info)
@@ -86,9 +86,9 @@ def _by_its_number(root: Path) -> Megatron:
         is_early = files.exists(root / _EARLY_PARSER)
         release = releases.OLDEST if is_early else releases.NEWEST
         origin = f"the checkout {root} states no version"
-        return Megatron(release, origin, is_assumed=not is_early, is_open=True, root=root)
+        return MegatronVersion(release, origin, is_assumed=not is_early, is_open=True, root=root)
     major, minor = map(int, numbers)
     release, early = releases.nearest((major, minor)), parts.get("PRE_RELEASE", "")
     origin = f"the checkout {root} is {major}.{minor}.{parts.get('PATCH') or 0}{early}"
     neighbours: Sequence[Release] = [releases.nearest((major, minor - 1))] if early else []
-    return Megatron(release, origin, is_open=True, root=root, neighbours=tuple(neighbours))
+    return MegatronVersion(release, origin, is_open=True, root=root, neighbours=tuple(neighbours))

@@ -40,7 +40,7 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class Start:
+class ResumePoint:
     """Makes `folder` load the checkpoint of `step`, which lies in `source`."""
 
     folder: Path

@@ -10,10 +10,10 @@ from functools import cached_property
 
 from engines.findings import Finding, Fix
 from engines.jobs.words import Word
-from engines.megatron import judge, patterns
+from engines.megatron import layer_patterns, version
 from engines.megatron.args import MegatronArgs, defaults_of, key_of
 from engines.megatron.flags.spec import Undecided
-from engines.megatron.judge import Megatron
+from engines.megatron.version import MegatronVersion
 
 MAX_RANKS = 1_000_000
 _GROUPED_GEMM = ("moe-grouped-gemm", "no-moe-grouped-gemm", "disable-moe-grouped-gemm")
@@ -68,7 +68,7 @@ class MegatronConfig(MegatronArgs):
         *,
         ranks_per_node: int | None = None,
         env: Mapping[str, Word] | None = None,  # None if it is not known
-        megatron: Megatron = judge.ASSUMED,
+        megatron: MegatronVersion = version.ASSUMED,
     ) -> None:
         super().__init__(words, megatron)
         self.world_size, self.ranks_per_node, self.env = world_size, ranks_per_node, env
@@ -99,7 +99,7 @@ class MegatronConfig(MegatronArgs):
         run.unmodelled = [flag for flag in self.unmodelled if flag in run.given]
         return run
 
-    def judged_by(self, megatron: Megatron) -> "MegatronConfig":
+    def judged_by(self, megatron: MegatronVersion) -> "MegatronConfig":
         """With another's defaults and rules. The flags are not read again."""
         run = self._copy()
         run.megatron, run.version = megatron, megatron.release.version
@@ -124,7 +124,7 @@ class MegatronConfig(MegatronArgs):
 
     @cached_property
     def pp(self) -> int:
-        size = known(self.pipeline_model_parallel_size, patterns.MAX_LAYERS)
+        size = known(self.pipeline_model_parallel_size, layer_patterns.MAX_LAYERS)
         return self._capped(size, self.tp) if self.version < (0, 9) else size
 
     def _capped(self, size: int, inside: int) -> int:
@@ -166,8 +166,8 @@ class MegatronConfig(MegatronArgs):
     @cached_property
     def layers(self) -> int:
         if self.hybrid_stages:
-            return known(sum(map(len, self.hybrid_stages)), patterns.MAX_LAYERS)
-        return known(self.num_layers, patterns.MAX_LAYERS)
+            return known(sum(map(len, self.hybrid_stages)), layer_patterns.MAX_LAYERS)
+        return known(self.num_layers, layer_patterns.MAX_LAYERS)
 
     @property
     def hidden(self) -> int:
@@ -218,7 +218,7 @@ class MegatronConfig(MegatronArgs):
         if self.hybrid_stages:
             return [letter == "E" for letter in "".join(self.hybrid_stages)]
         try:
-            pattern = patterns.per_layer(self.moe_layer_freq)
+            pattern = layer_patterns.per_layer(self.moe_layer_freq)
         except ValueError:
             raise Undecided from None
         if isinstance(pattern, int):
@@ -317,7 +317,7 @@ class MegatronConfig(MegatronArgs):
     def layout_stages(self) -> list[str] | None:
         text = self.pipeline_model_parallel_layout
         try:
-            return None if text is None else patterns.pipeline_stages(text)
+            return None if text is None else layer_patterns.pipeline_stages(text)
         except ValueError:
             raise Undecided from None
 
@@ -336,7 +336,7 @@ class MegatronConfig(MegatronArgs):
             if self.is_uneven:
                 raise Undecided
             return exactly(self.slots, self.pp * known(per_chunk))
-        return 1 if per_rank is None else known(per_rank, patterns.MAX_LAYERS)
+        return 1 if per_rank is None else known(per_rank, layer_patterns.MAX_LAYERS)
 
     @property
     def is_interleaved(self) -> bool:

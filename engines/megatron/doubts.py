@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from engines.megatron import releases, unknown_flags
 from engines.megatron.config import MegatronConfig
 from engines.megatron.flags.spec import Undecided
-from engines.megatron.judge import stock
 from engines.megatron.releases import Release
 from engines.megatron.rules.rule import ERRORS, PP, Problem, Rule
+from engines.megatron.version import stock
 
 _SPLITS_LAYERS = re.compile(r"pipeline|stage|layer-list|layers-per|(?:noop|pad).*layers|\bv?pp\b")
 _SPLITS_RANKS = re.compile(r"parallel.*(?:size|degree)$|\b[sc]p[-_](?:size|degree)$")

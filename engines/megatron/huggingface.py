@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from engines.megatron import patterns
+from engines.megatron import layer_patterns
 from engines.models.mixers import Attention, CompressedAttention, LatentAttention, Recurrence
 from engines.models.model import Experts, Layer, Mlp, Model
 
@@ -66,9 +66,9 @@ def _with_one_block(layer: Layer) -> Layer:
 def _spelled(pattern: Sequence[bool]) -> str:
     """As a unit and its repeats, if that is shorter."""
     digits = "".join(str(int(each)) for each in pattern)
-    spellings = [patterns.spell([*map(int, pattern)])]
+    spellings = [layer_patterns.spell([*map(int, pattern)])]
     if found := re.fullmatch(r"(.{2,16}?)\1+(.{0,16})", digits):
-        unit, rest = (patterns.spell([*map(int, part)]) for part in found.groups())
+        unit, rest = (layer_patterns.spell([*map(int, part)]) for part in found.groups())
         spellings.append(f"({unit})*{found.start(2) // len(found[1])}" + f"+{rest}" * bool(rest))
     shortest = min(spellings, key=len)
     return shortest if shortest.count("+") < _MOST_RUNS else f"[{','.join(digits)}]"

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from engines.megatron import patterns
+from engines.megatron import layer_patterns
 from engines.megatron.config import MegatronConfig, exactly, known
 from engines.megatron.flags.spec import Undecided
 from engines.models import mixers
@@ -65,7 +65,7 @@ def kinds(run: MegatronConfig) -> tuple[Kind, ...]:
 def _kinds(moe: tuple[bool, ...], variant: str | None, pattern: str | None) -> tuple[Kind, ...]:
     found = ["sparse" if variant == "dsa" else "attention"] * len(moe)
     if variant not in (None, "dsa"):
-        numbers = patterns.per_layer(pattern or "")
+        numbers = layer_patterns.per_layer(pattern or "")
         if isinstance(numbers, int):
             numbers = [(layer + 1) % known(numbers) for layer in range(len(moe))]
         found = ["gated delta" if number else "attention" for number in numbers]

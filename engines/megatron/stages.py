@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from engines.megatron.config import MegatronConfig, exactly, known
-from engines.megatron.patterns import MAX_LAYERS
+from engines.megatron.layer_patterns import MAX_LAYERS
 
 
 class Stage(NamedTuple):

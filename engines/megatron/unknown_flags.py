@@ -9,7 +9,7 @@ from engines.jobs.words import Word
 from engines.megatron import releases
 from engines.megatron.flags import catalogue
 from engines.megatron.flags.spec import Flag
-from engines.megatron.judge import Megatron
+from engines.megatron.version import MegatronVersion
 
 # Flags that do one job in different releases, where their settings' names do not show it.
 _COUNTERPARTS = [
@@ -39,14 +39,14 @@ class Remark(NamedTuple):
     changes: dict[str, str | bool | None]  # by flag
 
 
-def shows_a_fork(megatron: Megatron, names: Collection[str]) -> bool:
+def shows_a_fork(megatron: MegatronVersion, names: Collection[str]) -> bool:
     """Whether a flag is of no release, and no slip for one that is."""
     unknown = (name for name in names if name not in megatron.names)
     return any(not (releases.having(name) or megatron.likely_meant(name)) for name in unknown)
 
 
 def of_flag(
-    megatron: Megatron, name: str, values: Sequence[Word], names: Collection[str]
+    megatron: MegatronVersion, name: str, values: Sequence[Word], names: Collection[str]
 ) -> Remark:
     """`names` are all the flags of the launch."""
     having = releases.having(name)
@@ -71,7 +71,7 @@ def of_flag(
     return Remark("error" if is_certain else "warning", text, changes)
 
 
-def _history(megatron: Megatron, having: Sequence[releases.Release]) -> str:
+def _history(megatron: MegatronVersion, having: Sequence[releases.Release]) -> str:
     if having and having[0].version > megatron.release.version:
         return f"it came with {having[0].name}"
     if having and having[-1].version < megatron.release.version:
@@ -79,7 +79,7 @@ def _history(megatron: Megatron, having: Sequence[releases.Release]) -> str:
     return ""
 
 
-def history_of_choice(megatron: Megatron, flag: Flag[Any], word: str) -> str:
+def history_of_choice(megatron: MegatronVersion, flag: Flag[Any], word: str) -> str:
     """Empty unless another release has it."""
     return _history(megatron, _having_choice(flag.name, word))
 
@@ -90,7 +90,7 @@ def _having_choice(name: str, word: str) -> list[releases.Release]:
 
 
 @lru_cache(maxsize=256)
-def _counterpart(megatron: Megatron, name: str, of: releases.Release) -> str | None:
+def _counterpart(megatron: MegatronVersion, name: str, of: releases.Release) -> str | None:
     listed = (other for pair in _COUNTERPARTS if name in pair for other in pair)
     if other := next((other for other in listed if other in megatron.names), None):
         return other
@@ -116,7 +116,9 @@ def _replacement(
     return {name: None, other.name: " ".join(words) or True}
 
 
-def may_be_a_choice(megatron: Megatron, flag: Flag[Any], word: str, names: Collection[str]) -> bool:
+def may_be_a_choice(
+    megatron: MegatronVersion, flag: Flag[Any], word: str, names: Collection[str]
+) -> bool:
     """Whether the launch's other flags show a Megatron that may have it."""
     if not megatron.is_open:
         return False

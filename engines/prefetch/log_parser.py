@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from engines.logs.diagnosis.failure import Steps
+from engines.logs.diagnosis.failure import StepOffsets
 from engines.logs.formats import sweep_marks
 from engines.logs.io import text
 from engines.logs.io.keywords import Keywords, line_at
@@ -32,7 +32,7 @@ class LoggedRun:
 
 
 @dataclass(kw_only=True)
-class PrefetchParser(sweep_marks.Stepwise):
+class PrefetchParser(sweep_marks.SweepParser):
     keywords = Keywords(*log_lines.KEYWORDS, *sweep_marks.KEYWORDS)
     headings = {
         "prefetch": {
@@ -60,13 +60,13 @@ class PrefetchParser(sweep_marks.Stepwise):
     def tables(self) -> dict[str, list[dict[str, Any]]]:
         return {"iterations": [], "prefetch": [row for run in self.runs for row in run.rows]}
 
-    def feed(self, offset: int, block: bytes) -> Steps:
+    def feed(self, offset: int, block: bytes) -> StepOffsets:
         good = []
         for start in self.keywords.lines(block):
             if self._read(offset + start, text.plain_line(line_at(block, start, _LONGEST_LINE))):
                 good.append(start)
         del self.runs[:-_MOST_RUNS]
-        return Steps(good)
+        return StepOffsets(good)
 
     def _read(self, offset: int, line: str) -> bool:
         """Returns whether the line shows the workload at work."""

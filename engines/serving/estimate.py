@@ -8,7 +8,7 @@ from engines.serving import memory, shard, traffic, tuning
 from engines.serving.deployment import Deployment
 from engines.serving.memory import Memory
 from engines.serving.step_time import StepTimer
-from engines.serving.storage import Served
+from engines.serving.storage import ServedModel
 from engines.serving.traffic import Latency, Traffic
 from engines.serving.tuning import MemoryTuning, Scales, SpeedTuning
 from engines.simulator.hardware import Gpu
@@ -28,7 +28,7 @@ _BOUNDS = {
 
 @dataclass(frozen=True)
 class Estimate:
-    served: Served
+    served: ServedModel
     deployment: Deployment
     gpu: Gpu
     scales: Scales = tuning.UNSCALED

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from engines.serving.deployment import Deployment
 from engines.serving.shard import Kept, Stage
-from engines.serving.storage import Served
+from engines.serving.storage import ServedModel
 from engines.serving.tuning import MEMORY, MemoryTuning
 
 GIB = 2**30
@@ -39,7 +39,7 @@ def usable_bytes(gpu_gib: float, share: float) -> float:
 
 
 def of(
-    served: Served,
+    served: ServedModel,
     deployment: Deployment,
     stages: Sequence[Stage],
     gpu_gib: float,
@@ -81,7 +81,7 @@ def longest_request(memory: Memory, deployment: Deployment) -> int:
 
 
 def _of_stage(
-    served: Served, deployment: Deployment, stage: Stage, usable: float, tuning: MemoryTuning
+    served: ServedModel, deployment: Deployment, stage: Stage, usable: float, tuning: MemoryTuning
 ) -> Memory:
     weights = max(0, stage.weight_bytes - deployment.offloaded_gib * GIB)
     overhead, block = _overhead(served, deployment, stage, tuning), deployment.block_tokens
@@ -112,7 +112,9 @@ def _of_stage(
     return memory._replace(request=request, tokens=int(tokens), max_concurrency=cache / request)
 
 
-def _overhead(served: Served, deployment: Deployment, stage: Stage, tuning: MemoryTuning) -> float:
+def _overhead(
+    served: ServedModel, deployment: Deployment, stage: Stage, tuning: MemoryTuning
+) -> float:
     model, version = served.model, deployment.version
     copies = tuning.logit_copies if version >= (0, 17) else tuning.old_logit_copies
     logits = deployment.max_sequences * model.vocabulary * 4 * copies * bool(stage.head_bytes)

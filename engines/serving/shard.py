@@ -10,7 +10,7 @@ from typing import NamedTuple
 from engines.models.mixers import Attention, LatentAttention, Mixer, Recurrence
 from engines.models.model import Experts, Layer
 from engines.serving.deployment import Deployment
-from engines.serving.storage import Format, Formats, Served, formats_of
+from engines.serving.storage import Format, Formats, ServedModel, formats_of
 
 _CACHE_BYTES = {"fp8": 1.0, "int8": 1.0, "nvfp4": 0.5625, "int4": 0.5, "float32": 4.0}
 
@@ -60,7 +60,7 @@ class Stage:
         return self.table_bytes + self.head_bytes + self.dense_bytes + experts
 
 
-def stages_of(served: Served, deployment: Deployment) -> list[Stage]:
+def stages_of(served: ServedModel, deployment: Deployment) -> list[Stage]:
     model, tp = served.model, deployment.tp
     formats = formats_of(served, deployment.element_bytes, deployment.quantization)
     table = model.vocabulary * model.hidden * formats.plain.bytes / tp
@@ -79,11 +79,11 @@ def stages_of(served: Served, deployment: Deployment) -> list[Stage]:
     return stages
 
 
-def distinct_layers(served: Served) -> list[Layer]:
+def distinct_layers(served: ServedModel) -> list[Layer]:
     return _kinds(served)[0]
 
 
-def shared_ranks(served: Served, deployment: Deployment) -> int:
+def shared_ranks(served: ServedModel, deployment: Deployment) -> int:
     """That a shared expert is divided over."""
     splits_tokens = deployment.has_ep and deployment.dp > 1 and deployment.version >= (0, 11)
     # vLLM now runs this family by Transformers' plan, which leaves its shared expert whole.
@@ -91,7 +91,7 @@ def shared_ranks(served: Served, deployment: Deployment) -> int:
     return 1 if splits_tokens or is_whole else deployment.tp
 
 
-def cache_element_bytes(served: Served, deployment: Deployment) -> float:
+def cache_element_bytes(served: ServedModel, deployment: Deployment) -> float:
     stored, asked = served.model.quantization, deployment.cache_dtype
     if asked == "auto":
         return stored.cache_bits / 8 if stored and stored.cache_bits else deployment.element_bytes
@@ -107,7 +107,7 @@ def layers_by_stage(layers: int, stages: int) -> list[int]:
 
 
 @lru_cache(maxsize=64)
-def _kinds(served: Served) -> tuple[list[Layer], list[int]]:
+def _kinds(served: ServedModel) -> tuple[list[Layer], list[int]]:
     """The distinct layers, and which of them each layer is."""
     numbers: dict[Layer, int] = {}
     order = [numbers.setdefault(layer, len(numbers)) for layer in served.model.layers]
@@ -115,7 +115,7 @@ def _kinds(served: Served) -> tuple[list[Layer], list[int]]:
 
 
 @lru_cache(maxsize=256)
-def _split(served: Served, stages: int) -> Sequence[tuple[tuple[int, int], ...]]:
+def _split(served: ServedModel, stages: int) -> Sequence[tuple[tuple[int, int], ...]]:
     order, start, split = _kinds(served)[1], 0, []
     for count in layers_by_stage(len(order), stages):
         split.append(tuple(sorted(Counter(order[start : start + count]).items())))
@@ -123,7 +123,7 @@ def _split(served: Served, stages: int) -> Sequence[tuple[tuple[int, int], ...]]
     return split
 
 
-def _rotary_bytes(served: Served, formats: Formats) -> float:
+def _rotary_bytes(served: ServedModel, formats: Formats) -> float:
     """Sines and cosines for every position that the model has, whatever --max-model-len is."""
     model, mixer = served.model, next(iter(served.model.mixers), None)
     width = mixer.key_width if isinstance(mixer, Attention) else getattr(mixer, "rotary_width", 0)
@@ -131,7 +131,12 @@ def _rotary_bytes(served: Served, formats: Formats) -> float:
 
 
 def _add(
-    stage: Stage, layer: Layer, count: int, served: Served, deployment: Deployment, formats: Formats
+    stage: Stage,
+    layer: Layer,
+    count: int,
+    served: ServedModel,
+    deployment: Deployment,
+    formats: Formats,
 ) -> None:
     hidden, tp = served.model.hidden, deployment.tp
 
@@ -185,7 +190,7 @@ def _mixer_kernels(mixer: Mixer) -> int:
     return 3 + 6 + indexing  # two norms, the queries' second step, two absorbed products, a join
 
 
-def _kept(mixer: Mixer, layers: int, served: Served, deployment: Deployment) -> Kept:
+def _kept(mixer: Mixer, layers: int, served: ServedModel, deployment: Deployment) -> Kept:
     cache, tp = mixer.cache, deployment.tp
     split, heads = min(tp, max(1, cache.heads)), mixer.heads / tp
     if isinstance(mixer, Recurrence):

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from engines.serving.deployment import Deployment
 from engines.serving.shard import Kept, Routed, Stage
-from engines.serving.storage import Format, Served
+from engines.serving.storage import Format, ServedModel
 from engines.serving.tuning import Scales, SpeedTuning
 from engines.simulator.hardware import Gpu
 
@@ -31,7 +31,7 @@ class StepTimer:
 
     def __init__(
         self,
-        served: Served,
+        served: ServedModel,
         deployment: Deployment,
         stages: Sequence[Stage],
         gpu: Gpu,
@@ -68,7 +68,7 @@ class StepTimer:
         self._launch_s = kernels * tuning.launch_us * 1e-6 / deployment.pp
 
     def _collectives(
-        self, served: Served, stages: Sequence[Stage], gpu: Gpu
+        self, served: ServedModel, stages: Sequence[Stage], gpu: Gpu
     ) -> tuple[float, float]:
         """How many a step has, counted by their latency, and their seconds for each token."""
         tp, dp, pp = self.deployment.tp, self.deployment.dp, self.deployment.pp

@@ -42,7 +42,7 @@ class Formats(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Served:
+class ServedModel:
     """A model, and what else its config says that bears on a server."""
 
     model: Model
@@ -50,13 +50,13 @@ class Served:
     state_bytes: int = 2  # of an element of a recurrent layer's state
 
     @classmethod
-    def of(cls, model: Model, entries: Mapping[str, Any]) -> "Served":
+    def of(cls, model: Model, entries: Mapping[str, Any]) -> "ServedModel":
         is_wide = entries.get("mamba_ssm_dtype") == "float32"
         return cls(model, _tower(entries.get("vision_config"), model.hidden), 4 if is_wide else 2)
 
 
 @lru_cache(maxsize=64)
-def formats_of(served: Served, element_bytes: int, asked: str) -> Formats:
+def formats_of(served: ServedModel, element_bytes: int, asked: str) -> Formats:
     """`asked` is --quantization, which converts a checkpoint that is not quantised already."""
     model = served.model
     plain, stored = Format(element_bytes, 8 * element_bytes), model.quantization

@@ -10,7 +10,7 @@ from typing import Any
 
 from engines.models import json_values, reading
 from engines.models.checkpoints import Checkpoint
-from engines.serving.storage import Served, formats_of
+from engines.serving.storage import ServedModel, formats_of
 from engines.vllm.arguments import Arguments
 
 CHANGE_THE_CONFIG = frozenset({"hf-overrides", "hf-config-path", "rope-scaling"})
@@ -23,7 +23,7 @@ class Subject:
     heads: int | None
     kv_heads: int | None
     longest: int | None
-    served: Served | None
+    served: ServedModel | None
     problem: str  # why it cannot be sized from its config
     is_named: bool  # by a model_type
     stored_bytes: Callable[[int], float]  # at the least, if loaded with elements of this size
@@ -76,11 +76,11 @@ def _changed(config: Mapping[str, Any], changes: dict[str, Any]) -> dict[str, An
 
 
 @lru_cache(maxsize=256)
-def _read(config: str) -> tuple[Served | None, str]:
+def _read(config: str) -> tuple[ServedModel | None, str]:
     """The same object for the same config, since what is worked out from it is kept by that."""
     entries = json.loads(config)
     try:
-        served = Served.of(reading.read(entries), entries)
+        served = ServedModel.of(reading.read(entries), entries)
         formats_of(served, 2, "")
     except ValueError as error:
         return None, str(error)

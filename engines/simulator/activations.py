@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from engines.megatron import parameters
-from engines.simulator.share import CHUNK, Share, number
+from engines.simulator.local_shapes import CHUNK, LocalShapes, number
 from engines.simulator.state import Chunk
 
 _ROUTER_BYTES = 14  # for each token and expert: scores, probabilities and two masks
@@ -23,7 +23,7 @@ NOTHING = Saved(0, 0, 0)
 
 
 class Activations:
-    def __init__(self, share: Share, pp: int, *, mixers_only: bool = False) -> None:
+    def __init__(self, share: LocalShapes, pp: int, *, mixers_only: bool = False) -> None:
         self._share, run = share, share.run
         # Another rank is the busiest in each layer, so over a rank's layers the excess evens out.
         layers = max(sum(run.moe_layers) / pp, 1) if share.scenario.imbalance is None else 1

@@ -6,7 +6,7 @@ from engines.megatron import checker, parameters
 from engines.megatron.args import key_of
 from engines.megatron.config import MegatronConfig
 from engines.megatron.flags.spec import Undecided
-from engines.megatron.patterns import MAX_LAYERS
+from engines.megatron.layer_patterns import MAX_LAYERS
 from engines.megatron.rules.rule import ERRORS
 from engines.megatron.trainer import support
 from engines.simulator.estimate import Estimate, estimate

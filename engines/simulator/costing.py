@@ -8,8 +8,8 @@ from engines.simulator import layouts
 from engines.simulator.activations import Activations
 from engines.simulator.layer_time import LayerTimes
 from engines.simulator.layouts import Grid
+from engines.simulator.local_shapes import LocalShapes
 from engines.simulator.scenario import Scenario
-from engines.simulator.share import Share
 from engines.simulator.state import Chunk, State
 
 
@@ -27,7 +27,7 @@ class Costing:
         self.grid, self.rung = grid, rung
         self.changes = changes
         self.run = run = launch.changed(layouts.as_fix(launch, *self.changes))
-        self._share = share = Share(run, scenario)
+        self._share = share = LocalShapes(run, scenario)
         whole = Chunk((*parameters.census(run).items(),), 0, embedding=True, loss=True)
         state = State(run, scenario)
         held = state.held([whole])

@@ -8,10 +8,10 @@ from engines.megatron.config import MegatronConfig
 from engines.simulator import duration, memory, state, step_time, uncertainty
 from engines.simulator.duration import Duration
 from engines.simulator.layer_time import LayerTimes
+from engines.simulator.local_shapes import LocalShapes, attended
 from engines.simulator.memory import Memory
 from engines.simulator.pipeline import Costs
 from engines.simulator.scenario import Scenario
-from engines.simulator.share import Share, attended
 from engines.simulator.step_time import Times
 
 GIB = 2**30
@@ -115,7 +115,11 @@ class Estimate:
 
 def estimate(run: MegatronConfig, scenario: Scenario) -> Estimate:
     """Of a launch that `admission.admit` has let through."""
-    share, held_state, ranks = Share(run, scenario), state.State(run, scenario), state.ranks_of(run)
+    share, held_state, ranks = (
+        LocalShapes(run, scenario),
+        state.State(run, scenario),
+        state.ranks_of(run),
+    )
     held = {rank: held_state.held(rank) for rank in dict.fromkeys(ranks)}  # most ranks are alike
     stages = memory.of_ranks(share, held_state, ranks, held)
     needed = max(map(sum, stages))

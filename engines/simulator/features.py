@@ -19,7 +19,7 @@ MOST_ROWS = 10
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Constraints:
     """What the user asks of a search."""
 
     sizes: Mapping[str, int] = field(default_factory=dict)  # by the names of a Grid, pp and vpp

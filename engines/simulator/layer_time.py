@@ -4,14 +4,14 @@ import copy
 
 from engines.megatron.parameters import Kind
 from engines.simulator.activations import Activations
+from engines.simulator.local_shapes import LocalShapes
 from engines.simulator.meter import Cost, Meter
 from engines.simulator.mixer_time import MixerTimes
-from engines.simulator.share import Share
 from engines.simulator.state import Chunk
 
 
 class LayerTimes(MixerTimes):
-    def __init__(self, share: Share) -> None:
+    def __init__(self, share: LocalShapes) -> None:
         super().__init__(share)
         self._is_full = self._run.recompute == "full"
         mixed = {name: Meter(share) for name in share.mixers}

@@ -6,7 +6,7 @@ from engines.megatron import schedule
 from engines.megatron.config import MegatronConfig
 from engines.megatron.parameters import Kind
 from engines.simulator.activations import Activations
-from engines.simulator.share import Share, number
+from engines.simulator.local_shapes import LocalShapes, number
 from engines.simulator.state import Held, Rank, State
 
 _WORKSPACE = 32 << 20  # cuBLAS has one for each thread and stream
@@ -46,7 +46,7 @@ def is_partly_unreported(run: MegatronConfig) -> bool:
 
 
 def of_ranks(
-    share: Share,
+    share: LocalShapes,
     state: State,
     ranks: list[Rank],
     held: dict[Rank, Held],
@@ -75,7 +75,7 @@ def _peak(demands: _Demands, plan: schedule.Plan, rank: int) -> Memory:
 
 
 def _demands(
-    share: Share, state: State, activations: Activations, rank: Rank, held: Held
+    share: LocalShapes, state: State, activations: Activations, rank: Rank, held: Held
 ) -> _Demands:
     kept, working = zip(*map(activations.of, rank), strict=True)
     last = rank[-1]
@@ -105,14 +105,16 @@ def _demands(
     )
 
 
-def _update(share: Share, state: State, held: Held) -> float:
+def _update(share: LocalShapes, state: State, held: Held) -> float:
     """What the optimizer's step takes for a while."""
     widened = 4 * (state.gradient < 4 and not state.is_decoupled)
     # Torch's own Adam, which goes with the local layers, takes the variance's root out of place.
     return held.updated * (widened + 4 * share.is_local)
 
 
-def _buffers(share: Share, state: State, activations: Activations, rank: Rank, held: Held) -> float:
+def _buffers(
+    share: LocalShapes, state: State, activations: Activations, rank: Rank, held: Held
+) -> float:
     """What is allocated once and then stays."""
     run = state.run
     kinds = {kind for chunk in rank for kind, _ in chunk.layers}
@@ -140,7 +142,7 @@ def _buffers(share: Share, state: State, activations: Activations, rank: Rank, h
     return total
 
 
-def _quantized_copies(share: Share, state: State) -> float:
+def _quantized_copies(share: LocalShapes, state: State) -> float:
     """Bytes for each weight, beyond the weight itself. The backward pass reads a transpose."""
     run = state.run
     by_tensor = run.fp8_recipe in ("delayed", "tensorwise") and not run.fp4_format

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from engines.simulator.share import Share
+from engines.simulator.local_shapes import LocalShapes
 
 _KERNEL_S = 4e-6  # to fill and drain the GPU
 VECTOR_SHARE = 1 / 16  # of the tensor cores' rate, for all that is not a matrix product
@@ -31,7 +31,7 @@ class Cost(NamedTuple):
 
 
 class Meter:
-    def __init__(self, share: Share) -> None:
+    def __init__(self, share: LocalShapes) -> None:
         scenario = share.scenario
         gpu, tuning, scale = scenario.gpu, scenario.tuning, scenario.scales.kernels
         self._share = share

@@ -1,15 +1,15 @@
 """The time of attention and of what stands in for it, and the steps around any part of a layer."""
 
 from engines.megatron import parameters
+from engines.simulator.local_shapes import CHUNK, LocalShapes, attended
 from engines.simulator.meter import VECTOR_SHARE, Meter
 from engines.simulator.network import Network
-from engines.simulator.share import CHUNK, Share, attended
 
 _ATTENTION_RAMP = 512  # keys seen at which fused attention reaches half its rate
 
 
 class MixerTimes:
-    def __init__(self, share: Share) -> None:
+    def __init__(self, share: LocalShapes) -> None:
         self._share, self._run = share, share.run
         self._flops, self._tuning = share.scenario.element_flops, share.scenario.tuning
         self._network = Network(share.scenario)

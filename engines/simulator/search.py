@@ -6,11 +6,11 @@ from functools import partial
 
 from engines.errors import UserError
 from engines.megatron.config import MAX_RANKS, MegatronConfig
-from engines.simulator.features import Wishes
+from engines.simulator.features import Constraints
 from engines.simulator.scenario import Scenario
 from engines.simulator.space import HEADROOM, SLOWEST, Layout, Progress, Space, sizes_of
 
-NO_WISHES = Wishes()
+UNCONSTRAINED = Constraints()
 _MOST_GPUS_TRIED = 1 << 17
 
 
@@ -37,7 +37,7 @@ def search(
     gpus: int,
     progress: Progress = lambda _: None,
     excused: frozenset[str] = frozenset(),
-    wishes: Wishes = NO_WISHES,
+    constraints: Constraints = UNCONSTRAINED,
 ) -> Outcome:
     """Raises as `admission.admit` does, for faults that no layout mends.
 
@@ -45,27 +45,27 @@ def search(
     """
     if not 1 <= gpus <= MAX_RANKS:
         raise UserError(f"the number of GPUs must be from 1 to {MAX_RANKS:,}, not {gpus}")
-    counts = _up_to(gpus, scenario.gpu.per_node) if wishes.is_upper_bound else [gpus]
-    formats = [False, True] if wishes.allows_fp8 else [False]
+    counts = _up_to(gpus, scenario.gpu.per_node) if constraints.is_upper_bound else [gpus]
+    formats = [False, True] if constraints.allows_fp8 else [False]
     tries = [*itertools.product(counts, formats)]
     best: list[Layout] = []
     for number, (count, is_fp8) in enumerate(tries):
-        space = Space(run, scenario, count, excused, wishes, is_fp8)
+        space = Space(run, scenario, count, excused, constraints, is_fp8)
         best += space.fastest(partial(_part_of, progress, number, len(tries)))
     if best:
-        return Outcome(gpus, _ranked(best)[: wishes.rows])
-    space = Space(run, scenario, counts[0], excused, wishes)
+        return Outcome(gpus, _ranked(best)[: constraints.rows])
+    space = Space(run, scenario, counts[0], excused, constraints)
     closest = space.smallest(lambda _: progress(1))
     if closest and closest.estimate.needed <= space.room:  # the search gave up before it came to it
         return Outcome(gpus, [closest])
     larger = {n << shift for n in (1, gpus) for shift in range(18)}
     for count in sorted(n for n in larger if gpus < n <= _MOST_GPUS_TRIED):
-        found = Space(run, scenario, count, excused, wishes).smallest(
+        found = Space(run, scenario, count, excused, constraints).smallest(
             lambda _: progress(1), space.room
         )
         if found and found.estimate.needed <= space.room:
-            return Outcome(gpus, [], closest, count, bool(wishes.sizes))
-    return Outcome(gpus, [], closest, None, bool(wishes.sizes))
+            return Outcome(gpus, [], closest, count, bool(constraints.sizes))
+    return Outcome(gpus, [], closest, None, bool(constraints.sizes))
 
 
 def _part_of(progress: Progress, before: int, count: int, done: float) -> None:

@@ -23,11 +23,11 @@ from engines.megatron.schedule import Plan
 from engines.simulator import admission, batch, features, layouts, pipeline
 from engines.simulator.costing import Costing
 from engines.simulator.estimate import Estimate, estimate
-from engines.simulator.features import Wishes
+from engines.simulator.features import Constraints
 from engines.simulator.layer_time import LayerTimes
 from engines.simulator.layouts import Grid
+from engines.simulator.local_shapes import LocalShapes
 from engines.simulator.scenario import Scenario
-from engines.simulator.share import Share
 
 SLOWEST = 1.5  # times the best; a slower layout is of no interest
 HEADROOM = 0.04  # of usable memory, beyond the reserve: the memory model's median error target
@@ -63,10 +63,10 @@ class Space:
         scenario: Scenario,
         gpus: int,
         excused: frozenset[str],
-        wishes: Wishes,
+        constraints: Constraints,
         is_fp8: bool = False,
     ) -> None:
-        self.scenario, self._excused, self._wishes = scenario, excused, wishes
+        self.scenario, self._excused, self._constraints = scenario, excused, constraints
         self.room = scenario.usable_bytes * (1 - HEADROOM)
         self.fixed = _fixed(run)
         self.run = run.changed({})
@@ -89,16 +89,18 @@ class Space:
         if "global-batch-size" not in run.given:
             self._fix({"global-batch-size": batch.global_batch(sized.run, scenario.tokens, gpus)})
         self._plain.world_size = self.run.world_size = gpus
-        self.rungs = [{}] if features.RECOMPUTE in wishes.flags else layouts.recomputes(self._plain)
+        self.rungs = (
+            [{}] if features.RECOMPUTE in constraints.flags else layouts.recomputes(self._plain)
+        )
         self._exchanges: dict[tuple[int, int], tuple[Change, list[bool]]] = {}
         self._grids = [
             grid
             for grid in layouts.grids(self._plain, scenario.gpu.scale_up_domain)
-            if wishes.allow(
+            if constraints.allow(
                 tp=grid.tp, cp=grid.cp, ep=grid.ep, etp=grid.etp, micro_batch=grid.micro_batch
             )
         ]
-        self._overlaps_tp = self._is_tuned and features.TP_OVERLAP not in wishes.flags
+        self._overlaps_tp = self._is_tuned and features.TP_OVERLAP not in constraints.flags
         self._overlaps_tp &= not (run.multi_latent_attention or run.hybrid_stages or run.uses_fsdp)
         self._costings: dict[tuple[Grid, int, bool], Costing] = {}
         self._stalls: dict[tuple[str | None, int, int], bool] = {}
@@ -114,7 +116,7 @@ class Space:
         base = base or self._plain
         if not (fix := layouts.as_fix(base, change)):
             return True
-        is_spared = self._wishes.spare(self.run, change)
+        is_spared = self._constraints.spare(self.run, change)
         return is_spared and features.complaints(base.changed(fix)) <= features.complaints(base)
 
     def _of_grid(self, grid: Grid, *, at_best: bool = False) -> list[Change]:
@@ -139,17 +141,17 @@ class Space:
 
         def seconds(change: Change) -> float:
             run = base.changed(layouts.as_fix(base, change))
-            times = LayerTimes(Share(run, self.scenario))
+            times = LayerTimes(LocalShapes(run, self.scenario))
             return sum(sum(cost) for kind, cost in times.once.items() if kind.block == "moe")
 
         ways = features.dispatchers(self.run, self.scenario.gpu)
-        ways = [way for way in ways if self._wishes.spare(self.run, way)]
+        ways = [way for way in ways if self._constraints.spare(self.run, way)]
         ways.sort(
             key=lambda way: seconds(way) * (1 if way is features.ALL_TO_ALL else _WORTH_A_LIBRARY)
         )
         best = next((way for way in ways if self._is_welcome(way, base)), {})
         base = base.changed(layouts.as_fix(base, best))
-        if OVERLAP in self._wishes.flags:
+        if OVERLAP in self._constraints.flags:
             return best, [is_given]
         may_overlap = not self._plain.hybrid_stages and self._is_welcome(features.EP_OVERLAP, base)
         return best, [False, *[True] * may_overlap]
@@ -183,14 +185,16 @@ class Space:
                 every = layouts.virtual_stages(self._plain, pp, microbatches)
                 for overlaps in choices:
                     least = 2 if overlaps and pp > 1 else 1
-                    if vpps := [n for n in every if n >= least and self._wishes.allow(vpp=n)]:
+                    if vpps := [n for n in every if n >= least and self._constraints.allow(vpp=n)]:
                         bound = share * fastest.least_time(pp, vpps[-1], microbatches)
                         grid = plain._replace(overlaps=overlaps)
                         yield _Branch(bound, next(self._order), grid, 0, pp, vpps, microbatches)
 
     def _pipelines(self, grid: Grid) -> list[tuple[int, int]]:
         return [
-            each for each in layouts.pipelines(self._plain, grid) if self._wishes.allow(pp=each[0])
+            each
+            for each in layouts.pipelines(self._plain, grid)
+            if self._constraints.allow(pp=each[0])
         ]
 
     def fastest(self, progress: Progress) -> list[Layout]:
@@ -208,7 +212,7 @@ class Space:
             )
             for branch in found:
                 heapq.heappush(branches, branch)
-        return sorted(self._best.values(), key=_step_s)[: self._wishes.rows]
+        return sorted(self._best.values(), key=_step_s)[: self._constraints.rows]
 
     def _try(self, branch: _Branch) -> Iterator[_Branch]:
         """Yields the same with more recompute, if something fast did not fit."""
@@ -242,7 +246,7 @@ class Space:
     def _keep(self, key: Sizes, layout: Layout) -> None:
         self._best[key] = layout
         times = sorted(map(_step_s, self._best.values()))
-        rows = self._wishes.rows
+        rows = self._constraints.rows
         self._limit = min([SLOWEST * times[0], *times[rows - 1 : rows]])
 
     def _start_with_the_launch_itself(self) -> None:
@@ -251,15 +255,15 @@ class Space:
         with suppress(UserError):
             own = Layout(fix, admission.admit(self.run.changed(fix), self.scenario)[0])
             run = own.estimate.run
-            is_wished = self._wishes.allow(
-                **{name: getattr(run, name) for name in self._wishes.sizes}
+            is_wished = self._constraints.allow(
+                **{name: getattr(run, name) for name in self._constraints.sizes}
             )
             if is_wished and own.estimate.needed <= self.room and self._is_accepted(own):
                 self._keep(sizes_of(run), own)
 
     def smallest(self, progress: Progress, enough: float = 0) -> Layout | None:
         """The layout with the lowest peak, or the first that is found with one low enough."""
-        bounds, least_micro = [], self._wishes.sizes.get("micro_batch", 1)
+        bounds, least_micro = [], self._constraints.sizes.get("micro_batch", 1)
         for grid in (grid for grid in self._grids if grid.micro_batch == least_micro):
             progress(0)
             for pp, microbatches in self._pipelines(grid):
@@ -271,7 +275,7 @@ class Space:
                 least and least.estimate.needed <= max(bound, enough)
             ):
                 break
-            for each in self._layouts(costing, pp, self._wishes.sizes.get("vpp", 1), pp):
+            for each in self._layouts(costing, pp, self._constraints.sizes.get("vpp", 1), pp):
                 is_lower = not least or each.estimate.needed < least.estimate.needed
                 least = each if is_lower and self._is_accepted(each) else least
         return least

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from engines.megatron import groups, schedule
 from engines.simulator.layer_time import LayerTimes
+from engines.simulator.local_shapes import LocalShapes
 from engines.simulator.meter import Cost
 from engines.simulator.network import Network
 from engines.simulator.pipeline import FORWARD_SHARE, Costs, makespan
-from engines.simulator.share import Share
 from engines.simulator.state import Held, Rank, State
 
 _STEP_CALLS = 40  # the host's work once a step: norms, logging, the optimizer's launches
@@ -35,7 +35,7 @@ class Times(NamedTuple):
 
 
 def of_step(
-    share: Share, layers: LayerTimes, state: State, ranks: list[Rank], held: dict[Rank, Held]
+    share: LocalShapes, layers: LayerTimes, state: State, ranks: list[Rank], held: dict[Rank, Held]
 ) -> tuple[Times, Costs, int]:
     """With what each stage takes, and the number of the rank that sets the pace."""
     run, network = state.run, Network(share.scenario)
@@ -62,7 +62,7 @@ def of_step(
     return Times(*cost, count * waiting, bubble, dp, optimizer, margin), costs, slowest
 
 
-def _transfers(share: Share, state: State, network: Network) -> tuple[float, float]:
+def _transfers(share: LocalShapes, state: State, network: Network) -> tuple[float, float]:
     """One hop between stages, and how long a rank waits on hops for each microbatch."""
     run = state.run
     if run.pp == 1:
@@ -75,7 +75,9 @@ def _transfers(share: Share, state: State, network: Network) -> tuple[float, flo
     return hop, run.vpp * (2 * hop * (1 - tuning.overlap * overlaps) + switching)
 
 
-def _data_parallel(share: Share, state: State, network: Network, held: Held, busy: float) -> float:
+def _data_parallel(
+    share: LocalShapes, state: State, network: Network, held: Held, busy: float
+) -> float:
     """The seconds of it that are not hidden."""
     run = state.run
     spread = run.pp if run.use_tp_pp_dp_mapping else 1
@@ -105,7 +107,7 @@ def _data_parallel(share: Share, state: State, network: Network, held: Held, bus
     )
 
 
-def _update(share: Share, state: State, rank: Rank, held: Held) -> float:
+def _update(share: LocalShapes, state: State, rank: Rank, held: Held) -> float:
     scenario = share.scenario
     # Gradients are cleared and scaled; a shard's are then measured, clipped and applied.
     moved = 3.0 * state.gradient * (held.updated if state.zero_stage >= 2 else held.total)

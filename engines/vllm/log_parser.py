@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from engines.logs.diagnosis.failure import Steps
+from engines.logs.diagnosis.failure import StepOffsets
 from engines.logs.formats import sweep_marks
 from engines.logs.io.keywords import Keywords
 from engines.logs.metrics.charts import Chart
@@ -21,7 +21,7 @@ _POINT |= {"completion": "Completion"}
 
 
 @dataclass(kw_only=True)
-class VllmParser(sweep_marks.Stepwise):
+class VllmParser(sweep_marks.SweepParser):
     keywords = Keywords(*log_lines.KEYWORDS, *serve_results.KEYWORDS, *sweep_marks.KEYWORDS)
     headings = {
         "throughput": {
@@ -98,7 +98,7 @@ class VllmParser(sweep_marks.Stepwise):
             tables["kv_cache"] = [dict.fromkeys(self.headings["kv_cache"]) | self.capacity]
         return tables | ({"server": server} if self.address else {})
 
-    def feed(self, offset: int, block: bytes) -> Steps:
+    def feed(self, offset: int, block: bytes) -> StepOffsets:
         """A line that shows vLLM at work counts as a step: it got over the errors before it."""
         steps = self._read_drawings(offset, block)
         if not self.keep_rows:

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from engines.megatron import asking, checkout
 from engines.megatron.asking import Answer, Question
-from engines.megatron.judge import Megatron
+from engines.megatron.version import MegatronVersion
 from engines.shell.launches import is_python
 from profiles.core import launching
-from profiles.kinds.script.launches import Training
+from profiles.kinds.script.launches import ScriptTrainSpec
 from profiles.kinds.train import planning
 from profiles.kinds.train.spec import TrainSpec
 
@@ -25,7 +25,7 @@ def ask(spec: T, unresolved: list[str]) -> tuple[Answer, T]:
     return answer, spec.model_copy(update={"judge": _imported(spec, answer)})
 
 
-def _imported(spec: TrainSpec, answer: Answer) -> Megatron:
+def _imported(spec: TrainSpec, answer: Answer) -> MegatronVersion:
     megatron = spec.judge
     if answer.root and spec.megatron_version is None and megatron.root != Path(answer.root):
         megatron = checkout.of(checkout.Place(None, (Path(answer.root),)))
@@ -39,7 +39,7 @@ def _question(spec: TrainSpec, unresolved: list[str]) -> Question | str:
         return "the built-in trainer does not use Megatron's validator"
     if unresolved or spec.world_size is None:
         return f"it needs {', '.join(unresolved) or 'the number of ranks'} first"
-    if isinstance(spec, Training):
+    if isinstance(spec, ScriptTrainSpec):
         launch = spec.found.launch
         if spec.found.is_a_front_end:
             return "ms-swift or slime builds its Megatron flags"
@@ -54,7 +54,7 @@ def _question(spec: TrainSpec, unresolved: list[str]) -> Question | str:
     question = Question(
         script, spec.words, spec.world_size, cwd, spec.env, spec.launch.setup, python
     )
-    if not isinstance(spec, Training):
+    if not isinstance(spec, ScriptTrainSpec):
         own = planning.own_torchrun()
         return replace(question, fallback=str(own.with_name("python"))) if own else question
     program = spec.found.script.read().assuming(spec.found.launch.command.python[0])

@@ -13,7 +13,7 @@ from profiles.kinds.train import checking
 from profiles.kinds.train.spec import TrainSpec
 
 if TYPE_CHECKING:
-    from profiles.importing.found import Unresolved
+    from profiles.importing.results import Unresolved
 
 
 def check(profile: Profile) -> list[Finding]:
@@ -45,10 +45,10 @@ def lacking_arguments(profile: Profile) -> list["Unresolved"]:
     """Those that its script needs, and that have not been given."""
     if not profile.is_a_scripts:
         return []
-    from profiles.kinds.script.launches import Training
+    from profiles.kinds.script.launches import ScriptTrainSpec
 
     training = training_of(profile)
-    return training.found.lacking if isinstance(training, Training) else []
+    return training.found.lacking if isinstance(training, ScriptTrainSpec) else []
 
 
 def config_of(profile: Profile) -> MegatronConfig | None:

@@ -10,7 +10,7 @@ from engines.jobs import folder, script
 from engines.jobs import store as jobs
 from engines.jobs.job import Job
 from engines.jobs.plan import JobPlan
-from engines.megatron.checkpoints import Start
+from engines.megatron.checkpoints import ResumePoint
 from profiles.actions import checks, first_save, guard_plan, login_node, restarts, save_conflicts
 from profiles.core import under_slurm
 from profiles.core.profile import Profile
@@ -34,7 +34,7 @@ class LaunchRequest:
     plan: JobPlan
     findings: list[Finding]
     changes: Sequence[str] = ()  # how a rehearsal or continuation differs from its original
-    start: Start | None = None  # arranged in the checkpoints' folder just before the launch
+    start: ResumePoint | None = None  # arranged in the checkpoints' folder just before the launch
     forced: Collection[str] = ()  # rules that the job which it continues was launched in spite of
 
     @property

@@ -12,7 +12,7 @@ from engines.vllm import model_list
 from profiles.core.registry import KINDS, SCRIPT, SIMULATION
 from profiles.document import sources
 from profiles.importing import exported
-from profiles.importing.found import Import
+from profiles.importing.results import Import
 
 _VLLM = r"\bvllm[ .]|vllm-openai|benchmark_throughput"
 _TRAINING = (

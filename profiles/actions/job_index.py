@@ -6,8 +6,8 @@ from pathlib import Path
 from engines.errors import UserError
 from engines.jobs import lookup, store
 from engines.jobs.job import Job
-from profiles.actions import glances, save_conflicts
-from profiles.actions.glances import Glance
+from profiles.actions import save_conflicts, summaries
+from profiles.actions.summaries import JobSummary
 
 _NEARBY = 60  # ended jobs on each side of the focus whose logs are read
 
@@ -17,7 +17,7 @@ class JobIndex:
     """Watched logs, and then all the jobs, newest first, with how far each has come."""
 
     jobs: tuple[Job, ...] = ()
-    glances: dict[str, Glance] = field(default_factory=dict)
+    summaries: dict[str, JobSummary] = field(default_factory=dict)
     saves: dict[str, Path | None] = field(default_factory=dict)  # the live jobs' checkpoint folders
     problem: str | None = None
 
@@ -57,11 +57,11 @@ class JobIndex:
             jobs = self._jobs_now(most_new)
         except UserError as error:
             return replace(self, problem=str(error))
-        seen = dict(self.glances)
+        seen = dict(self.summaries)
         stale = {job.id for job in self.jobs if job.is_live}
         for job in jobs[max(0, focus - _NEARBY) : focus + _NEARBY] if focus is not None else ():
             if job.id not in seen or (job.id in stale and not job.is_only_a_log):
-                seen[job.id] = glances.of(job, seen.get(job.id))
+                seen[job.id] = summaries.of(job, seen.get(job.id))
             stale.discard(job.id)
         for job_id in stale:
             seen.pop(job_id, None)

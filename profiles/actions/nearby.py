@@ -9,12 +9,12 @@ from itertools import islice
 from pathlib import Path
 
 from engines.errors import UserError
-from engines.jobs import outside
+from engines.jobs import external
 from engines.jobs.job import Job
 from engines.logs.formats import sweep_marks
 from engines.logs.io.streams import other_stream
-from profiles.actions import glances, opening
-from profiles.actions.glances import Glance
+from profiles.actions import opening, summaries
+from profiles.actions.summaries import JobSummary
 from profiles.core import log_sources
 from profiles.document import sources
 
@@ -47,7 +47,7 @@ def scripts(folder: Path) -> list[Path]:
     return [*islice(filter(_launches, _newest(named)), _MOST_SCRIPTS)]
 
 
-def logs(folder: Path) -> list[tuple[Job, Glance]]:
+def logs(folder: Path) -> list[tuple[Job, JobSummary]]:
     """Those that show a step or a failure. A `.out` stands for its `.err` too."""
     named = _newest([path for path in _files(folder) if _LOG.fullmatch(path.name)])
     runs: dict[frozenset[Path | None], Path] = {}
@@ -56,14 +56,14 @@ def logs(folder: Path) -> list[tuple[Job, Glance]]:
     return [*islice(filter(None, map(_of_a_run, runs.values())), _MOST_LOGS)]
 
 
-def _of_a_run(path: Path) -> tuple[Job, Glance] | None:
+def _of_a_run(path: Path) -> tuple[Job, JobSummary] | None:
     with suppress(OSError, UserError):
         if _is_a_step(path):
             return None
         files = log_sources.of(path)
-        job = outside.of_log(files.main, files.main, files.others)
-        glance = glances.of(job)
-        return (job, glance) if glance.progress or glance.failure else None
+        job = external.of_log(files.main, files.main, files.others)
+        summary = summaries.of(job)
+        return (job, summary) if summary.progress or summary.failure else None
     return None
 
 

@@ -111,7 +111,7 @@ def _may_give(spec: TrainSpec, flag: str) -> bool:
 
 
 def _script_of(spec: TrainSpec) -> "Script":
-    from profiles.kinds.script.launches import Training
+    from profiles.kinds.script.launches import ScriptTrainSpec
 
-    assert isinstance(spec, Training)
+    assert isinstance(spec, ScriptTrainSpec)
     return spec.found.script

@@ -15,7 +15,7 @@ from engines.jobs.words import variables_in
 from engines.logs.diagnosis.failure import Failure
 from engines.megatron import checkpoints, paths
 from engines.megatron.args import MegatronArgs
-from engines.megatron.checkpoints import Start
+from engines.megatron.checkpoints import ResumePoint
 from profiles.actions import checks, gate, restarts
 from profiles.actions.gate import LaunchRequest
 from profiles.actions.save_conflicts import (
@@ -99,7 +99,7 @@ def again(
         profile = profile.with_value(("command",), words)
     profile = excluding(profile, without_hosts) if without_hosts else profile
     request = gate.prepare(profile, continues=job, in_place=has_ended)
-    start = Start(folder, step, folder) if folder and step is not None and has_ended else None
+    start = ResumePoint(folder, step, folder) if folder and step is not None and has_ended else None
     said = [f"runs {job.id} again", *(f"leaves out {host}" for host in without_hosts)]
     return _behind(job, replace(request, start=start, changes=said))
 
@@ -195,7 +195,7 @@ def _from_checkpoint(
 
 def _with_start(
     profile: Profile, changes: Changes, is_writing: bool
-) -> tuple[Profile, Start | None]:
+) -> tuple[Profile, ResumePoint | None]:
     """No start if the checkpoint can be chosen only when the continuation begins."""
     source = save_folder(profile)
     profile = profile.overridden(changes.assignments, changes.removals)
@@ -218,14 +218,14 @@ def _with_start(
         raise UserError(f"there is no {whole}checkpoint in {source} to continue from{why}")
     if folder != source and checkpoints.steps_in(folder):
         raise UserError(f"{folder} holds checkpoints already: choose a new --save folder")
-    return profile, Start(folder, step, source)
+    return profile, ResumePoint(folder, step, source)
 
 
 def _names_save(assignment: str) -> bool:
     return parse_key(assignment.partition("=")[0]) == _SAVE
 
 
-def _described(job: Job, start: Start | None) -> Iterator[str]:
+def _described(job: Job, start: ResumePoint | None) -> Iterator[str]:
     yield f"continues {job.id} from " + (f"step {start.step}" if start else "its latest checkpoint")
     if start and start.folder != start.source:
         yield f"saves to {start.folder}, and leaves the other checkpoints as they are"

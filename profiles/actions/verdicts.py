@@ -8,7 +8,7 @@ from engines.findings import Finding, errors_first
 from engines.jobs.words import Word
 from engines.megatron import paths
 from engines.megatron.checker import Shape, Verdict
-from engines.megatron.judge import Megatron
+from engines.megatron.version import MegatronVersion
 from profiles.actions import memory, opening
 from profiles.core.profile import Profile
 from profiles.document import store
@@ -16,7 +16,7 @@ from profiles.kinds.train import checking, preflight
 from profiles.kinds.train.spec import TrainSpec
 
 if TYPE_CHECKING:
-    from profiles.importing.found import Imported
+    from profiles.importing.results import Imported
 
 T = TypeVar("T", bound=TrainSpec)
 
@@ -34,7 +34,7 @@ class Report:
     unresolved: list[str]
     shape: Shape | None = None
     summary: str = ""
-    judged_by: Megatron | None = None
+    judged_by: MegatronVersion | None = None
 
     @property
     def outcome(self) -> str:

@@ -12,7 +12,7 @@ from profiles.core.schema import Spec
 
 if TYPE_CHECKING:
     from profiles.core.profile import Profile
-    from profiles.importing.found import Import
+    from profiles.importing.results import Import
     from profiles.kinds.train.spec import TrainSpec
 
 

@@ -11,7 +11,7 @@ from engines.jobs.job import Job
 from engines.jobs.slurm import node_use
 from engines.jobs.slurm.node_use import NodeUse
 from engines.jobs.usage import ProcessUse, UsageSampler
-from engines.logs.diagnosis import ending
+from engines.logs.diagnosis import log_tail
 from engines.logs.diagnosis.failure import Failure
 from engines.logs.io.file import last_written
 from engines.logs.metrics import drift
@@ -112,7 +112,7 @@ class JobMonitor:
         job = source.job
         if self._known is None and (job is None or job.state in ("failed", "lost")):
             with suppress(UserError):
-                self._known = -_MANY_FILES_EVERY_S, ending.early_failure(source.log)
+                self._known = -_MANY_FILES_EVERY_S, log_tail.early_failure(source.log)
         return self._known[1] if self._known else None
 
     def _failure(self, source: outputs.Output, scan: LogScan) -> Failure | None:

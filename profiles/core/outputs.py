@@ -11,7 +11,7 @@ from engines import home
 from engines.errors import UserError
 from engines.files import why_missing
 from engines.guard import journal
-from engines.jobs import groups, lookup, outside
+from engines.jobs import external, groups, lookup
 from engines.jobs import store as jobs
 from engines.jobs.folder import JobFolder
 from engines.jobs.job import Job
@@ -19,7 +19,7 @@ from engines.logs.diagnosis.failure import Failure
 from engines.logs.diagnosis.signatures import Priority
 from engines.logs.formats import sweep_failure
 from engines.logs.formats.registry import named, part_of
-from engines.logs.formats.sweep_marks import Stepwise
+from engines.logs.formats.sweep_marks import SweepParser
 from engines.logs.io import tensorboard
 from engines.logs.io.encoding import require_text
 from engines.logs.io.file import last_written
@@ -80,7 +80,7 @@ class Output:
         # A file of errors shows little of what a job got over, so it counts only at the job's end.
         if not (job and job.is_live) and (others := self.others or self._its_errors()):
             found = run_files.failure(scan, others)
-        if (parser := part_of(scan.parser, Stepwise)) and parser.sweep.steps:
+        if (parser := part_of(scan.parser, SweepParser)) and parser.sweep.steps:
             found = sweep_failure.of_sweep(self.log, parser.sweep, found)
         if job is None:
             return found
@@ -144,7 +144,7 @@ def find_job(reference: str, *, may_be_late: bool = False) -> Job:
     if reference == log_sources.STANDARD_INPUT:
         copy, _ = log_sources.standard_input()
         require_text(copy)
-        return outside.of_log(copy)
+        return external.of_log(copy)
     if job := jobs.find(reference):
         return job
     path = home.typed_path(reference)
@@ -162,7 +162,7 @@ def find_job(reference: str, *, may_be_late: bool = False) -> Job:
     if job and path in (job.log, *job.other_logs):
         return job
     files = log_sources.of(path)
-    return outside.of_log(path, files.main, files.others)
+    return external.of_log(path, files.main, files.others)
 
 
 def _of_folder(folder: JobFolder) -> Job:
@@ -172,4 +172,4 @@ def _of_folder(folder: JobFolder) -> Job:
         return job
     log = folder.log(folder.read_record())
     require_text(log)
-    return outside.of_log(log)
+    return external.of_log(log)

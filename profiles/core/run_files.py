@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from engines.errors import UserError
-from engines.logs.diagnosis import ending, several
+from engines.logs.diagnosis import log_tail, several
 from engines.logs.diagnosis.failure import Failure, FailureFinder
 from engines.logs.formats import registry
 from engines.logs.formats.pairs.parser import PairsParser
@@ -31,7 +31,7 @@ def failure(scan: LogScan, others: Sequence[Path]) -> Failure | None:
     )
     if found and found.file and len(others) > FEW:
         with suppress(UserError):
-            return replace(found, line=ending.line_number(found.file, found.offset))
+            return replace(found, line=log_tail.line_number(found.file, found.offset))
     return found
 
 
@@ -57,7 +57,7 @@ def _parts(files: log_sources.Files) -> Iterator[several.Part]:
             if not (status := path.stat()).st_size:
                 continue
             if len(files.others) > FEW:
-                finder = ending.finder_of(path, _REACH)
+                finder = log_tail.finder_of(path, _REACH)
             else:
                 finder = _read_whole(path, status.st_size, status.st_mtime_ns)
             yield several.Part(path, finder, status.st_mtime, log_sources.rank_of(path, files))

@@ -19,7 +19,7 @@ from engines.models import reading
 from engines.models.model import Model
 from engines.simulator import admission, search
 from engines.simulator.estimate import GIB, Estimate
-from engines.simulator.features import Wishes
+from engines.simulator.features import Constraints
 from engines.simulator.hardware import DEFAULT_GPU, Gpu
 from engines.simulator.scenario import ElementFlops, Scenario
 from engines.simulator.space import Progress
@@ -101,12 +101,12 @@ class Case:
         self,
         gpus: int,
         progress: Progress = lambda _: None,
-        wishes: Wishes = search.NO_WISHES,
+        constraints: Constraints = search.UNCONSTRAINED,
     ) -> search.Outcome:
         run = self.run.changed({})
         if gpus != run.world_size and self.spec.launch.nodes == 1:  # as the layout will be applied
             run.ranks_per_node = min(gpus, self.scenario.gpu.per_node)
-        return search.search(run, self.scenario, gpus, progress, self._excused, wishes)
+        return search.search(run, self.scenario, gpus, progress, self._excused, constraints)
 
     def with_published(self, published: Translation | None) -> "Case":
         """The model that the profile was just made of. Its count stands if that is unchanged."""

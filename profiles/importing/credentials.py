@@ -13,7 +13,7 @@ from engines.shell import files
 from engines.shell.shell import Shell
 from engines.shell.unknowns import is_known
 from profiles.document.values import Key, Value, Values, as_text
-from profiles.importing.found import Imported
+from profiles.importing.results import Imported
 
 _SETUP = ("launch", "setup")
 # The job's shell fills in no variable in these.

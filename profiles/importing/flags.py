@@ -12,7 +12,7 @@ from engines.megatron.flags.spec import Flag
 from engines.shell.arguments import Group, declared, groups_of, takes_values
 from profiles.document.fields import toml_value
 from profiles.document.values import Number, Value, Values, canonical
-from profiles.importing.filling import Filler
+from profiles.importing.resolving import ValueResolver
 
 # Their values change nothing that Megatron checks.
 _ONLY_NAMES = re.compile(
@@ -24,11 +24,11 @@ _DATA_LISTS = re.compile(r"(?:train-|valid-|test-)?data-path")
 _OF_A_PROGRAM = re.compile(r"\$\((?!\()|`")
 
 
-def without_absent(args: Sequence[str], filler: Filler) -> list[str]:
+def without_absent(args: Sequence[str], resolver: ValueResolver) -> list[str]:
     """An argument that the script was not given is needed only as a flag's value."""
 
     def is_absent(word: str) -> bool:
-        unknown = filler.unknowns.whole(word)
+        unknown = resolver.unknowns.whole(word)
         return bool(
             unknown
             and unknown.assumed == ""
@@ -43,24 +43,26 @@ def without_absent(args: Sequence[str], filler: Filler) -> list[str]:
     return kept
 
 
-def words_of(args: Sequence[str], filler: Filler) -> tuple[Word, ...]:
+def words_of(args: Sequence[str], resolver: ValueResolver) -> tuple[Word, ...]:
     words = []
     for group in groups_of(args):
         only_names = bool(_ONLY_NAMES.fullmatch(group.name.replace("_", "-")))
         own = 1 if group.is_joined else 2
         for at, word in enumerate(group.words):
-            is_a_name = at < own and (only_names or _lists_data(group, word, filler))
-            words.append(filler.wanted(word, is_a_flags=True) if is_a_name else filler.needed(word))
+            is_a_name = at < own and (only_names or _lists_data(group, word, resolver))
+            words.append(
+                resolver.wanted(word, is_a_flags=True) if is_a_name else resolver.needed(word)
+            )
     return tuple(words)
 
 
-def _lists_data(group: Group, word: str, filler: Filler) -> bool:
+def _lists_data(group: Group, word: str, resolver: ValueResolver) -> bool:
     """As `--data-path $(find ...)` does. No size depends on which files the job will find."""
-    questions = filler.unknowns.questions(word) if _DATA_LISTS.fullmatch(group.name) else ()
+    questions = resolver.unknowns.questions(word) if _DATA_LISTS.fullmatch(group.name) else ()
     return bool(questions) and all(_OF_A_PROGRAM.match(each.source) for each in questions)
 
 
-def values_of(args: Sequence[str], filler: Filler, *, keeps_order: bool) -> Values:
+def values_of(args: Sequence[str], resolver: ValueResolver, *, keeps_order: bool) -> Values:
     """With `keeps_order`, all that follows the first word for `extra_args` goes there too."""
     groups = groups_of(args)
     counts = Counter(group.name for group in groups)
@@ -77,10 +79,10 @@ def values_of(args: Sequence[str], filler: Filler, *, keeps_order: bool) -> Valu
         if is_too_late or is_repeat or not fits:
             extra += group.words
         else:
-            table[key] = value_of(flag, [*map(filler.word, own)])
+            table[key] = value_of(flag, [*map(resolver.word, own)])
             extra += group.values[len(own) :]
     if extra:
-        table["extra_args",] = [*map(filler.word, extra)]
+        table["extra_args",] = [*map(resolver.word, extra)]
     return table
 
 

@@ -11,8 +11,8 @@ from engines.shell.launches import Launch
 from engines.shell.slurm import SIZES
 from engines.shell.unknowns import is_known
 from profiles.document.values import Values
-from profiles.importing.filling import Filler
 from profiles.importing.flags import typed
+from profiles.importing.resolving import ValueResolver
 from profiles.importing.sizes import Ranks
 
 _RENDEZVOUS = (
@@ -35,11 +35,11 @@ def table(name: str, options: Options) -> Values:
     }
 
 
-def of_torchrun(launch: Launch, ranks: Ranks, filler: Filler) -> Options:
+def of_torchrun(launch: Launch, ranks: Ranks, resolver: ValueResolver) -> Options:
     """Where ranks meet is left to the export if the script needs a program to know it."""
     options: dict[str, tuple[Word, ...]] = {}
     is_by_hand = ranks.nodes > 1 and launch.placement.sbatch is None
-    for name, text in _named(launch.command.torchrun or {}, filler).items():
+    for name, text in _named(launch.command.torchrun or {}, resolver).items():
         is_size = name in ("nnodes", "nproc-per-node")
         if name == "use-env" or (is_size and (text or "").strip().isdecimal()):
             continue
@@ -48,10 +48,10 @@ def of_torchrun(launch: Launch, ranks: Ranks, filler: Filler) -> Options:
         if text is None:
             options[name] = ()
         elif is_size:
-            options[name] = (filler.word(text),)
+            options[name] = (resolver.word(text),)
         elif is_by_hand or name not in _RENDEZVOUS:
-            options[name] = (filler.wanted(text),)
-        elif word := filler.optional(text):
+            options[name] = (resolver.wanted(text),)
+        elif word := resolver.optional(text):
             options[name] = (word,)
         elif name == "rdzv-endpoint" and launch.placement.sbatch is None:
             options["standalone"] = ()
@@ -77,9 +77,9 @@ def without_derived(seen: Options, ranks: Ranks, env: Mapping[str, Word], **how:
     return seen
 
 
-def of_slurm(launch: Launch, ranks: Ranks, filler: Filler, *, is_exported: bool) -> Values:
-    job = _named(launch.placement.sbatch or {}, filler)
-    step = _named(launch.placement.srun or {}, filler)
+def of_slurm(launch: Launch, ranks: Ranks, resolver: ValueResolver, *, is_exported: bool) -> Values:
+    job = _named(launch.placement.sbatch or {}, resolver)
+    step = _named(launch.placement.srun or {}, resolver)
     asks_for_gpus = bool(batch_script.GPU_OPTIONS & (job or step).keys())
     if is_exported:  # what the export added starts at `nodes`
         names = list(job)
@@ -102,8 +102,8 @@ def of_slurm(launch: Launch, ranks: Ranks, filler: Filler, *, is_exported: bool)
             ranks.launcher != "none" or step.keys() - {batch_script.ENDS_TOGETHER}
         ):
             del step[batch_script.ENDS_TOGETHER]
-    values = table("slurm", _words(job, filler, "sbatch")) | table(
-        "srun", _words(step, filler, "srun")
+    values = table("slurm", _words(job, resolver, "sbatch")) | table(
+        "srun", _words(step, resolver, "srun")
     )
     if not asks_for_gpus:  # or the export would ask for some
         values["launch", "slurm", "gpus-per-node"] = False
@@ -123,22 +123,22 @@ def _drop_the_usual(step: dict[str, str | None], launch: Launch) -> None:
             step.popitem()
 
 
-def _named(options: Mapping[str, str | None], filler: Filler) -> dict[str, str | None]:
+def _named(options: Mapping[str, str | None], resolver: ValueResolver) -> dict[str, str | None]:
     for name in options:
         if not _OPTION.fullmatch(name):
-            filler.note(f"the option --{name}")
+            resolver.note(f"the option --{name}")
     return {name: text for name, text in options.items() if _OPTION.fullmatch(name)}
 
 
-def _words(options: Mapping[str, str | None], filler: Filler, program: str) -> Options:
+def _words(options: Mapping[str, str | None], resolver: ValueResolver, program: str) -> Options:
     chosen: dict[str, tuple[Word, ...]] = {}
     for name, text in options.items():
         if text is not None and program == "sbatch":
-            text = filler.as_submitted(text)
+            text = resolver.as_submitted(text)
         if text is None:
             chosen[name] = ()
         elif program == "srun" or is_known(text):
-            chosen[name] = (filler.wanted(text),)
+            chosen[name] = (resolver.wanted(text),)
         else:
-            filler.note(f"sbatch's --{name}={text}, which is not known before the job")
+            resolver.note(f"sbatch's --{name}={text}, which is not known before the job")
     return chosen

@@ -12,7 +12,7 @@ from engines.shell.launches import Launch
 from engines.shell.state import Launcher, Options
 from engines.shell.unknowns import Question, is_known
 from profiles.importing.exported import Exported
-from profiles.importing.filling import Filler
+from profiles.importing.resolving import ValueResolver
 
 _MOST = 1_000_000
 _BY_DEVICE = ("auto", "gpu", "cpu", "xpu", "npu")
@@ -55,36 +55,36 @@ class BadCount(UserError):
     """Such as a placeholder that the script's user has yet to fill in."""
 
 
-def of(launch: Launch, filler: Filler, exported: Exported | None) -> Ranks:
+def of(launch: Launch, resolver: ValueResolver, exported: Exported | None) -> Ranks:
     placement = launch.placement
     if (options := launch.command.torchrun) is not None:
-        return _resolved("torchrun", launch, filler, _of_torchrun(Launcher("torchrun", options)))
+        return _resolved("torchrun", launch, resolver, _of_torchrun(Launcher("torchrun", options)))
     flags = {group.name: group.values for group in arguments.groups_of(launch.command.args)}
     if ACTORS[0] in flags or ACTORS[1] in flags:
         nodes, each = ("".join(flags.get(name, [])[:1]) for name in ACTORS)
-        return _resolved("ray", launch, filler, _Counts(nodes or "1", each or "8"))
+        return _resolved("ray", launch, resolver, _Counts(nodes or "1", each or "8"))
     env = {**launch.inherited, **launch.env}
     if launch.is_swift and (env.get(_PER_NODE) or not placement.launchers):
         nodes = env.get("NNODES") or "1"
-        return _resolved("ms-swift", launch, filler, _Counts(nodes, env.get(_PER_NODE) or "gpu"))
+        return _resolved("ms-swift", launch, resolver, _Counts(nodes, env.get(_PER_NODE) or "gpu"))
     for launcher in placement.launchers[-1:]:
         counts = _READERS.get(launcher.name, _by_options)(launcher)
         if launcher.name in MPI and counts.total is None:
             counts = _in_the_allocation(launch, counts)
-        return _resolved(launcher.name, launch, filler, counts)
+        return _resolved(launcher.name, launch, resolver, counts)
     if placement.srun is not None or (exported and placement.sbatch):
         size = slurm.size(placement.sbatch or {}, placement.srun)
         name = "none" if exported and "RANK" not in launch.env else "srun"
-        return _resolved(name, launch, filler, _Counts(str(size.nodes), None, str(size.tasks)))
+        return _resolved(name, launch, resolver, _Counts(str(size.nodes), None, str(size.tasks)))
     if exported:
         sizes = exported.own_ranks or (1, 1)
         return Ranks("none", *sizes, prod(sizes))
     is_split = any(_SPLITS.fullmatch(name) and words != ["1"] for name, words in flags.items())
-    has_a_rank = "RANK" in launch.env or _OF_AN_OUTER_RANK.search(filler.script_text)
+    has_a_rank = "RANK" in launch.env or _OF_AN_OUTER_RANK.search(resolver.script_text)
     is_a_rank = is_split or placement.remote or has_a_rank
     written = env.get(_WORLD, "")
     total = written if written.isdecimal() else None if is_a_rank else "1"
-    return _resolved("none", launch, filler, _Counts(total=total))
+    return _resolved("none", launch, resolver, _Counts(total=total))
 
 
 def _by_options(launcher: Launcher) -> _Counts:
@@ -161,16 +161,16 @@ _READERS: dict[str, Callable[[Launcher], _Counts]] = {
 }
 
 
-def _resolved(name: str, launch: Launch, filler: Filler, counts: _Counts) -> Ranks:
+def _resolved(name: str, launch: Launch, resolver: ValueResolver, counts: _Counts) -> Ranks:
     names = OPTIONS.get(name, ("nodes", "ranks-per-node", "ntasks"))
     labels = [f"--{(each or 'ranks').split()[0]}" for each in names]
     if counts.per_node in _BY_DEVICE:
-        counts = counts._replace(per_node=_devices(launch, filler, str(counts.per_node)))
+        counts = counts._replace(per_node=_devices(launch, resolver, str(counts.per_node)))
     if counts.total is None and None in counts[:2]:
         question = Question(_WORLD, launch.where, "whatever starts the ranks")
-        counts = _Counts(total=filler.answers.get(_WORLD) or filler.unknown(question))
+        counts = _Counts(total=resolver.answers.get(_WORLD) or resolver.unknown(question))
     nodes, each, total = (
-        None if text is None else _count(filler, label, slurm.count(text))
+        None if text is None else _count(resolver, label, slurm.count(text))
         for label, text in zip(labels, counts, strict=True)
     )
     if counts.total is None:
@@ -184,10 +184,10 @@ def _resolved(name: str, launch: Launch, filler: Filler, counts: _Counts) -> Ran
     return Ranks(name, nodes or 1, ceil(total / (nodes or 1)), nodes and total)
 
 
-def _devices(launch: Launch, filler: Filler, written: str) -> str:
+def _devices(launch: Launch, resolver: ValueResolver, written: str) -> str:
     """The launcher would count them on the node."""
-    if _PER_NODE in filler.answers:
-        return filler.answers[_PER_NODE]
+    if _PER_NODE in resolver.answers:
+        return resolver.answers[_PER_NODE]
     placement = launch.placement
     gpus = slurm.gpus_per_node({**(placement.sbatch or {}), **(placement.srun or {})})
     visible = next(filter(None, map(launch.env.get, _DEVICE_LISTS)), None)
@@ -195,14 +195,14 @@ def _devices(launch: Launch, filler: Filler, written: str) -> str:
         gpus = len(visible.split(","))
     if gpus and written in ("auto", "gpu"):
         return str(gpus)
-    return filler.unknown(Question(_PER_NODE, launch.where, f"--nproc-per-node {written}"))
+    return resolver.unknown(Question(_PER_NODE, launch.where, f"--nproc-per-node {written}"))
 
 
-def _count(filler: Filler, option: str, count: int | str | None) -> int | None:
+def _count(resolver: ValueResolver, option: str, count: int | str | None) -> int | None:
     if isinstance(count, str) and not is_known(count):
-        filler.demanded(count, option)
+        resolver.demanded(count, option)
         return None
     if isinstance(count, int) and 1 <= count <= _MOST:
         return count
     shown = str(count if count is not None else "")[:40]
-    raise BadCount(f"{filler.where}: {option} must be from 1 to {_MOST:,}, not {shown!r}")
+    raise BadCount(f"{resolver.where}: {option} must be from 1 to {_MOST:,}, not {shown!r}")

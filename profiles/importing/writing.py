@@ -10,7 +10,7 @@ from profiles.document import store
 from profiles.document.document import MAX_BYTES
 from profiles.document.fields import require_text
 from profiles.document.values import dumps
-from profiles.importing.found import Import, Imported
+from profiles.importing.results import Import, Imported
 
 
 def names_for(path: Path, count: int) -> list[str]:

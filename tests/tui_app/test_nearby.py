@@ -52,8 +52,8 @@ def test_only_logs_of_runs_are_found_and_two_streams_are_one_run():
         }
     )
     Path("a.out").write_bytes(b"\x7fELF" + bytes(4000))
-    ((job, glance),) = nearby.logs(Path.cwd())
-    assert (job.name, glance.progress.done, glance.failure.kind) == ("slurm-7.out", 1, "gpu_oom")
+    ((job, summary),) = nearby.logs(Path.cwd())
+    assert (job.name, summary.progress.done, summary.failure.kind) == ("slurm-7.out", 1, "gpu_oom")
 
 
 async def test_the_users_own_come_first_and_looking_saves_nothing():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from engines import home
 from engines.errors import UserError
-from engines.logs.diagnosis import ending
+from engines.logs.diagnosis import log_tail
 from engines.logs.diagnosis.failure import Failure
 from engines.masking import Masker
 from tui_app import wording
@@ -25,7 +25,7 @@ def report(args: Namespace) -> int:
 
 def show(log: Path, mask: Masker) -> Failure | None:
     with suppress(UserError):  # the report proper says why a log cannot be read
-        if failure := ending.early_failure(log):
+        if failure := log_tail.early_failure(log):
             output.say(f"Failure: {wording.whereabouts(failure)}\n  {mask(failure.text.strip())}")
             sys.stdout.flush()
             return failure

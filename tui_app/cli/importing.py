@@ -15,7 +15,7 @@ from engines.models import reading
 from profiles.actions import importing
 from profiles.document.values import as_text
 from profiles.importing import writing
-from profiles.importing.found import Import, Unresolved
+from profiles.importing.results import Import, Unresolved
 from tui_app.cli import output
 from tui_app.cli.arguments.shared import variables_of
 

@@ -7,8 +7,8 @@ from engines.errors import UserError
 from engines.jobs import groups, lookup, store
 from engines.jobs.job import Job, describe
 from engines.logs.metrics.alerts import Alert
-from profiles.actions import attention, glances, stopping
-from profiles.actions.glances import Glance
+from profiles.actions import attention, stopping, summaries
+from profiles.actions.summaries import JobSummary
 from profiles.core import outputs
 from tui_app import job_words, wording
 from tui_app.cli import output
@@ -25,8 +25,8 @@ def list_jobs(args: Namespace) -> int:
     if args.json:
         output.as_json([describe(job) for job in jobs])
     elif jobs:
-        seen, alerts = glances.of_each(jobs[:_MOST_READ]), attention.Watcher().look(jobs)
-        rows = [_row(job, seen.get(job.id, Glance()), alerts.get(job.id)) for job in jobs]
+        seen, alerts = summaries.of_each(jobs[:_MOST_READ]), attention.Watcher().look(jobs)
+        rows = [_row(job, seen.get(job.id, JobSummary()), alerts.get(job.id)) for job in jobs]
         filled = [name for name in rows[0] if any(row[name] for row in rows)]
         output.table([filled, *([row[name] for name in filled] for row in rows)])
     elif args.find:
@@ -70,14 +70,14 @@ def stop(args: Namespace) -> int:
     return output.FINE
 
 
-def _row(job: Job, glance: Glance, alert: Alert | None) -> dict[str, str]:
+def _row(job: Job, summary: JobSummary, alert: Alert | None) -> dict[str, str]:
     remarks = job.group and f"group {job.group}", job.label.note
     return {
         "ID": job.id,
         "NAME": job.name,
-        "STATE": job_words.status(job, glance, alert).words,
-        "PROGRESS": job_words.counts(glance.progress),
-        "LOSS": job_words.loss(glance),
+        "STATE": job_words.status(job, summary, alert).words,
+        "PROGRESS": job_words.counts(summary.progress),
+        "LOSS": job_words.loss(summary),
         "ELAPSED": wording.duration(job.elapsed_s),
         "SLURM": job.slurm_id or "",
         "HOST": job.place,

@@ -27,11 +27,11 @@ def plan(args: Namespace) -> int:
     keys = [dotted(parse_key(text.partition("=")[0])) for text in (*args.set, *args.unset)]
     set_flags = [key.removeprefix("megatron.") for key in keys if key.startswith("megatron.")]
     request = simulator.request_of(args, set_flags)
-    kept = {*keys, *(f"megatron.{flag}" for flag in request.wishes.flags)}
+    kept = {*keys, *(f"megatron.{flag}" for flag in request.constraints.flags)}
     with simulator.placed(request.where, request.case.profile):
         planner = Planner(request.case, kept)
-    wishes = replace(request.wishes, rows=args.row)
-    outcome = simulator.searched(request._replace(case=planner.case, wishes=wishes))
+    constraints = replace(request.constraints, rows=args.row)
+    outcome = simulator.searched(request._replace(case=planner.case, constraints=constraints))
     if not (outcome and outcome.best):
         if outcome:
             output.complain(forecast_words.no_fit(outcome))

@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from engines import spreadsheet
-from engines.jobs import outside
+from engines.jobs import external
 from engines.jobs.job import Job, describe
 from engines.logs.diagnosis import fixes
 from engines.logs.diagnosis.failure import Failure
@@ -50,7 +50,7 @@ def report(args: Namespace, shown: Failure | None = None) -> int:
     if args.csv:
         _print_csv(source, scan)
     failure = source.failure(scan)
-    routing = RoutingReader().poll(source.job or outside.of_log(source.log), scan.parser)
+    routing = RoutingReader().poll(source.job or external.of_log(source.log), scan.parser)
     alerts = source.alerts(scan, failure) + routing.alerts + drift.alerts(scan.parser.charts)
     tables = _tables(source, scan)
     if args.json:

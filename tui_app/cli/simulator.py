@@ -16,14 +16,14 @@ from engines.planning import tokens
 from engines.simulator import bottleneck
 from engines.simulator.admission import Rejected
 from engines.simulator.estimate import GIB, Estimate
-from engines.simulator.features import Wishes
+from engines.simulator.features import Constraints
 from engines.simulator.memory import Memory
 from engines.simulator.search import Outcome
 from engines.simulator.space import Layout, Progress
 from profiles.core.profile import Profile
 from profiles.core.registry import SIMULATION, VLLM
 from profiles.document import store
-from profiles.estimating import applying, cases, wishing
+from profiles.estimating import applying, cases, search_options
 from profiles.estimating.cases import Case, Forecast
 from profiles.estimating.serving.files import is_a_model, is_vllms
 from tui_app import forecast_words as words
@@ -68,7 +68,7 @@ class Request(NamedTuple):
     where: str
     case: Case
     gpus: int
-    wishes: Wishes
+    constraints: Constraints
 
 
 def request_of(args: Namespace, also_pinned: Sequence[str] = ()) -> Request:
@@ -81,7 +81,7 @@ def request_of(args: Namespace, also_pinned: Sequence[str] = ()) -> Request:
         output.complain(
             f"searching launch {args.launch} of {len(launches)}; --launch picks another"
         )
-    profile, pins = wishing.pinned(profile, args.pin)
+    profile, pins = search_options.pinned(profile, args.pin)
     case = cases.of(profile, args.gpu, args.calibration).with_published(published)
     if args.tokens:
         case = replace(case, scenario=replace(case.scenario, tokens=tokens.parse(args.tokens)))
@@ -89,18 +89,18 @@ def request_of(args: Namespace, also_pinned: Sequence[str] = ()) -> Request:
     if gpus is None:
         raise UserError(f"{where} does not say how many GPUs it has: give --gpus")
     is_bound = args.max_gpus is not None
-    wishes = wishing.wishes(
+    constraints = search_options.constraints(
         case, [*pins, *also_pinned], allows_fp8=args.fp8, is_upper_bound=is_bound
     )
-    return Request(where, case, gpus, wishes)
+    return Request(where, case, gpus, constraints)
 
 
 def searched(request: Request) -> Outcome | None:
     """None, once it has said why no layout could do."""
-    where, case, gpus, wishes = request
+    where, case, gpus, constraints = request
     try:
         with placed(where, case.profile), _progress_line() as progress:
-            return case.search(gpus, progress, wishes)
+            return case.search(gpus, progress, constraints)
     except Rejected as refusal:
         for finding in refusal.findings:
             output.complain(

@@ -14,11 +14,11 @@ import torch.distributed as dist
 
 from engines.dts import summary
 from engines.dts.scheduler import agreement, conflicts, devices, log
-from engines.dts.scheduler.board import Board
 from engines.dts.scheduler.caller import execute
 from engines.dts.scheduler.peers import Peers
 from engines.dts.scheduler.recorder import Recorder
 from engines.dts.scheduler.shared_run import SharedRun
+from engines.dts.scheduler.store_client import StoreClient
 from engines.dts.scheduler.syncs import exposed_sync_s
 from engines.dts.scheduler.tasks import Failure, SyncFn, Task, TaskExecutionRecord
 
@@ -184,7 +184,7 @@ class DistributedTaskScheduler:
                 tasks,
                 graph,
                 peers=peers,
-                board=Board(name, peers.rank, peers.world_size),
+                store=StoreClient(name, peers.rank, peers.world_size),
                 recorder=recorder,
                 is_static=is_static,
                 timeout_s=self._timeout_s,

@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from engines.dts.scheduler import log
-from engines.dts.scheduler.board import Board, StoreLost
 from engines.dts.scheduler.peers import Peers
+from engines.dts.scheduler.store_client import StoreClient, StoreLost
 from engines.dts.scheduler.syncs import Done, Finished
 from engines.dts.scheduler.tasks import Failure, Task
 from engines.dts.scheduler.timeouts import SyncTimeout
@@ -28,7 +28,7 @@ class Exchange:
 
     def __init__(
         self,
-        board: Board,
+        store: StoreClient,
         peers: Peers,
         tasks: Sequence[Task],
         *,
@@ -37,11 +37,11 @@ class Exchange:
         is_executing: Callable[[], bool],
         timeout_s: float,
     ) -> None:
-        self.sync_timeout, self._is_executing = SyncTimeout(board, peers.rank), is_executing
+        self.sync_timeout, self._is_executing = SyncTimeout(store, peers.rank), is_executing
         self.changed = threading.Condition()
         self.failure: Failure | None = None
         self.is_awaited = False  # the caller has nothing to do
-        self._board, self._peers, self._tasks = board, peers, tasks
+        self._store, self._peers, self._tasks = store, peers, tasks
         self._deliver, self._suspects, self._timeout_s = deliver, suspects, timeout_s
         self._outbox: deque[Finished | Done | Failure] = deque()
         self._journal_lock = threading.Lock()
@@ -83,7 +83,7 @@ class Exchange:
         if self._is_closed:
             return
         try:
-            running = self._board.published("running", rank)
+            running = self._store.published("running", rank)
         except StoreLost as error:
             self._lose_store(error)
             return
@@ -103,8 +103,8 @@ class Exchange:
         with self._journal_lock:
             try:
                 while batch := self._batch():
-                    self._take(self._board.append(batch))
-                self._take(self._board.read())
+                    self._take(self._store.append(batch))
+                self._take(self._store.read())
             except StoreLost as error:
                 self._lose_store(error)
 
@@ -138,8 +138,8 @@ class Exchange:
         if now - self._pulse_at < min(_PULSE_EVERY_S, self._timeout_s / 4):
             return
         was_held_up, self._pulse_at = now - self._pulse_at > self._timeout_s / 2, now
-        self._board.publish("pulse", now)
-        heard = self._board.published("pulse", self._peers.watched)
+        self._store.publish("pulse", now)
+        heard = self._store.published("pulse", self._peers.watched)
         if heard != self._heard or was_held_up:  # as when the whole job was suspended
             self._heard, self._heard_at = heard, now
         elif now - self._heard_at > self._timeout_s:

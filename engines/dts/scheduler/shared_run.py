@@ -14,13 +14,13 @@ from typing import Any
 
 from engines.dts.scheduler import audit, timeouts
 from engines.dts.scheduler.agenda import Agenda, StaticAgenda
-from engines.dts.scheduler.board import Board, StoreLost
 from engines.dts.scheduler.caller import Caller, Stopped, execute
 from engines.dts.scheduler.conflicts import Graph
 from engines.dts.scheduler.courier import Courier
 from engines.dts.scheduler.exchange import Exchange
 from engines.dts.scheduler.peers import Peers
 from engines.dts.scheduler.recorder import Recorder
+from engines.dts.scheduler.store_client import StoreClient, StoreLost
 from engines.dts.scheduler.syncs import Done, Finished, SyncQueue
 from engines.dts.scheduler.tasks import Failure, SchedulerError, Task, TaskExecutionRecord
 
@@ -36,15 +36,15 @@ class SharedRun:
         graph: Graph,
         *,
         peers: Peers,
-        board: Board,
+        store: StoreClient,
         recorder: Recorder,
         is_static: bool,
         timeout_s: float,
     ) -> None:
         self._model, self._tasks, self._graph, self._is_static = model, tasks, graph, is_static
-        self._peers, self._board, self._recorder, self._caller = peers, board, recorder, Caller()
+        self._peers, self._store, self._recorder, self._caller = peers, store, recorder, Caller()
         self._exchange = Exchange(
-            board,
+            store,
             peers,
             tasks,
             deliver=self._note,
@@ -165,13 +165,13 @@ class SharedRun:
         agenda = self._agenda
         try:
             if index is None:
-                agenda.drawn = self._board.draw(agenda.stage.start) + 1
+                agenda.drawn = self._store.draw(agenda.stage.start) + 1
                 if agenda.drawn > len(agenda.tickets):
                     return
                 index = agenda.tickets[agenda.drawn - 1]
-            elif not (self._is_static or self._board.claim(index)):
+            elif not (self._is_static or self._store.claim(index)):
                 return
-            self._board.publish("running", index)
+            self._store.publish("running", index)
         except StoreLost:
             self._await(lambda: None)  # the exchange is about to say so
         else:
@@ -201,7 +201,7 @@ class SharedRun:
     def _execute_alone(self, task: Task) -> None:
         try:
             with suppress(StoreLost):
-                self._board.publish("running", task.index)
+                self._store.publish("running", task.index)
             result, exec_s = self._execute(task, "local")
         except Stopped:
             raise
@@ -330,7 +330,7 @@ class SharedRun:
             thread.join(_GRACE_S)
         if self._syncs.is_busy:
             self._peers.sever()
-        self._board.leave(linger_s=self._patience_s(), tidy=not self._exchange.failure)
+        self._store.leave(linger_s=self._patience_s(), tidy=not self._exchange.failure)
 
     def _patience_s(self) -> float:
         """For the other ranks to take their leave."""

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch.distributed as dist
 
-from engines.dts.scheduler.board import Board
 from engines.dts.scheduler.peers import FOREVER
+from engines.dts.scheduler.store_client import StoreClient
 from engines.dts.scheduler.tasks import Failure, Task
 
 _LATE_S = 1.5  # a busy rank says so only with each pulse
@@ -18,9 +18,9 @@ _LATE_S = 1.5  # a busy rank says so only with each pulse
 class SyncTimeout:
     """Takes the place of the groups' timeouts, and counts only while no rank executes a task."""
 
-    def __init__(self, board: Board, rank: int) -> None:
+    def __init__(self, store: StoreClient, rank: int) -> None:
         self.syncing: Task | None = None
-        self._board, self._rank, self._limit_s = board, rank, math.inf
+        self._store, self._rank, self._limit_s = store, rank, math.inf
         self._seen: tuple[Task | None, int] = None, 0
         self._seen_at = time.monotonic()
 
@@ -42,7 +42,7 @@ class SyncTimeout:
         task, now = self.syncing, time.monotonic()
         if not (task or is_executing):
             return None
-        seen = task, self._board.count("executing", int(is_executing))
+        seen = task, self._store.count("executing", int(is_executing))
         if task is not self._seen[0] or seen[1] != self._seen[1] or was_held_up:
             self._seen, self._seen_at = seen, now
         elif task and now - self._seen_at > self._limit_s + _LATE_S:

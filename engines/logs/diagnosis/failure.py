@@ -86,7 +86,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Steps:
+class StepOffsets:
     """Where in a block the lines that report a step start."""
 
     good: Sequence[int] = ()
@@ -112,7 +112,9 @@ class FailureFinder:
         self.tracebacks = Tracebacks()
         self._alike: Counter[tuple[int, bytes]] = Counter()
 
-    def feed(self, offset: int, block: bytes, steps: Steps, *, is_outlived: bool = False) -> None:
+    def feed(
+        self, offset: int, block: bytes, steps: StepOffsets, *, is_outlived: bool = False
+    ) -> None:
         """`is_outlived` is what `outlives` says of the next block, if that is known."""
         before, settled = self.steps, len(block) if is_outlived else _settled(block, steps.good)
         traced = self.tracebacks.follow(offset, block, settled)
@@ -247,7 +249,7 @@ class FailureFinder:
             self.survived = None  # it did end the job, which then started again
         self.recent = [c for c in self.recent if steps - c.steps < _steps_to_survive(c)]
 
-    def _note_broken(self, offset: int, block: bytes, steps: Steps) -> None:
+    def _note_broken(self, offset: int, block: bytes, steps: StepOffsets) -> None:
         if steps.good:
             self.broken = None
         if self.broken is None and (start := steps.first_broken) is not None:
@@ -303,7 +305,7 @@ def _described(event: ErrorEvent, program: Program) -> Failure:
     )
 
 
-def outlives(block: bytes, steps: Steps) -> bool:
+def outlives(block: bytes, steps: StepOffsets) -> bool:
     """Whether the block shows that the job got over all that came before it."""
     return _settled(block, steps.good) > 0
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, ClassVar, TypeVar, cast
 
-from engines.logs.diagnosis.failure import PLACES, Steps
+from engines.logs.diagnosis.failure import PLACES, StepOffsets
 from engines.logs.formats.megatron.parser import MegatronParser
 from engines.logs.formats.steps import StepParser
 from engines.logs.io.cache import revive
@@ -119,7 +119,7 @@ class CombinedParser:
     def losses(self) -> Losses:
         return self.trainer.losses
 
-    def feed(self, offset: int, block: bytes) -> Steps:
+    def feed(self, offset: int, block: bytes) -> StepOffsets:
         """Once a log has shown training, only its iterations prove that an error was survived."""
         megatron = self.parts[0]
         assert isinstance(megatron, MegatronParser)

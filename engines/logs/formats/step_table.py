@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engines.logs.diagnosis.failure import Steps
+from engines.logs.diagnosis.failure import StepOffsets
 from engines.logs.metrics.curve import Point
 from engines.logs.parser import Row
 
@@ -78,12 +78,12 @@ class StepTable:
         steps = np.concatenate([before, self.iterations])
         return [*map(int, steps[1:][steps[1:] < steps[:-1]])]
 
-    def health(self, losses: Floats, is_there: Flags) -> Steps:
+    def health(self, losses: Floats, is_there: Flags) -> StepOffsets:
         is_finite = np.isfinite(losses)
         is_good = is_finite & (is_there | self.column("reward")[1])
         good = self.starts[is_good].data  # few of them are ever looked at
         broken = self.starts[~is_finite & (self.starts > (good[-1] if good else -1))]
-        return Steps(good, int(broken[0]) if len(broken) else None)
+        return StepOffsets(good, int(broken[0]) if len(broken) else None)
 
     def rows(self) -> list[dict[str, Any]]:
         rows: list[dict[str, Any]] = []

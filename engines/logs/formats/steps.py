@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from engines.logs.diagnosis.failure import Steps
+from engines.logs.diagnosis.failure import StepOffsets
 from engines.logs.io import text
 from engines.logs.io.keywords import Keywords, line_at, line_end
 from engines.logs.metrics.alerts import KEPT, Losses
@@ -90,12 +90,12 @@ class StepParser(ABC):
     def tables(self) -> dict[str, list[dict[str, Any]]]:
         return self._rows
 
-    def feed(self, offset: int, block: bytes) -> Steps:
+    def feed(self, offset: int, block: bytes) -> StepOffsets:
         lines = ((start, self._line(block, start)) for start in self.keywords.lines(block))
         singles = [(start, row) for start, line in lines for row in self.rows(line)]
-        return self._take_lines(offset, block, singles) if singles else Steps()
+        return self._take_lines(offset, block, singles) if singles else StepOffsets()
 
-    def _take_lines(self, offset: int, block: bytes, singles: list[tuple[int, Row]]) -> Steps:
+    def _take_lines(self, offset: int, block: bytes, singles: list[tuple[int, Row]]) -> StepOffsets:
         last, timing = singles[-1][0], self.timing
         timing.offset, timing.end = offset + last, offset + line_end(block, last) + 1
         timing.is_training = True
@@ -107,7 +107,7 @@ class StepParser(ABC):
 
     def _take(
         self, offset: int, alike: list["Alike"], singles: list[tuple[int, Row]]
-    ) -> tuple[Steps, "StepTable"]:
+    ) -> tuple[StepOffsets, "StepTable"]:
         from engines.logs.formats.step_table import StepTable  # numpy would delay the first frame
 
         table = StepTable(alike, singles)
@@ -131,7 +131,7 @@ class StepParser(ABC):
         timing.step_times = [*timing.step_times, *times[is_timed][-RECENT:].tolist()][-RECENT:]
         self.steps_seen += len(times)
 
-    def _take_losses(self, offset: int, table: "StepTable") -> Steps:
+    def _take_losses(self, offset: int, table: "StepTable") -> StepOffsets:
         losses, is_there = table.losses()
         columns = (table.iterations.astype(int), losses, table.starts + offset)
         self.losses.extend(*(column[is_there][-KEPT:].tolist() for column in columns))

@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from engines.errors import UserError
-from engines.logs.diagnosis.failure import Failure, FailureFinder, Steps
+from engines.logs.diagnosis.failure import Failure, FailureFinder, StepOffsets
 from engines.logs.diagnosis.fixes import advice
 from engines.logs.diagnosis.signatures import Priority
 from engines.logs.formats.sweep_marks import SweepLog
@@ -34,7 +34,7 @@ def of_step(path: Path, start: int, end: int, cause: str) -> Failure | None:
         with open_log(path) as log:
             start = log.line_start(max(start, end - _REACH))
             finder = FailureFinder(lines=_lines_before(log, start))
-            finder.feed(start, log.read(start, end - start), Steps())
+            finder.feed(start, log.read(start, end - start), StepOffsets())
             mark = next(log.lines_from(end), None)
     except UserError:
         return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import mean
 from typing import ClassVar, Literal
 
-from engines.logs.diagnosis.failure import Steps
+from engines.logs.diagnosis.failure import StepOffsets
 from engines.logs.io import text
 from engines.logs.io.keywords import Keywords, line_at
 from engines.logs.metrics.alerts import Losses
@@ -88,7 +88,7 @@ class SweepLog:
 
 
 @dataclass(kw_only=True)
-class Stepwise(ABC):
+class SweepParser(ABC):
     """What the readers of jobs that may be sweeps, and are no training, have in common."""
 
     keywords: ClassVar[Keywords]
@@ -107,11 +107,11 @@ class Stepwise(ABC):
     def _read(self, offset: int, line: str) -> bool:
         """Returns whether the line shows the job at work."""
 
-    def _read_drawings(self, offset: int, block: bytes) -> Steps:
+    def _read_drawings(self, offset: int, block: bytes) -> StepOffsets:
         """Every drawing of a line, since figures are glued to progress bars that then move on."""
         good = []
         for start in self.keywords.lines(block):
             drawings = text.decode(line_at(block, start, _LONGEST_LINE)).split("\r")
             if sum(self._read(offset + start, text.plain(each)) for each in drawings):
                 good.append(start)
-        return Steps(good)
+        return StepOffsets(good)

@@ -2,7 +2,7 @@
 
 import re
 
-from engines.megatron import patterns
+from engines.megatron import layer_patterns
 from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.rule import (
     EP,
@@ -54,7 +54,7 @@ def needs_experts(run: MegatronConfig) -> Problems:
 
 def _has_dense_layers(freq: str) -> bool:
     try:
-        pattern = patterns.per_layer(freq)
+        pattern = layer_patterns.per_layer(freq)
     except ValueError:
         return True
     return pattern > 1 if isinstance(pattern, int) else 0 in pattern
@@ -64,7 +64,7 @@ def _has_dense_layers(freq: str) -> bool:
 def moe_layer_pattern(run: MegatronConfig) -> Problems:
     text = run.moe_layer_freq
     try:
-        pattern = patterns.per_layer(text)
+        pattern = layer_patterns.per_layer(text)
     except ValueError as cause:
         yield Problem([_FREQ], str(cause))
         return
@@ -84,7 +84,7 @@ def moe_layer_pattern(run: MegatronConfig) -> Problems:
         yield Problem(
             [_FREQ, "num-layers"],
             f"--{_FREQ} describes {len(pattern)} layers, but --num-layers is {run.layers}",
-            {_FREQ: patterns.spell(fitted)},
+            {_FREQ: layer_patterns.spell(fitted)},
         )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from engines.megatron import balancing, patterns
+from engines.megatron import balancing, layer_patterns
 from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.pipeline import LAYOUT
 from engines.megatron.rules.rule import PP, Change, Problem, Problems, divisor, error
@@ -17,7 +17,7 @@ def _anew(run: MegatronConfig) -> Iterator[Change]:
 def layout_syntax(run: MegatronConfig) -> Problems:
     if run.pipeline_model_parallel_layout is not None:
         try:
-            patterns.pipeline_stages(run.pipeline_model_parallel_layout)
+            layer_patterns.pipeline_stages(run.pipeline_model_parallel_layout)
         except ValueError as cause:
             yield Problem([LAYOUT], str(cause))
 

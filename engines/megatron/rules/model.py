@@ -2,7 +2,7 @@
 
 import math
 
-from engines.megatron import patterns
+from engines.megatron import layer_patterns
 from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.rule import (
     CP,
@@ -214,7 +214,7 @@ def layers_without_rope(run: MegatronConfig) -> Problems:
     if run.no_rope_freq is None:
         return
     try:
-        pattern = patterns.per_layer(run.no_rope_freq, "no-rope-freq")
+        pattern = layer_patterns.per_layer(run.no_rope_freq, "no-rope-freq")
     except ValueError as cause:
         yield Problem(["no-rope-freq"], str(cause))
         return

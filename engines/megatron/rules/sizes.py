@@ -1,7 +1,7 @@
 """Sizes that must be there, and in range."""
 
 from engines.megatron.config import MAX_RANKS, MegatronConfig
-from engines.megatron.patterns import MAX_LAYERS
+from engines.megatron.layer_patterns import MAX_LAYERS
 from engines.megatron.rules.rule import CP, EP, ETP, PP, TP, Problem, Problems, error, without
 
 REQUIRED = """

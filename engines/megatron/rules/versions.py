@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import lru_cache
 
-from engines.megatron import judge, releases
+from engines.megatron import releases, version
 from engines.megatron.args import FLAGS, defaults_of
 from engines.megatron.config import MegatronConfig
 from engines.megatron.flags.spec import Undecided
@@ -11,7 +11,7 @@ from engines.megatron.rules.dispatch import DISPATCHER
 from engines.megatron.rules.rule import ERRORS, Change, Problem, Problems, warning
 
 # The last release for Python 3.11, and so the likeliest other one.
-_EARLIER = judge.stock(releases.named("0.16"))
+_EARLIER = version.stock(releases.named("0.16"))
 _GROUPED = "moe-grouped-gemm"
 _OF_EXPERTS = [
     rule
@@ -29,7 +29,7 @@ _CUES = {
 @warning
 def default_differs(run: MegatronConfig) -> Problems:
     if run.megatron.replaces:
-        yield from _moved_defaults(run, judge.stock(run.megatron.replaces))
+        yield from _moved_defaults(run, version.stock(run.megatron.replaces))
     refused = _refused_earlier(run)
     stated = _defaults_stated(run) if refused else {}
     for problem in refused:
@@ -63,7 +63,7 @@ def _defaults_stated(run: MegatronConfig) -> Change:
     return {flag: value for flag, value in stated.items() if flag not in run.given and value}
 
 
-def _moved_defaults(run: MegatronConfig, before: judge.Megatron) -> Problems:
+def _moved_defaults(run: MegatronConfig, before: version.MegatronVersion) -> Problems:
     old, new, name = defaults_of(before), run.defaults, run.megatron.name
     is_idle = {
         "moe-": not run.experts,

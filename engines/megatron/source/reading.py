@@ -11,10 +11,10 @@ from typing import Any
 
 from engines.megatron import releases
 from engines.megatron.flags.spec import Flag
-from engines.megatron.judge import Megatron
 from engines.megatron.releases import Release
 from engines.megatron.source import checks, files, imports
 from engines.megatron.source.flags import Declarations
+from engines.megatron.version import MegatronVersion
 
 _PARSERS = (
     *checks.VALIDATORS[:2],
@@ -27,8 +27,8 @@ _PARSERS = (
 
 
 def with_source(
-    megatron: Megatron, root: Path, script: Path | None, roots: Sequence[Path]
-) -> tuple[Megatron, list[Path]]:
+    megatron: MegatronVersion, root: Path, script: Path | None, roots: Sequence[Path]
+) -> tuple[MegatronVersion, list[Path]]:
     """With the files that were read. It is unchanged if the checkout's parser cannot be read."""
     own = {path: files.text(path) for pattern in _PARSERS for path in root.glob(pattern)}
     reached = imports.of_launch(

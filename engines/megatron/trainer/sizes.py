@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from engines.megatron import checker, patterns
+from engines.megatron import checker, layer_patterns
 from engines.megatron.config import MegatronConfig
 from engines.megatron.flags.spec import Undecided
 from engines.megatron.trainer import support
@@ -30,7 +30,7 @@ def derive(run: MegatronConfig) -> Sizes:
         raise ValueError("; ".join(run.errors or causes))
     try:
         return Sizes(
-            moe_layer_freq=patterns.per_layer(run.moe_layer_freq),
+            moe_layer_freq=layer_patterns.per_layer(run.moe_layer_freq),
             hidden=run.hidden,
             seq_length=run.sequence,
             iterations=run.train_iters or 0,

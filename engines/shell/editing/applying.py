@@ -41,24 +41,24 @@ class Edit(ABC):
         return False
 
 
-class CannotHold(UserError):
+class EditError(UserError):
     def __init__(self, key: str, cause: str) -> None:
         super().__init__(f"{key} cannot be changed: {cause}")
         self.key = key
 
 
 def apply(script: Script, edits: Sequence[Edit]) -> Script:
-    """Raises CannotHold."""
+    """Raises EditError."""
     if not edits:
         return script
     if not trainings(script.read()):
-        raise CannotHold(edits[0].key, f"moetui finds no launch in {script.path}")
+        raise EditError(edits[0].key, f"moetui finds no launch in {script.path}")
     edited = script = script.with_every_file()
     courses = script.courses()
     launches = [each for course in courses for each in outcome.of(script.read(course)).launches]
     for edit in edits:
         if any(map(edit.may_be_hidden, launches)) and not any(map(edit.faults, launches)):
-            raise CannotHold(edit.key, "if the script has it, it comes from a program's output")
+            raise EditError(edit.key, "if the script has it, it comes from a program's output")
     for course in courses:
         for edit in edits:
             while step := _step(edited, course, edit):
@@ -87,7 +87,7 @@ def _step(script: Script, course: Course, edit: Edit) -> Script | None:
         if is_nearer and after.differs_only_in(before, edit.rest):
             return patched
     when = "".join(f", if `{_short(source)}` comes out otherwise" for source in [*course][-1:])
-    raise CannotHold(edit.key, f"{edit.why_not(before.launches[number])} ({launch.where}{when})")
+    raise EditError(edit.key, f"{edit.why_not(before.launches[number])} ({launch.where}{when})")
 
 
 def _require_only(script: Script, edited: Script, course: Course, edits: Sequence[Edit]) -> None:
@@ -97,9 +97,9 @@ def _require_only(script: Script, edited: Script, course: Course, edits: Sequenc
     before, after = outcome.of(script.read(course)), outcome.of(edited.read(course))
     for edit in edits:
         if any(map(edit.faults, after.launches)):
-            raise CannotHold(edit.key, "another edit, or a branch of the script, would undo it")
+            raise EditError(edit.key, "another edit, or a branch of the script, would undo it")
     if not after.differs_only_in(before, rest):
-        raise CannotHold(edits[0].key, "that would also change what a branch of the script does")
+        raise EditError(edits[0].key, "that would also change what a branch of the script does")
 
 
 def _distinct(patches: Iterator[Patch]) -> Iterator[Patch]:

@@ -26,7 +26,7 @@ from profiles.core.profile import profile_of
 _SENT = ("stalled", "slow", "nan", "failed", "restarted", "gave_up", "succeeded")
 
 
-class Guarded:
+class GuardedJob:
     def __init__(self, folder: JobFolder, supervisor: int, forced: Collection[str]) -> None:
         self.folder, self.supervisor, self.forced = folder, supervisor, forced
         self.record = folder.read_record()

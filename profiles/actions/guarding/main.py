@@ -9,7 +9,7 @@ from pathlib import Path
 from engines.jobs import processes
 from engines.jobs.folder import JobFolder
 from profiles.actions.guarding import restarting, watching
-from profiles.actions.guarding.guarded import Guarded
+from profiles.actions.guarding.guarded import GuardedJob
 
 _WITHIN_S = 300  # the job waits for `begin` and `end`
 _OF_THE_ALLOCATION = ("SLURM_", "SLURMD_", "SRUN_", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK")
@@ -20,7 +20,7 @@ def main(argv: list[str]) -> None:
     path, supervisor, forced, action, *status = argv
     if action != "watch":
         signal.alarm(_WITHIN_S)
-    run = Guarded(JobFolder(Path(path)), int(supervisor), forced.split())
+    run = GuardedJob(JobFolder(Path(path)), int(supervisor), forced.split())
     is_requeued = int(os.environ.get("SLURM_RESTART_COUNT", 0)) > 0
     _leave_the_job(is_in_slurm=bool(run.slurm_id))
     with suppress(OSError):

@@ -21,30 +21,30 @@ from engines.logs.diagnosis.root_cause import SLURMS_VERDICTS
 from engines.logs.diagnosis.signatures import Priority
 from engines.logs.parser import LogParser
 from engines.megatron import checkpoints
-from engines.megatron.checkpoints import Start
+from engines.megatron.checkpoints import ResumePoint
 from engines.shell.state import flattened
 from profiles.actions import checks, gate, resuming
 from profiles.actions.gate import LaunchRequest
-from profiles.actions.guarding.guarded import Guarded
+from profiles.actions.guarding.guarded import GuardedJob
 from profiles.core import outputs
-from profiles.kinds.script.launches import Training
+from profiles.kinds.script.launches import ScriptTrainSpec
 
 _READ = 64 << 20  # of the end of a later attempt
 _WATCHER_S = 90
 
 
-def begin(run: Guarded, *, is_requeued: bool) -> None:
+def begin(run: GuardedJob, *, is_requeued: bool) -> None:
     """The newest checkpoint may have been cut short since this job was planned."""
     folder = run.save_folder
     step = checkpoints.to_continue_from(folder) if folder else None
     if folder and step is not None:
-        Start(folder, step, folder).arrange()
+        ResumePoint(folder, step, folder).arrange()
     if is_requeued:
         ends = journal.end_of(run.job().log)
         run.note(run.event("requeued", "Slurm has requeued it", checkpoint=step, **ends))
 
 
-def past_the_limit(run: Guarded) -> None:
+def past_the_limit(run: GuardedJob) -> None:
     """Queued now, the continuation does not depend on this job living to see its save."""
     newest = checkpoints.to_continue_from(run.save_folder) if run.save_folder else None
     cause = run.event("limit", "the time limit is near", checkpoint=newest)
@@ -58,7 +58,7 @@ def past_the_limit(run: Guarded) -> None:
         run.note(run.event("gave_up", f"not continued past the time limit: {error}"))
 
 
-def end(run: Guarded, code: int) -> int:
+def end(run: GuardedJob, code: int) -> int:
     """Returns what guard.sh is to do."""
     _wait_for_the_watcher(run)
     events = run.attempts_events()
@@ -107,7 +107,7 @@ def end(run: Guarded, code: int) -> int:
     return installing.FAIL if verdict else 0
 
 
-def _is_to_restart(run: Guarded, failure: Failure | None, *, goes_on: bool) -> bool:
+def _is_to_restart(run: GuardedJob, failure: Failure | None, *, goes_on: bool) -> bool:
     settings, kind = run.settings, failure and failure.kind
     if not goes_on and kind == "time_limit":
         return bool(settings.on_failure == "restart" or settings.save_before_limit)
@@ -118,7 +118,7 @@ def _is_to_restart(run: Guarded, failure: Failure | None, *, goes_on: bool) -> b
 
 
 def _restart(
-    run: Guarded,
+    run: GuardedJob,
     failed: Event,
     failure: Failure | None,
     earlier: list[Event],
@@ -154,7 +154,7 @@ def _restart(
     return True
 
 
-def _as_a_new_job(run: Guarded, request: LaunchRequest, cause: Event) -> None:
+def _as_a_new_job(run: GuardedJob, request: LaunchRequest, cause: Event) -> None:
     queued = [j for j in lookup.continuations(run.job(), store.list_jobs()) if j.may_be_live]
     new = queued[0] if queued else gate.launch(_waived(run, request))
     how = "".join(f"; it {change}" for change in request.changes[1:] if not queued)
@@ -170,7 +170,7 @@ def _as_a_new_job(run: Guarded, request: LaunchRequest, cause: Event) -> None:
     )
 
 
-def _waived(run: Guarded, request: LaunchRequest) -> LaunchRequest:
+def _waived(run: GuardedJob, request: LaunchRequest) -> LaunchRequest:
     """The errors that the user launched it in spite of do not stop a restart either."""
     findings = [
         replace(each, severity="warning") if each.rule in run.forced else each
@@ -182,7 +182,7 @@ def _waived(run: Guarded, request: LaunchRequest) -> LaunchRequest:
     )
 
 
-def _read(run: Guarded, job: Job) -> tuple[Failure | None, LogParser]:
+def _read(run: GuardedJob, job: Job) -> tuple[Failure | None, LogParser]:
     """Of this attempt alone: in the whole log, an earlier failure may outrank its own."""
     offset = journal.offset_of_this_attempt(run.folder, job.log)
     with tempfile.NamedTemporaryFile(prefix="moetui-") as part:
@@ -204,7 +204,7 @@ def _read(run: Guarded, job: Job) -> tuple[Failure | None, LogParser]:
     return failure, scan.parser
 
 
-def _silent_death(run: Guarded, job: Job, parser: LogParser) -> Failure | None:
+def _silent_death(run: GuardedJob, job: Job, parser: LogParser) -> Failure | None:
     """Behind `| tee`, a trainer that is killed leaves neither a word nor a status."""
     timing = parser.timing
     if job.state != "succeeded" or not (run.save_folder and _is_piped(run)):
@@ -216,9 +216,9 @@ def _silent_death(run: Guarded, job: Job, parser: LogParser) -> Failure | None:
     return Failure("killed", None, None, 0, text, timing.offset or 0, Priority.SIGNAL, "")
 
 
-def _is_piped(run: Guarded) -> bool:
+def _is_piped(run: GuardedJob) -> bool:
     spec = checks.training_of(run.profile)
-    return isinstance(spec, Training) and len(flattened(spec.found.launch.sinks[0])) > 1
+    return isinstance(spec, ScriptTrainSpec) and len(flattened(spec.found.launch.sinks[0])) > 1
 
 
 def _lines(path: Path, size: int) -> int:
@@ -243,7 +243,7 @@ def _last_save(parser: LogParser) -> int | None:
     return max([*parser.timing.checkpoint.seen_at, *began[:1]], default=None)
 
 
-def _wait_for_the_watcher(run: Guarded) -> None:
+def _wait_for_the_watcher(run: GuardedJob) -> None:
     """It may be ending the attempt's other processes, or telling the user."""
     deadline = time.monotonic() + _WATCHER_S
     with suppress(OSError, ValueError, psutil.Error):

@@ -21,7 +21,7 @@ from engines.logs.metrics.timing import StepTiming
 from engines.megatron import checkpoints
 from profiles.actions import checks, inspection
 from profiles.actions.guarding import restarting
-from profiles.actions.guarding.guarded import Guarded
+from profiles.actions.guarding.guarded import GuardedJob
 from profiles.actions.inspection import Inspection
 from profiles.core import outputs
 
@@ -35,7 +35,7 @@ _LONGEST_PAUSE_S = 4 * stalls.OUTSIDE_TRAINING_S  # in which the ranks can be se
 _ADVICE = "`moetui resume` continues from the last checkpoint."
 
 
-def watch(run: Guarded) -> None:
+def watch(run: GuardedJob) -> None:
     """Until standard input ends, as it does with the attempt."""
     watcher = _Watcher(run)
     if not _is_over():  # or the next attempt may have a watcher already
@@ -50,7 +50,7 @@ def _is_over(within_s: float = 0) -> bool:
 
 
 class _Watcher:
-    def __init__(self, run: Guarded) -> None:
+    def __init__(self, run: GuardedJob) -> None:
         self.run, self.settings, self.has_ended_it = run, run.settings, False
         self.poll_s = min(
             max((self.settings.stall_s or math.inf) / 10, _QUICKEST_POLL_S), _SLOWEST_POLL_S

@@ -7,7 +7,7 @@ from typing import Any
 from engines.errors import UserError
 from engines.jobs.job import Job
 from engines.logs.formats.registry import part_of
-from engines.logs.formats.sweep_marks import Stepwise
+from engines.logs.formats.sweep_marks import SweepParser
 from engines.logs.metrics.charts import Chart, Progress
 from engines.prefetch import results, trace_file
 from engines.prefetch.log_parser import LoggedRun
@@ -93,7 +93,7 @@ class PrefetchMonitor(JobMonitor):
         points = [
             Point(run.label, run.rows, "", Path(run.trace) if run.trace else None) for run in runs
         ]
-        if not ((parser := part_of(self.parser, Stepwise)) and parser.sweep.steps and points):
+        if not ((parser := part_of(self.parser, SweepParser)) and parser.sweep.steps and points):
             return points
         by_label = {point.label: point for point in points}
         return [

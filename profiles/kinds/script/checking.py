@@ -12,11 +12,11 @@ from engines.megatron.checker import Verdict
 from engines.megatron.rules.rule import ETP
 from engines.shell import slurm
 from engines.shell.commands.schedulers import asks_for_its_path
-from engines.shell.editing.applying import CannotHold
+from engines.shell.editing.applying import EditError
 from profiles.core import launching
 from profiles.core.schema import chosen
 from profiles.kinds.script import edits, launches
-from profiles.kinds.script.launches import Training
+from profiles.kinds.script.launches import ScriptTrainSpec
 from profiles.kinds.script.spec import ScriptSpec
 from profiles.kinds.train import checking, ranks
 
@@ -34,7 +34,7 @@ _MOST_LAUNCHES = 16  # that are judged on every edit
 def check(spec: ScriptSpec) -> list[Finding]:
     try:
         found = launches.of(spec)
-    except CannotHold as refusal:
+    except EditError as refusal:
         return [of_refusal(refusal)]
     findings = [*of_the_script(spec)]
     for number, training in enumerate(found[:_MOST_LAUNCHES], 1):
@@ -48,11 +48,11 @@ def check(spec: ScriptSpec) -> list[Finding]:
     return findings
 
 
-def of_refusal(refusal: CannotHold) -> Finding:
+def of_refusal(refusal: EditError) -> Finding:
     return Finding("error", "edit", str(refusal), (refusal.key,))
 
 
-def verdict(training: Training) -> Verdict:
+def verdict(training: ScriptTrainSpec) -> Verdict:
     """Without a value that only a program can give, there is none."""
     found = training.found
     if found.is_a_front_end:
@@ -76,7 +76,7 @@ def verdict(training: Training) -> Verdict:
     return Verdict(errors_first(findings), [each.name for each in found.unresolved], None)
 
 
-def beside_the_verdict(training: Training) -> list[Finding]:
+def beside_the_verdict(training: ScriptTrainSpec) -> list[Finding]:
     return [replace(finding, severity="warning") for finding in ranks.too_few_gpus(training)]
 
 
@@ -95,7 +95,7 @@ def of_the_script(spec: ScriptSpec) -> list[Finding]:
     return findings
 
 
-def files(training: Training) -> list[Finding]:
+def files(training: ScriptTrainSpec) -> list[Finding]:
     """What is missing only warns: the script may yet make it. A container has its own files."""
     cwd = training.path_of(".")
     if cwd is None or training.found.is_a_front_end or training.found.launch.placement.container:
@@ -117,7 +117,7 @@ def preflight(spec: ScriptSpec) -> list[Finding]:
     return findings + (_of_slurm(spec) if edits.is_batch(spec) else [])
 
 
-def _of_the_start(spec: ScriptSpec, training: Training) -> list[Finding]:
+def _of_the_start(spec: ScriptSpec, training: ScriptTrainSpec) -> list[Finding]:
     placement, findings = training.found.launch.placement, []
     if lacking := training.found.lacking:
         names = ", ".join(each.name for each in lacking)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from engines.jobs.words import variables_in
 from engines.shell import slurm
-from engines.shell.editing.applying import CannotHold, Edit, apply
+from engines.shell.editing.applying import Edit, EditError, apply
 from engines.shell.editing.flags import ExtraWords, FlagEdit
 from engines.shell.editing.options import OptionEdit, with_directive
 from engines.shell.editing.variables import VariableEdit
@@ -38,14 +38,14 @@ def restructured(spec: ScriptSpec) -> Script:
 
 
 def edited(spec: ScriptSpec) -> Script:
-    """With every edit. Raises CannotHold."""
+    """With every edit. Raises EditError."""
     script, edits = restructured(spec), [*_of_the_launch(spec)]
     for edit in edits[:1]:
         _require_followed(spec, edit.key)
     for name, words in spec.megatron.items():
         for variable in filter(_STAND_IN.match, (v for w in words or () for v in variables_in(w))):
             cause = f"${variable} is computed by the script, so an edit cannot use it"
-            raise CannotHold(f"megatron.{name}", cause)
+            raise EditError(f"megatron.{name}", cause)
     edited = apply(_with_unseen(script, spec.removed_env), edits)
     edited = script.with_texts(edited.texts) if spec.removed_env else edited
     if spec.log_suffix:
@@ -88,7 +88,7 @@ def _with_options(spec: ScriptSpec) -> Script:
         )
         if not submits and "backend" not in launch.model_fields_set:
             cause = "the script has no #SBATCH lines; set launch.backend to slurm to submit it"
-            raise CannotHold(f"launch.slurm.{next(iter(launch.slurm))}", cause)
+            raise EditError(f"launch.slurm.{next(iter(launch.slurm))}", cause)
         edits += [OptionEdit("sbatch", *entry) for entry in launch.slurm.items() if submits]
     for edit in edits[:1]:
         _require_followed(spec, edit.key)
@@ -101,9 +101,9 @@ def _of_the_launch(spec: ScriptSpec) -> Iterator[Edit]:
     yield from (VariableEdit(name, None) for name in spec.removed_env)
     yield from [ExtraWords(tuple(spec.extra_args))] if spec.extra_args else []
     for name in sorted(spec.launch.model_fields_set & {"python", "launcher"}):
-        raise CannotHold(f"launch.{name}", "the script chooses that itself")
+        raise EditError(f"launch.{name}", "the script chooses that itself")
 
 
 def _require_followed(spec: ScriptSpec, key: str) -> None:
     if problem := spec.opened.problem:
-        raise CannotHold(key, f"moetui cannot follow the script: {problem}")
+        raise EditError(key, f"moetui cannot follow the script: {problem}")

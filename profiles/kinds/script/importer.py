@@ -21,7 +21,7 @@ from profiles.document.document import FORMAT
 from profiles.document.fields import require_text
 from profiles.document.values import Number, Values
 from profiles.importing import credentials, exported, launches
-from profiles.importing.found import Import, Imported
+from profiles.importing.results import Import, Imported
 from profiles.importing.writing import names_for
 
 _LONGEST_NOTE = 200

@@ -21,9 +21,9 @@ from profiles.core.profile import Profile
 from profiles.core.schema import Launch as LaunchTable
 from profiles.core.schema import OptionTable
 from profiles.importing import flags, sizes
-from profiles.importing.filling import Filler
-from profiles.importing.found import Unresolved
 from profiles.importing.launches import environment, is_our_trainer
+from profiles.importing.resolving import ValueResolver
+from profiles.importing.results import Unresolved
 from profiles.importing.sizes import Ranks
 from profiles.importing.writing import names_for
 from profiles.kinds.script import edits, importer
@@ -52,7 +52,7 @@ class Found:
         return self.launch.is_swift or self.ranks.launcher == "ray"
 
 
-class Training(TrainSpec, arbitrary_types_allowed=True):
+class ScriptTrainSpec(TrainSpec, arbitrary_types_allowed=True):
     found: Found
 
     @property
@@ -109,17 +109,17 @@ def _is_shared(launch: Launch, path: str) -> bool:
     return is_mounted or os.path.exists(path)  # noqa: PTH110
 
 
-def of(spec: ScriptSpec) -> list[Training]:
+def of(spec: ScriptSpec) -> list[ScriptTrainSpec]:
     """Raises UserError if the script cannot be read, or its allocation not changed."""
     if "launches" not in vars(spec):
         script = edits.restructured(spec)
         launches = [] if spec.opened.problem else _distinct(trainings(script.read()))
         vars(spec)["launches"] = [_training(spec, script, launch) for launch in launches]
-    found: list[Training] = vars(spec)["launches"]
+    found: list[ScriptTrainSpec] = vars(spec)["launches"]
     return found
 
 
-def required(spec: ScriptSpec) -> list[Training]:
+def required(spec: ScriptSpec) -> list[ScriptTrainSpec]:
     if not (found := of(spec)):
         raise UserError(why_none(spec))
     return found
@@ -130,7 +130,7 @@ def why_none(spec: ScriptSpec) -> str:
     return source.problem or importer.why_none(source.script.path, source.script.read())
 
 
-def names(profile: Profile, found: list[Training]) -> list[str]:
+def names(profile: Profile, found: list[ScriptTrainSpec]) -> list[str]:
     is_bare = profile.own is not None and profile.own.is_for_a_script
     return (
         names_for(Path(f"{profile.name}.sh"), len(found))
@@ -150,22 +150,22 @@ def _distinct(launches: list[Launch]) -> list[Launch]:
     return [*by_key.values()]
 
 
-def _training(spec: ScriptSpec, script: Script, launch: Launch) -> Training:
+def _training(spec: ScriptSpec, script: Script, launch: Launch) -> ScriptTrainSpec:
     shell, command = script.read(), launch.command
-    filler, problem = Filler(shell, launch.where), None
+    resolver, problem = ValueResolver(shell, launch.where), None
     try:
-        ranks = sizes.of(launch, filler, None)
+        ranks = sizes.of(launch, resolver, None)
     except sizes.BadCount as error:
         ranks, problem = Ranks("none", 1, 1, None), str(error)
-    if filler.is_vague([*launch.placement.wrapper, command.python[0], command.script]):
+    if resolver.is_vague([*launch.placement.wrapper, command.python[0], command.script]):
         ranks = ranks._replace(total=None)
-    name = "builtin" if is_our_trainer(command) else filler.wanted(command.script)
-    args, table = _with_flag_edits(spec, shell, launch, filler)
-    env = {**environment(launch, filler), **spec.env}
-    unresolved = filler.in_order()
-    lacking = [filler.unresolved[key] for key in filler.unresolved if key.isdecimal()]
+    name = "builtin" if is_our_trainer(command) else resolver.wanted(command.script)
+    args, table = _with_flag_edits(spec, shell, launch, resolver)
+    env = {**environment(launch, resolver), **spec.env}
+    unresolved = resolver.in_order()
+    lacking = [resolver.unresolved[key] for key in resolver.unresolved if key.isdecimal()]
     lacking.sort(key=unresolved.index)
-    return Training.model_construct(
+    return ScriptTrainSpec.model_construct(
         found=Found(script, launch, ranks, (*args, *spec.extra_args), unresolved, lacking, problem),
         script=name,
         megatron_version=spec.megatron_version,
@@ -178,23 +178,23 @@ def _training(spec: ScriptSpec, script: Script, launch: Launch) -> Training:
             procs_per_node=ranks.per_node,
             launcher="srun" if ranks.launcher == "srun" else "torchrun",
             setup=[*launch.setup],
-            slurm=_table(launch.placement.sbatch, filler),
-            srun=_table(launch.placement.srun, filler),
-            torchrun=_table(command.torchrun, filler),
+            slurm=_table(launch.placement.sbatch, resolver),
+            srun=_table(launch.placement.srun, resolver),
+            torchrun=_table(command.torchrun, resolver),
         ),
     )
 
 
-def _table(options: Mapping[str, str | None] | None, filler: Filler) -> OptionTable:
-    return {name: () if t is None else (filler.word(t),) for name, t in (options or {}).items()}
+def _table(options: Mapping[str, str | None] | None, resolver: ValueResolver) -> OptionTable:
+    return {name: () if t is None else (resolver.word(t),) for name, t in (options or {}).items()}
 
 
 def _with_flag_edits(
-    spec: ScriptSpec, shell: Shell, launch: Launch, filler: Filler
+    spec: ScriptSpec, shell: Shell, launch: Launch, resolver: ValueResolver
 ) -> tuple[list[Word], dict[str, tuple[Word, ...] | None]]:
     """The words, and each flag's last values by its name in a profile."""
     given = launch.command.args[is_our_trainer(launch.command) :]
-    groups = arguments.groups_of(flags.without_absent(given, filler))
+    groups = arguments.groups_of(flags.without_absent(given, resolver))
     names = [g.name.replace("_", "-") if launch.is_swift else g.name for g in groups]
     last = {name: number for number, name in enumerate(names)}
     args: list[Word] = []
@@ -202,12 +202,12 @@ def _with_flag_edits(
     for number, (name, group) in enumerate(zip(names, groups, strict=True)):
         count = len(group.values) if launch.is_swift else _own_count(shell, group)
         if name not in spec.megatron:
-            args += flags.words_of(group.words, filler)
-            table[name] = _switched(launch, tuple(map(filler.word, group.values[:count])))
+            args += flags.words_of(group.words, resolver)
+            table[name] = _switched(launch, tuple(map(resolver.word, group.values[:count])))
             continue
         if (words := spec.megatron[name]) is not None and number == last[name]:
             args += [f"--{group.name}", *(words or ["true"] * launch.is_swift)]
-        args += map(filler.needed, group.values[count:])
+        args += map(resolver.needed, group.values[count:])
     for name, words in spec.megatron.items():
         table[name] = words
         if name not in last and words is not None:

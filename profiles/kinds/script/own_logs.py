@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from engines.shell import slurm
 from engines.shell.editing import outcome
-from engines.shell.editing.applying import CannotHold
+from engines.shell.editing.applying import EditError
 from engines.shell.editing.options import with_directive
 from engines.shell.limits import ScriptError
 from engines.shell.script import Patch, Script, trainings
@@ -25,7 +25,7 @@ def shared(script: Script, is_followed: bool) -> set[str]:
 
 
 def with_suffix(script: Script, suffix: str, is_followed: bool) -> Script:
-    """Raises CannotHold."""
+    """Raises EditError."""
     text = script.text
     for option, name in _of_slurm(script).items():
         ending = PurePath(name).suffix
@@ -44,7 +44,7 @@ def with_suffix(script: Script, suffix: str, is_followed: bool) -> Script:
                     break
         else:
             name = MARK.sub("*", paths[0])
-            raise CannotHold("log_suffix", f"moetui finds no way to rename {name}")
+            raise EditError("log_suffix", f"moetui finds no way to rename {name}")
     return script
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from engines.shell.commands.launchers import MPI
-from engines.shell.editing.applying import CannotHold, Edit, apply
+from engines.shell.editing.applying import Edit, EditError, apply
 from engines.shell.editing.flags import FlagEdit
 from engines.shell.editing.options import OptionEdit, with_directive
 from engines.shell.editing.variables import VariableEdit
@@ -13,36 +13,36 @@ from engines.shell.launches import Launch
 from engines.shell.script import Script, trainings
 from engines.shell.state import Options
 from profiles.importing import sizes
-from profiles.importing.filling import Filler
+from profiles.importing.resolving import ValueResolver
 from profiles.importing.sizes import Ranks
 
 
 def resized(script: Script, nodes: int | None, per_node: int | None) -> Script:
-    """The allocation first, since the launcher's options often follow it. Raises CannotHold."""
+    """The allocation first, since the launcher's options often follow it. Raises EditError."""
     key = "launch.nodes" if nodes else "launch.procs_per_node"
     if not trainings(script.read()):
-        raise CannotHold(key, f"moetui finds no launch in {script.path}")
+        raise EditError(key, f"moetui finds no launch in {script.path}")
     launch, old = _first(script)
     new = Ranks(old.launcher, nodes or old.nodes, per_node or old.per_node, None)
     new = new._replace(total=new.nodes * new.per_node)
     if old == new:
         return script
     if launch.placement.remote or launch.placement.pbs is not None:
-        raise CannotHold(key, "the script's own list of hosts decides that")
+        raise EditError(key, "the script's own list of hosts decides that")
     for name, text in _request(launch.placement.sbatch, old, new, is_the_job=True):
         if launch.placement.is_submitted:
             script = apply(script, [OptionEdit("sbatch", name, (text,))])
         else:
             script = script.with_texts({script.file: with_directive(script.text, name, (text,))})
     for edit in _of_the_commands(launch, old, new):
-        with suppress(CannotHold):  # the count below says whether it mattered
+        with suppress(EditError):  # the count below says whether it mattered
             script = apply(script, [edit])
     launch, now = _first(script)
     if launch.env.get("WORLD_SIZE") == str(old.total) and old.launcher != "torchrun":
         script = apply(script, [VariableEdit("WORLD_SIZE", str(new.total))])
     is_as_asked = nodes in (None, now.nodes) and per_node in (None, now.per_node)
     if not is_as_asked or (old.total and now.total != new.total):
-        raise CannotHold(key, f"moetui cannot tell what sets the number of ranks ({launch.where})")
+        raise EditError(key, f"moetui cannot tell what sets the number of ranks ({launch.where})")
     return script
 
 
@@ -50,7 +50,7 @@ def _first(script: Script) -> tuple[Launch, Ranks]:
     shell = script.read()
     launch = trainings(shell)[0]
     try:
-        return launch, sizes.of(launch, Filler(shell, launch.where), None)
+        return launch, sizes.of(launch, ValueResolver(shell, launch.where), None)
     except sizes.BadCount:
         return launch, Ranks("torchrun" if launch.command.torchrun else "srun", 1, 1, None)
 

@@ -15,7 +15,7 @@ from profiles.core.profile import Profile
 from profiles.document.values import Key, Number, Value, Values, canonical
 from profiles.importing import flags
 from profiles.kinds.script import edits, launches
-from profiles.kinds.script.launches import Training
+from profiles.kinds.script.launches import ScriptTrainSpec
 from profiles.kinds.script.spec import ScriptSpec
 
 _PLACES: WeakKeyDictionary[Shell, dict[Key, str]] = WeakKeyDictionary()
@@ -39,7 +39,7 @@ def shown(profile: Profile) -> Profile:
     return replace(profile, values=own | profile.values, places=places)
 
 
-def _of_the_launch(training: Training) -> Values:
+def _of_the_launch(training: ScriptTrainSpec) -> Values:
     values: Values = {}
     if training.world_size:
         values["launch", "nodes"] = Number(training.launch.nodes)
@@ -58,7 +58,7 @@ def _value(name: str, words: tuple[Word, ...] | None) -> Value:
     return False if words is None else flags.value_of(arguments.declared(name), [*words])
 
 
-def _places(training: Training, values: Values) -> dict[Key, str]:
+def _places(training: ScriptTrainSpec, values: Values) -> dict[Key, str]:
     script, launch = training.found.script, training.found.launch
     known = _PLACES.setdefault(script.read(), {})
     finders: dict[Key, Callable[[Script, Launch, str], str]] = {

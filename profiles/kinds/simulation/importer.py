@@ -13,7 +13,7 @@ from profiles.core.simulator_keys import TABLES
 from profiles.document import document
 from profiles.document.document import FORMAT
 from profiles.document.values import Number, Value, Values, canonical, dotted
-from profiles.importing.found import Import, Imported
+from profiles.importing.results import Import, Imported
 from profiles.importing.writing import names_for
 
 

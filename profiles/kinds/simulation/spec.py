@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from engines.megatron.config import MAX_RANKS
-from engines.megatron.patterns import MAX_LAYERS
+from engines.megatron.layer_patterns import MAX_LAYERS
 from profiles.core.keys import COMMON
 from profiles.core.schema import Count, Spec, Table, Text
 from profiles.core.settings import fields_of, setting

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from engines.findings import Finding
-from engines.megatron import balancing, patterns
+from engines.megatron import balancing, layer_patterns
 from profiles.core.profile import InvalidProfile
 from profiles.document.document import FORMAT
 from profiles.document.values import Number, Values
@@ -123,7 +123,7 @@ def _experts(spec: SimulationInput) -> Flags:
     kinds = [0] * model.num_dense_hidden_layers + [1] * model.num_moe_hidden_layers
     flags: Flags = {
         "num-experts": model.n_routed_experts,
-        "moe-layer-freq": patterns.spell(kinds),
+        "moe-layer-freq": layer_patterns.spell(kinds),
         "moe-ffn-hidden-size": model.moe_intermediate_size,
         "moe-router-topk": model.num_experts_per_tok,
         "moe-router-pre-softmax": True,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from profiles.core.hooks import KindHooks
-from profiles.importing.found import Import
+from profiles.importing.results import Import
 from profiles.kinds.train import checking, planning, preflight
 from profiles.kinds.train.spec import TrainSpec
 

@@ -11,7 +11,7 @@ from engines.megatron.flags import catalogue
 from profiles.document.document import FORMAT
 from profiles.document.values import Number, Value, Values
 from profiles.importing.flags import typed
-from profiles.importing.found import Import, Imported
+from profiles.importing.results import Import, Imported
 from profiles.importing.writing import names_for
 
 _SUFFIXES = (".log", ".out", ".err")

@@ -9,7 +9,7 @@ from engines.megatron.huggingface import Flags
 from engines.models import reading
 from profiles.document.document import FORMAT
 from profiles.document.values import Number, Values
-from profiles.importing.found import Import, Imported
+from profiles.importing.results import Import, Imported
 from profiles.importing.writing import names_for
 
 _RANKS, _SEQUENCE = 8, 4096

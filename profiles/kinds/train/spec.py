@@ -10,7 +10,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from engines.jobs.words import Expand, Word, option_words
-from engines.megatron import checkout, judge, releases
+from engines.megatron import checkout, releases, version
 from profiles.core import containers, launching
 from profiles.core.schema import OneWord, OptionTable, Spec, Text, chosen
 from profiles.core.simulator_settings import Settings
@@ -61,9 +61,9 @@ class TrainSpec(Spec):
         return None if self.is_builtin or is_set_up else self.env
 
     @cached_property
-    def judge(self) -> judge.Megatron:
+    def judge(self) -> version.MegatronVersion:
         """The Megatron whose verdict counts."""
-        own = judge.BUILT_IN if self.is_builtin else checkout.of(self.place)
+        own = version.BUILT_IN if self.is_builtin else checkout.of(self.place)
         if self.megatron_version is None:
             return own
         name = PurePosixPath(self.script).name if isinstance(self.script, str) else ""

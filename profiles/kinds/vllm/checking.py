@@ -13,7 +13,7 @@ from engines.vllm.model_list import COLUMNS
 from engines.vllm.models import Model
 from engines.vllm.release import Release
 from profiles.core import launching
-from profiles.kinds.vllm import judging, placing, settings
+from profiles.kinds.vllm import judging, placing, setting_checks
 from profiles.kinds.vllm.spec import VllmSpec
 
 _LISTS = ("batches", "prompts", "completions")
@@ -21,7 +21,7 @@ _ON_RAY = ("distributed-executor-backend", "data-parallel-backend")
 
 
 def check(spec: VllmSpec) -> list[Finding]:
-    findings = [*launching.check(spec, {}), *settings.check(spec), *_repeats(spec)]
+    findings = [*launching.check(spec, {}), *setting_checks.check(spec), *_repeats(spec)]
     if not spec.models:
         message = f"there is no model: import a list, or add a line as {COLUMNS}"
         findings.append(Finding("error", "no-models", message))

@@ -10,7 +10,7 @@ from engines.vllm import model_list
 from engines.vllm.models import Model
 from profiles.document.document import FORMAT
 from profiles.document.values import Number, Values
-from profiles.importing.found import Import, Imported
+from profiles.importing.results import Import, Imported
 from profiles.importing.writing import names_for
 from profiles.kinds.vllm import listing
 

@@ -11,7 +11,7 @@ from engines.shell.unknowns import is_known
 from engines.vllm import commands, models
 from engines.vllm.models import Model, Point
 from profiles.document.values import Number, Values, as_text
-from profiles.importing.filling import Filler
+from profiles.importing.resolving import ValueResolver
 
 # The test sets these itself.
 _OWN = set(
@@ -22,24 +22,24 @@ _USUAL = {"dataset-name": ("random",), "ignore-eos": (), "metric-percentiles": (
 _USUAL |= {"percentile-metrics": ("ttft,tpot,itl,e2el",)}
 
 
-def of(model: Model, clients: list[Launch], filler: Filler) -> tuple[Model, Values]:
+def of(model: Model, clients: list[Launch], resolver: ValueResolver) -> tuple[Model, Values]:
     calls = [_flags(client) for client in clients]
-    sized = [_sizes(*each, filler) for each in zip(clients, calls, strict=True)]
+    sized = [_sizes(*each, resolver) for each in zip(clients, calls, strict=True)]
     points = {point for point, _ in sized}
     batches, prompts, completions = (tuple(sorted({*each})) for each in zip(*points, strict=True))
     if len(batches) * len(prompts) * len(completions) > len(points):
-        filler.note("which loads go with which lengths: the test runs each with each")
+        resolver.note("which loads go with which lengths: the test runs each with each")
     rounds = {max(1, round(requests / point.batch)) for point, requests in sized}
     if len(rounds) > 1:
-        filler.note(f"each run's --num-prompts: every user sends {min(rounds)} requests")
+        resolver.note(f"each run's --num-prompts: every user sends {min(rounds)} requests")
     shared = {}
     for name, words in {n: w for call in calls for n, w in call.items()}.items():
         if name in _OWN or _USUAL.get(name) == words:
             continue
         if all(call.get(name) == words for call in calls):
-            shared[name] = tuple(map(filler.wanted, words))
+            shared[name] = tuple(map(resolver.wanted, words))
         else:
-            filler.note(f"--{name} of vllm bench serve, which differs from run to run")
+            resolver.note(f"--{name} of vllm bench serve, which differs from run to run")
     values: Values = {("mode",): "load"}
     values |= {("load", "rounds"): Number(str(min(rounds)))} if min(rounds) != ROUNDS else {}
     values |= {("load", "flags"): [*option_words(shared)]} if shared else {}
@@ -51,13 +51,15 @@ def _flags(client: Launch) -> dict[str, tuple[str, ...]]:
     return {name: tuple(map(as_text, words)) for name, words in named.items()}
 
 
-def _sizes(client: Launch, flags: dict[str, tuple[str, ...]], filler: Filler) -> tuple[Point, int]:
+def _sizes(
+    client: Launch, flags: dict[str, tuple[str, ...]], resolver: ValueResolver
+) -> tuple[Point, int]:
     """With the number of requests. The defaults are vLLM's."""
 
     def count(otherwise: int, *names: str) -> int:
         for name in (name for name in names if name in flags):
             if not is_known(text := " ".join(flags[name])):
-                filler.demanded(text, f"--{name}")
+                resolver.demanded(text, f"--{name}")
                 continue
             try:
                 return models.read_count(text)

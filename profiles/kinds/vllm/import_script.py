@@ -21,9 +21,9 @@ from profiles.document.values import Value, Values, as_text
 from profiles.importing import launches as training
 from profiles.importing import options
 from profiles.importing.exported import Exported
-from profiles.importing.filling import Filler
 from profiles.importing.flags import typed
-from profiles.importing.found import Imported
+from profiles.importing.resolving import ValueResolver
+from profiles.importing.results import Imported
 from profiles.importing.sizes import Ranks
 from profiles.importing.writing import names_for
 from profiles.kinds.vllm import import_list, import_load, listing
@@ -127,7 +127,7 @@ class _Importer:
         # A line of a list that the script would stumble over makes a call with no model.
         self._calls = [call for call in calls if call.fields.get("path", "").strip()] or calls
         self._first = self._calls[0]
-        self._filler = Filler(shell, self._first.launch.where)
+        self._resolver = ValueResolver(shell, self._first.launch.where)
         self._shared = {
             name: words
             for name, words in self._first.flags.items()
@@ -135,7 +135,7 @@ class _Importer:
         }
 
     def profile(self, name: str, clients: list[Launch]) -> Imported:
-        launch, filler = self._first.launch, self._filler
+        launch, resolver = self._first.launch, self._resolver
         is_sweep = vllm.mode_of(launch.command) == "sweep"
         listed, lacks = self._list() if is_sweep else (None, "")
         found = import_list.models_of(listed) if listed else {}
@@ -144,18 +144,18 @@ class _Importer:
             self._sweep(bool(listed or lacks)) if is_sweep else self._server()
         )
         if clients:
-            called[0], load = import_load.of(called[0], clients, filler)
+            called[0], load = import_load.of(called[0], clients, resolver)
             values |= load
         values |= listing.values_of([*found.values(), *called])
         if FLAG_OF["tp"] in self._shared:  # which a model's own would overrule
             values = {key: value for key, value in values.items() if key[2:] != ("tp",)}
         values |= listing.flag_values(self._filled(self._shared))
         if others := self._first.others:
-            values["extra_args",] = [*map(filler.wanted, others)]
-        env = training.environment(launch, filler)
+            values["extra_args",] = [*map(resolver.wanted, others)]
+        env = training.environment(launch, resolver)
         values |= self._launch() | {("env", key): word for key, word in env.items()}
         values = dict(sorted(values.items(), key=lambda item: len(item[0]) > 1))
-        lines, unresolved = import_list.lines_of(found), filler.in_order()
+        lines, unresolved = import_list.lines_of(found), resolver.in_order()
         return Imported(name, launch.where, values, "", (), env, None, unresolved, lines, lacks)
 
     def _list(self) -> tuple[Path | None, str]:
@@ -175,11 +175,11 @@ class _Importer:
                     return Path(read), ""
             elif is_unknown and ";" in self._text:
                 if store.exists(beside := self._path.with_name(Path(read).name)):
-                    self._filler.note(f"the list {read}, which is not here: {beside} was read")
+                    self._resolver.note(f"the list {read}, which is not here: {beside} was read")
                     return beside, ""
                 how = f"--var {names[0]}=FILE names your copy" if names else "copy it beside this"
                 lacks = f"the models of {read}, which is not here: {how}"
-                self._filler.note(lacks)
+                self._resolver.note(lacks)
                 return None, f"it needs {lacks}"
         return None, ""
 
@@ -199,10 +199,10 @@ class _Importer:
         return [*whole, *(part for each in points.items() for part in _with_points(*each))]
 
     def _model(self, call: _Call) -> Model:
-        filler, where = self._filler, call.launch.where
+        resolver, where = self._resolver, call.launch.where
         if "path" not in call.fields:
             raise UserError(f"{where}: the command names no model")
-        path = filler.wanted(call.fields["path"].strip())
+        path = resolver.wanted(call.fields["path"].strip())
         own = {name: words for name, words in call.flags.items() if name not in self._shared}
         model = Model("", path, flags=tuple(option_words(self._filled(own))))
         for name, text in call.fields.items():
@@ -213,11 +213,11 @@ class _Importer:
                     flag = f"--{FLAG_OF[name]}" if name in FLAG_OF else "the model's name"
                     raise UserError(f"{where}: {flag} {error}") from None
             elif name not in ("name", "path"):
-                filler.demanded(text, f"--{FLAG_OF[name]}")
+                resolver.demanded(text, f"--{FLAG_OF[name]}")
         return model
 
     def _filled(self, flags: dict[str, tuple[str, ...]]) -> Options:
-        return {name: tuple(map(self._filler.wanted, words)) for name, words in flags.items()}
+        return {name: tuple(map(self._resolver.wanted, words)) for name, words in flags.items()}
 
     def _sweep(self, is_listed: bool) -> Values:
         values: Values = {}
@@ -225,11 +225,11 @@ class _Importer:
             place = _IN_THE_LAYOUT.fullmatch(output)
             folder = place["results"] if place else output.rpartition("/")[0]
             if not place:
-                self._filler.note(f"--output-json {output}: a result goes to NAME/NAME_tpN.txt")
-            if results := folder and self._filler.optional(folder):
+                self._resolver.note(f"--output-json {output}: a result goes to NAME/NAME_tpN.txt")
+            if results := folder and self._resolver.optional(folder):
                 values["sweep", "results"] = results
         if script := vllm.script_of(self._first.launch.command):
-            values["sweep", "script"] = self._filler.wanted(script)
+            values["sweep", "script"] = self._resolver.wanted(script)
             if self._passes_lists(is_listed):
                 way = "paired" if self._exported and " paired' " in self._text else "crossed"
                 values |= {("sweep", "takes_lists"): True, ("sweep", "lengths"): way}
@@ -245,9 +245,11 @@ class _Importer:
     def _server(self) -> Values:
         values: Values = {("mode",): "serve"}
         if vllm.mode_of(self._first.launch.command) == "load":
-            self._filler.note("the server that it measures: this profile starts one of its own")
+            self._resolver.note("the server that it measures: this profile starts one of its own")
         elif "host" not in self._shared:
-            self._filler.note("vLLM's default of accepting other hosts: set serve.host to 0.0.0.0")
+            self._resolver.note(
+                "vLLM's default of accepting other hosts: set serve.host to 0.0.0.0"
+            )
         for name in ("host", "port"):
             words = self._shared.get(name, ())
             if len(words) == 1 and is_known(*words) and (name == "host" or _is_a_port(*words)):
@@ -255,28 +257,28 @@ class _Importer:
         return values
 
     def _launch(self) -> Values:
-        launch, filler, exported = self._first.launch, self._filler, self._exported
+        launch, resolver, exported = self._first.launch, self._resolver, self._exported
         in_slurm = launch.placement.sbatch is not None
         ranks = Ranks("none", 1, 1, 1)
         is_ours = bool(exported)
-        tables = options.of_slurm(launch, ranks, filler, is_exported=is_ours) if in_slurm else {}
+        tables = options.of_slurm(launch, ranks, resolver, is_exported=is_ours) if in_slurm else {}
         gpus = (launch.placement.sbatch or {}).get("gpus-per-node")
         is_derived = gpus and ("launch", "slurm", "gpus-per-node") not in tables
         settings: dict[str, Value | None] = {
             "backend": "slurm" if in_slurm else None,
             "procs_per_node": typed(gpus) if is_derived else None,
             "python": self._python(),
-            "wrapper": [*map(filler.wanted, launch.placement.wrapper)],
-            "cwd": training.folder(launch, filler, is_exported=is_ours),
+            "wrapper": [*map(resolver.wanted, launch.placement.wrapper)],
+            "cwd": training.folder(launch, resolver, is_exported=is_ours),
         }
-        settings["setup"] = [*(exported.setup if exported else ()), *launch.setup, *filler.setup]
+        settings["setup"] = [*(exported.setup if exported else ()), *launch.setup, *resolver.setup]
         return {("launch", name): value for name, value in settings.items() if value} | tables
 
     def _python(self) -> Word | None:
         program = self._first.launch.command.python[0]
         if program_name(program) == "vllm":
             program = program.removesuffix("vllm") + "python" if "/" in program else ""
-        return self._filler.wanted(program) if program else None
+        return self._resolver.wanted(program) if program else None
 
 
 def _is_a_port(text: str) -> bool:

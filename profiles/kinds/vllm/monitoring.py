@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from engines.errors import UserError
-from engines.jobs import outside
+from engines.jobs import external
 from engines.jobs.job import Job
 from engines.logs.formats.registry import part_of
 from engines.logs.metrics.charts import Chart, Progress
@@ -23,7 +23,7 @@ from profiles.core import outputs
 from profiles.core.monitoring import JobMonitor, JobSnapshot
 from profiles.core.profile import profile_of
 from profiles.core.registry import VLLM
-from profiles.kinds.vllm.settings import is_loopback
+from profiles.kinds.vllm.setting_checks import is_loopback
 from profiles.kinds.vllm.spec import VllmSpec
 
 _METRICS_EVERY_S = 2
@@ -56,7 +56,7 @@ def as_stored(job: Job) -> Job:
     if not (job.is_only_a_log and job.record and folders.holds_results(job.log)):
         return job
     folders.read(job.log)  # which says so if there are none
-    job = outside.of_log(Path(os.path.abspath(job.log)))  # noqa: PTH100
+    job = external.of_log(Path(os.path.abspath(job.log)))  # noqa: PTH100
     assert job.record
     return replace(job, record=job.record.model_copy(update={"kind": VLLM.name}))
 

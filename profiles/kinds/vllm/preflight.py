@@ -16,7 +16,7 @@ from engines.vllm import commands
 from profiles.core import launching
 from profiles.core.hooks import LaunchSummary
 from profiles.document.values import as_text
-from profiles.kinds.vllm import planning, settings
+from profiles.kinds.vllm import planning, setting_checks
 from profiles.kinds.vllm.checking import About
 from profiles.kinds.vllm.judging import checkpoint_of, release_of
 from profiles.kinds.vllm.spec import VllmSpec
@@ -51,7 +51,7 @@ def describe(spec: VllmSpec) -> LaunchSummary:
 def summary(spec: VllmSpec) -> str:
     models = [*spec.active.values()]
     if spec.mode == "serve" and models:
-        host, port = map(as_text, settings.address(spec))
+        host, port = map(as_text, setting_checks.address(spec))
         return f"serves {models[0].name} on {host}:{port}"
     if spec.mode == "load" and models:
         users = ", ".join(map(str, models[0].batches))
@@ -114,7 +114,7 @@ def _this_machine(spec: VllmSpec) -> Iterator[Finding]:
         message = f"this machine has {found} NVIDIA GPUs, and a model needs {needed}"
         yield Finding("warning", "too-few-gpus", message, ("launch.procs_per_node",))
     if spec.mode == "serve" and spec.active:
-        host, port = map(as_text, settings.address(spec))
+        host, port = map(as_text, setting_checks.address(spec))
         if port.isdecimal() and _is_taken(host, int(port)):
             yield Finding(
                 "error", "port", f"port {port} is in use on this machine", ("serve.port",)

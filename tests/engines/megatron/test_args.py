@@ -1,7 +1,7 @@
 import pytest
 
 from engines.jobs.words import Expand
-from engines.megatron import patterns
+from engines.megatron import layer_patterns
 from engines.megatron.args import MegatronArgs
 from engines.megatron.config import MegatronConfig
 from engines.megatron.flags.spec import Undecided
@@ -80,7 +80,7 @@ def test_a_real_flag_that_is_not_modelled_passes_in_silence():
     ("text", "value"), [("2", 2), ("([0]*1+[1]*2)*2", [0, 1, 1] * 2), ("2*[1,0]", [1, 0, 1, 0])]
 )
 def test_layer_patterns(text, value):
-    assert patterns.per_layer(text) == value
+    assert layer_patterns.per_layer(text) == value
 
 
 @pytest.mark.parametrize(
@@ -88,11 +88,11 @@ def test_layer_patterns(text, value):
 )
 def test_layer_patterns_are_not_programs(text):
     with pytest.raises(ValueError, match="moe-layer-freq"):
-        patterns.per_layer(text)
+        layer_patterns.per_layer(text)
 
 
 def test_layout_strings():
-    assert patterns.pipeline_stages("Et*3|(tt|)*2,m|L") == ["Ettt", "tt", "tt", "m", "L"]
+    assert layer_patterns.pipeline_stages("Et*3|(tt|)*2,m|L") == ["Ettt", "tt", "tt", "m", "L"]
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_layout_strings():
 )
 def test_layout_strings_have_limits(text):
     with pytest.raises(ValueError, match="pipeline-model-parallel-layout"):
-        patterns.pipeline_stages(text)
+        layer_patterns.pipeline_stages(text)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from engines.jobs.words import Expand
-from engines.megatron import checker, judge, releases
+from engines.megatron import checker, releases, version
 from engines.megatron.args import FLAGS
 from engines.megatron.config import MegatronConfig
 from engines.megatron.rules.rule import ERRORS, WARNINGS
@@ -18,7 +18,7 @@ ENV = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 
 def run_with(changes, ranks=8, per_node=8, env=ENV):
     name, _, rest = changes.partition(" ")
-    megatron = judge.stock(releases.named(name)) if name.startswith("0.") else judge.ASSUMED
+    megatron = version.stock(releases.named(name)) if name.startswith("0.") else version.ASSUMED
     flags = launches.flags_of(BASE) | launches.flags_of(rest if name.startswith("0.") else changes)
     words = launches.words_of(flags)
     return MegatronConfig(words, ranks, ranks_per_node=per_node, env=env, megatron=megatron)

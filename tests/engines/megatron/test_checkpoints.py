@@ -80,14 +80,14 @@ def test_the_train_state_goes_back_with_the_tracker():
     save(10, 20)
     (SAVED / "iter_0000010/train_state.pt").write_text("ten")
     (SAVED / "latest_train_state.pt").write_text("twenty")
-    checkpoints.Start(SAVED, 10, SAVED).arrange()
+    checkpoints.ResumePoint(SAVED, 10, SAVED).arrange()
     assert (SAVED / "latest_train_state.pt").read_text() == "ten"
 
 
 def test_deleting_names_what_goes_and_spares_what_a_run_needs():
     save(10, 20, 30, 40, 50)
     (SAVED / "iter_0000050/.metadata").unlink()
-    checkpoints.Start(SAVED / "from-20", 20, SAVED).arrange()
+    checkpoints.ResumePoint(SAVED / "from-20", 20, SAVED).arrange()
     said = moetui("checkpoints", SAVED, "--keep", 1, status=1).stdout
     assert [step for step in range(10, 60, 10) if f"iter_00000{step}" in said] == [10, 30]
     assert whole() == [10, 20, 30, 40]

@@ -1,6 +1,6 @@
 """Warnings that are true of a release, and not of its forks."""
 
-from engines.megatron import checker, checkout, judge
+from engines.megatron import checker, checkout, version
 from engines.megatron.config import MegatronConfig
 from tests.engines.megatron import checkouts
 
@@ -47,6 +47,6 @@ def test_a_warning_says_that_the_fork_may_do_otherwise(tmp_path):
 
 
 def test_a_launch_from_yaml_lacks_nothing():
-    run = MegatronConfig(["--yaml-cfg", "model.yaml"], 8, megatron=judge.ASSUMED)
+    run = MegatronConfig(["--yaml-cfg", "model.yaml"], 8, megatron=version.ASSUMED)
     verdict = checker.check(run)
     assert ([finding.rule for finding in verdict.findings], verdict.ok) == (["not-modelled"], None)

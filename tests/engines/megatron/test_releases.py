@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from engines.megatron import checker, checkout, judge, releases
+from engines.megatron import checker, checkout, releases, version
 from engines.megatron.args import FLAGS
 from engines.megatron.config import MegatronConfig
 from engines.megatron.rules import pairs
@@ -28,7 +28,7 @@ def found(megatron, changes=""):
 
 
 def stock(name):
-    return judge.stock(releases.named(name))
+    return version.stock(releases.named(name))
 
 
 def read(root, script="pretrain_gpt.py"):
@@ -60,7 +60,7 @@ def test_a_release_that_there_is_not(text):
 
 @pytest.mark.parametrize("release", releases.RELEASES, ids=lambda release: release.name)
 def test_every_release_accepts_a_plain_launch_and_has_its_own_defaults(release):
-    run = run_by(judge.stock(release), "-moe-token-dispatcher-type")
+    run = run_by(version.stock(release), "-moe-token-dispatcher-type")
     assert checker.check(run).ok
     is_new = release.version >= (0, 21)
     assert run.moe_token_dispatcher_type == ("alltoall" if is_new else "allgather")
@@ -135,7 +135,7 @@ def test_the_checkout_beside_the_script_counts_before_the_path(tmp_path):
     assert checkout.of(checkout.Place(near / "pretrain_gpt.py", (far,))).root == near
     assert checkout.of(checkout.Place(elsewhere, (tmp_path, far, near))).root == far
     assert checkout.of(checkout.Place(near / "examples/moe/pretrain.py")).root == near
-    assert checkout.of(checkout.Place(elsewhere)) is judge.ASSUMED
+    assert checkout.of(checkout.Place(elsewhere)) is version.ASSUMED
 
 
 def test_a_forks_own_flags_and_choices_are_read_and_a_slip_is_refused(tmp_path):
@@ -273,7 +273,7 @@ def test_a_commit_before_a_release_may_have_the_rules_of_the_one_before(tmp_path
     ],
 )
 def test_without_a_checkout_the_flags_show_a_fork_or_an_older_release(changes, ok):
-    assert checker.check(run_by(judge.ASSUMED, changes)).ok is ok
+    assert checker.check(run_by(version.ASSUMED, changes)).ok is ok
 
 
 @pytest.mark.parametrize("text", ["def (", "\0", "x = " + "(" * 9999, ""])

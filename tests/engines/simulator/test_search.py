@@ -3,12 +3,12 @@ from dataclasses import replace
 import pytest
 
 from engines.errors import UserError
-from engines.megatron import checker, judge, parameters, releases, stages
+from engines.megatron import checker, parameters, releases, stages, version
 from engines.megatron.config import MegatronConfig
 from engines.simulator import admission, calibration, search
 from engines.simulator.costing import Costing
 from engines.simulator.estimate import estimate as estimate_of
-from engines.simulator.features import Wishes
+from engines.simulator.features import Constraints
 from engines.simulator.hardware import GPUS
 from engines.simulator.scenario import Scales
 from tests.engines.simulator.support import DENSE, H100, MOE, estimate, run
@@ -66,24 +66,27 @@ def test_layers_that_do_not_divide_get_uneven_stages():
 
 def test_an_old_megatron_gets_its_own_flags_for_uneven_stages():
     start = run(f"{DENSE} --num-layers 23 --num-attention-heads 1")
-    start = MegatronConfig(words_of(start), 4, megatron=judge.stock(releases.named("0.12")))
+    start = MegatronConfig(words_of(start), 4, megatron=version.stock(releases.named("0.12")))
     best = search.search(start, SMALL, 4).best[0].estimate.run
     assert best.is_uneven
     assert sum(stages.layer_counts(best)) == 23
 
 
 def test_tp_and_ep_are_never_both_overlapped():
-    wishes = Wishes({"tp": 2, "pp": 1, "cp": 1})
-    runs = [each.estimate.run for each in search.search(run(SHARDED), H100, 16, wishes=wishes).best]
+    constraints = Constraints({"tp": 2, "pp": 1, "cp": 1})
+    runs = [
+        each.estimate.run
+        for each in search.search(run(SHARDED), H100, 16, constraints=constraints).best
+    ]
     overlaps = {(each.tp_comm_overlap, each.overlap_moe_expert_parallel_comm) for each in runs}
     assert (False, True) in overlaps <= {(False, True), (True, False)}
 
 
 def test_deepep_is_offered_only_where_it_runs():
     def dispatchers(gpu):
-        wishes = Wishes({"tp": 1, "pp": 1, "cp": 1, "ep": 16})
+        constraints = Constraints({"tp": 1, "pp": 1, "cp": 1, "ep": 16})
         wide = run(f"{SHARDED} --moe-router-topk 8")
-        best = search.search(wide, replace(H100, gpu=GPUS[gpu]), 16, wishes=wishes).best
+        best = search.search(wide, replace(H100, gpu=GPUS[gpu]), 16, constraints=constraints).best
         return [each.estimate.run.moe_token_dispatcher_type for each in best]
 
     assert (dispatchers("H100-SXM"), dispatchers("A100-SXM-80GB")) == (["flex"], ["alltoall"])

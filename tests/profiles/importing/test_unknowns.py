@@ -6,7 +6,7 @@ import pytest
 
 from engines.errors import UserError
 from engines.jobs.words import Expand
-from profiles.importing.found import Unresolved
+from profiles.importing.results import Unresolved
 
 ASKED = [
     ("N=$(nproc); M=$((N * 2)); RUN --seed $M", {"N": "3"}, "--seed 6"),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from engines.logs.diagnosis import ending
+from engines.logs.diagnosis import log_tail
 from tests.support import DATA, finished, iteration_line, moetui, moetui_json
 
 STEPS = "".join(map(iteration_line, range(1, 5)))
@@ -171,7 +171,7 @@ def test_a_secret_that_the_job_inherited_stays_hidden_from_a_later_shell(monkeyp
 
 
 def test_a_large_logs_cause_comes_before_its_figures(monkeypatch):
-    monkeypatch.setattr(ending, "WORTH_A_LOOK", 0)
+    monkeypatch.setattr(log_tail, "WORTH_A_LOOK", 0)
     write("x.log", f"{STEPS}[rank3]: {OOM}")
     said = moetui("report", "x.log", status=1).stdout
     assert said.startswith("Failure: GPU OOM, rank 3, near the end\n")

@@ -1,7 +1,7 @@
 import random
 from pathlib import Path
 
-from engines.jobs import outside
+from engines.jobs import external
 from tests.support import iteration_line
 from tests.tui_app.driving import dashboard
 from tui_app.panes.jobs.curves import CurveBoard
@@ -18,7 +18,7 @@ def long_run():
             loss = 2 + 10 / n + chance.gauss(0, 0.01) + 5 * (n == SPIKE)
             log.write(iteration_line(n, loss, STEPS, 90_000.0 if n == 1 else 500.0))
             log.write(f"saving checkpoint at iteration {n} to x\n" * (n == 2000))
-    return outside.of_log(Path("run.log").absolute())
+    return external.of_log(Path("run.log").absolute())
 
 
 async def test_a_spike_is_found_zoomed_in_on_and_followed_to_its_line():
@@ -62,7 +62,7 @@ async def test_smoothing_a_log_scale_and_any_other_number():
 async def test_with_a_stock_log_the_routing_view_has_the_mean_and_says_what_gives_more():
     lines = (iteration_line(n).rstrip() + " load_balancing_loss: 1.25 |\n" for n in range(1, 9))
     Path("run.log").write_text("".join(lines))
-    async with dashboard(watched=outside.of_log(Path("run.log").absolute())) as user:
+    async with dashboard(watched=external.of_log(Path("run.log").absolute())) as user:
         await user.sees("Loss  ─ train")
         await user.press("H")
         await user.sees("load balancing 1.25")
@@ -76,7 +76,7 @@ async def test_the_routing_view_opens_on_the_layer_that_collapsed():
             layers |= {37: [400, 400] + [0] * 6} if n > 50 else {}
             said = " | ".join(f"layer {at}: {counts}" for at, counts in layers.items())
             log.write(f" tokens per expert at iteration {n} | {said} |\n{iteration_line(n)}")
-    async with dashboard(watched=outside.of_log(Path("run.log").absolute())) as user:
+    async with dashboard(watched=external.of_log(Path("run.log").absolute())) as user:
         await user.sees("Layer 37's routing collapsed at iteration 51")
         await user.press("H")
         await user.sees("Layer 37: expert 0 of 0-7 has 400 of 800 tokens; 6 dead")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from engines.jobs import store
-from profiles.actions import glances
+from profiles.actions import summaries
 from tests.support import eventually, finished, iteration_line, moetui, moetui_json, shell
 from tests.tui_app.driving import dashboard
 from tui_app import job_words
@@ -38,7 +38,7 @@ def printing(text, then=""):
 )
 def test_an_ended_job(text, then, words):
     job = finished(printing(text, then))
-    assert job_words.status(job, glances.of(job)).words == words
+    assert job_words.status(job, summaries.of(job)).words == words
     assert words in moetui("jobs").stdout
 
 
@@ -46,8 +46,8 @@ def test_a_long_log_gives_its_cause_and_progress_from_the_end():
     job = finished(
         printing(steps(*range(1, 30000), total=30000) + OOM + "\nnoise" * 20000, "false")
     )
-    glance = glances.of(job)
-    assert (glance.progress.done, glance.loss, glance.failure.kind) == (29999, 2.5, "gpu_oom")
+    summary = summaries.of(job)
+    assert (summary.progress.done, summary.loss, summary.failure.kind) == (29999, 2.5, "gpu_oom")
 
 
 @pytest.mark.parametrize("size", [(80, 24), (160, 48)])

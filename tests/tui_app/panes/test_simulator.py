@@ -1,7 +1,7 @@
 import re
 import shutil
 
-from engines.jobs import outside
+from engines.jobs import external
 from profiles.core.registry import SIMULATION
 from profiles.document import store
 from profiles.estimating import calibrations
@@ -118,7 +118,7 @@ async def test_an_unknown_vocabulary_is_assumed_and_said_so():
 
 async def test_predicted_beside_measured_and_calibrating_on_it():
     log = shutil.copy(DATA / "logs/megatron/healthy_pp2.log", ".")
-    watched = outside.of_log(store.find(log))
+    watched = external.of_log(store.find(log))
     async with dashboard(watched=watched, size=(160, 60)) as user:
         await user.sees("Predicted")
         while "Measured" not in user.screen:

@@ -19,7 +19,7 @@ from tui_app.widgets.dialogs import Choice, Choose, Dialog, Prompt, Waiting, car
 
 if TYPE_CHECKING:
     from engines.jobs.slurm.client import Partition
-    from profiles.importing.found import Unresolved
+    from profiles.importing.results import Unresolved
 
 _PARTITION = ("launch", "slurm", "partition")
 _PARTITIONS_WITHIN_S = 3

@@ -16,7 +16,7 @@ from profiles.core.profile import Profile
 from profiles.document import sources, store
 from profiles.document.fields import shell_words
 from profiles.importing import writing
-from profiles.importing.found import Import
+from profiles.importing.results import Import
 from tui_app.widgets.dialogs import Dialog, Page, Prompt, Waiting
 from tui_app.widgets.text import literal
 

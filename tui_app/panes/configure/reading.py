@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from engines.megatron.config import MegatronConfig
     from profiles.actions.verdicts import Report
     from profiles.estimating.cases import Case, Forecast
-    from profiles.importing.found import Unresolved
+    from profiles.importing.results import Unresolved
 
 is_bundled = lru_cache(maxsize=256)(store.is_bundled)  # it follows links, a call for each folder
 
@@ -62,12 +62,12 @@ def check(draft: Draft) -> Checked:
 
 def with_diff(checked: Checked) -> Checked:
     """The verdict does not wait for the patches, which take several readings of the script."""
-    from engines.shell.editing.applying import CannotHold
+    from engines.shell.editing.applying import EditError
     from profiles.kinds.script import checking, writing
 
     try:
         diff = writing.diff(checked.profile.spec())
-    except CannotHold as refusal:
+    except EditError as refusal:
         findings, finding = checked.findings, checking.of_refusal(refusal)
         findings = findings if finding in findings else [finding, *findings]
         return replace(checked, findings=findings, script=f"✗ {refusal}")

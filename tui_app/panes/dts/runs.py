@@ -38,8 +38,8 @@ LOOKS = {
     "cut": Look("cut short", "✗", "red", is_mark=True),
 }
 _TALL = 36  # rows from which the log fits below the timeline
-_GLANCED_AT = 50  # of the latest jobs of other kinds
-_GLANCE_EVERY_S = 1
+_MOST_SEARCHED = 50  # of the latest jobs of other kinds
+_SEARCH_EVERY_S = 1
 
 
 class _Plots(Board):
@@ -84,7 +84,7 @@ class DtsRuns(KindRuns):
         return [self.view.board, self.timeline]
 
     def on_mount(self) -> None:
-        self.run_worker(self._glance_at_others())
+        self.run_worker(self._find_among_others())
 
     def on_resize(self) -> None:
         self._arrange()
@@ -109,19 +109,19 @@ class DtsRuns(KindRuns):
                     return True
         return False
 
-    async def _glance_at_others(self) -> None:
+    async def _find_among_others(self) -> None:
         settled: set[str] = set()
         while True:
             if self.display:
                 await self.search_watched_logs()
-            for job in self.view.feed.index.jobs[:_GLANCED_AT] if self.display else ():
+            for job in self.view.feed.index.jobs[:_MOST_SEARCHED] if self.display else ():
                 is_other = job.record and job.record.kind != self.kind.name
                 if is_other and not job.is_only_a_log and job.id not in settled:
                     self._others[job.id] = found = await in_background(uses_the_scheduler, job)
                     settled.update([job.id] if found or not job.is_live else [])
                     if found:
                         self.view.show_index()
-            await asyncio.sleep(_GLANCE_EVERY_S)
+            await asyncio.sleep(_SEARCH_EVERY_S)
 
     def monitor(self, job: Job) -> DtsMonitor:
         return DtsMonitor(job, self._steps.get(job.id))

@@ -15,7 +15,7 @@ from engines.jobs.store import SHORT_ID_LENGTH
 from engines.logs.metrics.alerts import Alert
 from engines.logs.metrics.charts import Progress
 from profiles.actions import attention
-from profiles.actions.glances import Glance
+from profiles.actions.summaries import JobSummary
 from tui_app import job_words, wording
 from tui_app.job_words import Status
 from tui_app.panes.jobs.compare import Comparison
@@ -37,7 +37,7 @@ _LOOKS = {
 }
 _BAR = 8
 _ROOMY = 120  # columns from which the elapsed time, a progress bar and the reason are shown too
-_UNREAD = Glance()
+_UNREAD = JobSummary()
 
 
 class JobList(Table):
@@ -60,7 +60,7 @@ class JobList(Table):
         self.title = "Jobs"
         self.jobs: dict[str, Job] = {}
         self.marked: list[str] = []
-        self._glances: Mapping[str, Glance] = {}
+        self._summaries: Mapping[str, JobSummary] = {}
         self._alerts: Mapping[str, Alert] = {}
         self._statuses: dict[str, Status] = {}
         self._needy: set[str] = set()
@@ -82,14 +82,14 @@ class JobList(Table):
         return self._groups.get(self.current or "")
 
     def present(
-        self, jobs: Iterable[Job], glances: Mapping[str, Glance], alerts: Mapping[str, Alert]
+        self, jobs: Iterable[Job], summaries: Mapping[str, JobSummary], alerts: Mapping[str, Alert]
     ) -> None:
-        self.jobs, self._glances, self._alerts = {job.id: job for job in jobs}, glances, alerts
+        self.jobs, self._summaries, self._alerts = {job.id: job for job in jobs}, summaries, alerts
         for job_id in self._labels.keys() & self.jobs.keys():
             self.jobs[job_id] = replace(self.jobs[job_id], label=self._labels[job_id])
         self._groups = groups.of(job for job in self.jobs.values() if job.group)
         self._statuses = {
-            key: job_words.status(job, glances.get(key, _UNREAD), alerts.get(key))
+            key: job_words.status(job, summaries.get(key, _UNREAD), alerts.get(key))
             for key, job in self.jobs.items()
         }
         self._needy = {
@@ -141,7 +141,7 @@ class JobList(Table):
 
         def show(job: Job) -> None:
             self._labels[job.id] = job.label
-            self.present([*self.jobs.values()], self._glances, self._alerts)
+            self.present([*self.jobs.values()], self._summaries, self._alerts)
 
         if self.job:
             await self.app.push_screen(experiments.relabel(self.job, what, show))
@@ -217,8 +217,8 @@ class JobList(Table):
 
         roomy, jobs = self.size.width >= _ROOMY, self.jobs.values()
         states = [*(s.words for s in self._statuses.values()), *map(_states, self._groups.values())]
-        glances = [glance for key, glance in self._glances.items() if key in self.jobs]
-        counts = [job_words.counts(glance.progress) for glance in glances]
+        summaries = [summary for key, summary in self._summaries.items() if key in self.jobs]
+        counts = [job_words.counts(summary.progress) for summary in summaries]
         counts += [f"{len(g.points)}/{len(g.points)} runs" for g in self._groups.values()]
         names = (f"{job.name}  {job.label.note}" if job.label.note else job.name for job in jobs)
         progress = widest("Progress", counts)
@@ -227,7 +227,7 @@ class JobList(Table):
             "Name": widest("Name", [*names, *self._groups], 34) + 4 if roomy else None,
             "State": widest("State", [*states, "none"], 34 if roomy else 21) + 2,
             "Progress": progress and progress + (_BAR + 1) * roomy,
-            "Loss": widest("Loss", map(job_words.loss, glances)),
+            "Loss": widest("Loss", map(job_words.loss, summaries)),
             "Started": 12 if roomy else 7,
             "Elapsed": 7 * roomy,
             "Why": None if roomy else 0,
@@ -260,7 +260,7 @@ class JobList(Table):
         }
 
     def _cells(self, job: Job) -> dict[str, Text]:
-        glance, status = self._glances.get(job.id, _UNREAD), self._statuses[job.id]
+        summary, status = self._summaries.get(job.id, _UNREAD), self._statuses[job.id]
         (mark, colour), record, roomy = _LOOKS[status.look], job.record, self.size.width >= _ROOMY
         return {
             "Id": one_line(_id(job), "dim"),
@@ -272,8 +272,8 @@ class JobList(Table):
                 one_line(f"  {job.label.note}" if job.label.note else "", "dim"),
             ),
             "State": one_line(f"{mark} {status.words}", colour),
-            "Progress": _progress(glance.progress, with_bar=roomy) if glance.progress else Text(),
-            "Loss": Text(job_words.loss(glance)),
+            "Progress": _progress(summary.progress, with_bar=roomy) if summary.progress else Text(),
+            "Loss": Text(job_words.loss(summary)),
             "Started": Text(job_words.started(job, is_brief=not roomy)),
             "Elapsed": Text(wording.duration(job.elapsed_s)),
             "Why": one_line(status.why, "" if job.id in self._needy else "dim"),

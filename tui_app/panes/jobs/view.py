@@ -142,7 +142,7 @@ class JobView(Part):
             self._list(self.jobs.jobs.values())
 
     def _list(self, jobs: Iterable[Job]) -> None:
-        self.jobs.present(jobs, self._rows.glances(self.feed), self._rows.alerts(self.feed))
+        self.jobs.present(jobs, self._rows.summaries(self.feed), self._rows.alerts(self.feed))
 
     def _follow_cursor(self) -> None:
         job, watched = self.jobs.job, self.job

@@ -13,7 +13,7 @@ from engines.planning import tokens
 from engines.simulator.space import Layout
 from profiles.core.profile import Profile
 from profiles.document import store
-from profiles.estimating import cases, wishing
+from profiles.estimating import cases, search_options
 from profiles.estimating.cases import Case
 from profiles.estimating.planning import Plan, Planner
 from profiles.importing.writing import names_for
@@ -35,18 +35,20 @@ def search_for(case: Case, typed: str, apply: Callable[[Case, Layout], object]) 
     count, *pins = typed.replace("<= ", "<=").split() or [""]
     if not (count.removeprefix("<=").isdecimal() and len(count) < 10):
         raise UserError(f"must be a whole number, not {count!r}")
-    profile, flags = wishing.pinned(case.profile, [pin for pin in pins if pin.lower() != "fp8"])
+    profile, flags = search_options.pinned(
+        case.profile, [pin for pin in pins if pin.lower() != "fp8"]
+    )
     pinned = replace(cases.of(profile), scenario=case.scenario) if flags else case
-    wishes = wishing.wishes(
+    constraints = search_options.constraints(
         pinned, flags, allows_fp8="fp8" in map(str.lower, pins), is_upper_bound="<=" in count
     )
 
     def chosen(layout: Layout) -> object:
         """With the pins among its changes."""
-        fix = {**wishing.differences(case, pinned), **layout.fix}
+        fix = {**search_options.differences(case, pinned), **layout.fix}
         return apply(case, layout._replace(fix=fix))
 
-    return Search(pinned, int(count.removeprefix("<=")), chosen, wishes)
+    return Search(pinned, int(count.removeprefix("<=")), chosen, constraints)
 
 
 @dataclass(frozen=True)

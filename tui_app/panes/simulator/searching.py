@@ -8,8 +8,8 @@ from textual.app import ComposeResult
 from textual.widgets import Static
 
 from engines.errors import UserError
-from engines.simulator.features import Wishes
-from engines.simulator.search import NO_WISHES, Outcome
+from engines.simulator.features import Constraints
+from engines.simulator.search import UNCONSTRAINED, Outcome
 from engines.simulator.space import Layout
 from profiles.estimating.cases import Case
 from tui_app import forecast_words as words
@@ -34,11 +34,15 @@ class Search(Dialog):
     BINDINGS = [key("enter", "accept", "apply")]
 
     def __init__(
-        self, case: Case, gpus: int, apply: Callable[[Layout], object], wishes: Wishes = NO_WISHES
+        self,
+        case: Case,
+        gpus: int,
+        apply: Callable[[Layout], object],
+        constraints: Constraints = UNCONSTRAINED,
     ) -> None:
         super().__init__(f"Layouts on {gpus} x {case.scenario.gpu.name}")
         self._case, self._gpus, self._apply = case, gpus, apply
-        self._wishes = wishes
+        self._constraints = constraints
         self._status, self._detail = Static(), Static(id="detail")
         self._table = Table(header=True)
         self._table.on_move = self._describe
@@ -61,7 +65,7 @@ class Search(Dialog):
 
     def _in_thread(self) -> Outcome | str:
         try:
-            return self._case.search(self._gpus, self._progress, self._wishes)
+            return self._case.search(self._gpus, self._progress, self._constraints)
         except (UserError, _Cancelled) as error:
             return str(error)
 
@@ -112,4 +116,4 @@ class Search(Dialog):
         if outcome and outcome.best:
             await self.finish(lambda: self._apply(outcome.best[self._table.cursor]))
         elif outcome and (more := outcome.enough_gpus):
-            await self.finish(lambda: Search(self._case, more, self._apply, self._wishes))
+            await self.finish(lambda: Search(self._case, more, self._apply, self._constraints))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from engines.logs.diagnosis.failure import Steps
+from engines.logs.diagnosis.failure import StepOffsets
 from engines.logs.formats.megatron import line_parser, pauses
 from engines.logs.formats.steps import LOSS, MEMORY, TFLOPS, StepParser
 from engines.logs.io.keywords import Gaps, Keywords, line_end
@@ -33,12 +33,12 @@ class MegatronParser(StepParser):
         ]
         return {**self._rows, "expert_load": rows}
 
-    def feed(self, offset: int, block: bytes) -> Steps:
+    def feed(self, offset: int, block: bytes) -> StepOffsets:
         return self.feed_and_find(offset, block, self.keywords)[0]
 
     def feed_and_find(
         self, offset: int, block: bytes, keywords: Keywords
-    ) -> tuple[Steps, list[int]]:
+    ) -> tuple[StepOffsets, list[int]]:
         """`keywords` include our own. Also returns where the lines that hold one start."""
         from engines.logs.formats.megatron import shapes  # numpy would delay the first frame
 
@@ -52,7 +52,7 @@ class MegatronParser(StepParser):
             singles += [(start, row) for row in self.rows(line)]
             others.append((start, line))
             self.seq_length = line_parser.seq_length(line) or self.seq_length
-        steps = Steps()
+        steps = StepOffsets()
         starts: Sequence[int] = ()
         iterations: Sequence[float] = ()
         if alike or singles:

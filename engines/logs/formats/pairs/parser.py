@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from engines.logs.diagnosis.failure import Steps
+from engines.logs.diagnosis.failure import StepOffsets
 from engines.logs.formats.pairs import bars, fields, names
 from engines.logs.formats.pairs.fields import Fields
 from engines.logs.formats.steps import LOSS, StepParser
@@ -57,7 +57,7 @@ class PairsParser(StepParser):
     spent: tuple[int, float] | None = None  # steps since the start, and their seconds
     pending: Fields = field(default_factory=dict)  # for the next step
 
-    def feed(self, offset: int, block: bytes) -> Steps:
+    def feed(self, offset: int, block: bytes) -> StepOffsets:
         singles: list[tuple[int, Row]] = []
         ended_at, bar_at = -1, -1
         # Buffered lines can follow the traceback that ended the run, though they were due earlier.
@@ -75,7 +75,7 @@ class PairsParser(StepParser):
             if _ENDED.search(line):
                 ended_at = start
                 self.bar = bars.Bar()
-        steps = self._take_more(offset, block, singles) if singles else Steps()
+        steps = self._take_more(offset, block, singles) if singles else StepOffsets()
         self.timing.stamp = self.stamp
         if ended_at > (singles[-1][0] if singles else -1):
             self.timing.is_training = False
@@ -90,7 +90,7 @@ class PairsParser(StepParser):
             if len(drawing) < _LONGEST_DRAWING and _MAY_BE_A_STEP.search(drawing):
                 yield from self._rows_of(text.plain(drawing) if "\x1b" in drawing else drawing)
 
-    def _take_more(self, offset: int, block: bytes, singles: list[tuple[int, Row]]) -> Steps:
+    def _take_more(self, offset: int, block: bytes, singles: list[tuple[int, Row]]) -> StepOffsets:
         """The last block may have ended between two lines about one step."""
         goes_on = self.steps_seen > 0 and singles[0][1]["iteration"] == self.timing.done
         kept = self._rows["iterations"]

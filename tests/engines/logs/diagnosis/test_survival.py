@@ -2,7 +2,7 @@
 
 import pytest
 
-from engines.logs.diagnosis import ending
+from engines.logs.diagnosis import log_tail
 from tests.support import iteration_line, read_text
 
 LAUNCHED = "W0101 10:00:00.0 1 run.py:1] Setting OMP_NUM_THREADS environment variable\n"
@@ -145,6 +145,6 @@ def test_a_wrapper_that_logs_its_childs_traceback_hides_nothing():
     [("KeyError: x\n", "KeyError: x"), ("KeyError: x\n" + STEPS, None), (TORCHRUN_FAILED, None)],
 )
 def test_the_end_alone_tells_only_what_is_certain(end, text, monkeypatch):
-    monkeypatch.setattr(ending, "WORTH_A_LOOK", 0)
-    failure = ending.early_failure(read_text("filler\n" * 100_000 + STEPS + end).path)
+    monkeypatch.setattr(log_tail, "WORTH_A_LOOK", 0)
+    failure = log_tail.early_failure(read_text("filler\n" * 100_000 + STEPS + end).path)
     assert (failure and failure.text) == text

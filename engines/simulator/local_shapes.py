@@ -3,14 +3,14 @@
 import math
 from contextlib import suppress
 
-from engines.megatron import parameters, patterns
+from engines.megatron import layer_patterns, parameters
 from engines.megatron.config import MegatronConfig, known
 from engines.simulator.scenario import Scenario
 
 CHUNK = {"mamba": 128, "gated delta": 64, "kimi delta": 64}  # tokens that a scan takes at once
 
 
-class Share:
+class LocalShapes:
     """Nothing here depends on the pipeline, so a search works it out once for many layouts."""
 
     def __init__(self, run: MegatronConfig, scenario: Scenario) -> None:
@@ -54,7 +54,7 @@ class Share:
         return self.sent_rows * self.run.etp
 
 
-def _routing(share: Share) -> tuple[float, float]:
+def _routing(share: LocalShapes) -> tuple[float, float]:
     """The rows that a rank sends to experts, and the busiest rank's load over the mean."""
     run, scenario = share.run, share.scenario
     rows, capacity = share.own_tokens * known(run.moe_router_topk), run.capacity
@@ -111,7 +111,7 @@ def keys_seen(run: MegatronConfig) -> float:
 
 def _windowed(run: MegatronConfig) -> float:
     try:
-        pattern = patterns.per_layer(run.window_attn_skip_freq or "0")
+        pattern = layer_patterns.per_layer(run.window_attn_skip_freq or "0")
     except ValueError:
         return 0.0
     if isinstance(pattern, int):

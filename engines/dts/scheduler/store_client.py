@@ -12,7 +12,7 @@ class StoreLost(Exception):
     """Whichever process hosted the store has gone."""
 
 
-class Board:
+class StoreClient:
     """Uses only calls that never wait for a key, and that every kind of store has."""
 
     def __init__(self, name: str, rank: int, world_size: int) -> None:

@@ -8,12 +8,12 @@ from math import inf
 from engines.jobs.words import Expand, Word, is_variable_name
 from engines.shell.shell import Shell
 from engines.shell.unknowns import MARK, UNASKED, Question, UnknownValue, is_known
-from profiles.importing.found import Unresolved
+from profiles.importing.results import Unresolved
 
 _WHO = ("HOME", "USER")
 
 
-class Filler:
+class ValueResolver:
     """For one launch."""
 
     def __init__(self, shell: Shell, where: str) -> None:

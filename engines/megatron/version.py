@@ -13,7 +13,7 @@ from engines.megatron.releases import Release
 
 
 @dataclass(frozen=True, eq=False)
-class Megatron:
+class MegatronVersion:
     release: Release
     origin: str = ""  # how it was found
     is_assumed: bool = False  # nothing tells which release the user has
@@ -52,16 +52,18 @@ class Megatron:
 
 
 @lru_cache(maxsize=1024)
-def _likely_meant(megatron: Megatron, name: str) -> str | None:
+def _likely_meant(megatron: MegatronVersion, name: str) -> str | None:
     return catalogue.likely_meant(name, megatron.names)
 
 
 @cache
-def stock(release: Release) -> Megatron:
-    return Megatron(release)
+def stock(release: Release) -> MegatronVersion:
+    return MegatronVersion(release)
 
 
-ASSUMED = Megatron(
+ASSUMED = MegatronVersion(
     releases.NEWEST, "the newest, as no checkout was found", is_assumed=True, is_open=True
 )
-BUILT_IN = Megatron(releases.NEWEST, "for the built-in trainer", is_assumed=True, is_open=True)
+BUILT_IN = MegatronVersion(
+    releases.NEWEST, "for the built-in trainer", is_assumed=True, is_open=True
+)

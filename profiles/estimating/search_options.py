@@ -12,7 +12,7 @@ from engines.megatron.rules.overlap import OVERLAP
 from engines.megatron.rules.pipeline import PER_RANK
 from engines.megatron.rules.rule import CP, EP, ETP, PP, TP
 from engines.simulator import features, layouts
-from engines.simulator.features import Wishes
+from engines.simulator.features import Constraints
 from profiles.actions import checks
 from profiles.core.profile import Profile
 from profiles.estimating.cases import Case
@@ -58,9 +58,9 @@ def _with_pin(profile: Profile, flag: str, value: str) -> Profile:
     return profile.overridden([key_of(f"{flag}={value}")], [])
 
 
-def wishes(
+def constraints(
     case: Case, flags: Sequence[str], *, allows_fp8: bool = False, is_upper_bound: bool = False
-) -> Wishes:
+) -> Constraints:
     """Those flags keep the values that the launch gives them."""
     run, sizes = case.launch, {}
     for name, flag in SIZES.items():
@@ -74,7 +74,7 @@ def wishes(
                 raise UserError(f"--pin {name}: give it a value, as in {name}=2") from None
     if {*layouts.NO_RECOMPUTE} & {*flags}:
         flags = [*flags, features.RECOMPUTE]
-    return Wishes(sizes, frozenset(flags), allows_fp8, is_upper_bound)
+    return Constraints(sizes, frozenset(flags), allows_fp8, is_upper_bound)
 
 
 def differences(before: Case, after: Case) -> Fix:

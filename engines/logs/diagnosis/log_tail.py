@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from engines.logs.diagnosis.failure import Failure, FailureFinder, Steps
+from engines.logs.diagnosis.failure import Failure, FailureFinder, StepOffsets
 from engines.logs.io.file import LogFile, open_log
 from engines.patterns import Pattern
 
@@ -50,5 +50,5 @@ def _finder(log: LogFile, start: int, block: bytes, steps: list[int]) -> Failure
     finder = FailureFinder()
     if start:
         finder.learn_start_up(log.whole_lines(0, min(start, _START_UP)))
-    finder.feed(start, block, Steps(steps))
+    finder.feed(start, block, StepOffsets(steps))
     return finder
