@@ -76,11 +76,13 @@ class FieldTable(Table):
 
     def select_best_match(self) -> None:
         wanted = _searchable(self.search).strip()
+        values = self._profile.values if self._profile else {}
         by_fit = sorted(
             self._fields,
             key=lambda key: (
                 _searchable(self._fields[key].name) != wanted,
                 wanted not in _searchable(key),
+                self._fields[key].key not in values,
             ),
         )
         self.select(next(iter(by_fit), None))

@@ -31,6 +31,13 @@ async def test_it_opens_on_tiny_moe_with_help_defaults_and_choices(mine):
         assert "sigmoid" in user.screen
 
 
+async def test_a_search_prefers_a_flag_that_is_set():
+    async with dashboard() as user:
+        await user.enter("/topk")
+        await user.sees(">  moe-router-topk ")
+        assert user.screen.index("dsa-indexer-topk") < user.screen.index("moe-router-topk")
+
+
 async def test_each_type_of_field_is_edited_and_undone(mine):
     async with dashboard(mine) as user:
         await user.edit("seed", "7")
