@@ -21,6 +21,6 @@ class Result:
             measured += f" / {self.baseline:.3g} = {self.value / self.baseline:.3g}x"
             target = f"{self.limit:.3g}x"
         if self.limit == float("inf"):
-            return f"{self.name:<34}{measured:<28}no target"
+            return f"{self.name:<34} {measured:<28} no target"
         verdict = "met" if self.is_met else "MISSED"
-        return f"{self.name:<34}{measured:<28}at most {target:<15}{verdict}"
+        return f"{self.name:<34} {measured:<28} at most {target:<15}{verdict}"

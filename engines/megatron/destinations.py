@@ -71,7 +71,7 @@ def recover(values: Mapping[str, str]) -> Recovered:
     for name, value in values.items():
         if name in _DERIVED or name.startswith("_") or _follows(name, values):
             continue
-        destination = _destinations().get(name) or _former(name)
+        destination = _destinations().get(name)
         is_stated = name in _DEFAULTS_MOVED and values.get("num_experts", "None") != "None"
         if destination is None:
             found.unknown += [name] * (value not in _NOTHING)
@@ -94,13 +94,10 @@ def _destinations() -> dict[str, _Destination]:
     for line in TABLE.read_text("utf-8").splitlines():
         name, flag, value, default = line.split("\t")
         table.setdefault(name, _Destination(default)).flags[value] = flag
+    for each in [*table.values()]:
+        if each.flags.keys() == {""}:  # earlier versions stored some under the flag's own name
+            table.setdefault(each.flags[""].replace("-", "_"), each)
     return table
-
-
-def _former(name: str) -> _Destination | None:
-    """Earlier versions stored some flags under their own names, such as `norm_epsilon`."""
-    flag = name.replace("_", "-")
-    return next((each for each in _destinations().values() if each.flags == {"": flag}), None)
 
 
 def _follows(name: str, values: Mapping[str, str]) -> bool:
