@@ -2,11 +2,15 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import psutil
 
-from engines.jobs import gpus, local, processes
+from engines.jobs import local, processes
 from engines.jobs.folder import JobFolder
+
+if TYPE_CHECKING:
+    from engines.jobs.gpus import GpuUse
 
 
 @dataclass(frozen=True)
@@ -16,7 +20,7 @@ class ProcessUse:
     program: str
     cpu_percent: float | None  # of one core; None until there are two samples
     memory_bytes: int
-    gpus: tuple[gpus.GpuUse, ...]
+    gpus: tuple["GpuUse", ...]
 
     @property
     def role(self) -> str:
@@ -31,6 +35,8 @@ class UsageSampler:
         self._seen: dict[psutil.Process, psutil.Process] = {}
 
     def sample(self) -> list[ProcessUse]:
+        from engines.jobs import gpus  # loads the driver's library
+
         before = self._seen
         # psutil keeps the last CPU times in the Process object, so reuse the old ones.
         self._seen = {found: before.get(found, found) for found in local.workers(self._folder)}

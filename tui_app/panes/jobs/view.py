@@ -28,7 +28,7 @@ from tui_app.panes.jobs.board import Board, Drawing
 from tui_app.panes.jobs.compare import Comparison
 from tui_app.panes.jobs.exact_rows import ExactRows
 from tui_app.panes.jobs.job_list import JobList
-from tui_app.panes.simulator.estimate_cards import Prediction
+from tui_app.panes.jobs.prediction import Prediction
 from tui_app.widgets import clipboard
 from tui_app.widgets.background import in_background
 from tui_app.widgets.dialogs import carry_out

@@ -1,14 +1,12 @@
 """Predictions in other panes: a line in Configure, and a card in Jobs."""
 
 from contextlib import suppress
-from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from rich.table import Table
 from rich.text import Text
 
 from engines.errors import UserError
-from engines.logs.formats.steps import STEP
 from engines.simulator.estimate import Estimate
 from engines.simulator.scenario import Scales
 from profiles.estimating import cases
@@ -19,8 +17,6 @@ from tui_app.widgets.text import one_line
 
 if TYPE_CHECKING:
     from engines.jobs.job import Job
-    from profiles.core.monitoring import JobMonitor, JobSnapshot
-    from tui_app.panes.jobs.board import Drawing
 
 _LARGEST_LOG = 64 << 20  # of a job that is not ours, whose flags have to be found in it
 
@@ -32,26 +28,7 @@ def fit_line(case: cases.Case, estimate: Estimate) -> Text:
     return Text.assemble(bars.verdict(estimate), step, (assumed, "dim"))
 
 
-class Prediction:
-    """For one job. `card` reads files the first time, so it is called off the screen's thread."""
-
-    def __init__(self, job: "Job") -> None:
-        self._estimate = lru_cache(maxsize=1)(lambda: _estimate_of(job))
-
-    def card(self, monitor: "JobMonitor", snapshot: "JobSnapshot") -> dict[str, "Drawing"]:
-        from profiles.estimating import measuring
-
-        is_timed = any(chart.name == STEP for chart in snapshot.charts)
-        step_s = measuring.steady_step_s(monitor.parser) if is_timed else None
-        if step_s is None or not (estimate := self._estimate()):
-            return {}
-        curves = (chart.curves.get("max allocated") for chart in snapshot.charts)
-        peak = max((y * 2**20 for c in curves if c for _, y in c.points), default=None)
-        on_cpus = any("max resident" in chart.curves for chart in snapshot.charts)
-        return {"Predicted": lambda _: _beside(estimate, step_s, peak, on_cpus)}
-
-
-def _estimate_of(job: "Job") -> Estimate | None:
+def estimate_of(job: "Job") -> Estimate | None:
     from profiles.estimating import measuring
 
     with suppress(UserError, OSError):
@@ -61,7 +38,7 @@ def _estimate_of(job: "Job") -> Estimate | None:
     return None
 
 
-def _beside(estimate: Estimate, step_s: float, peak: float | None, on_cpus: bool) -> Table:
+def beside(estimate: Estimate, step_s: float, peak: float | None, on_cpus: bool) -> Table:
     calibrated = ", calibrated" * (estimate.scenario.scales != Scales())
     table = Table(
         "", "Predicted", "Measured", "Off by", box=None, pad_edge=False, caption_justify="left"
