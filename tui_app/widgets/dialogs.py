@@ -11,12 +11,13 @@ from textual.app import App, ComposeResult
 from textual.binding import Binding
 from textual.containers import Vertical
 from textual.screen import ModalScreen
-from textual.widgets import Input, Static
+from textual.widgets import Input
 
 from engines.errors import UserError
 from engines.logs.io.text import plain
 from tui_app.widgets.background import in_background
 from tui_app.widgets.keys import Hints, Scroller, key
+from tui_app.widgets.paragraph import Paragraph
 from tui_app.widgets.table import Table
 from tui_app.widgets.text import literal, one_line
 
@@ -53,9 +54,9 @@ class Dialog(ModalScreen[object]):
         with Vertical() as frame:
             frame.border_title = one_line(self._heading)
             if self._explanation:
-                yield Static(literal(self._explanation))
+                yield Paragraph(literal(self._explanation))
             yield from self.body()
-            yield Static(id="problem")
+            yield Paragraph(id="problem")
             yield Hints()
 
     def body(self) -> ComposeResult:
@@ -66,7 +67,7 @@ class Dialog(ModalScreen[object]):
         self.set_focus(next(iter(self.query("Input, TextArea, Table, Scroller")), None))
 
     def complain(self, message: str) -> None:
-        problem = self.query_one("#problem", Static)
+        problem = self.query_one("#problem", Paragraph)
         problem.update(literal(f"✗ {message}"))
         problem.display = True
         self._leave_room()
@@ -230,7 +231,7 @@ class Page(Dialog):
 
     def body(self) -> ComposeResult:
         with Scroller():
-            yield Static(self._content)
+            yield Paragraph(self._content)
 
 
 class ConfirmPage(Confirm):
@@ -244,4 +245,4 @@ class ConfirmPage(Confirm):
 
     def body(self) -> ComposeResult:
         with Scroller():
-            yield Static(self._content)
+            yield Paragraph(self._content)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from rich.text import Text
 from textual.app import ComposeResult
-from textual.widgets import Input, Static
+from textual.widgets import Input
 
 from engines.errors import UserError
 from engines.jobs.job import Job
@@ -17,6 +17,7 @@ from profiles.core.profile import Profile
 from tui_app.widgets.background import in_background
 from tui_app.widgets.dialogs import Dialog, Prompt
 from tui_app.widgets.keys import Scroller, key
+from tui_app.widgets.paragraph import Paragraph
 from tui_app.widgets.review import Launched
 from tui_app.widgets.text import literal
 
@@ -59,7 +60,7 @@ class GridReview(Dialog):
 
     def body(self) -> ComposeResult:
         with Scroller():
-            yield Static("Checking each point…", id="points")
+            yield Paragraph("Checking each point…", id="points")
 
     def on_mount(self) -> None:
         self.run_worker(self._prepare())
@@ -81,7 +82,7 @@ class GridReview(Dialog):
             self._grid, self._mask = await in_background(self._make)
             self._show(self._grid)
         except UserError as error:
-            self.query_one("#points", Static).update(literal(f"✗ {error}", "red"))
+            self.query_one("#points", Paragraph).update(literal(f"✗ {error}", "red"))
         self._checked.set()
 
     def _show(self, checked: Grid) -> None:
@@ -98,7 +99,7 @@ class GridReview(Dialog):
             lines += [literal(f"  {self._mask(f.message)}", "red") for f in point.errors]
         lines += [literal(f"! {self._mask(warning)}", "yellow") for warning in checked.warnings]
         lines += [literal(self._mask(change), "dim") for change in checked.changes]
-        self.query_one("#points", Static).update(Text("\n").join(lines))
+        self.query_one("#points", Paragraph).update(Text("\n").join(lines))
 
     async def _launch(self, force: bool) -> None:
         await self._checked.wait()  # enter may come before the checks are done

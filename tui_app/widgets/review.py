@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from textual.app import ComposeResult
 from textual.message import Message
-from textual.widgets import Static
 
 from engines.errors import UserError
 from engines.jobs.job import Job
@@ -15,6 +14,7 @@ from tui_app.widgets import clipboard
 from tui_app.widgets.background import in_background
 from tui_app.widgets.dialogs import Dialog
 from tui_app.widgets.keys import Scroller, key
+from tui_app.widgets.paragraph import Paragraph
 from tui_app.widgets.text import diff_text, findings_text, literal
 
 _REFUSALS: dict[type[UserError], str] = {
@@ -47,8 +47,8 @@ class Review(Dialog):
 
     def body(self) -> ComposeResult:
         with Scroller():
-            yield Static(id="findings")
-            yield Static("Checking…", id="script")
+            yield Paragraph(id="findings")
+            yield Paragraph("Checking…", id="script")
 
     def on_mount(self) -> None:
         self.run_worker(self._prepare())
@@ -67,7 +67,10 @@ class Review(Dialog):
             clipboard.copy(self.app, self._request.script, "the script")
 
     async def _prepare(self) -> None:
-        script, findings = self.query_one("#script", Static), self.query_one("#findings", Static)
+        script, findings = (
+            self.query_one("#script", Paragraph),
+            self.query_one("#findings", Paragraph),
+        )
         try:
             request = await in_background(self._make)
             mask = await in_background(request.profile.masker)

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 from textual.app import ComposeResult
-from textual.widgets import Static
 
 from engines.megatron.flags.spec import Undecided
 from tui_app.panes.configure.reading import Checked
 from tui_app.panes.configure.view import ProfileView
 from tui_app.widgets.keys import Scroller
+from tui_app.widgets.paragraph import Paragraph
 from tui_app.widgets.text import diff_text
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Preview(Scroller):
 
     def __init__(self) -> None:
         super().__init__(id="preview", classes="panel")
-        self._content = Static()
+        self._content = Paragraph()
         self._view, self._axis = _OVERVIEW, _AXES[0]
         self._checked: Checked | None = None
 

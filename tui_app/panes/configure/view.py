@@ -12,7 +12,6 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.message import Message
 from textual.widget import Widget
-from textual.widgets import Static
 
 from engines.errors import UserError
 from engines.findings import Finding
@@ -25,6 +24,7 @@ from tui_app.panes.configure.profile_list import ProfileList, title_of
 from tui_app.panes.configure.reading import Checked
 from tui_app.widgets.background import in_background
 from tui_app.widgets.field_table import FieldTable
+from tui_app.widgets.paragraph import Paragraph
 from tui_app.widgets.text import literal, one_line
 
 _WIDE = 130  # columns from which the side panel is beside the fields
@@ -78,8 +78,8 @@ class ProfileView(Part):
         self.checked: Checked | None = None  # the verdict on show
         self.finding: Finding | None = None  # the one on show
         self._side, self._lines, self._hint = side, lines, hint
-        self._about, self._findings = Static(id="about"), Static(id="findings")
-        self._broken = Static(id="broken")
+        self._about, self._findings = Paragraph(id="about"), Paragraph(id="findings")
+        self._broken = Paragraph(id="broken")
         self._frame = Vertical(self._broken, self.table, id="fields", classes="panel")
         self._is_checking = False
         self._presented: Draft | None = None

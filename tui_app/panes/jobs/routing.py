@@ -12,7 +12,6 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.screen import ModalScreen
 from textual.widget import Widget
-from textual.widgets import Static
 
 from engines.logs.formats.steps import STEP
 from engines.logs.metrics.charts import Chart
@@ -27,6 +26,7 @@ from tui_app.widgets.background import in_background
 from tui_app.widgets.charts import CYAN, PURPLE
 from tui_app.widgets.heat_map import HeatMap
 from tui_app.widgets.keys import Hints, key
+from tui_app.widgets.paragraph import Paragraph
 from tui_app.widgets.text import one_line
 
 _POLL_S = 0.5
@@ -171,7 +171,12 @@ class RoutingView(ModalScreen[None]):
         super().__init__()
         self._latest = latest
         self._snapshot: JobSnapshot | None = None
-        self._head, self._foot, self.map, self.board = Static(), Static(), _Map(), CurveBoard()
+        self._head, self._foot, self.map, self.board = (
+            Paragraph(),
+            Paragraph(),
+            _Map(),
+            CurveBoard(),
+        )
         self._is_over_time = False
 
     def compose(self) -> ComposeResult:

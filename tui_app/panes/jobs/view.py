@@ -13,7 +13,6 @@ from rich.text import Text
 from textual import work
 from textual.app import ComposeResult
 from textual.widget import Widget
-from textual.widgets import Static
 
 from engines.errors import UserError
 from engines.jobs.job import Job
@@ -34,6 +33,7 @@ from tui_app.widgets.background import in_background
 from tui_app.widgets.dialogs import carry_out
 from tui_app.widgets.keys import key
 from tui_app.widgets.log_view import LogView
+from tui_app.widgets.paragraph import Paragraph
 from tui_app.widgets.text import one_line
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ class JobView(Part):
         self.jobs, self.board, self.log_view = JobList(), board or Board(), LogView()
         self.jobs.on_move = self._follow_cursor
         self.log_view.add_class("panel")
-        self._notice = Static(id="notice")
+        self._notice = Paragraph(id="notice")
         self.job: Job | None = None
         self.snapshot: JobSnapshot | None = None
         self._log, self.mask = Path(), Masker()

@@ -6,7 +6,6 @@ from pathlib import Path
 from rich.text import Text
 from textual.containers import Horizontal
 from textual.widget import Widget
-from textual.widgets import Static
 
 from engines.errors import UserError
 from engines.jobs.job import Job
@@ -22,6 +21,7 @@ from tui_app.panes.kind_runs import KindRuns
 from tui_app.panes.prefetch import points, summary
 from tui_app.widgets import clipboard
 from tui_app.widgets.keys import key
+from tui_app.widgets.paragraph import Paragraph
 from tui_app.widgets.saving import save_dialog
 from tui_app.widgets.text import one_line
 from tui_app.widgets.timeline import Timeline
@@ -74,8 +74,8 @@ class PrefetchRuns(KindRuns):
         self.timeline = Timeline(_LOOKS, boundary="start", classes="panel")
         self.points = points.PointTable()
         self.points.on_move = self._follow_point
-        self._summary = Static(id="summary")
-        self._text = Static(id="text")
+        self._summary = Paragraph(id="summary")
+        self._text = Paragraph(id="text")
         self._middle = Horizontal(self.points, self.view.board, id="middle")
         self._point: int | None = None  # whose trace is shown; None follows the newest
         self._drawn: Path | None = None  # the trace that the timeline is set up for

@@ -7,7 +7,6 @@ from rich.text import Text
 from textual import work
 from textual.app import ComposeResult
 from textual.containers import Horizontal
-from textual.widgets import Static
 
 from engines.logs.metrics.curve import Curve
 from engines.simulator import bottleneck
@@ -22,6 +21,7 @@ from tui_app.panes.simulator import bars
 from tui_app.widgets.background import in_background
 from tui_app.widgets.charts import SweepChart
 from tui_app.widgets.keys import Scroller
+from tui_app.widgets.paragraph import Paragraph
 from tui_app.widgets.text import literal, one_line
 
 VIEWS = OVERVIEW, MEMORY, TIME, PLOT = "Estimate", "Memory", "Time", "Plot"
@@ -32,7 +32,7 @@ _CHOOSE = "Move to a number, a switch or a choice, to see the estimate over its 
 class Results(Scroller):
     def __init__(self) -> None:
         super().__init__(classes="panel")
-        self._content = Static()
+        self._content = Paragraph()
         self._view = OVERVIEW
         self._shown: Forecast | str = ""
 
@@ -73,7 +73,7 @@ class Plots(Horizontal):
 
     def __init__(self) -> None:
         super().__init__(classes="panel")
-        self._instead = Static(_CHOOSE)
+        self._instead = Paragraph(_CHOOSE)
         self.border_title, self.border_subtitle = PLOT, "p next"
 
     def compose(self) -> ComposeResult:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from rich.text import Text
 from textual.app import ComposeResult
-from textual.widgets import Static
 
 from engines.errors import UserError
 from engines.simulator.features import Constraints
@@ -16,6 +15,7 @@ from tui_app import forecast_words as words
 from tui_app.widgets.background import in_background
 from tui_app.widgets.dialogs import Dialog
 from tui_app.widgets.keys import key
+from tui_app.widgets.paragraph import Paragraph
 from tui_app.widgets.table import Table
 from tui_app.widgets.text import literal
 
@@ -43,7 +43,7 @@ class Search(Dialog):
         super().__init__(f"Layouts on {gpus} x {case.scenario.gpu.name}")
         self._case, self._gpus, self._apply = case, gpus, apply
         self._constraints = constraints
-        self._status, self._detail = Static(), Static(id="detail")
+        self._status, self._detail = Paragraph(), Paragraph(id="detail")
         self._table = Table(header=True)
         self._table.on_move = self._describe
         self._outcome: Outcome | None = None

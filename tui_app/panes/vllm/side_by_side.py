@@ -10,7 +10,6 @@ from rich.table import Table
 from rich.text import Text
 from textual.app import App, ComposeResult
 from textual.screen import ModalScreen
-from textual.widgets import Static
 
 from engines import spreadsheet
 from engines.jobs.job import Job
@@ -24,6 +23,7 @@ from tui_app.widgets.background import in_background
 from tui_app.widgets.dialogs import Dialog
 from tui_app.widgets.figures import STATES, Figures
 from tui_app.widgets.keys import Hints, Scroller, key
+from tui_app.widgets.paragraph import Paragraph
 from tui_app.widgets.saving import save_dialog
 from tui_app.widgets.text import one_line
 
@@ -50,7 +50,7 @@ class SideBySide(ModalScreen[None]):
     def __init__(self, jobs: Sequence[Job], rate: str) -> None:
         super().__init__()
         self._jobs = dict(zip(comparison.labels(jobs), jobs, strict=True))
-        self.table, self.board, self._differences = Figures(), plots.Plots(), Static()
+        self.table, self.board, self._differences = Figures(), plots.Plots(), Paragraph()
         self._rate = rate
         self._sweeps: Sweeps = {}
 

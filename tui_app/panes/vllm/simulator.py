@@ -11,7 +11,6 @@ from rich.text import Text
 from textual import work
 from textual.app import ComposeResult
 from textual.containers import Vertical
-from textual.widgets import Static
 
 from engines.errors import UserError
 from engines.jobs.job import Job
@@ -33,6 +32,7 @@ from tui_app.panes.configure.filing import change_in_background
 from tui_app.widgets.background import in_background
 from tui_app.widgets.dialogs import Choice, Choose, Dialog, Prompt, Waiting
 from tui_app.widgets.keys import Scroller, key
+from tui_app.widgets.paragraph import Paragraph
 from tui_app.widgets.table import Table
 from tui_app.widgets.text import literal
 
@@ -128,7 +128,7 @@ class ServingPanel(Vertical):
     def __init__(self) -> None:
         super().__init__(classes="panel")
         self.border_title, self.border_subtitle = "Estimate", "p curve"
-        self._text, self._shown = Static(), _Shown([])
+        self._text, self._shown = Paragraph(), _Shown([])
         self._plot: Plot | None = None
         self._asked: tuple[Profile, str | None] | None = None
 
@@ -221,7 +221,7 @@ class Layouts(Dialog):
         self._about = "\n".join([*lines, *words.remarks(outcome, gpus, case.limits)])
 
     def body(self) -> ComposeResult:
-        yield Static(literal(self._about))
+        yield Paragraph(literal(self._about))
         yield from [self._table] * bool(self._best)
 
     def on_mount(self) -> None:
