@@ -20,7 +20,7 @@ bytecode: .venv/base.stamp
 	@$(BIN)/python -m compileall -q engines profiles tui_app
 
 test: setup bytecode .venv/dev.stamp
-	$(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(BIN)/pytest --numprocesses 4 --dist worksteal
 
 test-rigs: setup bytecode .venv/dev.stamp .rigs/megatron/ready.stamp .rigs/msmodelslim/ready.stamp .rigs/vllm/ready.stamp
 	$(BIN)/pytest -m 'slow or rig' --numprocesses 3 --dist worksteal
