@@ -40,12 +40,21 @@ class User:
         return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
 
     @property
+    def awaits_layout(self):
+        """Meanwhile `screen` has new text cut to the old sizes."""
+        return any(
+            screen.message_queue_size
+            or any(widget._layout_required for widget in screen.walk_children(with_self=True))
+            for screen in self.app.screen_stack[-1:]  # none once the app has ended
+        )
+
+    @property
     def messages(self):
         return "\n".join(notification.message for notification in self.app._notifications)
 
     async def until(self, condition, timeout=60):
         deadline = time.monotonic() + timeout
-        while not (result := condition()):
+        while self.awaits_layout or not (result := condition()):
             assert time.monotonic() < deadline, f"it never came:\n{self.screen}"
             await asyncio.sleep(0.05)
         return result
