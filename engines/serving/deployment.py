@@ -29,6 +29,8 @@ class Deployment:
     batched_tokens: int
     element_bytes: int  # of activations, and of weights that are not quantised
     cache_dtype: str
+    mamba_dtype: str  # of all that a recurrent layer keeps
+    state_dtype: str  # the same, but for its convolution
     quantization: str  # as the flag gives it
     block_tokens: int
     cache_bytes: int | None  # where flags set the cache's size, as with the next
@@ -94,6 +96,8 @@ def of(arguments: Arguments, gpu: Gpu, longest: int, *, is_offline: bool = False
         batched_tokens=batched,
         element_bytes=4 if given("dtype") in ("float32", "float") else 2,
         cache_dtype=given("kv-cache-dtype", "auto"),
+        mamba_dtype=given("mamba-cache-dtype", "auto"),
+        state_dtype=given("mamba-ssm-cache-dtype", "auto"),
         quantization=given("quantization", ""),
         block_tokens=count("block-size", 16),
         cache_bytes=given("kv-cache-memory-bytes") and count("kv-cache-memory-bytes", 1),

@@ -54,9 +54,8 @@ def of(
 def request_bytes(
     kept: Sequence[Kept], tokens: float, deployment: Deployment, *, at_peak: bool = True
 ) -> float:
-    """At its peak, a window also holds the tokens being prefilled, and a state has a copy."""
+    """At its peak, a window also holds the tokens being prefilled, and a state has copies."""
     block, in_flight = deployment.block_tokens, deployment.tokens_in_flight * at_peak
-    copies = 1 + (at_peak and deployment.keeps_states)
     if states := [each.state for each in kept if each.state]:
         # A block is made as large as a state, so that both kinds of layer can share pages.
         per_token = max(each.per_token for each in kept)
@@ -65,7 +64,7 @@ def request_bytes(
     for each in kept:
         held = min(whole, each.window + in_flight + block) if each.window else whole
         growing = each.per_token * held + each.per_past_token * whole
-        size += each.layers * (growing + each.state * copies)
+        size += each.layers * (growing + each.state * (1 + each.copies * at_peak))
     return max(size, 1)
 
 

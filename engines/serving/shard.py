@@ -13,6 +13,7 @@ from engines.serving.deployment import Deployment
 from engines.serving.storage import Format, Formats, ServedModel, formats_of
 
 _CACHE_BYTES = {"fp8": 1.0, "int8": 1.0, "nvfp4": 0.5625, "int4": 0.5, "float32": 4.0}
+_STATE_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "fp8": 1, "int8": 1}
 
 
 class Kept(NamedTuple):
@@ -27,6 +28,7 @@ class Kept(NamedTuple):
     decode_flops: float  # for a query and one cached token
     prefill_flops: float
     index_flops: float
+    copies: int = 0  # of the state, which the prefix cache adds at a request's peak
 
 
 class Routed(NamedTuple):
@@ -190,13 +192,24 @@ def _mixer_kernels(mixer: Mixer) -> int:
     return 3 + 6 + indexing  # two norms, the queries' second step, two absorbed products, a join
 
 
+def _state_bytes(mixer: Recurrence, served: ServedModel, deployment: Deployment) -> int:
+    plain = _STATE_BYTES.get(deployment.mamba_dtype, deployment.element_bytes)
+    if mixer.kind == "lightning":
+        return mixer.cache.state * plain
+    usual = "float32" if mixer.kind == "kimi delta" else served.state_dtype
+    size = _STATE_BYTES.get(deployment.state_dtype) or _STATE_BYTES.get(usual, plain)
+    inner = mixer.heads * mixer.key_width * mixer.value_width
+    return inner * size + (mixer.cache.state - inner) * plain
+
+
 def _kept(mixer: Mixer, layers: int, served: ServedModel, deployment: Deployment) -> Kept:
     cache, tp = mixer.cache, deployment.tp
     split, heads = min(tp, max(1, cache.heads)), mixer.heads / tp
     if isinstance(mixer, Recurrence):
-        inner = mixer.heads * mixer.key_width * mixer.value_width
-        state = inner * served.state_bytes + (cache.state - inner) * deployment.element_bytes
-        return Kept(layers, 0, None, 0, state / split, 0, 0, 0, 0)
+        state = _state_bytes(mixer, served, deployment)
+        has_checkpoint = mixer.kind == "mamba" and deployment.version >= (0, 35)  # of its prefill
+        copies = deployment.keeps_states * (1 + has_checkpoint)
+        return Kept(layers, 0, None, 0, state / split, 0, 0, 0, 0, copies)
     if isinstance(mixer, Attention):
         decode = prefill = mixer.key_width + mixer.value_width
     elif isinstance(mixer, LatentAttention):

@@ -47,12 +47,20 @@ class ServedModel:
 
     model: Model
     tower: int = 0  # parameters that encode images
-    state_bytes: int = 2  # of an element of a recurrent layer's state
+    state_dtype: str = "auto"  # of recurrent layers, unless a flag gives it
 
     @classmethod
     def of(cls, model: Model, entries: Mapping[str, Any]) -> "ServedModel":
-        is_wide = entries.get("mamba_ssm_dtype") == "float32"
-        return cls(model, _tower(entries.get("vision_config"), model.hidden), 4 if is_wide else 2)
+        tower = _tower(entries.get("vision_config"), model.hidden)
+        return cls(model, tower, _state_dtype(model.family, entries))
+
+
+def _state_dtype(family: str, entries: Mapping[str, Any]) -> str:
+    """vLLM reads it from the configs of these families only."""
+    if family == "nemotron_h":
+        return str(entries.get("mamba_ssm_cache_dtype") or "float32")
+    is_read = family.startswith(("qwen3_5", "qwen4"))
+    return str((is_read and entries.get("mamba_ssm_dtype")) or "auto")
 
 
 @lru_cache(maxsize=64)

@@ -6,11 +6,14 @@ from dataclasses import replace
 import pytest
 
 from benchmarks import serving_fit
-from engines.serving import calibration, deployment, rules, search
+from engines.models import reading
+from engines.models.mixers import Recurrence
+from engines.serving import calibration, deployment, rules, search, shard
 from engines.serving.calibration import Sample
 from engines.serving.estimate import Estimate
 from engines.serving.memory import GIB
 from engines.serving.search import Limits
+from engines.serving.storage import ServedModel
 from engines.serving.subject import Subject
 from engines.serving.traffic import Traffic
 from engines.serving.tuning import MEMORY, SPEED, UNSCALED, Scales
@@ -150,3 +153,28 @@ def test_the_constants_are_those_that_the_fit_gives():
 def test_a_window_keeps_room_for_each_batch_in_flight():
     one, two = (estimate(OSS, words, (0, 35)) for words in ("--no-async-scheduling", ""))
     assert two.memory.request - one.memory.request == 8192 * 18 * 2 * 8 * 64 * 2
+
+
+@pytest.mark.parametrize(
+    ("config", "words", "inner_bytes", "convolution_bytes"),
+    [
+        ({"model_type": "nemotron_h"}, "", 4, 2),
+        ({"model_type": "nemotron_h", "mamba_ssm_cache_dtype": "float16"}, "", 2, 2),
+        ({"model_type": "nemotron_h"}, "--mamba-ssm-cache-dtype float16", 2, 2),
+        ({"model_type": "kimi_linear"}, "", 4, 2),
+        ({"model_type": "kimi_linear"}, "--mamba-ssm-cache-dtype bfloat16", 2, 2),
+        ({"model_type": "qwen3_5_moe_text", "mamba_ssm_dtype": "float32"}, "", 4, 2),
+        ({"model_type": "qwen3_next", "mamba_ssm_dtype": "float32"}, "", 2, 2),
+        ({"model_type": "qwen3_next"}, "--mamba-ssm-cache-dtype float32", 4, 2),
+        ({"model_type": "qwen3_next"}, "--mamba-cache-dtype float32", 4, 4),
+        ({"model_type": "qwen3_next"}, "--dtype float32", 4, 4),
+        ({"model_type": "minimax"}, "--mamba-ssm-cache-dtype float32", 2, 2),
+    ],
+)
+def test_a_recurrent_state_is_as_wide_as_in_vllm(config, words, inner_bytes, convolution_bytes):
+    served = ServedModel.of(reading.read(config), config)
+    mixer = next(each.mixer for each in served.model.layers if isinstance(each.mixer, Recurrence))
+    (stage,) = shard.stages_of(served, deployment.of(parsed(words), H200, 32768))
+    inner = mixer.heads * mixer.key_width * mixer.value_width
+    expected = inner * inner_bytes + mixer.channels * (mixer.kernel - 1) * convolution_bytes
+    assert {kept.state for kept in stage.kept} == {0, expected}
